@@ -1,0 +1,63 @@
+"""The `pipeline` command. Each subcommand is a module here with `configure(parser)` and `run(arguments) -> int`."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from pipeline.errors import MachineError, PipelineError
+from pipeline.masking import mask_urls
+
+COMMANDS = {
+    "run": "run sessions, as nox does, with exact exit codes",
+    "init": "write a pipeline.toml and a noxfile for an existing project",
+    "setup": "find or start a container engine",
+    "doctor": "show the engine, base image, GPUs and disk",
+    "why": "say what makes a session run again",
+    "lock": "write pipeline.lock",
+    "patches": "check, edit and save a patch series",
+    "check": "check a wheel, archive, folder or library",
+    "analyze": "find which operator calls which, from LLVM bitcode",
+    "report": "merge the runs of all shards and judge the whole",
+    "matrix": "print the CI jobs",
+    "workflow": "write the GitHub Actions workflow",
+    "repro": "replay a recorded failure",
+    "clean": "remove results, build folders or the cache",
+    "schema": "print the JSON Schema of pipeline.toml",
+}
+
+
+def build_parser(only: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
+    """The parser, with the flags of the commands in `only`: the others' modules are not imported."""
+    parser = argparse.ArgumentParser(prog="pipeline", description="Container pipelines for native ML packages.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in only:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.configure(command)
+            command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = build_parser(words[:1])
+    arguments, unknown = parser.parse_known_args(words)
+    if "passed_on" in arguments:  # The command hands the rest to a test runner.
+        arguments.passed_on = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    try:
+        return int(arguments.handler(arguments))
+    except PipelineError as error:
+        return fail(error)
+    except OSError as error:
+        return fail(MachineError(str(error)))
+    except KeyboardInterrupt:
+        return 130
+
+
+def fail(error: PipelineError) -> int:
+    print(f"pipeline: error: {mask_urls(str(error))}", file=sys.stderr)
+    return error.exit_code

@@ -1,0 +1,1 @@
+"""pipeline.toml: its typed model, and reading it."""

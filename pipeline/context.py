@@ -1,0 +1,111 @@
+"""What the executor hands to a kind of step.
+
+A kind is a module with `run(context: StepContext) -> None`, listed in `execution/kinds.py`. It returns when the step
+passed and raises a `PipelineError` when it did not. The files of its package's `agent/` folder are in the container
+under `AGENT`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from typing import Protocol
+
+from pipeline.devices.base import Gpu
+from pipeline.locations import ROOT
+from pipeline.plan import Job, Plan
+from pipeline.record import Findings
+
+AGENT = f"{ROOT}/agent"
+BASH = ("bash", "-euo", "pipefail", "-c")
+
+Output = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a command ended."""
+
+    code: int
+    timed_out: bool = False
+    out_of_memory: bool = False
+    stopped: bool = False
+    """The caller's `stop` event ended it."""
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0 and not (self.timed_out or self.out_of_memory or self.stopped)
+
+
+class StepContext(Protocol):
+    """One running step. Every `Path` is on the host; `inside` gives the container's name for it.
+
+    Containers write below `root`, so the host reads there with `trees.open_inside`, which follows no link out of it.
+    """
+
+    plan: Plan
+    job: Job
+    findings: Findings
+    """Filled in by the kind, also when it goes on to fail."""
+    cpus: int
+    """This step's share of the machine."""
+
+    root: Path
+    """The workspace, which is `/pipeline` in the container."""
+    src: Path
+    """The step's clean copy of the project."""
+    workdir: Path
+    build: Path
+    """PIPELINE_BUILD: kept between runs."""
+    out: Path
+    """PIPELINE_OUT: the results. They are published when the step fails too, but not cached."""
+    scratch: Path
+    """Empty at the start, and no part of the results."""
+    needed: Mapping[str, Path]
+    """The results of the needed steps, by step name. Read-only in the container."""
+    wheels: list[Path]
+    """The wheels that the first `run` installs. A kind may add to them before that."""
+    memory: Path
+    """A folder that no container sees, in which this step can remember things for its next run."""
+
+    def inside(self, path: Path) -> str:
+        """The container's path for a path below `root`.
+
+        The host runtime maps `/pipeline/...` in arguments and variables, but not in files: code that reads paths
+        from a file joins them to $PIPELINE_ROOT.
+        """
+
+    def log(self, text: str) -> None:
+        """Add whole lines to the step's log, which the console shows too. Secrets are masked."""
+
+    def mask(self, text: str) -> str:
+        """The text without secrets."""
+
+    def stored(self, digest: str) -> bytes:
+        """The content that the plan names by digest."""
+
+    def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
+        """Lease GPUs of the target's device, waiting for other runs. `at_most=None` takes all that are free."""
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        workdir: Path | None = None,
+        gpus: Sequence[Gpu] = (),
+        timeout: float | None = None,
+        output: Output | None = None,
+        stop: Event | None = None,
+    ) -> Exit:
+        """Run a command in a new container of this step, and wait for it. Threads may call this at once.
+
+        The first call checks out the sources and installs the wheels; `python` then sees them. `env` adds to the
+        step's. `output` gets the masked text of both streams in whole lines, in place of the log. Each container has
+        its own /tmp. `timeout` and `stop` kill it, and the `Exit` says so. The step's own timeout raises
+        `WorkFailed`, a cancelled run `Cancelled`, and a failed engine `MachineError`.
+        """
+
+    def shell(self, script: str, *, env: Mapping[str, str] | None = None) -> None:
+        """Run a user's bash script with the step's GPUs, and raise `WorkFailed` with the cause unless it passes."""

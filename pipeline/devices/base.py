@@ -1,0 +1,50 @@
+"""What the rest of the program knows about a device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Gpu:
+    device: str
+    id: str
+    """What the vendor's tools call it: a UUID where there is one, or else the index."""
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    """What a container engine offers for handing devices over."""
+
+    runtimes: frozenset[str] = frozenset()
+    cdi: bool = False
+
+
+@dataclass(frozen=True)
+class Handover:
+    """How a container, or a host process, gets exactly some GPUs."""
+
+    env: dict[str, str] = field(default_factory=dict)
+    runtime: str | None = None
+    driver: str | None = None
+    """The driver of the engine's device request, if one is made."""
+    ids: tuple[str, ...] = ()
+
+
+class Device(Protocol):
+    """A module of this package."""
+
+    HAS_GPUS: bool
+
+    def architecture(self, spelling: str) -> str:
+        """The one spelling of an architecture. Raises ValueError for anything else."""
+
+    def build_environment(self, archs: Sequence[str]) -> dict[str, str]:
+        """The variables that tell build tools the architectures."""
+
+    def find(self) -> list[Gpu]:
+        """The GPUs that this process may use."""
+
+    def handover(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
+        """Show these GPUs, which may be none, and hide all others. `engine` is None for the host runtime."""

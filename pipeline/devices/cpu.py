@@ -1,0 +1,23 @@
+"""No accelerator."""
+
+from collections.abc import Sequence
+
+from pipeline.devices.base import EngineFacts, Gpu, Handover
+
+HAS_GPUS = False
+
+
+def architecture(spelling: str) -> str:
+    raise ValueError("a cpu target has no GPU architectures")
+
+
+def build_environment(archs: Sequence[str]) -> dict[str, str]:
+    return {}
+
+
+def find() -> list[Gpu]:
+    return []
+
+
+def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
+    return Handover()
