@@ -1,7 +1,117 @@
 """One model of a test and its verdict, for every runner."""
 
+from collections import Counter
+from typing import Literal, get_args
+
 import msgspec
+
+Outcome = Literal["passed", "failed", "error", "crashed", "timeout", "out-of-memory", "skipped", "xfailed", "xpassed"]
+"""How one attempt ended. `error` is a failure around the test, such as in a fixture."""
+
+Verdict = Outcome | Literal["flaky", "quarantined", "not-run"]
+"""What all attempts come to. `flaky` passed after failing; `quarantined` failed, and that is tolerated."""
+
+FAULTS = frozenset({"failed", "error", "crashed", "timeout", "out-of-memory"})
+_VERDICTS = [*get_args(Outcome), "flaky", "quarantined", "not-run"]
+
+
+class Attempt(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One run of one test."""
+
+    outcome: Outcome
+    process: int = 0
+    """An index into `Suite.processes`."""
+    started: float = 0.0
+    """Seconds after the step began to test."""
+    seconds: float = 0.0
+    module_setup: float = 0.0
+    """The part of `seconds` spent on fixtures that its module shares."""
+    session_setup: float = 0.0
+    """The part of `seconds` spent on fixtures that the whole process shares."""
+    message: str = ""
+    """One line: why it failed or was skipped."""
+    stack: str = ""
+    output: str = ""
+    """The end of what a failed attempt printed."""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in FAULTS
+
+
+class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One planned test, or one case that a script handed over."""
+
+    id: str
+    file: str | None = None
+    """Relative to the project."""
+    line: int | None = None
+    """From 1: where it failed, if that is known, or else where it is defined."""
+    module: str = ""
+    """The tests of one module share fixtures."""
+    script: str | None = None
+    """The id of the script whose JUnit file named it. Only that script can be run again."""
+    quarantined: bool = False
+    attempts: list[Attempt] = []
+
+    @property
+    def verdict(self) -> Verdict:
+        if not self.attempts:
+            return "not-run"
+        if (failure := self.failure) is None:
+            return self.attempts[-1].outcome
+        if self.attempts[-1].outcome in ("passed", "xpassed"):
+            return "flaky"
+        return "quarantined" if self.quarantined else failure.outcome
+
+    @property
+    def failure(self) -> Attempt | None:
+        """The last attempt that failed."""
+        return next((attempt for attempt in reversed(self.attempts) if attempt.failed), None)
+
+    @property
+    def fails_step(self) -> bool:
+        return self.verdict in FAULTS or not self.attempts
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.seconds for attempt in self.attempts)
+
+
+class Process(msgspec.Struct, kw_only=True):
+    """One container of one worker. Its `tests` and `seed`, given to `Selection`, run it again."""
+
+    worker: int
+    """From 1."""
+    seed: int
+    gpus: tuple[str, ...] = ()
+    tests: list[str] = []
+    """In the order in which they started."""
+    started: float = 0.0
+    seconds: float = 0.0
+    exit_code: int | None = None
 
 
 class Suite(msgspec.Struct, kw_only=True):
-    """What one test step planned and saw."""
+    """What one test step planned and saw, on one shard."""
+
+    runner: str = ""
+    shard: tuple[int, int] = (1, 1)
+    collected: int = 0
+    """The number of tests in all shards."""
+    collected_digest: str = ""
+    """Of their sorted ids."""
+    replayed: bool = False
+    tests: list[TestResult] = []
+    processes: list[Process] = []
+    problems: list[str] = []
+    """What fails the step and is no test's fault, such as a collection error. The first line says it in short."""
+
+    def counts(self) -> dict[str, int]:
+        """The number of tests with each verdict that occurs."""
+        counts = Counter[str](test.verdict for test in self.tests)
+        return {verdict: counts[verdict] for verdict in _VERDICTS if verdict in counts}
+
+    def summary(self) -> str:
+        """Such as "12 passed, 1 flaky"."""
+        return ", ".join(f"{count} {verdict}" for verdict, count in self.counts().items()) or "no tests"

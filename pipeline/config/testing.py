@@ -1,13 +1,28 @@
 """The test steps of pipeline.toml."""
 
-from pipeline.config.base import Count, Positive, Step
+from typing import Literal
+
+from pipeline.config.base import Count, Inside, Positive, Scalar, Seconds, Step, Table
 
 
 class TestStep(Step, frozen=True, kw_only=True):
     """The keys that every test runner has."""
 
+    prepare: str | None = None
     shards: Positive = 1
+    workers: Positive | None = None
+    durations: Inside | None = None
     retries: Count = 0
+    test_timeout: Seconds | None = None
+    coverage: bool = False
+
+    together: tuple[str, ...] = ()
+    alone: tuple[str, ...] = ()
+    quarantine: tuple[str, ...] = ()
+    test_gpus: dict[str, Count] = {}
+
+    def uses_gpus(self) -> bool:
+        return self.gpus > 0 or any(self.test_gpus.values())
 
 
 class PytestStep(TestStep, frozen=True, kw_only=True, tag="pytest"):
@@ -19,6 +34,36 @@ class PytestStep(TestStep, frozen=True, kw_only=True, tag="pytest"):
 class CtestStep(TestStep, frozen=True, kw_only=True, tag="ctest"):
     """Runs the tests of a CMake build."""
 
+    build: Inside | None = None
+    args: tuple[str, ...] = ()
+
+
+class Script(Table, frozen=True, kw_only=True):
+    """One named command of a scripts step."""
+
+    run: str
+    env: dict[str, Scalar] = {}
+    when: str | None = None
+    gpus: Count | Literal["all"] | None = None
+    timeout: Seconds | None = None
+    sharded: bool | None = None
+    junit: tuple[str, ...] = ()
+    lcov: tuple[str, ...] = ()
+
+    @property
+    def splits_itself(self) -> bool:
+        """Whether it runs on every shard, and picks its own part there."""
+        return "PIPELINE_SHARD" in self.run if self.sharded is None else self.sharded
+
 
 class ScriptsStep(TestStep, frozen=True, kw_only=True, tag="scripts"):
     """Runs named commands as tests."""
+
+    scripts: dict[str, Script]
+
+    def __post_init__(self) -> None:
+        if not self.scripts:
+            raise ValueError("`scripts` names no script")
+
+    def uses_gpus(self) -> bool:
+        return super().uses_gpus() or any(script.gpus for script in self.scripts.values())

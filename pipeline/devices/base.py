@@ -11,6 +11,8 @@ class Gpu:
     id: str
     """What the vendor's tools call it: a UUID where there is one, or else the index."""
     name: str = ""
+    index: str = ""
+    """Its number in the vendor's listing."""
 
 
 @dataclass(frozen=True)
@@ -48,3 +50,6 @@ class Device(Protocol):
 
     def handover(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
         """Show these GPUs, which may be none, and hide all others. `engine` is None for the host runtime."""
+
+    def confirm(self, gpus: Sequence[Gpu]) -> str:
+        """Bash that fails, saying why, unless it runs where these GPUs are. An engine can ignore a request."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.devices.base import EngineFacts, Gpu, Handover
+from pipeline.devices.vendors import announce
 
 HAS_GPUS = False
 
@@ -20,4 +21,8 @@ def find() -> list[Gpu]:
 
 
 def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
-    return Handover()
+    return Handover(env=announce(gpus))
+
+
+def confirm(gpus: Sequence[Gpu]) -> str:
+    return "true"

@@ -1,12 +1,19 @@
 """NVIDIA GPUs."""
 
 import re
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from pipeline.devices.base import EngineFacts, Gpu, Handover
+from pipeline.devices.vendors import announce, ask, visible
 
 HAS_GPUS = True
+CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
+_CDI_KIND = "nvidia.com/gpu"
+_LISTED = re.compile(r"^GPU (\d+): (.*) \(UUID: (\S+)\)((?:\s+MIG .*)*)", re.MULTILINE)
+_INSTANCE = re.compile(r"(MIG \S+).*\(UUID: (\S+)\)")
 _ARCHITECTURE = re.compile(r"(?:sm_?)?([1-9]\d?)\.?(\d)([af]?)\s*(\+\s*ptx)?", re.IGNORECASE)
 
 
@@ -28,8 +35,44 @@ def build_environment(archs: Sequence[str]) -> dict[str, str]:
 
 
 def find() -> list[Gpu]:
-    return []
+    """A GPU that MIG has partitioned counts as its instances, which share its index."""
+    gpus: list[Gpu] = []
+    for index, name, uuid, rest in _LISTED.findall(ask("nvidia-smi", "-L")):
+        instances = [Gpu("cuda", part, f"{name} {size}", index) for size, part in _INSTANCE.findall(rest)]
+        gpus += instances or [Gpu("cuda", uuid, name, index)]
+    return visible(gpus, "CUDA_VISIBLE_DEVICES", lambda gpu: gpu.id)
 
 
 def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
-    return Handover()
+    ids = tuple(gpu.id for gpu in gpus)
+    env = announce(gpus) | {"CUDA_VISIBLE_DEVICES": ",".join(ids)}
+    if engine is None:
+        return Handover(env)
+    # NVIDIA's images preset "all", which a default nvidia runtime would obey.
+    hidden = env | {"NVIDIA_VISIBLE_DEVICES": "void"}
+    if not gpus:
+        return Handover(hidden)
+    if engine.cdi and (names := _cdi_names(gpus)):
+        return Handover(hidden, driver="cdi", ids=names)
+    return Handover(env | {"NVIDIA_VISIBLE_DEVICES": ",".join(ids)}, driver="nvidia", ids=ids)
+
+
+def _cdi_names(gpus: Sequence[Gpu]) -> tuple[str, ...]:
+    """Nothing unless a specification is installed: engines offer CDI without one. Older ones name no UUIDs."""
+    files = [file for folder in CDI_FOLDERS for file in folder.glob("*") if file.suffix in (".yaml", ".json")]
+    specification = "".join(text for file in files if _CDI_KIND in (text := file.read_text(errors="replace")))
+    if not specification:
+        return ()
+    return tuple(f"{_CDI_KIND}={gpu.id if gpu.id in specification else gpu.index}" for gpu in gpus)
+
+
+def confirm(gpus: Sequence[Gpu]) -> str:
+    return f"""
+listed=$(nvidia-smi -L 2>&1) || true
+for id in {shlex.join(gpu.id for gpu in gpus)}; do
+  case $listed in
+    *"$id"*) ;;
+    *) echo "GPU $id is not there. Is NVIDIA's container toolkit set up? nvidia-smi says: $listed" >&2; exit 1 ;;
+  esac
+done
+"""

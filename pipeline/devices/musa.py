@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from pipeline.devices.base import EngineFacts, Gpu, Handover
+from pipeline.devices.vendors import announce, ask, visible
+from pipeline.errors import MachineError
 
 HAS_GPUS = True
+RUNTIME = "mthreads"
 
+_ROW = re.compile(r"^(\d+) +([^|\n]*?) *\|", re.MULTILINE)
+_LISTED = re.compile(r"^GPU (\d+) *:.*\(UUID *: *(\S+?) *\)", re.MULTILINE)
 _ARCHITECTURE = re.compile(r"(?:mp_?)?([1-9])\.?(\d)", re.IGNORECASE)
 
 
@@ -27,8 +33,34 @@ def build_environment(archs: Sequence[str]) -> dict[str, str]:
 
 
 def find() -> list[Gpu]:
-    return []
+    """The container runtime takes indices, so UUIDs only serve to read the user's choice."""
+    gpus = [Gpu("musa", index, name, index) for index, name in _ROW.findall(ask("mthreads-gmi"))]
+    uuids = cache(lambda: dict(_LISTED.findall(ask("mthreads-gmi", "-L"))))
+    return visible(gpus, "MUSA_VISIBLE_DEVICES", lambda gpu: uuids().get(gpu.index, ""))
 
 
 def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
-    return Handover()
+    ids = ",".join(gpu.id for gpu in gpus)
+    if engine is None:
+        return Handover(announce(gpus) | {"MUSA_VISIBLE_DEVICES": ids})
+    if gpus and RUNTIME not in engine.runtimes:
+        raise MachineError(
+            f"the container engine has no {RUNTIME!r} runtime, so it cannot hand over a MUSA GPU. "
+            "Install Moore Threads' container toolkit, or use --runtime host."
+        )
+    env = {
+        "MTHREADS_VISIBLE_DEVICES": ids or "void",  # Some images preset "all".
+        "MUSA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),  # A container numbers its own from 0.
+    }
+    return Handover(announce(gpus) | env, runtime=RUNTIME if gpus else None)
+
+
+def confirm(gpus: Sequence[Gpu]) -> str:
+    """A container that sees more GPUs than it was given would use another worker's."""
+    return f"""
+seen=$(ls /dev 2>&1 | grep -c '^mtgpu\\.[0-9]') || seen=$(mthreads-gmi 2>&1 | grep -cE '^[0-9]+ [^|]+[|]') || true
+if [ "${{MTHREADS_VISIBLE_DEVICES-}}" = "$PIPELINE_GPU_IDS" ]; then wrong=-ne; else wrong=-lt; fi
+if [ "$seen" $wrong {len(gpus)} ]; then
+  echo "{len(gpus)} MUSA GPU(s) should be there, but $seen are. Is the {RUNTIME} runtime set up?" >&2; exit 1
+fi
+"""

@@ -1,0 +1,54 @@
+"""Keeping two runs on one machine off the same GPU.
+
+A lease is a `flock` on a folder for each GPU. The kernel ends it with its process, however that dies, and every user
+can lock a folder that another made.
+"""
+
+import fcntl
+import os
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from threading import Event
+from urllib.parse import quote
+
+from pipeline import devices
+from pipeline.devices.base import Gpu
+from pipeline.errors import Cancelled, MachineError
+
+
+@contextmanager
+def lease(device: str, at_least: int, at_most: int | None, cancelled: Event) -> Iterator[Sequence[Gpu]]:
+    """Hold free GPUs, waiting until there are enough. `at_most=None` takes all that are free."""
+    present = devices.get(device).find() if at_most != 0 else []
+    if len(present) < at_least:
+        raise MachineError(f"{at_least} {device} GPU(s) needed, but this machine shows {len(present)}")
+    while True:
+        # All or nothing: two runs that each kept a part would wait for each other for ever.
+        with ExitStack() as locks:
+            held: list[Gpu] = []
+            for gpu in present:
+                if len(held) != at_most and _try_lock(gpu, locks):
+                    held.append(gpu)
+            if len(held) >= at_least:
+                yield held
+                return
+        if cancelled.wait(random.uniform(0.05, 0.25)):
+            raise Cancelled("cancelled while waiting for a GPU")
+
+
+def _try_lock(gpu: Gpu, locks: ExitStack) -> bool:
+    # Not TMPDIR or the cache: those differ between the users and runners of one machine.
+    shared = Path(os.environ.get("PIPELINE_GPU_LOCKS") or "/tmp")
+    folder = shared / f"nox-pipeline-{gpu.device}-{quote(gpu.id, safe='')}.lock"
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o755)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    locks.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
