@@ -1,8 +1,10 @@
 """The test steps of pipeline.toml."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pipeline.config.base import Count, Inside, Positive, Scalar, Seconds, Step, Table
+from pipeline.config.base import ONE_OR_MANY, Count, Inside, Positive, Scalar, Seconds, Step, Table
+
+Globs = Annotated[tuple[str, ...], ONE_OR_MANY]
 
 
 class TestStep(Step, frozen=True, kw_only=True):
@@ -47,8 +49,8 @@ class Script(Table, frozen=True, kw_only=True):
     gpus: Count | Literal["all"] | None = None
     timeout: Seconds | None = None
     sharded: bool | None = None
-    junit: tuple[str, ...] = ()
-    lcov: tuple[str, ...] = ()
+    junit: Globs = ()
+    lcov: Globs = ()
 
     @property
     def splits_itself(self) -> bool:

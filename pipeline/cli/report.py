@@ -1,0 +1,74 @@
+"""`pipeline report`: merge the runs of all shards, and judge the whole."""
+
+import argparse
+from pathlib import Path
+
+from pipeline.errors import WorkFailed
+from pipeline.locations import STATE
+from pipeline.reports import junit
+from pipeline.testing import durations
+from pipeline.testing.coverage import folder as coverage_folder
+from pipeline.testing.coverage.lcov import Coverage, percent
+from pipeline.testing.merging import Merged, find_runs, merge
+from pipeline.trees import remove
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs",
+        nargs="*",
+        type=Path,
+        default=[Path(STATE, "runs", "latest")],
+        metavar="RUN",
+        help="a run's folder, or a folder with runs below it (default: the latest run)",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path(STATE, "report"),
+        metavar="FOLDER",
+        help="where junit.xml, the durations and the coverage go (default: %(default)s)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    output: Path = arguments.output
+    merged = merge(find_runs(arguments.runs))
+    junit.write(merged.record, output / "junit.xml")
+    _write_durations(merged, output / durations.DEFAULT_FILE)
+    for step in merged.record.steps:
+        shards = len(merged.shards.get(step.id, ()))
+        details = [
+            step.findings.summary,
+            f"{shards} shards" if shards > 1 else "",
+            step.reason if step.status == "skipped" else "",
+        ]
+        print(f"{step.id}: {step.status}" + (f" ({'; '.join(filter(None, details))})" if any(details) else ""))
+    _write_coverage(merged, output / coverage_folder.NAME)
+    print(f"written to {output}")
+    if merged.record.reason:
+        raise WorkFailed(merged.record.reason)
+    return 0
+
+
+def _write_durations(merged: Merged, path: Path) -> None:
+    file = durations.DurationsFile()
+    for step in merged.record.steps:
+        if step.findings.tests:
+            file.steps.setdefault(step.name, {})[step.target] = durations.measured(step.findings.tests.tests)
+    file.save(path)
+
+
+def _write_coverage(merged: Merged, output: Path) -> None:
+    """Of all steps together, so that Python and C++ are in one report."""
+    coverage, sources = Coverage(), dict[str, str]()
+    measured = [shard for shards in merged.shards.values() for shard in shards if shard.measured_coverage]
+    if coverage_folder.exists(output):
+        remove(output)
+    for shard in measured:
+        coverage_folder.merge_from(shard.results / coverage_folder.NAME, coverage, sources)
+    if measured:
+        coverage_folder.write(output, coverage, sources)
+        ran, lines = coverage.totals()
+        print(f"coverage: {percent(ran, lines)} ({ran} of {lines} lines)")

@@ -1,0 +1,1 @@
+"""Test steps: runners, sharding, accounting and coverage."""

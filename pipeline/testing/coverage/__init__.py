@@ -1,0 +1,1 @@
+"""Coverage: measuring it in test processes, merging it, and showing it."""

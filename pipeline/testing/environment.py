@@ -1,0 +1,61 @@
+"""What every test process starts with, whatever its runner."""
+
+import re
+import shutil
+import zipfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pipeline.context import StepContext
+
+_AGENT = Path(__file__).parent / "agent"
+_SITE_FILES = {"testing_startup.py": "sitecustomize.py", "testing_pytest.py": "nox_pipeline_worker.py"}
+
+
+class Environment:
+    def __init__(self, context: StepContext) -> None:
+        self._context = context
+        selection = context.plan.selection
+        # Tests parametrised from a set get their numbered ids in hash order, on which shards have to agree.
+        self.seed = selection.seed if selection.shard[1] == 1 or selection.replay else 0
+        self.extra: dict[str, str] = {}
+        """More variables for every process."""
+        self._site = context.scratch / "site"
+        self._site.mkdir()
+        for source, name in _SITE_FILES.items():
+            shutil.copyfile(_AGENT / source, self._site / name)
+
+    @cached_property
+    def installed(self) -> dict[str, list[str]]:
+        """The modules of the installed wheels, as their files by top-level name."""
+        modules: dict[str, list[str]] = {}
+        for wheel in self._context.wheels:
+            modules.setdefault(wheel.name.partition("-")[0].lower(), [])  # A wheel can lack its very package.
+            if zipfile.is_zipfile(wheel):  # The installer reports one that is not.
+                with zipfile.ZipFile(wheel) as archive:
+                    for member in archive.namelist():
+                        path = re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", member)
+                        name = path.partition("/")[0] if "/" in path else path.partition(".")[0]
+                        if name.isidentifier() and path.endswith((".py", ".so")):
+                            modules.setdefault(name, []).append(path)
+        return modules
+
+    def command(self, argv: Sequence[str]) -> list[str]:
+        """The command, with our `sitecustomize` before whatever the image and the step put on PYTHONPATH."""
+        return [
+            "bash",
+            "-c",
+            'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"',
+            self._context.inside(self._site),
+            *argv,
+        ]
+
+    def variables(self) -> dict[str, str]:
+        defaults = {"PYTHONHASHSEED": str(self.seed % 2**32), "PYTHONUNBUFFERED": "1"}
+        return {
+            **{name: value for name, value in defaults.items() if name not in self._context.job.env},
+            **self.extra,
+            "PIPELINE_SEED": str(self.seed),
+            "PIPELINE_INSTALLED": ",".join(self.installed),
+        }
