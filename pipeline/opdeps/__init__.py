@@ -1,0 +1,1 @@
+"""Operator dependency analysis: which operator calls which, from LLVM bitcode."""

@@ -1,0 +1,205 @@
+"""One bitcode file, read by LLVM and reduced to what the analysis needs."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from llvmlite import binding as llvm  # type: ignore[import-untyped]
+
+from . import Refused
+
+
+class Node(NamedTuple):
+    """A value of a function: an instruction, a "parameter", a "global", the "chars" of an integer, or "nothing"."""
+
+    opcode: str
+    operands: tuple[int, ...] = ()
+    """Positions in the function's list of nodes, which starts with the parameters. A call's last is its callee."""
+    label: str = ""
+    """A global's name, an integer's characters, or what a call returns: "void", "number" or "pointer"."""
+
+
+class Definition(NamedTuple):
+    """A function, variable or alias that a file defines."""
+
+    name: str
+    kind: str
+    """One of "function", "variable", "constant" and "alias"."""
+    mentions: frozenset[str]
+    body: list[Node] | None = None
+    text: str | None = None
+    """The characters of a string."""
+    exported: bool = False
+
+
+NOTHING = Node("nothing")
+
+_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_LOCAL = (llvm.Linkage.internal, llvm.Linkage.private, llvm.Linkage.appending)
+_SAME_EVERYWHERE = (llvm.Linkage.linkonce_odr, llvm.Linkage.weak_odr, llvm.Linkage.available_externally)
+_RETURNS = {llvm.TypeKind.void: "void", llvm.TypeKind.pointer: "pointer"}
+_RETURNS.update(dict.fromkeys((llvm.TypeKind.struct, llvm.TypeKind.array), "pointer"))
+_COMPOUND = {llvm.ValueKind[f"constant_{kind}"] for kind in ("expr", "array", "struct", "vector")}
+
+# llvmlite has no call that opens a constant or lists aliases, so these are taken from the text that LLVM prints.
+_NAME = re.compile(r'@("[^"]*"|[-\w$.]+)|"[^"]*"')
+_GLOBAL = re.compile(r'^@("[^"]*"|[-\w$.]+) = (.*?)\b(global|constant|alias|ifunc) (.*)', re.MULTILINE)
+_STRING = re.compile(r'(?:<?\{[^{}]*\}>? <?\{ )?\[\d+ x i8\] c"([^"]*)"')
+_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
+_CHARS = re.compile(rb"[A-Za-z]|[\w:.]{2,}|[\w:.]{3,}\0+")
+
+# llvmlite's wrappers take a lock and build an object for each operand, which costs ten times the call itself.
+_library = ctypes.PyDLL(llvm.ffi.lib._name)
+
+
+def _bind(name: str, result: Any = ctypes.c_void_p) -> Any:
+    return ctypes.PYFUNCTYPE(result, ctypes.c_void_p)((f"LLVMPY_{name}", _library))
+
+
+def _lister(start: str, items: str) -> Any:
+    begin, advance, dispose = _bind(start), _bind(f"{items}IterNext"), _bind(f"Dispose{items}Iter", None)
+
+    def children(value: int) -> list[int]:
+        iterator = begin(value)
+        found = []
+        while child := advance(iterator):
+            found.append(child)
+        dispose(iterator)
+        return found
+
+    return children
+
+
+_parameters = _lister("FunctionArgumentsIter", "Arguments")
+_blocks = _lister("FunctionBlocksIter", "Blocks")
+_instructions = _lister("BlockInstructionsIter", "Instructions")
+_operands = _lister("InstructionOperandsIter", "Operands")
+_opcode_name, _free = _bind("GetOpcodeName"), _bind("DisposeString", None)
+_value_kind = _bind("GetValueKind", ctypes.c_int)
+_type_of, _type_kind = _bind("TypeOf"), _bind("GetTypeKind", ctypes.c_int)
+
+
+class Bitcode:
+    """An open file. Close it to give LLVM's memory back."""
+
+    def __init__(self, path: str) -> None:
+        data = _read(path)
+        self._context = llvm.create_context()
+        try:
+            self._module = llvm.parse_bitcode(data, self._context)
+        except RuntimeError as error:
+            version = llvm.llvm_version_info[0]
+            reason = " ".join(str(error).split())
+            raise Refused(f"{path} is damaged, or from a clang newer than {version}: {reason}") from None
+        self.source: str = self._module.source_file
+        self._functions = list(self._module.functions)
+        self._globals = _GLOBAL.findall(str(self._module))
+        self._constants: dict[int, tuple[Node, ...]] = {}
+
+    def close(self) -> None:
+        self._module.close()
+        self._context.close()
+
+    def local_names(self) -> set[str]:
+        """The names that mean nothing to other files."""
+        names = {function.name for function in self._functions if function.linkage in _LOCAL}
+        local = ("private", "internal", "appending")
+        return names | {_unquote(name) for name, linkage, _, _ in self._globals if linkage.startswith(local)}
+
+    def definitions(self, known: set[str]) -> Iterator[Definition]:
+        """All definitions, without the inline functions and templates in `known`, to which the new ones are added."""
+        for function in self._functions:
+            name = function.name
+            if not function.is_declaration and _is_new(name, function.linkage in _SAME_EVERYWHERE, known):
+                body = self._body(ctypes.cast(function._ptr, ctypes.c_void_p).value or 0)
+                mentions = frozenset(node.label for node in body if node.opcode == "global")
+                exported = function.linkage not in _LOCAL and function.visibility != llvm.Visibility.hidden
+                yield Definition(name, "function", mentions, body, exported=exported)
+        for quoted, linkage, kind, value in self._globals:
+            name = _unquote(quoted)
+            if not linkage.startswith("extern") and _is_new(name, "_odr" in linkage, known):
+                string = _STRING.match(value)
+                text = _unquote(string[1]).partition("\0")[0] if string else None
+                kind = {"global": "variable", "ifunc": "constant"}.get(kind, kind)
+                yield Definition(name, kind, frozenset(_names_in(value)), text=text)
+
+    def _body(self, function: int) -> list[Node]:
+        parameters, blocks = _parameters(function), _blocks(function)
+        instructions = [instruction for block in blocks for instruction in _instructions(block)]
+        nodes = [Node("parameter")] * len(parameters) + [NOTHING] * (len(instructions) + 1)
+        positions = dict.fromkeys(blocks, len(nodes) - 1)
+        positions.update((value, position) for position, value in enumerate(parameters + instructions))
+        for position, instruction in enumerate(instructions, len(parameters)):
+            operands = _operands(instruction)
+            for operand in operands:
+                if operand not in positions:
+                    positions[operand] = self._add_constant(operand, nodes)
+            name = _opcode_name(instruction)
+            opcode, label = ctypes.string_at(name).decode(), ""
+            _free(name)
+            if opcode in ("call", "invoke"):
+                if opcode == "invoke":
+                    del operands[-3:-1]  # The blocks that follow a return and an exception.
+                opcode, label = "call", _RETURNS.get(_type_kind(_type_of(instruction)), "number")
+            nodes[position] = Node(opcode, tuple(map(positions.__getitem__, operands)), label)
+        return nodes
+
+    def _add_constant(self, value: int, nodes: list[Node]) -> int:
+        if value not in self._constants:
+            self._constants[value] = _constant_parts(value)
+        parts = self._constants[value]
+        nodes.extend(parts)
+        if len(parts) != 1 or _value_kind(value) in _COMPOUND:
+            nodes.append(Node("constant", tuple(range(len(nodes) - len(parts), len(nodes)))))
+        return len(nodes) - 1
+
+
+def _constant_parts(pointer: int) -> tuple[Node, ...]:
+    kind = _value_kind(pointer)
+    value = llvm.ValueRef(ctypes.cast(pointer, llvm.ffi.LLVMValueRef), "operand", {})
+    if llvm.ValueKind.function <= kind <= llvm.ValueKind.global_variable:
+        return (Node("global", (), value.name or _names_in(str(value))[0]),)
+    if kind in _COMPOUND:
+        return tuple(Node("global", (), name) for name in _names_in(str(value)))
+    if kind == llvm.ValueKind.constant_int and (width := value.type.type_width) in (8, 16, 32, 64):
+        # An optimiser copies a short string, such as "aten", as one integer.
+        data = value.get_constant_value().to_bytes(8, "little")[: width // 8]
+        if _CHARS.fullmatch(data):
+            return (Node("chars", (), data.rstrip(b"\0").decode()),)
+    return ()
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            start = file.read(8)
+            if start.startswith(_MAGICS):
+                return start + file.read()
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}") from None
+    advice = "Compile with clang's -c -emit-llvm, or with -flto"
+    if path.endswith(".ll") or start.startswith(b"; Module"):
+        advice = "Convert textual IR with llvm-as, or compile with -c in place of -S"
+    elif start == b"!<arch>\n":
+        advice = "Unpack an archive with `ar x`"
+    raise Refused(f"{path} is not LLVM bitcode. {advice}.")
+
+
+def _is_new(name: str, same_everywhere: bool, known: set[str]) -> bool:
+    if not same_everywhere:
+        return True
+    new = name not in known
+    known.add(name)
+    return new
+
+
+def _names_in(printed: str) -> list[str]:
+    return [_unquote(name) for name in _NAME.findall(printed) if name]
+
+
+def _unquote(printed: str) -> str:
+    raw = _ESCAPE.sub(lambda m: b"\\" if m[1] == b"\\" else bytes([int(m[1], 16)]), printed.strip('"').encode())
+    return raw.decode(errors="replace")
