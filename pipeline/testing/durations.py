@@ -43,21 +43,27 @@ class Durations(msgspec.Struct, forbid_unknown_fields=True):
         return Durations(self.tests | newer.tests, self.modules | newer.modules)
 
     def estimate(self, cases: Sequence[Case]) -> Estimates:
-        """A new test counts as its module's mean, or the suite's. A new module's fixtures count as one test."""
-        tests: dict[str, int] = {}
-        known: dict[str, list[int]] = defaultdict(list)
-        for case in cases:
-            if (seconds := self.tests.get(case.id)) is not None:
-                tests[case.id] = ticks = round(seconds * SECOND) or 1
-                known[case.module].append(ticks)
-        usual = sum(tests.values()) // len(tests) if tests else SECOND
-        means = {module: sum(ticks) // len(ticks) for module, ticks in known.items()}
-        modules = {module: round(self.modules.get(module, 0) * SECOND) for module in known} | {"": 0}
-        for case in cases:
-            if case.id not in tests:
-                tests[case.id] = means.get(case.module, usual)
-                modules.setdefault(case.module, usual)
-        return Estimates(tests, modules)
+        weights, setups = self.weigh(cases)
+        return Estimates({case.id: weight for case, weight in zip(cases, weights, strict=True)}, setups)
+
+    def weigh(self, cases: Sequence[Case]) -> tuple[list[int], dict[str, int]]:
+        """The estimates of the tests, in their order, and of the modules' fixtures.
+
+        A new test counts as its module's mean, or the suite's. A new module's fixtures count as one test.
+        """
+        recorded = map(self.tests.get, [case.id for case in cases])
+        weights = [0 if seconds is None else round(seconds * SECOND) or 1 for seconds in recorded]
+        modules = [case.module for case in cases]
+        known: dict[str, list[int]] = {module: [] for module in set(modules)}
+        for module, weight in zip(modules, weights, strict=True):
+            if weight:
+                known[module].append(weight)
+        usual = sum(weights) // (len(weights) - weights.count(0)) if any(weights) else SECOND
+        means = {module: sum(own) // len(own) if own else usual for module, own in known.items()}
+        setups = {
+            module: round(self.modules.get(module, 0) * SECOND) if own else usual for module, own in known.items()
+        }
+        return [weight or means[module] for module, weight in zip(modules, weights, strict=True)], setups | {"": 0}
 
 
 def measured(tests: Iterable[TestResult]) -> Durations:

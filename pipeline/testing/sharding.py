@@ -23,49 +23,66 @@ def shards(cases: Sequence[Case], count: int, durations: Durations) -> list[list
     """The tests of each of `count` machines, in the order given. That order has no say in the split."""
     if count == 1:
         return [list(cases)]
-    units = bundle([case for case in cases if case.shard is None], lambda case: case.groups)
-    places = _place(units, count, durations.estimate(cases))
-    shard_of = {case.id: place + 1 for unit, place in zip(units, places, strict=True) for case in unit}
+    weights, setups = durations.weigh(cases)
+    leaders = _leaders(cases)
+    for member, leader in leaders.items():
+        weights[leader] += weights[member]
+    free = [index for index, case in enumerate(cases) if case.shard is None and index not in leaders]
+    places = dict(zip(free, _place([cases[i] for i in free], [weights[i] for i in free], setups, count), strict=True))
     parts: list[list[Case]] = [[] for _ in range(count)]
-    for case in cases:
-        parts[(case.shard or shard_of[case.id]) - 1].append(case)
+    for index, case in enumerate(cases):
+        parts[case.shard - 1 if case.shard else places[leaders.get(index, index)]].append(case)
     return parts
+
+
+def _leaders(cases: Sequence[Case]) -> dict[int, int]:
+    """The test with the least id stands for its group. This maps the others' positions to its own."""
+    grouped = {case.id: index for index, case in enumerate(cases) if case.groups and case.shard is None}
+    leaders: dict[int, int] = {}
+    for unit in bundle([cases[index] for index in grouped.values()], lambda case: case.groups):
+        first, *others = sorted(case.id for case in unit)
+        leaders |= {grouped[other]: grouped[first] for other in others}
+    return leaders
 
 
 def split(units: Sequence[Unit], count: int, estimates: Estimates) -> list[list[Unit]]:
     """The units of each of `count` workers, in the order given."""
     parts: list[list[Unit]] = [[] for _ in range(count)]
-    for unit, place in zip(units, _place(units, count, estimates), strict=True):
+    places = _place([unit[0] for unit in units], list(map(estimates.of, units)), estimates.modules, count)
+    for unit, place in zip(units, places, strict=True):
         parts[place].append(unit)
     return parts
 
 
-def _place(units: Sequence[Unit], count: int, estimates: Estimates) -> list[int]:
-    if count == 1 or not units:
-        return [0] * len(units)
-    leaders = [unit[0] if len(unit) == 1 else min(unit, key=lambda case: case.id) for unit in units]
-    ids = [leader.id for leader in leaders]
-    weights = [estimates.of(unit) for unit in units]
-    order = sorted(range(len(units)), key=ids.__getitem__)
+def _place(cases: Sequence[Case], weights: Sequence[int], setups: dict[str, int], count: int) -> list[int]:
+    """The part of each case, from 0."""
+    places = [0] * len(cases)
+    if count == 1 or not cases:
+        return places
+    ids, modules = [case.id for case in cases], [case.module for case in cases]
+    order = sorted(range(len(cases)), key=ids.__getitem__)
     order.sort(key=weights.__getitem__, reverse=True)
-    load = _Load([weights[i] for i in order], [leaders[i].module for i in order], estimates.modules, count)
-    places = [0] * len(units)
-    for index, place in zip(order, _best_layout(load).places, strict=True):
+    # Numbers in place of names: comparing 100,000 strings again and again is most of the work.
+    names = sorted(set(modules))
+    numbers = list(map({name: number for number, name in enumerate(names)}.__getitem__, modules))
+    load = _Load([weights[i] for i in order], [numbers[i] for i in order], [setups[name] for name in names], count)
+    for index, place in zip(order, _best_layout(load).places(), strict=True):
         places[index] = place
     return places
 
 
 class _Load:
-    """What is to be split. A unit is a number, and the longest comes first."""
+    """What is to be split. A unit is a number, the longest first, and so is a module."""
 
-    def __init__(self, weights: list[int], modules: list[str], setups: dict[str, int], count: int) -> None:
+    def __init__(self, weights: list[int], modules: list[int], setups: list[int], count: int) -> None:
         self.weights, self.modules, self.setups, self.count = weights, modules, setups, count
-        self.members: dict[str, list[int]] = defaultdict(list)
-        for unit, module in enumerate(modules):
+        self.members: list[list[int]] = [[] for _ in setups]
+        self.totals = list(setups)
+        for unit, (module, weight) in enumerate(zip(modules, weights, strict=True)):
             self.members[module].append(unit)
-        self.totals = {m: setups[m] + sum(map(weights.__getitem__, units)) for m, units in self.members.items()}
-        self.total = sum(self.totals.values())
-        longest = max(setups[module] + weights[units[0]] for module, units in self.members.items())
+            self.totals[module] += weight
+        self.total = sum(self.totals)
+        longest = max(setup + weights[units[0]] for setup, units in zip(setups, self.members, strict=True))
         self.bound = max(-(-self.total // count), longest)
 
 
@@ -74,16 +91,26 @@ class _Layout:
 
     def __init__(self, load: _Load) -> None:
         self.load = load
-        self.places = [0] * len(load.weights)
+        self._whole: dict[int, int] = {}
+        """The part of each module that is in one piece."""
+        self._places = [0] * len(load.weights)
+        """The part of each unit of the other modules."""
         self.sums = [0] * load.count
-        self.homes: dict[str, set[int]] = defaultdict(set)
+        self.homes: dict[int, set[int]] = defaultdict(set)
+
+    def places(self) -> list[int]:
+        return list(map(self._whole.get, self.load.modules, self._places))
 
     def cost(self) -> int:
         """The slowest part, and a little for fixtures that are set up twice: a hair's gain does not pay for those."""
         return max(self.sums) + (sum(self.sums) - self.load.total) // (10 * self.load.count)
 
-    def pour(self, module: str, level: float) -> None:
+    def pour(self, module: int, level: float) -> None:
         """Fill the emptiest part up to `level` with the module's units, then the next, until all are placed."""
+        if (least := min(self.sums)) + self.load.totals[module] <= level:
+            self._whole[module] = part = self.sums.index(least)
+            self.sums[part] += self.load.totals[module]
+            return
         weights, waiting = self.load.weights, self.load.members[module]
         while waiting:
             part = self.sums.index(min(self.sums))
@@ -92,7 +119,7 @@ class _Layout:
             for unit in waiting:
                 if filled + weights[unit] <= level:
                     filled += weights[unit]
-                    self.places[unit] = part
+                    self._places[unit] = part
                 else:
                     left.append(unit)
             if len(left) == len(waiting):
@@ -109,7 +136,7 @@ class _Layout:
             if part not in (homes := self.homes[load.modules[unit]]):
                 homes.add(part)
                 total += load.setups[load.modules[unit]]
-            self.places[unit] = part
+            self._places[unit] = part
             self.sums[part] = total = total + load.weights[unit]
             heapq.heapreplace(heap, (total, part))
 
@@ -121,7 +148,7 @@ class _Layout:
         for unit in islice(
             (u for u in reversed(loose) if not load.setups[load.modules[u]]), _SWAP_CANDIDATES * load.count
         ):
-            insort(offers[self.places[unit]], (load.weights[unit], unit))
+            insort(offers[self._places[unit]], (load.weights[unit], unit))
         for _ in range(8 * load.count):
             slowest = self.sums.index(max(self.sums))
             others = sorted(range(load.count), key=self.sums.__getitem__)[:32]
@@ -142,7 +169,7 @@ class _Layout:
             if unit >= 0:
                 offers[source].remove((weight, unit))
                 insort(offers[target], (weight, unit))
-                self.places[unit] = target
+                self._places[unit] = target
                 self.sums[source] -= weight
                 self.sums[target] += weight
         return True
@@ -165,7 +192,7 @@ def _layouts(load: _Load, scattered: _Layout) -> Iterator[_Layout]:
     """Those that part few modules first."""
     yield _layout(load, level=float("inf"))
     yield _layout(load, level=load.bound)
-    if any(load.setups.values()):  # Each parting adds work, so the level that can be reached is above the bound.
+    if any(load.setups):  # Each parting adds work, so the level that can be reached is above the bound.
         yield from (_layout(load, level=load.bound * slack) for slack in (1.008, 1.03, 1.08, 1.2, 1.5))
     yield from (_layout(load, level=load.bound, dealt=share) for share in (1 / 32, 1 / 8))
     yield scattered
@@ -174,7 +201,7 @@ def _layouts(load: _Load, scattered: _Layout) -> Iterator[_Layout]:
 def _layout(load: _Load, level: float, dealt: float = 0) -> _Layout:
     """Pour the modules, largest first, and fill the gaps with a share of the tests from those cheapest to part."""
     layout, loose = _Layout(load), list[int]()
-    poured = sorted(load.members, key=lambda module: (-load.setups[module], -load.totals[module], module))
+    poured = sorted(range(len(load.members)), key=lambda module: (-load.setups[module], -load.totals[module], module))
     while poured and len(loose) < dealt * len(load.weights):
         loose += load.members[poured.pop()]
     for module in sorted(poured, key=load.totals.__getitem__, reverse=True):
