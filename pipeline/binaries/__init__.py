@@ -1,0 +1,1 @@
+"""Binary checks: what a native package holds, and whether it works once installed."""

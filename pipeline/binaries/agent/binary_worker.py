@@ -1,0 +1,103 @@
+"""Runs Python probes one after another in one interpreter, and answers after each: `binary_worker.py WORK ANSWERS`."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import json
+import os
+import runpy
+import site
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, Dict
+
+Probe = Dict[str, Any]
+
+HERE = Path(__file__).resolve().parent
+
+
+def run_import(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    importlib.import_module(probe["text"])
+    return {}
+
+
+def run_assertion(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    """A closing expression must be true. Only a call may give None, as a function that raises on failure does."""
+    tree = ast.parse(probe["text"].strip(), "<assertion>")
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    scope = {name.partition(".")[0]: __import__(name) for name in modules if name.partition(".")[0] in used}
+    assert tree.body, "it holds no code"
+    last = tree.body.pop() if isinstance(tree.body[-1], ast.Expr) else None
+    exec(compile(tree, "<assertion>", "exec"), scope)
+    if isinstance(last, ast.Expr):
+        value = eval(compile(ast.Expression(last.value), "<assertion>", "eval"), scope)
+        assert value or (value is None and isinstance(last.value, ast.Call)), f"it is {value!r}"
+    return {}
+
+
+def run_script(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    script = Path(os.environ["PIPELINE_SRC"], probe["text"])
+    sys.argv = [str(script)]
+    sys.path.append(str(script.parent))  # Last, so that nothing beside the script stands in for the package.
+    runpy.run_path(str(script), run_name="__main__")
+    return {}
+
+
+def run_function(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    file, _, name = probe["text"].partition(":")
+    return {"detail": runpy.run_path(str(HERE / file))[name](*probe["arguments"])}
+
+
+def run_locate(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    """Where the installed distributions keep the files of these names."""
+    from importlib.metadata import distributions
+
+    root = os.path.realpath(os.environ["PIPELINE_ROOT"])
+    files = (file for found in distributions() for file in found.files or () if file.name in probe["arguments"])
+    paths = {file.name: os.path.realpath(file.locate()) for file in files}
+    return {"files": {name: os.path.relpath(path, root) for name, path in paths.items()}}
+
+
+KINDS = {
+    "import": run_import,
+    "assertion": run_assertion,
+    "script": run_script,
+    "function": run_function,
+    "locate": run_locate,
+}
+
+
+def answer(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    try:
+        return {"ok": True, **KINDS[probe["kind"]](probe, modules)}
+    except SystemExit as stop:
+        ok = stop.code in (0, None) and probe["kind"] in ("assertion", "script")
+        return {"ok": ok, "detail": "" if ok else f"it called exit({stop.code!r})"}
+    except BaseException as error:
+        message = "".join(traceback.format_exception_only(type(error), error)).strip()[-2000:]
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(("<", str(HERE)))]
+        place = [f"at {f.filename}:{f.lineno}: {f.line}" for f in frames[-1:] if "importlib" not in f.filename]
+        return {"ok": False, "detail": "\n".join([message, *place]).encode(errors="replace").decode()}
+
+
+def main(work_file: str, answers_file: str) -> None:
+    work = json.loads(Path(work_file).read_text("utf-8"))
+    for folder in work["site"]:
+        sys.path.insert(0, folder)
+        site.addsitedir(folder)
+    start, environment, worker = os.getcwd(), dict(os.environ), os.getpid()
+    for probe in work["probes"]:
+        found = answer(probe, work["modules"])
+        if os.getpid() != worker:  # The probe forked, and this is its child.
+            os._exit(0 if found["ok"] else 1)
+        with open(answers_file, "a") as answers:
+            answers.write(json.dumps({"id": probe["id"], **found}) + "\n")
+        os.chdir(start)
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,113 @@
+"""A library as the checks see it, and reading that never leaves the file."""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+Data = bytes | mmap.mmap
+System = Literal["linux", "macos"]
+
+_LONGEST_NAME = 1 << 16
+_CHUNK = 4 << 20
+
+
+class Malformed(Exception):
+    """The file is truncated or corrupt. The message follows its name."""
+
+
+class Span(NamedTuple):
+    start: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+
+@dataclass(eq=False)
+class Library:
+    path: str
+    """Within its package."""
+    file: Path
+    system: System
+    machines: list[str] = field(default_factory=list)
+    loadable: bool = True
+    soname: str | None = None
+    needed: list[str] = field(default_factory=list)
+    optional: set[str] = field(default_factory=set)
+    """Those of `needed` that may be absent."""
+    rpaths: list[str] = field(default_factory=list)
+    shares_rpaths: bool = True
+    """Whether it uses its loaders' entries, and lends its own to what it loads. DT_RUNPATH does neither."""
+    versions: dict[str, list[str]] = field(default_factory=dict)
+    """The symbol versions that it asks of each needed library."""
+    minimum_os: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """By machine."""
+    string_tables: list[Span] = field(default_factory=list)
+    """Where its symbols' names are."""
+    sections: dict[str, Span] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def symbols(self) -> Iterator[list[bytes]]:
+        """All names, defined or not, in batches: a large library has 80 MB of them."""
+        with mapped(self.file) as data:
+            for table in self.string_tables:
+                start = table.start
+                while start < table.end:
+                    end = data.find(b"\0", min(start + _CHUNK, table.end), table.end)
+                    end = table.end if end < 0 else end
+                    yield [name.partition(b"@")[0] for name in data[start:end].split(b"\0") if name]
+                    start = end + 1
+
+    def symbols_with(self, *fragments: bytes) -> set[bytes]:
+        """The names that hold any of the fragments, found without looking at the others one by one."""
+        found = set()
+        with mapped(self.file) as data:
+            for table in self.string_tables:
+                for fragment in fragments:
+                    end = table.start
+                    while (hit := data.find(fragment, end, table.end)) >= 0:
+                        start = max(data.rfind(b"\0", end, hit) + 1, end)
+                        end = data.find(b"\0", hit, table.end)
+                        end = table.end if end < 0 else end
+                        found.add(data[start : min(end, start + _LONGEST_NAME)].partition(b"@")[0])
+        return found
+
+
+@contextmanager
+def mapped(file: Path) -> Iterator[mmap.mmap]:
+    if not file.stat().st_size:
+        raise Malformed("it is empty")
+    with open(file, "rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        yield data
+
+
+def within(data: Data, start: int, size: int, what: str) -> Span:
+    if start + size > len(data):
+        raise Malformed(f"it is truncated or corrupt: {what} would end at byte {start + size:,} of {len(data):,}")
+    return Span(start, size)
+
+
+def unpack(data: Data, layout: str, start: int, what: str) -> tuple[Any, ...]:
+    within(data, start, struct.calcsize(layout), what)
+    return struct.unpack_from(layout, data, start)
+
+
+def records(data: Data, layout: str, start: int, count: int, what: str) -> Iterator[tuple[Any, ...]]:
+    span = within(data, start, count * struct.calcsize(layout), what)
+    return struct.iter_unpack(layout, data[span.start : span.end])
+
+
+def text(data: Data, table: Span, offset: int) -> str:
+    start = table.start + offset
+    end = data.find(b"\0", start, min(table.end, start + _LONGEST_NAME)) if offset < table.size else -1
+    if end < 0:
+        raise Malformed("it is corrupt: a name lies outside its string table")
+    return data[start:end].decode(errors="replace")

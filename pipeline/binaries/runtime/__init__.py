@@ -1,0 +1,1 @@
+"""The checks that run the package: what to probe, and what the outcomes mean."""

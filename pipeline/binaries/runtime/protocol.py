@@ -1,0 +1,48 @@
+"""What the host and agent/binary_checks.py say to each other."""
+
+from typing import Literal
+
+import msgspec
+
+
+class Build(msgspec.Struct, kw_only=True):
+    """Paths are relative to the package's root."""
+
+    in_project: bool
+    """Whether the source is the user's, or one of the agent's."""
+    include: list[str]
+    libraries: list[str]
+    flags: list[str]
+
+
+class Probe(msgspec.Struct, kw_only=True):
+    check: str
+    kind: Literal["import", "assertion", "script", "function", "locate", "program", "wrong-abi"]
+    text: str = ""
+    """The module, code, file or `file:function`."""
+    arguments: list[str] = []
+    build: Build | None = None
+    alone: bool = True
+    """False shares one interpreter with the other such probes."""
+    timeout: float = 0
+    id: int = 0
+
+
+class Request(msgspec.Struct, kw_only=True):
+    probes: list[Probe]
+    modules: list[str]
+    """What an assertion may use without importing it."""
+    site: str | None
+    """The folder to import from, relative to the root, for a package that pip did not install."""
+    jobs: int
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    id: int
+    ok: bool
+    detail: str = ""
+    stage: str = ""
+    undefined: list[str] = []
+    """The linker's lines about undefined symbols."""
+    files: dict[str, str] = {}
+    """By name, relative to the workspace."""

@@ -1,0 +1,89 @@
+"""The run-time checks of `pipeline check`: the check step of a project that exists only for this run."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pipeline import devices
+from pipeline.binaries import results
+from pipeline.binaries.formats import device_code
+from pipeline.binaries.inspection import Inspection
+from pipeline.binaries.packages.model import Package
+from pipeline.binaries.profiles import variables
+from pipeline.binaries.runtime import layout
+from pipeline.binaries.runtime.planning import Planner
+from pipeline.config.checks import CheckStep
+from pipeline.errors import ConfigError, MachineError, PipelineError
+from pipeline.record import CheckResult
+
+
+class Files(NamedTuple):
+    """The user's own, which are copied into the project."""
+
+    scripts: Sequence[Path]
+    consumer: Path | None
+
+
+def run(
+    inspection: Inspection, files: Files, folder: Path, runtime: str, gpus: int | None
+) -> tuple[list[CheckResult], PipelineError | None]:
+    """The results, and what kept the checks from running, if anything did. No engine is asked unless there is work."""
+    package = inspection.subjects[0].package
+    device = _device(package) if gpus != 0 else None
+    if gpus is None:
+        gpus = 1 if device and devices.get(device).find() else 0
+    planner = inspection.planner(runtime=runtime, has_gpu=gpus > 0)
+    names = inspection.runtime_names(planner)
+    plans = {name: planner.plan(name) for name in inspection.to_run(names)}
+    found = [results.skipped(name, plan) for name, plan in plans.items() if isinstance(plan, str)]
+    runnable = [name for name, plan in plans.items() if not isinstance(plan, str)]
+    trouble = None
+    if runnable:
+        _copy(files, folder)
+        step = _step(inspection, planner, runnable, gpus)
+        try:
+            found += _run_step(step, folder, (device or "cuda") if gpus else "cpu", _python(inspection), runtime)
+        except PipelineError as error:
+            found += [results.skipped(name, "it could not be started") for name in runnable]
+            trouble = type(error)(f"{error}\nThe run-time checks did not run. --static leaves them out.")
+    return inspection.with_left_out(found, names), trouble
+
+
+def _device(package: Package) -> str | None:
+    return next(filter(None, map(device_code.device_of, package.libraries)), None)
+
+
+def _python(inspection: Inspection) -> str | None:
+    python = layout.python_of(inspection.subjects[0].package) or inspection.python
+    return python and python.rstrip("t")
+
+
+def _copy(files: Files, folder: Path) -> None:
+    folder.mkdir()
+    for file in filter(None, (*files.scripts, files.consumer)):
+        if (folder / file.name).exists():
+            raise ConfigError(f"two of the given files are called {file.name}")
+        shutil.copyfile(file, folder / file.name)
+
+
+def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: int) -> CheckStep:
+    package, settings = planner.package, inspection.settings
+    # An installed package finds its dependencies beside it, so the container gets the folder that holds them all.
+    visible = package.root.parent if layout.site(package) == ".." else package.root
+    return replace(
+        settings,
+        artifacts=(str(package.path),),
+        dependencies=tuple(str(Path(path).absolute()) for path in settings.dependencies),
+        mounts={"artifact": str(visible)} if package.kind == "folder" else {},
+        only=tuple(names),
+        skip=(),
+        pass_env=variables.NAMES,
+        gpus=gpus,
+    )
+
+
+def _run_step(step: CheckStep, folder: Path, device: str, python: str | None, runtime: str) -> list[CheckResult]:
+    raise MachineError("not yet")

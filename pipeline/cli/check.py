@@ -1,0 +1,147 @@
+"""`pipeline check ARTIFACT`: the binary checks, with no project."""
+
+import argparse
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pipeline.binaries import results
+from pipeline.binaries.inspection import Inspection
+from pipeline.binaries.packages import open_package
+from pipeline.config.checks import CheckStep
+from pipeline.errors import ConfigError
+from pipeline.record import CheckResult
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    def many(flag: str, key: str, metavar: str, summary: str, commas: bool = False) -> None:
+        kind = _words if commas else lambda text: [text]
+        parser.add_argument(flag, dest=key, metavar=metavar, action="extend", type=kind, help=summary)
+
+    add = parser.add_argument
+    add("artifact", nargs="?", type=Path, metavar="ARTIFACT", help="a wheel, conda package, archive, folder or library")
+    add("--static", action="store_true", help="only the checks that run none of the artifact's code")
+    add("--profile", choices=["pytorch"], help="the settings and further checks for PyTorch itself")
+    many("--only", "only", "NAME,...", "run just these checks", commas=True)
+    many("--skip", "skip", "NAME,...", "turn these checks off", commas=True)
+    add("--json", action="store_true", help="print the results, with all their facts, as JSON")
+    add("--list", action="store_true", help="also print what each library needs, and its rpath")
+
+    add("--abi", choices=["cxx11", "pre-cxx11"], help="the libstdc++ ABI that it must use")
+    many("--namespace", "namespaces", "NAME,...", "the package's own C++ namespaces", commas=True)
+    add("--min-symbols", type=int, metavar="N", help="how many symbols must show the ABI")
+    many("--archs", "archs", "80,90", "the GPU architectures that it must hold", commas=True)
+    many("--partial-archs", "partial_archs", "80,90", "those that only some kernels need have", commas=True)
+    add("--python", type=_python, metavar="X.Y", help="the Python that it must be for")
+    add("--platform-tag", metavar="TAG", help="judge it by this tag, and not by its own")
+    many("--dependency", "dependencies", "ARTIFACT", "a package that supplies some of its libraries")
+    many("--allow-library", "allow_libraries", "GLOB", "a library that its users' machines are known to have")
+    many("--forbid-library", "forbid_libraries", "GLOB", "a library that it must neither need nor hold")
+    many("--forbid-symbol", "forbid_symbols", "GLOB", "a symbol that it must neither use nor define")
+    many("--allow-rpath", "allow_rpaths", "GLOB", "an rpath entry that is meant to be there")
+    many("--require-file", "require_files", "GLOB", "a file that it must hold")
+    add("--max-size", type=_size, metavar="SIZE", help="the budget for the artifact, such as 200m")
+    add("--max-unpacked-size", type=_size, metavar="SIZE", help="the budget for its files")
+
+    many("--import", "imports", "MODULE,...", "what to import (default: its top-level modules)", commas=True)
+    many("--assert", "assertions", "CODE", "Python that must not raise, or end in a false expression")
+    add("--script", dest="script_files", action="append", type=Path, default=[], metavar="FILE", help="a Python script")
+    add("--consumer", dest="consumer_file", type=Path, metavar="FILE", help="a C++ program to build against it")
+    add("--timeout", dest="check_timeout", type=float, metavar="SECONDS", help="for each probe (default: 300)")
+    add("--gpus", type=int, metavar="N", help="GPUs for the run-time checks (default: one, if it has GPU code)")
+    add("--runtime", choices=["docker", "host"], default="docker", help="where the run-time checks run")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    inspection = Inspection(_settings(arguments), os.environ, arguments.python)
+    artifact = arguments.artifact or _default_artifact(inspection)
+    with tempfile.TemporaryDirectory(prefix="pipeline-check-") as scratch:
+        paths = (artifact, *map(Path, inspection.settings.dependencies))
+        packages = [open_package(path, Path(scratch, str(index))) for index, path in enumerate(paths)]
+        inspection.take(packages[:1], packages[1:])
+        found = inspection.static_results()
+        _show(found, arguments)
+        trouble = None
+        if not inspection.is_static:
+            from pipeline.binaries import standalone
+
+            files = standalone.Files(arguments.script_files, arguments.consumer_file)
+            more, trouble = standalone.run(
+                inspection, files, Path(scratch, "project"), arguments.runtime, arguments.gpus
+            )
+            _show(more, arguments)
+            found += more
+    objection = results.objection(found)
+    if arguments.json:
+        print(msgspec.json.format(msgspec.json.encode({"version": 1, "checks": found})).decode())
+    else:
+        all_skipped = all(result.status == "skipped" for result in found)
+        print(f"\n{results.summary(found)}" + (f": {objection}" if all_skipped else ""))
+    if trouble:
+        raise trouble
+    return 1 if objection else 0
+
+
+def _settings(arguments: argparse.Namespace) -> CheckStep:
+    keys = {field.name: field.encode_name for field in msgspec.structs.fields(CheckStep)}
+    table: dict[str, Any] = {keys[name]: v for name, v in vars(arguments).items() if name in keys and v is not None}
+    for file in filter(None, (*arguments.script_files, arguments.consumer_file)):
+        if not file.is_file():
+            raise ConfigError(f"{file} is not a file")
+    table["scripts"] = [file.name for file in arguments.script_files]
+    if arguments.consumer_file:
+        table["consumer"] = {"source": arguments.consumer_file.name}
+    try:
+        return msgspec.convert(table, CheckStep)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"wrong argument: {error}") from None
+
+
+def _default_artifact(inspection: Inspection) -> Path:
+    """As in PyTorch's release jobs: the unpacked libtorch that we are in, or the torch of the active Python."""
+    import shutil
+    import subprocess
+
+    if not inspection.settings.profile:
+        raise ConfigError("name the ARTIFACT to check")
+    if inspection.desired.package == "libtorch":
+        return Path.cwd()
+    code = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    python = shutil.which("python") or shutil.which("python3")
+    answer = subprocess.run([python, "-c", code], cwd="/", capture_output=True, text=True) if python else None
+    if answer is None or answer.returncode:
+        raise ConfigError("the active Python has no torch: install it, or name the ARTIFACT to check")
+    return Path(answer.stdout.splitlines()[-1])
+
+
+def _show(found: Sequence[CheckResult], arguments: argparse.Namespace) -> None:
+    for result in () if arguments.json else found:
+        print(results.line(result), flush=True)
+        if arguments.list:
+            print(results.listing(result), end="")
+
+
+def _words(text: str) -> list[str]:
+    if not (words := text.replace(",", " ").replace(";", " ").split()):
+        raise argparse.ArgumentTypeError("it names nothing")
+    return words
+
+
+def _python(text: str) -> str:
+    if not re.fullmatch(r"\d\.\d+(\.\d+)?t?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a version such as 3.11")
+    return text
+
+
+def _size(text: str) -> int:
+    from pipeline.config.decode import parse_size
+
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
