@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from . import Refused, pytorch
-from .flow import Flows
+from .flow import Flows, is_library
 from .program import Symbol, link
 from .sites import Lookups, Registrations, Site, links
 from .walk import Walk
@@ -42,7 +42,13 @@ def analyze(paths: Iterable[str], settings: dict[str, Any]) -> dict[str, Any]:
         found = walk.paths(kernels) if settings["debug_paths"] else {name: [] for name in walk.operators(kernels)}
         depends[operator] = {name: path for name, path in found.items() if counts(name)}
     unresolved = {_describe("registration", site) for site in registrations.unresolved}
-    unresolved |= {_describe("call", site) for site in lookups.unresolved if site.function in walk}
+    unresolved |= {_describe("call", site) for site in lookups.unresolved if _is_reached(site, walk)}
+    unresolved |= {
+        f"the bitcode lacks the body of {kernel.signature}, a kernel of {operator}"
+        for operator, kernels in starts.items()
+        for kernel in kernels
+        if isinstance(kernel, Symbol) and _lacks_body(kernel) and not aten.called_by(kernel.name)
+    }
     return {"depends": depends, "unresolved": sorted(unresolved), "guessed": aten.guessed}
 
 
@@ -57,6 +63,16 @@ def _matching(symbols: list[Symbol], patterns: Sequence[str]) -> list[Symbol]:
     compiled = [re.compile(pattern) for pattern in patterns]
     functions = (symbol for symbol in symbols if symbol.kind in ("function", "undefined"))
     return [function for function in functions if any(pattern.search(function.name) for pattern in compiled)]
+
+
+def _is_reached(site: Site, walk: Walk) -> bool:
+    """Whether an operator runs this lookup, or may use a handle that it leaves in a global."""
+    variables = [symbol for symbol in site.function.mentions if symbol.kind == "variable" and not site.is_open]
+    return any(symbol in walk for symbol in (site.function, *variables))
+
+
+def _lacks_body(symbol: Symbol) -> bool:
+    return symbol.kind == "undefined" and not is_library(symbol) and symbol.signature.endswith(")")
 
 
 def _describe(what: str, site: Site) -> str:

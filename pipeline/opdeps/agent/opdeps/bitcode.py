@@ -47,8 +47,10 @@ _COMPOUND = {llvm.ValueKind[f"constant_{kind}"] for kind in ("expr", "array", "s
 # llvmlite has no call that opens a constant or lists aliases, so these are taken from the text that LLVM prints.
 _NAME = re.compile(r'@("[^"]*"|[-\w$.]+)|"[^"]*"')
 _GLOBAL = re.compile(r'^@("[^"]*"|[-\w$.]+) = (.*?)\b(global|constant|alias|ifunc) (.*)', re.MULTILINE)
+_SOURCE = re.compile(r'^source_filename = "([^"]*)"', re.MULTILINE)
 _STRING = re.compile(r'(?:<?\{[^{}]*\}>? <?\{ )?\[\d+ x i8\] c"([^"]*)"')
 _ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
+_INTEGER = re.compile(r"\bi(8|16|32|64) (\d+)")
 _CHARS = re.compile(rb"[A-Za-z]|[\w:.]{2,}|[\w:.]{3,}\0+")
 
 # llvmlite's wrappers take a lock and build an object for each operand, which costs ten times the call itself.
@@ -90,13 +92,15 @@ class Bitcode:
         self._context = llvm.create_context()
         try:
             self._module = llvm.parse_bitcode(data, self._context)
+            self._module.verify()
         except RuntimeError as error:
             version = llvm.llvm_version_info[0]
-            reason = " ".join(str(error).split())
+            reason = " ".join(str(error).split())[:300]
             raise Refused(f"{path} is damaged, or from a clang newer than {version}: {reason}") from None
-        self.source: str = self._module.source_file
+        printed = str(self._module)
+        self.source = next((_unquote(match[1]) for match in _SOURCE.finditer(printed)), path)
         self._functions = list(self._module.functions)
-        self._globals = _GLOBAL.findall(str(self._module))
+        self._globals = _GLOBAL.findall(printed)
         self._constants: dict[int, tuple[Node, ...]] = {}
 
     def close(self) -> None:
@@ -162,14 +166,18 @@ def _constant_parts(pointer: int) -> tuple[Node, ...]:
     value = llvm.ValueRef(ctypes.cast(pointer, llvm.ffi.LLVMValueRef), "operand", {})
     if llvm.ValueKind.function <= kind <= llvm.ValueKind.global_variable:
         return (Node("global", (), value.name or _names_in(str(value))[0]),)
-    if kind in _COMPOUND:
-        return tuple(Node("global", (), name) for name in _names_in(str(value)))
-    if kind == llvm.ValueKind.constant_int and (width := value.type.type_width) in (8, 16, 32, 64):
-        # An optimiser copies a short string, such as "aten", as one integer.
-        data = value.get_constant_value().to_bytes(8, "little")[: width // 8]
-        if _CHARS.fullmatch(data):
-            return (Node("chars", (), data.rstrip(b"\0").decode()),)
+    if kind in _COMPOUND or kind in (llvm.ValueKind.constant_int, llvm.ValueKind.constant_data_vector):
+        printed = str(value)
+        return (*(Node("global", (), name) for name in _names_in(printed)), *_chars_in(printed))
     return ()
+
+
+def _chars_in(printed: str) -> Iterator[Node]:
+    """An optimiser copies a short string, such as "aten", as an integer, alone or within a vector."""
+    for width, number in _INTEGER.findall(printed) if "@" not in printed else ():
+        data = int(number).to_bytes(int(width) // 8, "little")
+        if _CHARS.fullmatch(data):
+            yield Node("chars", (), data.rstrip(b"\0").decode())
 
 
 def _read(path: str) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-import pydemumble
+import pydemumble  # type: ignore[import-untyped]
 
 _ANONYMOUS = "(anonymous namespace)"
 _TOKEN = re.compile(r"\boperator(?:\(\)| ?\w+(?:\[\])?|<=>|<<=?|>>=?|->\*?|[<>]=?)?|->|[<>() ]")

@@ -6,6 +6,7 @@ import marshal
 from collections.abc import Iterable
 from contextlib import closing
 
+from . import Refused
 from .bitcode import Bitcode, Definition, Node
 from .cxx import demangle, qualified_name
 
@@ -62,9 +63,12 @@ def link(paths: Iterable[str]) -> list[Symbol]:
     inline: set[str] = set()
     defined: list[Symbol] = []
     for path in paths:
-        with closing(Bitcode(path)) as bitcode:
-            file = File(bitcode.source, bitcode.local_names(), shared)
-            defined.extend(_define(definition, file) for definition in bitcode.definitions(inline))
+        try:
+            with closing(Bitcode(path)) as bitcode:
+                file = File(bitcode.source, bitcode.local_names(), shared)
+                defined.extend(_define(definition, file) for definition in bitcode.definitions(inline))
+        except UnicodeDecodeError:
+            raise Refused(f"{path} is damaged: the name of a symbol is not UTF-8") from None
     symbols = [symbol for symbol in defined if symbol.kind != "alias"]
     for symbol in symbols:
         symbol.mentions = [mentioned.target for mentioned in symbol.mentions]

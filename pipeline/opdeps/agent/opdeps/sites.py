@@ -116,7 +116,9 @@ def _at_caller(site: Site, caller: Symbol, flows: Flows) -> Iterator[Site]:
 
 
 def _about_library(facts: frozenset[Fact]) -> frozenset[Fact]:
-    return frozenset(fact for fact in facts if fact.kind == PARAMETER or (fact.role == NAMESPACE and fact.kind != SYMBOL))
+    return frozenset(
+        fact for fact in facts if fact.kind == PARAMETER or (fact.role == NAMESPACE and fact.kind != SYMBOL)
+    )
 
 
 def _namespaces(library: frozenset[Fact]) -> list[str]:
@@ -129,7 +131,9 @@ def _name_texts(site: Site, unqualified: bool) -> list[str]:
     for facts in site.arguments:
         plain = {fact for fact in facts if not fact.role}
         texts = [fact.value for fact in plain if fact.kind == TEXT]
-        if names := [text for text in texts if (pytorch.split_name if unqualified else pytorch.qualified_operator)(text)]:
+        if names := [
+            text for text in texts if (pytorch.split_name if unqualified else pytorch.qualified_operator)(text)
+        ]:
             return names if _is_sure(site, plain) else []
         if unqualified:  # A library's methods take the name first: what follows is a kernel, with strings of its own.
             break
