@@ -46,6 +46,8 @@ class StepContext(Protocol):
 
     plan: Plan
     job: Job
+    variables: Mapping[str, object]
+    """What Jinja sees in this step's `when` and `env`."""
     findings: Findings
     """Filled in by the kind, also when it goes on to fail."""
     cpus: int
@@ -84,6 +86,9 @@ class StepContext(Protocol):
 
     def stored(self, digest: str) -> bytes:
         """The content that the plan names by digest."""
+
+    def write_back(self, path: str, data: bytes) -> None:
+        """Write one file of the user's checkout. Only for --update-expected, by which the user asks for that."""
 
     def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
         """Lease GPUs of the target's device, waiting for other runs. `at_most=None` takes all that are free."""

@@ -19,8 +19,12 @@ class Recipe(Data, frozen=True, kw_only=True):
     dockerfile: str
     files: Tree
     """The build context, by content. The bytes are in the store."""
+    python: str | None = None
     index_url: str | None = None
     find_links: tuple[str, ...] = ()
+    """The URLs among the project's `find-links`."""
+    linked_files: Tree = {}
+    """What the folders among them hold."""
     locked_packages: dict[str, str] = {}
     """The distribution's package versions when the lock was written, to report drift."""
 
@@ -34,8 +38,6 @@ class TargetPlan(Data, frozen=True, kw_only=True):
     options: dict[str, Scalar]
     runs_on: tuple[str, ...] = ()
     sources: dict[str, "SourcePlan"] = {}
-    wheels: tuple[str, ...] | None = None
-    """The locked dependencies of installed wheels, as requirement lines with hashes."""
 
 
 class Repository(Data, frozen=True, kw_only=True):
@@ -45,6 +47,8 @@ class Repository(Data, frozen=True, kw_only=True):
     url: str
     commit: str
     tags: dict[str, str] = {}
+    described: str = ""
+    """What `git describe --tags` says, which is how tags reach a build's result."""
 
 
 class Patch(Data, frozen=True, kw_only=True):
@@ -80,6 +84,8 @@ class Job(Data, frozen=True, kw_only=True):
     """The steps of the same target whose results it reads, those that it installs included."""
     install: tuple[str, ...] = ()
     """The steps whose wheels it installs, upstream first."""
+    locked_wheels: tuple[str, ...] | None = None
+    """The locked dependencies of those wheels, as requirement lines with hashes."""
     options: dict[str, Scalar] = {}
     sources: tuple[str, ...] = ()
     downloads: tuple[str, ...] = ()
@@ -90,6 +96,8 @@ class Job(Data, frozen=True, kw_only=True):
     """Its copy of the project, relative to the workspace."""
     workdir: str
     """Where it starts, relative to the workspace."""
+    mounts: dict[str, str] = {}
+    """Host folders by name."""
     gpus: int = 0
     cache: bool = True
     skip: str | None = None
@@ -122,6 +130,8 @@ class Selection(Data, frozen=True, kw_only=True):
     args: tuple[str, ...] = ()
     """Passed on to the runner, such as `-k expr`."""
     coverage: bool = False
+    without_gpu: bool = False
+    update_expected: bool = False
     replay: dict[str, tuple[tuple[str, ...], ...]] = {}
     """By job id: exactly these tests, as one ordered list for each process. Wins over the shard."""
     seed: int = 0
@@ -132,6 +142,8 @@ class Plan(Data, frozen=True, kw_only=True):
     version: int = 1
     sessions: tuple[str, ...]
     runtime: str = "docker"
+    locked: bool = False
+    """A dependency that the lock file lacks is an error."""
     project: ProjectState
     targets: dict[str, TargetPlan]
     images: dict[str, Recipe]

@@ -69,6 +69,8 @@ class BuiltImage(msgspec.Struct, frozen=True, kw_only=True):
     """The base's digest, or the name of a bootstrapped base, which holds the hash of its recipe."""
     packages: dict[str, str] = {}
     """What is installed, such as {"deb:gcc": "4:12.2.0-3", "pip:pytest": "9.2.0"}."""
+    pins: dict[str, tuple[str, ...]] = {}
+    """What each of the recipe's requirement sets installed, as requirement lines with hashes."""
 
 
 class Record(msgspec.Struct, kw_only=True):

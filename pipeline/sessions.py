@@ -1,1 +1,74 @@
-def register() -> None: ...
+"""The nox front door. Each session is a `pipeline` command, so the two cannot drift apart."""
+
+import os
+import sys
+from contextlib import chdir
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import nox
+
+    from pipeline.config.model import Config
+
+_COMMANDS = ("matrix", "repro", "report", "doctor", "clean")
+
+
+def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = "") -> None:
+    """Make nox sessions of a pipeline.toml, whose path is relative to the calling noxfile.
+
+    `prefix` goes before each session's name. None of them is a default session.
+    """
+    import nox.registry
+
+    from pipeline import cli, project
+    from pipeline.config import names
+    from pipeline.errors import ConfigError, PipelineError
+
+    caller = sys._getframe(1).f_globals.get("__file__", "noxfile.py")
+    try:
+        found = project.load(Path(caller).absolute().parent / path)
+        file = found.root / found.file
+        sessions = {
+            name: (_describe(found.config, step, target), ["run", name])
+            for name, (step, target) in names.sessions(found.config).items()
+        } | {name: (cli.COMMANDS[name][0].upper() + cli.COMMANDS[name][1:], [name]) for name in _COMMANDS}
+        taken = {names.as_nox_compares(name): name for name in nox.registry.get()}
+        for name in sessions:
+            if clash := taken.get(names.as_nox_compares(prefix + name)):
+                advice = "Rename one, or give register() a prefix."
+                raise ConfigError(
+                    f"{file}: the session {prefix + name!r} collides with the noxfile's {clash!r}. {advice}"
+                )
+    except PipelineError as error:
+        sys.exit(cli.fail(error))
+    for name, (description, words) in sessions.items():
+        _add(prefix + name, description, [*words, f"--config={file}"])
+
+
+def _describe(config: "Config", step: str, target: str) -> str:
+    from pipeline.config.names import STAGES
+
+    if step in STAGES:
+        return f"{STAGES[step]} for {target}"
+    return f"{config.steps[step].description or f'Run the {step} step'} ({target})"
+
+
+def _add(name: str, description: str, words: list[str]) -> None:
+    import nox
+
+    from pipeline import cli
+
+    def session(session: "nox.Session") -> None:
+        try:
+            with chdir(session.invoked_from):  # nox moved to the noxfile, but the user's paths start here.
+                code = cli.main([*words, *session.posargs])
+        except SystemExit as ended:  # argparse's, which would drop the later sessions.
+            code = int(ended.code or 0)
+        if code in (130, 143):
+            sys.exit(code)
+        if code:
+            session.error(f"exit code {code}")
+
+    session.__doc__ = description
+    nox.session(name=name, python=False, default=False)(session)

@@ -42,6 +42,8 @@ def build_parser(only: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentPars
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] in (["run"], ["why"]) and "--" in words:  # As typed after nox.
+        words.remove("--")
     parser = build_parser(words[:1])
     arguments, unknown = parser.parse_known_args(words)
     if "passed_on" in arguments:  # The command hands the rest to a test runner.

@@ -15,6 +15,8 @@ Version = Annotated[str, Meta(extra_json_schema={"type": ["string", "number"]}, 
 Arch = Annotated[str, Meta(extra_json_schema={"type": ["string", "number"]}, title="architecture")]
 Inside = Annotated[str, Meta(title="relative path")]
 """A path or glob that may not leave the folder it is relative to."""
+ONE_OR_MANY = Meta(extra_json_schema={"type": ["string", "array"]}, title="one or many")
+Labels = Annotated[tuple[str, ...], ONE_OR_MANY]
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
@@ -79,7 +81,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     cpus: Positive | None = None
     timeout: Seconds | None = None
     memory: Size | None = None
-    runs_on: tuple[str, ...] = ()
+    runs_on: Labels = ()
 
     @property
     def kind(self) -> str:
@@ -88,6 +90,10 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     def tools(self) -> Tools:
         """What this step needs beyond the target's image. A kind adds its own tools here."""
         return self.image
+
+    def uses_gpus(self) -> bool:
+        """Whether any part of it asks for a GPU, on a target that has them."""
+        return self.gpus > 0
 
     def installs(self) -> tuple[str, ...]:
         """The steps whose wheels are installed before this one runs."""

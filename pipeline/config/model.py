@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from pipeline.config.analysis import AnalyzeStep
-from pipeline.config.base import Arch, Image, Inside, Scalar, ShellStep, Size, Table, Version
+from pipeline.config.base import ONE_OR_MANY, Arch, Image, Inside, Labels, Scalar, ShellStep, Size, Table, Version
 from pipeline.config.checks import CheckStep
 from pipeline.config.ci import Ci
 from pipeline.config.testing import CtestStep, PytestStep, ScriptsStep
@@ -24,7 +24,7 @@ class Target(Table, frozen=True, kw_only=True):
     image: Image = Image()
     env: dict[str, Scalar] = {}
     options: dict[str, Scalar] = {}
-    runs_on: tuple[str, ...] = ()
+    runs_on: Labels = ()
 
 
 class PatchFolder(Table, frozen=True, kw_only=True):
@@ -40,7 +40,7 @@ class Source(Table, frozen=True, kw_only=True):
     url: str
     ref: str = "HEAD"
     pin_file: Inside | None = None
-    patches: tuple[Inside | PatchFolder, ...] = ()
+    patches: Annotated[tuple[Inside | PatchFolder, ...], ONE_OR_MANY] = ()
     submodules: bool = True
     project_at: Inside | None = None
 

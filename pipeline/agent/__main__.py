@@ -1,0 +1,20 @@
+"""`python -m <this package> MODULE FUNCTION` calls the function with scratch/spec.json, in the workspace."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+
+from .repository import GitError
+
+function = getattr(importlib.import_module(f".{sys.argv[1]}", __package__), sys.argv[2])
+os.chdir("..")
+with open("scratch/spec.json", encoding="utf-8") as file:
+    spec = json.load(file)
+try:
+    function(spec)
+except subprocess.CalledProcessError:
+    sys.exit(1)  # The program has said why.
+except (GitError, OSError) as error:
+    sys.exit(f"error: {error}")

@@ -1,0 +1,89 @@
+"""Bringing a step's copy of each source to its patched tree. Files that are already right keep their timestamps."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from .repository import GitError, Repository
+
+
+def checkout(spec: dict[str, Any]) -> None:
+    """Leaves scratch/deleted if a source lost a file, since no kept folder can be trusted after that."""
+    deleted = [_update(source) for source in spec["sources"]]
+    for source in spec["sources"]:
+        _clean(source, [] if any(deleted) else source["keep"])
+    if any(deleted):
+        Path("scratch/deleted").touch()
+    if spec["history"]:
+        _add_history(spec["history"])
+
+
+def _patched(source: dict[str, Any]) -> Repository:
+    """The patched tree has an index of its own. The repository's shows the patches as uncommitted changes."""
+    return Repository(Path(source["folder"]), Path(source["index"]))
+
+
+def _update(source: dict[str, Any]) -> bool:
+    top, *submodules = source["repositories"]
+    patched = _patched(source)
+    stores = [each["mirror"] for each in source["repositories"]] + source["objects"]
+    patched.create(stores, top["commit"], top["tags"])
+    Path(f"{patched.index}.lock").unlink(missing_ok=True)
+    try:
+        before = patched.files()
+    except GitError:
+        patched.index.unlink()
+        before = {""}
+    patched.git("read-tree", "--reset", "-u", source["tree"])
+    plain = Repository(patched.folder)
+    shutil.copy2(patched.index, plain.index)
+    plain.git("read-tree", "--reset", "HEAD")
+    for submodule in submodules:
+        nested = Repository(patched.folder / submodule["path"])
+        nested.create([submodule["mirror"]], submodule["commit"], submodule["tags"])
+        nested.git("read-tree", "HEAD")
+    return bool(before) and not before <= patched.files()
+
+
+def _clean(source: dict[str, Any], keep: list[str]) -> None:
+    repositories = [os.path.join(each["path"], ".git") for each in source["repositories"]]
+    tracked = _patched(source).files()
+    spared = {*keep, *source["spare"], *repositories}
+
+    def sweep(folder: str) -> bool:
+        """Returns whether anything is left in it."""
+        left = False
+        for child in list(os.scandir(os.path.join(source["folder"], folder))):
+            path = folder + child.name
+            if path in spared:
+                left = True
+            elif child.is_dir(follow_symlinks=False):
+                if not os.access(child.path, os.R_OK | os.W_OK | os.X_OK):
+                    os.chmod(child.path, 0o755)
+                if sweep(f"{path}/") or path in tracked:
+                    left = True
+                else:
+                    os.rmdir(child.path)
+            elif path in tracked:
+                left = True
+            else:
+                os.unlink(child.path)
+        return left
+
+    sweep("")
+
+
+def _add_history(history: dict[str, Any]) -> None:
+    repository = Repository(Path(history["folder"]))
+    repository.create([history["mirror"]], history["commit"], history["tags"])
+    if history["prefix"]:  # The project is a subfolder: let the commit seem to hold only that.
+        try:
+            subtree = repository.git("rev-parse", "--verify", f"HEAD:{history['prefix']}")
+        except GitError:
+            subtree = repository.git("mktree")
+        repository.git("replace", repository.git("rev-parse", "HEAD^{tree}"), subtree)
+    repository.git("read-tree", "HEAD")
+    repository.git("update-index", "-q", "--ignore-missing", "--refresh")

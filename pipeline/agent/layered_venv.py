@@ -1,0 +1,34 @@
+"""A virtual environment on top of the running Python's, which `venv` offers only for a Python that is not in one."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import site
+import sys
+import venv
+from pathlib import Path
+
+
+def create(folder: Path, *, layered: bool = True) -> None:
+    venv.create(folder, symlinks=True)
+    if not layered:
+        return
+    below = [path for path in sys.path if path in site.getsitepackages() or path.endswith("-packages")]
+    packages = folder / f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    (packages / "layers.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in below))
+    # A command such as `pytest` names the Python below in its first line, and would miss what is installed here.
+    for script in Path(sys.executable).parent.iterdir():
+        twin = folder / "bin" / script.name
+        if script.is_file() and not twin.exists():
+            with script.open("rb") as file:
+                is_python = re.match(rb"#!(\S*python|/bin/sh\n('''exec'|exec) .*python)", file.read(512))
+            if is_python:
+                own = script.read_text(errors="replace").partition(' "$@" # layered')
+                program = shlex.split(own[0])[-1] if own[1] else str(script)
+                twin.write_text(f'#!/bin/sh\nexec {shlex.join([str(folder / "bin/python"), program])} "$@" # layered\n')
+                twin.chmod(0o755)
+
+
+if __name__ == "__main__":
+    create(Path(sys.argv[1]))

@@ -1,0 +1,98 @@
+"""Applying a patch series to an index. No file is touched, so a failed series leaves nothing half-patched."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from .repository import GitError, Repository
+
+
+def start(repository: Repository, source: dict[str, Any]) -> None:
+    """Fill the index with the upstream, its submodules as plain folders, and a local checkout's edits."""
+    top, *submodules = source["repositories"]
+    repository.create([each["mirror"] for each in source["repositories"]], top["commit"], top["tags"])
+    repository.git("read-tree", top["commit"])
+    for submodule in submodules:
+        repository.git("update-index", "--force-remove", "--", submodule["path"])
+        repository.git("read-tree", f"--prefix={submodule['path']}/", submodule["commit"])
+    records = []
+    for edit in source["edits"]:
+        content = Path(edit["file"]).read_bytes() if edit["file"] else os.fsencode(edit["link"])
+        blob = repository.git("hash-object", "-w", "--stdin", stdin=content)
+        records.append(f"{edit['mode']} {blob}\t{edit['path']}\0")
+    if records:
+        repository.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(records)))
+
+
+def apply(repository: Repository, name: str, data: bytes, strip: int) -> tuple[str, str]:
+    """The outcome (applied, contained or failed), and what there is to say about it."""
+    data = data[3:] if data.startswith(b"\xef\xbb\xbf") else data
+    data += b"" if data.endswith(b"\n") else b"\r\n" if _saved_with_crlf(data) else b"\n"
+    forms = [(data, "")]
+    if _saved_with_crlf(data):  # Plain LF first: taken as it is, it would put CRs into the files that it creates.
+        forms.insert(0, (data.replace(b"\r\n", b"\n"), "it was saved with CRLF line ends, and was read as LF"))
+    command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}"]
+    errors = []
+    for form, remark in forms:
+        try:
+            repository.git(*command, stdin=form)
+            return "applied", remark
+        except GitError as error:
+            errors.append(str(error))
+    for form, _ in forms:
+        try:
+            repository.git(*command, "--reverse", "--check", stdin=form)
+            return "contained", "upstream already contains it"
+        except GitError:
+            pass
+    number = re.fullmatch(r"([1-9]\d*)\.diff", os.path.basename(name))
+    if number and repository.git("log", "-1", "--format=%H", "-F", f"--grep=(#{number[1]})", "HEAD"):
+        return "contained", f"pull request #{number[1]} has landed"
+    return "failed", _explain(errors[0], forms[0][0]) + ("; it has CRLF line ends" if len(forms) > 1 else "")
+
+
+def _saved_with_crlf(data: bytes) -> bool:
+    """By the lines that git wrote itself: a patch for a CRLF file has CRs only in its content."""
+    return re.search(rb"^(diff --git |\+\+\+ ).*\r\n", data, re.MULTILINE) is not None
+
+
+def _explain(message: str, data: bytes) -> str:
+    """git names a hunk by its line. People count them."""
+    causes = []
+    for line in message.splitlines():
+        failed = re.match(r"error: patch failed: (.*):(\d+)$", line)
+        if failed:
+            causes.append(
+                f"{failed[1]}: hunk {_hunk_number(data, failed[1], failed[2])} (line {failed[2]}) does not apply"
+            )
+        elif "No valid patches" in line:
+            causes.append("it holds no diff" + (" (it is UTF-16: save it as UTF-8)" if b"\0" in data[:9] else ""))
+        elif not line.endswith("patch does not apply"):
+            causes.append(re.sub(r"^(error|fatal): ", "", line).replace(" in index", " upstream"))
+    return "; ".join(causes) or message
+
+
+def _hunk_number(data: bytes, file: str, line: str) -> str:
+    for section in re.split(r"^(?=--- .*\n\+\+\+ )", data.decode(errors="replace"), flags=re.MULTILINE):
+        starts = re.findall(r"^@@ -(\d+)", section, re.MULTILINE)
+        if line in starts and section.split("\n")[0].split("\t")[0].endswith(file):
+            return f"#{starts.index(line) + 1}"
+    return "?"
+
+
+def patch(spec: dict[str, Any]) -> None:
+    """Leave the patched tree's hash and each patch's outcome in out/, with the objects that upstream lacks."""
+    repository = Repository(Path("scratch/patching"))
+    start(repository, spec)
+    outcomes = []
+    for each in spec["patches"]:
+        outcome, detail = apply(repository, each["name"], Path(each["file"]).read_bytes(), each["strip"])
+        outcomes.append({"name": each["name"], "outcome": outcome, "detail": detail})
+    tree = repository.git("write-tree")
+    (repository.git_dir / "objects/info/alternates").unlink()
+    (repository.git_dir / "objects").rename("out/objects")
+    Path("out/patched.json").write_text(json.dumps({"tree": tree, "patches": outcomes}))

@@ -1,0 +1,59 @@
+"""A git repository that borrows all its objects from mirrors, so that making one copies nothing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+_ENVIRONMENT = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "LC_ALL": "C",
+    **{f"GIT_{role}_NAME": "nox-pipeline" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "nox-pipeline@invalid" for role in ("AUTHOR", "COMMITTER")},
+}
+
+
+class GitError(Exception):
+    pass
+
+
+class Repository:
+    def __init__(self, folder: Path, index: Path | None = None) -> None:
+        self.folder = folder.absolute()
+        self.git_dir = self.folder / ".git"
+        self.index = index.absolute() if index else self.git_dir / "index"
+
+    def create(self, stores: Sequence[str], commit: str, tags: Mapping[str, str]) -> None:
+        """`stores` are folders with an `objects` folder. The first has the commit's history."""
+        if self.git_dir.is_dir() and not self.git_dir.is_symlink():
+            shutil.rmtree(self.git_dir)
+        elif os.path.lexists(self.git_dir):
+            self.git_dir.unlink()
+        files = {
+            "HEAD": f"{commit}\n",
+            "config": "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n[gc]\n\tauto = 0\n",
+            "objects/info/alternates": "".join(f"{os.path.abspath(store)}/objects\n" for store in stores),
+            "packed-refs": "".join(f"{tags[name]} refs/tags/{name}\n" for name in sorted(tags)),
+        }
+        if Path(stores[0], "shallow").exists():
+            files["shallow"] = Path(stores[0], "shallow").read_text()
+        for folder in ("objects/info", "refs/heads"):
+            (self.git_dir / folder).mkdir(parents=True)
+        for name, text in files.items():
+            (self.git_dir / name).write_bytes(os.fsencode(text))
+
+    def git(self, *arguments: str, stdin: bytes = b"") -> str:
+        """GIT_DIR is explicit: in a folder nested in another repository, `git apply` would skip patches silently."""
+        where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder), "GIT_INDEX_FILE": str(self.index)}
+        env = {**os.environ, **_ENVIRONMENT, **where}
+        done = subprocess.run(["git", *arguments], cwd=self.folder, env=env, input=stdin, capture_output=True)
+        if done.returncode:
+            raise GitError(done.stderr.decode(errors="replace").strip())
+        return os.fsdecode(done.stdout).rstrip("\n")
+
+    def files(self) -> set[str]:
+        return set(self.git("ls-files", "-z").split("\0")) - {""}

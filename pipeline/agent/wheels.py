@@ -1,0 +1,70 @@
+"""Resolving the dependencies of built wheels into a folder, and installing both offline."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from . import layered_venv
+from .pins import canonical, read_pins
+
+_PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input"]
+
+
+def _name(wheel: str) -> str:
+    return canonical(os.path.basename(wheel).split("-")[0])
+
+
+def _write(path: str, lines: list[str]) -> str:
+    Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def resolve(spec: dict[str, Any]) -> None:
+    """Fill out/ with what the wheels need beyond each other and, unless `isolated`, beyond the image."""
+    built = {_name(wheel) for wheel in spec["wheels"]}
+    extras = f"[{','.join(spec['extras'])}]" if spec["extras"] else ""
+    command = [*_PIP, "install", "--quiet", "--dry-run", "--report", "scratch/report.json"]
+    command += [os.path.abspath(wheel) + extras for wheel in spec["wheels"]]
+    locked = {re.split("[= ]", line)[0]: line for line in spec["locked"] or ()}
+    preferred = {name: line.split(" --hash")[0] for name, line in locked.items()}
+    if spec["isolated"]:
+        command.append("--ignore-installed")
+        # An extension runs only with the PyTorch that it was compiled against.
+        for found in metadata.distributions():
+            preferred.setdefault(canonical(found.metadata["Name"]), f"{found.metadata['Name']}=={found.version}")
+    constraints = _write("scratch/constraints.txt", [line for name, line in preferred.items() if name not in built])
+    if subprocess.call([*command, "--constraint", constraints]):
+        print("The versions of the image and the lock file do not fit. Resolving without them.", flush=True)
+        subprocess.check_call(command)
+    pins = {name: line for name, line in read_pins("scratch/report.json").items() if name not in built}
+    lines = sorted(
+        locked[name] if preferred.get(name) == line.split(" --hash")[0] and name in locked else line
+        for name, line in pins.items()
+    )
+    _write("out/pins.txt", lines)
+    for hashed in (True, False):  # pip takes hashes for all of its requirements or for none.
+        if part := [line for line in lines if ("--hash" in line) == hashed]:
+            fetch = ["wheel", "--no-deps", "--progress-bar=off", "--wheel-dir=out"]
+            subprocess.check_call([*_PIP, *fetch, "-r", _write("scratch/part.txt", part)])
+
+
+def install(spec: dict[str, Any]) -> None:
+    layered_venv.create(Path("venv").absolute(), layered=not spec["isolated"])
+    pip = [*_PIP, "--python", os.path.abspath("venv/bin/python")]
+    options = ["--quiet", "--no-index", "--no-deps", "--ignore-installed", "--no-compile", "--root-user-action=ignore"]
+    subprocess.check_call([*pip, "install", *options, *map(os.path.abspath, spec["wheels"])])
+    print("installed", *map(os.path.basename, spec["wheels"]), flush=True)
+    # What was already broken in the image, apart from these wheels, is not the project's fault.
+    names = {_name(wheel) for wheel in spec["wheels"]}
+    checked = subprocess.run([*pip, "check"], stdout=subprocess.PIPE, text=True)
+    complaints = checked.stdout.splitlines() if checked.returncode else []
+    if ours := [line for line in complaints if names & set(map(canonical, re.findall(r"\w[\w.-]*\w", line)))]:
+        sys.exit("error: pip check failed: " + " ".join(ours))
+    if checked.returncode and not complaints:
+        sys.exit("error: pip check did not run")

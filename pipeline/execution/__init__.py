@@ -1,0 +1,1 @@
+"""Carrying out a Plan: scheduling, the step cache and workspaces."""

@@ -1,0 +1,49 @@
+"""A task's log: masked, written to its file, shown live, and its end kept to name the cause of a failure."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from threading import Lock
+from typing import TextIO
+
+from pipeline.masking import Masker
+
+_TAIL = 1 << 17
+_TELLING = (
+    r"^.*\S:\d+(:\d+)?: (fatal )?error\b.*|^.*\(\d+\): error\b.*|^.*undefined reference.*",  # Compilers and linkers.
+    r"^CMake Error.*\n.*|^.*ERROR: \w+Sanitizer.*",
+    r"^(?!.*subprocess)\s*(\w+Error|error|ERROR|fatal):.*",
+)
+
+
+class Log:
+    def __init__(self, path: Path, masker: Masker, show: Callable[[str], None]) -> None:
+        self.path = path
+        self.tail = ""
+        self._masker = masker
+        self._show = show
+        self._file: TextIO | None = None
+        self._lock = Lock()
+
+    def __call__(self, text: str) -> None:
+        if text:
+            self.write_masked(self._masker(text if text.endswith("\n") else f"{text}\n"))
+
+    def write_masked(self, text: str) -> None:
+        with self._lock:
+            if self._file is None or self._file.closed:
+                self._file = self.path.open("a", encoding="utf-8", errors="replace")
+            self._file.write(text)
+            self._file.flush()
+            self.tail = self.tail[-_TAIL:] + text
+        self._show(text)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def cause(self) -> str:
+        """The line that best says what went wrong: the first error of a kind that we know, or else the last line."""
+        text = "\n".join(line[:400] for line in re.sub(r"\x1b\[[0-9;]*[mK]", "", self.tail).strip().splitlines())
+        found = next(filter(None, (re.search(pattern, text, re.MULTILINE) for pattern in _TELLING)), None)
+        return " ".join((found[0] if found else text.rpartition("\n")[2]).split())

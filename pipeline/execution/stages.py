@@ -1,0 +1,183 @@
+"""The built-in stages: image, clone, patch and download."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from pipeline.errors import ConfigError, WorkFailed
+from pipeline.execution.results import Result
+from pipeline.execution.state import Patched, Run, Work
+from pipeline.execution.workspace import Workspace, agent_files, exclusive
+from pipeline.plan import SourcePlan
+from pipeline.sources import downloads
+from pipeline.sources.mirrors import DAMAGE
+from pipeline.sources.resolve import Resolver
+from pipeline.trees import Entry, Tree, digest_of, real_folder, remove
+
+_GIT_MODES = {"file": "100644", "exec": "100755", "link": "120000"}
+
+
+class PatchOutcome(msgspec.Struct):
+    name: str
+    outcome: Literal["applied", "contained", "failed"]
+    detail: str
+
+
+class _Series(msgspec.Struct):
+    tree: str
+    patches: list[PatchOutcome]
+
+
+def _cached(work: Work, reason: str) -> None:
+    work.record.status, work.record.reason = "cached", reason
+
+
+def image(run: Run, key: str, work: Work) -> None:
+    recipe = run.plan.images[key]
+    run.images[key], built = run.runtime.image(recipe, work.progress, refresh=run.refresh_images)
+    work.record.image = run.images[key].tag
+    if not built:
+        _cached(work, "it is built already")
+    have = run.images[key].packages
+    drift = [f"{n} {v} -> {have.get(n, 'absent')}" for n, v in recipe.locked_packages.items() if have.get(n) != v]
+    if drift and run.plan.runtime != "host":
+        work.log("The distribution's packages have drifted from pipeline.lock:\n  " + "\n  ".join(drift))
+        work.record.findings.summary = f"{len(drift)} packages drifted from pipeline.lock"
+
+
+def clone(run: Run, target: str, work: Work) -> None:
+    resolver = Resolver(run.store, work.progress)
+    run.sources[target] = {}
+    for name, source in run.plan.targets[target].sources.items():
+        # One ref is one commit for the whole run, whichever target asks first.
+        with run.resolving:
+            earlier = next((sources[name] for sources in run.sources.values() if name in sources), None)
+            if earlier is not None:
+                source = msgspec.structs.replace(source, repositories=earlier.repositories, edits=earlier.edits)
+            run.sources[target][name] = resolver.resolve(source)
+    commits = [f"{name} at {source.repositories[0].commit[:12]}" for name, source in run.sources[target].items()]
+    work.record.findings.summary = ", ".join(commits)
+    if any(job.step.git and not job.skip for job in run.plan.jobs if job.target == target):
+        if run.plan.project.history:
+            resolver.fetch((run.plan.project.history,))
+        elif run.plan.project.commit is None:
+            raise ConfigError("a step has `git = true`, but the project is not in a git repository with a commit")
+        run.history = run.plan.project.history or resolver.history(run.tree)
+    if ("clone", target) in run.plan.stages:
+        _export(run, work, lambda source: msgspec.structs.replace(source, patches=()))
+
+
+def patch(run: Run, target: str, work: Work) -> None:
+    run.patched[target] = {}
+    ran, outcomes = False, []
+    for name, source in run.sources[target].items():
+        run.patched[target][name], series, fresh = _apply(run, work, name, source)
+        ran, outcomes = ran or fresh, outcomes + series
+    contained = [each.name for each in outcomes if each.outcome == "contained"]
+    summary = f"{len(outcomes) - len(contained)} applied" if outcomes else ""
+    work.record.findings.summary = summary + (f"; already upstream: {', '.join(contained)}" if contained else "")
+    if not ran:
+        _cached(work, "no patch or commit changed")
+    if ("patch", target) in run.plan.stages:
+        _export(run, work, lambda source: source)
+
+
+def _apply(run: Run, work: Work, name: str, source: SourcePlan) -> tuple[Patched, list[PatchOutcome], bool]:
+    if not (source.patches or source.edits or source.repositories[1:]):
+        return Patched(source.repositories[0].commit), [], False
+    commits = [(repository.path, repository.commit) for repository in source.repositories]
+    key = digest_of(["patch", commits, source.edits, source.patches, agent_files(run.store)])
+    result = None if run.flags.no_cache else run.results.get(key)
+    fresh = result is None
+    if result is None:
+        with exclusive(run, work, "patching"):
+            result = Result(files=_patch_in_container(run, work, source))
+    series = _read_series(run, result.files)
+    for each in series.patches:
+        if fresh or each.detail:
+            work.log(f"{each.name}: {each.outcome}{f': {each.detail}' if each.detail else ''}")
+    if failed := [f"{each.name}: {each.detail}" for each in series.patches if each.outcome == "failed"]:
+        count = "a patch does" if len(failed) == 1 else f"{len(failed)} patches do"
+        raise WorkFailed("\n".join([f"{count} not apply to {name} at {source.repositories[0].commit[:12]}:", *failed]))
+    if fresh:
+        run.results.put(key, result)
+    return (
+        Patched(series.tree, {p: e for p, e in result.files.items() if p.startswith("objects/")}),
+        series.patches,
+        fresh,
+    )
+
+
+def _read_series(run: Run, files: Tree) -> _Series:
+    return msgspec.json.decode(run.store.read(files["patched.json"].value), type=_Series)
+
+
+def describe_edits(source: SourcePlan, locate: Callable[[str], str]) -> list[dict[str, object]]:
+    """A local checkout's edits for the agent. `locate` gives the path of stored content."""
+    return [
+        {
+            "path": path,
+            "mode": _GIT_MODES[entry.kind] if entry else "0",
+            "file": locate(entry.value) if entry and entry.is_file else None,
+            "link": entry.value if entry else "",
+        }
+        for path, entry in source.edits.items()
+    ]
+
+
+def _patch_in_container(run: Run, work: Work, source: SourcePlan) -> Tree:
+    workspace = Workspace(run, work, ".patching", run.images[work.record.target])
+    digests = [p.digest for p in source.patches] + [e.value for e in source.edits.values() if e and e.is_file]
+    workspace.folder("stage").sync({digest: Entry("file", digest) for digest in digests})
+    spec = {
+        "repositories": workspace.borrow(source.repositories),
+        "edits": describe_edits(source, "stage/{}".format),
+        "patches": [{"name": p.name, "file": f"stage/{p.digest}", "strip": p.strip} for p in source.patches],
+    }
+    while True:
+        workspace.begin()
+        workspace.call("patching", "patch", spec, "patching")
+        files = workspace.collect()
+        details = " ".join(each.detail for each in _read_series(run, files).patches)
+        if not (DAMAGE.search(details) and workspace.repair()):  # A damaged file looks like a patch that fails.
+            return files
+
+
+def _export(run: Run, work: Work, choose: Callable[[SourcePlan], SourcePlan]) -> None:
+    """Leave each source's files in .pipeline/out/<target>/<stage>/<source>, for a user who asked for that stage."""
+    target, stage = work.record.target, work.record.name
+    trees = {name: _apply(run, work, name, choose(source))[0] for name, source in run.sources[target].items()}
+    with exclusive(run, work, stage):
+        workspace = Workspace(run, work, f".{stage}", run.images[target])
+        workspace.begin()
+        workspace.empty("sources", "stage")
+        specs = [source_spec(workspace, name, run.sources[target][name], tree) for name, tree in trees.items()]
+        workspace.call("checkout", "checkout", {"sources": specs, "history": None}, "checking out")
+        for name, source in run.sources[target].items():
+            for repository in source.repositories:  # They borrow from mirrors, under the container's paths.
+                remove(real_folder(workspace.root, f"sources/{name}/{repository.path}") / ".git")
+        remove(out := real_folder(run.state, f"out/{target}") / stage)
+        real_folder(workspace.root, "sources").rename(out)
+    work.log(f"the files are in {out}")
+
+
+def source_spec(workspace: Workspace, name: str, source: SourcePlan, patched: Patched) -> dict[str, object]:
+    """What the agent needs to check a source out."""
+    real_folder(workspace.root, f"sources/{name}")
+    workspace.folder(f"stage/{name}").sync(patched.objects)
+    return {
+        "folder": f"sources/{name}",
+        "index": f"stage/{name}.index",
+        "repositories": workspace.borrow(source.repositories),
+        "objects": [f"stage/{name}"] if patched.objects else [],
+        "tree": patched.tree,
+        "keep": [],
+        "spare": [],
+    }
+
+
+def download(run: Run, name: str, work: Work) -> None:
+    run.downloads[name], had = downloads.fetch(run.plan.downloads[name], run.store, work.progress)
+    if had:
+        _cached(work, "it is downloaded already")

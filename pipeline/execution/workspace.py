@@ -1,0 +1,165 @@
+"""A workspace: the host folder that a container sees as /pipeline, and running commands in it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from threading import Event
+
+import msgspec
+
+from pipeline.context import Exit, Output
+from pipeline.errors import MachineError, PipelineError, WorkFailed
+from pipeline.execution.state import Run, Work
+from pipeline.folders import Folder
+from pipeline.locations import PACKAGE, ROOT
+from pipeline.locks import locked
+from pipeline.masking import MaskedLines
+from pipeline.network import CA_VARIABLES, host_network, pip_variables
+from pipeline.plan import Recipe, Repository
+from pipeline.progress import DISK_FULL
+from pipeline.record import BuiltImage
+from pipeline.runtimes.base import Command, Mount
+from pipeline.sources.mirrors import DAMAGE, mirror_name
+from pipeline.sources.resolve import Resolver
+from pipeline.store import Store
+from pipeline.trees import Entry, Tree, real_folder, remove, walk
+
+_CORE = "nox_pipeline_core"
+"""The name of pipeline/agent in a container, where `pipeline` may be the project's own."""
+
+
+@cache
+def agent_files(store: Store, package: str = "") -> Tree:
+    """The in-container code of one of our packages, or the core's."""
+    folder = PACKAGE / package / "agent"
+    found = walk(folder, lambda path: path.endswith("__pycache__")) if folder.is_dir() else ()
+    return {(path if package else f"{_CORE}/{path}"): Entry("file", store.add_file(folder / path)) for path, _ in found}
+
+
+class Workspace:
+    def __init__(self, run: Run, work: Work, name: str, image: BuiltImage) -> None:
+        self.run = run
+        self.work = work
+        self.private = run.state / "work" / work.record.target / name
+        """Holds the workspace, and beside it what we remember of it, out of a container's reach."""
+        self.root = self.private / "root"
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.template = Command(
+            argv=(),
+            image=image,
+            root=self.root,
+            env={"PIPELINE_ROOT": ROOT, "HOME": f"{ROOT}/home", "USER": "pipeline", "LOGNAME": "pipeline"},
+        )
+        self._repositories: list[tuple[Repository, ...]] = []
+
+    def folder(self, relative: str) -> Folder:
+        memory = self.private / "stamps" / relative.replace("/", "%")
+        return Folder(real_folder(self.root, relative), memory, self.run.store)
+
+    def empty(self, *folders: str) -> None:
+        for name in folders:
+            remove(self.root / name)
+            (self.root / name).mkdir()
+
+    def begin(self, package: str = "") -> None:
+        self.empty("out", "scratch", "home")
+        store = self.run.store
+        self.folder("agent").sync(agent_files(store) | (agent_files(store, package) if package else {}))
+
+    def mount(self, source: Path, target: str, *, writable: bool = False) -> None:
+        """The mount point is made here: the engine would make it as root, and would follow a link."""
+        point = real_folder(self.root, str(Path(target).parent)) / Path(target).name
+        if source != point and self.run.plan.runtime != "host":
+            remove(point)
+            point.mkdir() if source.is_dir() else point.touch()
+        self.template = replace(self.template, mounts=(*self.template.mounts, Mount(source, target, writable)))
+
+    def set(self, env: Mapping[str, str]) -> None:
+        self.template = replace(self.template, env={**self.template.env, **env})
+
+    def borrow(self, repositories: tuple[Repository, ...]) -> list[dict[str, object]]:
+        """Mount the mirrors of a source, and describe them for the agent."""
+        self._repositories.append(repositories)
+        described = []
+        for repository in repositories:
+            mirror = f"mirrors/{mirror_name(repository.url)}"
+            if all(mount.target != mirror for mount in self.template.mounts):
+                self.mount(self.run.store.folder / mirror, mirror)
+            described.append(msgspec.structs.asdict(repository) | {"mirror": mirror, "url": None})
+        return described
+
+    def connect(self, recipe: Recipe, *, proxy: bool = True) -> None:
+        """Give the workspace the network as the host has it."""
+        network = host_network()
+        self.folder("links/project").sync(recipe.linked_files)
+        for index, folder in enumerate(network.link_folders):
+            self.mount(folder, f"links/{index}")
+        links = [f"file://{ROOT}/links/{name}" for name in ("project", *range(len(network.link_folders)))]
+        if self.run.plan.runtime == "host":
+            links = [(self.root / link.removeprefix(f"file://{ROOT}/")).as_uri() for link in links]
+        self.set(pip_variables(network, recipe, links) | (network.proxies if proxy else {}))
+        if network.certificates:
+            (self.root / "scratch/ca.pem").write_bytes(network.certificates)
+            self.set(dict.fromkeys(CA_VARIABLES, f"{ROOT}/scratch/ca.pem"))
+        self.template = replace(self.template, network=True)
+
+    def execute(
+        self, command: Command, output: Output | None = None, timeout: float | None = None, stop: Event | None = None
+    ) -> Exit:
+        self.work.progress.check()
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        lines = MaskedLines(self.run.masker, output or self.work.log.write_masked)
+
+        def must_stop() -> bool:
+            return self.run.cancelled.is_set() or time.monotonic() > deadline or (stop is not None and stop.is_set())
+
+        ended = self.run.runtime.run(command, lines.feed, must_stop)
+        lines.close()
+        self.work.progress.check()
+        if ended.stopped and not (stop and stop.is_set()):
+            return replace(ended, stopped=False, timed_out=True)
+        return ended
+
+    def call(self, module: str, function: str, spec: Mapping[str, object], doing: str) -> None:
+        """Run a function of the agent. If git finds a mirror damaged, that is fetched again first."""
+        for may_repair in (True, False):
+            remove(file := real_folder(self.root, "scratch") / "spec.json")
+            file.write_bytes(msgspec.json.encode(spec))
+            argv = ["python", "-E", "-B", "-m", _CORE, module, function]
+            self.work.log.tail = ""
+            if self.execute(replace(self.template, argv=argv, workdir="agent", memory=None)).ok:
+                return
+            if not (may_repair and DAMAGE.search(self.work.log.tail) and self.repair()):
+                raise self.failure(f"{doing} failed")
+
+    def repair(self) -> bool:
+        resolver = Resolver(self.run.store, self.work.progress)
+        return sum(resolver.repair(repositories) for repositories in self._repositories) > 0
+
+    def failure(self, what: str) -> PipelineError:
+        log = self.work.log
+        if DISK_FULL.search(log.tail):
+            return MachineError(f"{what}: No space left on device")
+        return WorkFailed(f"{what}: {log.cause()}" if log.cause() else what)
+
+    def collect(self, relative: str = "out") -> Tree:
+        folder = self.folder(relative)
+        return folder.read(walk(folder.root))
+
+
+@contextmanager
+def exclusive(run: Run, work: Work, name: str) -> Iterator[None]:
+    """One run at a time in a checkout's workspace."""
+    waiting = f"waiting for another run of {work.record.id} in this checkout"
+    with locked(run.state / "locks" / f"{name}-{work.record.target}", run.cancelled, lambda: work.log(waiting)):
+        yield
+
+
+def publish(run: Run, target: str, name: str, files: Tree) -> Path:
+    """Make .pipeline/out/<target>/<name> hold these results and nothing else."""
+    folder = run.state / "out" / target / name
+    Folder(folder, run.state / "work" / target / f"{name}.published", run.store).sync(files)
+    return folder

@@ -1,0 +1,45 @@
+"""The folders of runs, under .pipeline/runs."""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from pipeline.masking import Masker, without_credentials
+from pipeline.trees import remove, write_atomically
+
+KEPT = 100
+
+
+def new_run_folder(state: Path) -> Path:
+    """Its name is the run's id. Ids sort by time."""
+    runs = state / "runs"
+    seconds, fraction = divmod(time.time(), 1)
+    name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{int(fraction * 256):02x}{os.urandom(2).hex()}"
+    (runs / name / "logs").mkdir(parents=True)
+    link = runs / name / "latest"
+    link.symlink_to(name)
+    link.replace(runs / "latest")
+    for old in sorted(runs.glob("[0-9]*"))[:-KEPT]:
+        remove(old)
+    return runs / name
+
+
+def write_json(path: Path, value: object, masker: Masker) -> None:
+    """A plan or a record, without a secret or a URL's credentials in any of its strings."""
+
+    def scrubbed(item: object) -> object:
+        match item:
+            case str():
+                return masker(without_credentials(item))
+            case dict():
+                return {key: scrubbed(each) for key, each in item.items()}
+            case list() | tuple():
+                return [scrubbed(each) for each in item]
+        return item
+
+    data = msgspec.json.encode(value)
+    if masker.values or b"@" in data:
+        data = msgspec.json.encode(scrubbed(msgspec.to_builtins(value)))
+    write_atomically(path, msgspec.json.format(data) + b"\n")

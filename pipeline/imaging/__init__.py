@@ -1,0 +1,1 @@
+"""From a target to the Recipe of its image. Nothing here needs an engine."""

@@ -1,0 +1,169 @@
+"""Rendering a target's Dockerfile and gathering its build context."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jinja2
+from msgspec.structs import replace
+
+from pipeline.config.base import Tools
+from pipeline.config.decode import BadKey
+from pipeline.errors import ConfigError, suggest
+from pipeline.imaging.dockerfile import copied, refuse_unsupported
+from pipeline.imaging.requirements import read_requirements, set_files
+from pipeline.locations import DATA, PACKAGE
+from pipeline.masking import mask_urls, without_credentials
+from pipeline.network import is_remote, local_path
+from pipeline.plan import Recipe
+from pipeline.project import Project, read_text
+from pipeline.store import Store
+from pipeline.trees import Entry, Tree, digest_of, matches
+
+T = TypeVar("T")
+
+OURS = ".pipeline"
+"""The folder of the build context that holds our files. The project's keep their own paths."""
+SETS = f"{OURS}/sets"
+
+_PIP = "pip>=24.2"
+_HASH = "--hash="
+
+
+@cache
+def device_data(device: str) -> dict[str, Any]:
+    return tomllib.loads((DATA / "images" / f"{device}.toml").read_text(encoding="utf-8"))
+
+
+def recipe_digest(recipe: Recipe) -> str:
+    """The same on every machine, whatever credentials it has."""
+    urls = [without_credentials(url) for url in (recipe.index_url or "", *recipe.find_links)]
+    return digest_of([recipe.base, recipe.dockerfile, recipe.files, recipe.linked_files, urls])
+
+
+def set_names(recipe: Recipe) -> list[str]:
+    """The recipe's requirement sets, in the order in which they are installed."""
+    return re.findall(rf"^COPY {re.escape(SETS)}/([^/]+)/", recipe.dockerfile, re.MULTILINE)
+
+
+def pinned(recipe: Recipe, pins: Mapping[str, Sequence[str]], store: Store) -> Recipe:
+    """The recipe with exact requirement lines in place of its sets' own. Their options, such as an index, stay."""
+    files = dict(recipe.files)
+    for name in pins.keys() & set_names(recipe):
+        path = f"{SETS}/{name}/requirements.txt"
+        own = store.read(files[path].value).decode().splitlines()
+        lines = list(pins[name])
+        if not all(_HASH in line for line in lines):  # pip takes hashes for all requirements or for none.
+            lines = [line.partition(f" {_HASH}")[0] for line in lines]
+        options = [line for line in own if line.startswith("-") and not line.startswith(("-c ", "-e"))]
+        files[path] = Entry("file", store.add_bytes("\n".join([*options, *lines, ""]).encode()))
+    return replace(recipe, files=files)
+
+
+def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: Store) -> Recipe:
+    """The image of the target `name`, with a step's tools on top. `files` are the project's."""
+    common, target = project.config.image, project.config.targets[name]
+    data = device_data(target.device)
+    for key in ("toolkit", "components"):
+        if getattr(target, key) and not data.get("components" if key == "components" else "default-toolkit"):
+            raise BadKey(f"targets.{name}.{key}", f"a {target.device} target takes no {key}")
+    toolkit = target.toolkit or data.get("default-toolkit")
+    context: Tree = {}
+
+    def requirement_set(set_name: str, lines: Sequence[str]) -> str:
+        for line in lines:
+            if re.search(r"https?://[^/\s]+@", line):
+                advice = "Put the credentials in `index-url` or PIP_EXTRA_INDEX_URL, which stay out of it"
+                raise ConfigError(f"the requirement {mask_urls(line)!r} would be stored in the image. {advice}")
+        for file, text in set_files(list(lines)).items():
+            context[f"{SETS}/{set_name}/{file}"] = Entry("file", store.add_bytes(text.encode()))
+        return f"{SETS}/{set_name}/"
+
+    def choose(key: str, value: str, table: Mapping[str, T]) -> T:
+        if value not in table:
+            raise BadKey(f"targets.{name}.{key}", f"{value!r} is not available. {suggest(value, table)}")
+        return table[value]
+
+    listed = [project.tree / file for file in (*common.requirements, *target.image.requirements)]
+    variables = {
+        "target": name,
+        "device": target.device,
+        "device_template": f"{target.device}.Dockerfile.j2",
+        "toolkit": toolkit,
+        "toolkit_is_given": target.toolkit is not None,
+        "components": target.components,
+        "archs": target.archs,
+        "python": target.python,
+        "packages": [*common.packages, *target.image.packages],
+        "pip": [_PIP, *common.pip, *target.image.pip, *(line for file in listed for line in read_requirements(file))],
+        "tools": tools,
+        "data": data,
+        "requirement_set": requirement_set,
+        "choose": choose,
+    }
+    dockerfile = _render(project.tree, target.image.template or common.template, variables, store)
+    for source in copied(dockerfile):
+        context |= _context_files(source, files, store)
+    links = [*common.find_links, *target.image.find_links]
+    return Recipe(
+        device=target.device,
+        base=target.image.base or common.base or data.get("base", "").format(toolkit=toolkit) or None,
+        dockerfile=dockerfile,
+        files=context,
+        python=target.python,
+        index_url=target.image.index_url or common.index_url,
+        find_links=tuple(filter(is_remote, links)),
+        linked_files=_linked_files([project.root / local_path(link) for link in links if not is_remote(link)], store),
+    )
+
+
+def _render(project: Path, template: str | None, variables: dict[str, Any], store: Store) -> str:
+    source = read_text(project / template) if template else "{% extends device_template %}"
+    compiled = store.folder / "templates"  # Compiling them would be a tenth of a cached run.
+    compiled.mkdir(parents=True, exist_ok=True)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([DATA / "templates", project], encoding="utf-8-sig"),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(compiled)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["quote"] = shlex.quote
+    environment.globals.update(variables)
+    try:
+        rendered = environment.from_string(source).render()
+    except jinja2.TemplateSyntaxError as error:
+        raise ConfigError(f"{template}:{error.lineno}: {error.message}") from None
+    except jinja2.TemplateNotFound as error:
+        raise ConfigError(f"{template}: there is no template {error.name!r}") from None
+    except jinja2.TemplateError as error:
+        raise ConfigError(f"{template}: {error}") from None
+    dockerfile = "".join(f"{line.rstrip()}\n" for line in rendered.splitlines() if line.strip())
+    if template:
+        refuse_unsupported(dockerfile, template, source)
+        if f"COPY {OURS}/base/" not in dockerfile:
+            raise ConfigError(f"{template} must begin with {{% extends device_template %}} and fill a block")
+    return dockerfile
+
+
+def _context_files(source: str, files: Tree, store: Store) -> Tree:
+    if source.startswith(f"{SETS}/"):
+        return {}
+    if source.startswith(f"{OURS}/"):
+        shipped = list((DATA / "images" / source.removeprefix(f"{OURS}/")).iterdir())
+        shipped += [PACKAGE / "agent/pins.py"] if source == f"{OURS}/base/" else []
+        return {source + file.name: Entry("exec", store.add_file(file)) for file in shipped if file.is_file()}
+    if not (found := {path: entry for path, entry in files.items() if matches(path, [source])}):
+        raise ConfigError(f"the image's template copies {source!r}, which is not among the project's files")
+    return found
+
+
+def _linked_files(folders: list[Path], store: Store) -> Tree:
+    for folder in folders:
+        if not folder.is_dir():
+            raise BadKey("image.find-links", f"{folder} is not a folder")
+    return {f.name: Entry("file", store.add_file(f)) for folder in folders for f in folder.iterdir() if f.is_file()}

@@ -1,0 +1,31 @@
+"""The CPU and memory that this process may use: the machine's, or its cgroup's if that has less."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def _limits(controller: str, name: str, root: Path) -> Iterator[list[str]]:
+    """The words of one cgroup file, for our group and each above it. An empty controller means cgroup v2."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            for folder in (Path(group), *Path(group).parents):
+                file = root / "sys/fs/cgroup" / controller / folder.relative_to("/") / name
+                if file.exists():
+                    yield file.read_text().split()
+
+
+def cpus(root: Path = Path("/")) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    old = zip(_limits("cpu", "cpu.cfs_quota_us", root), _limits("cpu", "cpu.cfs_period_us", root), strict=True)
+    quotas = [*_limits("", "cpu.max", root), *(quota + period for quota, period in old)]
+    return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+
+
+def memory(root: Path = Path("/")) -> int:
+    limits = [*_limits("", "memory.max", root), *_limits("memory", "memory.limit_in_bytes", root)]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])

@@ -1,0 +1,75 @@
+"""From a configured step to its Job on one target."""
+
+import posixpath
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from pipeline import devices
+from pipeline.config.base import Step, Tools
+from pipeline.config.model import AnyStep, Config
+from pipeline.expressions import holds
+from pipeline.network import local_path
+from pipeline.plan import Job, TargetPlan
+from pipeline.planning.variables import at_key, environment, target_variables
+from pipeline.project import Project
+
+
+def with_needs(names: Iterable[str], config: Config) -> list[str]:
+    """The steps and all that they need, each after its needs and otherwise in the order given."""
+    ordered: dict[str, None] = {}
+
+    def visit(name: str) -> None:
+        if name not in ordered:
+            for need in (*config.steps[name].needs, *config.steps[name].install):
+                visit(need)
+            ordered[name] = None
+
+    for name in names:
+        visit(name)
+    return list(ordered)
+
+
+def _chain(names: Iterable[str], config: Config) -> Iterator[str]:
+    """A plugin's wheel needs the upstream wheel that its build installed."""
+    for name in names:
+        yield from _chain(config.steps[name].install, config)
+        yield name
+
+
+def _reads(step: Step, config: Config) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*step.needs, *_chain(step.installs(), config)]))
+
+
+def _seen(chosen: tuple[str, ...] | None, everything: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in everything if chosen is None or name in chosen)
+
+
+def make_job(name: str, step: AnyStep, target: TargetPlan, project: Project) -> Job:
+    config = project.config
+    sources = _seen(step.sources, config.sources)
+    readers = [other for other in config.steps.values() if name in _reads(other, config)]
+    src = next((f"sources/{n}/{s.project_at}" for n, s in config.sources.items() if s.project_at), "src")
+    inside_source = (step.workdir or "").split("/")[0] in config.sources
+    has_gpus = devices.get(target.device).HAS_GPUS
+    with at_key(f"steps.{name}.when"):
+        applies = step.when is None or holds(step.when, target_variables(target))
+    job = Job(
+        name=name,
+        target=target.name,
+        step=step,
+        image=target.name if step.tools() == Tools() else f"{target.name}+{name}",
+        needs=_reads(step, config),
+        install=tuple(dict.fromkeys(_chain(step.installs(), config))),
+        options={option: target.options[option] for option in _seen(step.options, config.options)},
+        sources=sources,
+        downloads=_seen(step.downloads, config.downloads),
+        shares=tuple(source for source in sources if any(_seen(other.sources, [source]) for other in readers)),
+        src=posixpath.normpath(src),
+        workdir=posixpath.normpath(f"{'sources' if inside_source else src}/{step.workdir or ''}"),
+        mounts={mount: str(project.root / local_path(path)) for mount, path in step.mounts.items()},
+        gpus=step.gpus if has_gpus else 0,
+        cache=step.cache if step.cache is not None else not (has_gpus and step.uses_gpus()),
+        skip=None if applies else f"`when = {step.when!r}` is false",
+    )
+    return replace(job, env=environment(job, target, config)) if applies else job

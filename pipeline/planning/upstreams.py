@@ -1,0 +1,42 @@
+"""From a configured source to its SourcePlan on one target."""
+
+from pathlib import Path
+
+from pipeline.config.model import PatchFolder
+from pipeline.expressions import holds
+from pipeline.plan import Patch, SourcePlan, TargetPlan
+from pipeline.planning.variables import at_key, target_variables
+from pipeline.project import Project, read_text
+from pipeline.sources.pins import parse_pin, parse_ref
+from pipeline.sources.resolve import is_local
+from pipeline.sources.series import read_series
+from pipeline.store import Store
+
+
+def patch_folders(name: str, target: TargetPlan, project: Project) -> list[str]:
+    """Those that apply to the target, in order."""
+    folders = [PatchFolder(path=f) if isinstance(f, str) else f for f in project.config.sources[name].patches]
+    with at_key(f"sources.{name}.patches"):
+        return [f.path for f in folders if f.when is None or holds(f.when, target_variables(target))]
+
+
+def make_source(name: str, target: TargetPlan, project: Project, checkout: str | None, store: Store) -> SourcePlan:
+    source = project.config.sources[name]
+    patches: list[Patch] = []
+    with at_key(f"sources.{name}.patches"):
+        for folder in patch_folders(name, target, project):
+            patches += read_series(project.tree, folder, store)
+    if checkout is not None:
+        url = str(Path(checkout).expanduser().resolve())
+        return SourcePlan(url=url, ref="HEAD", local=True, submodules=source.submodules, patches=tuple(patches))
+    pin = default = parse_ref(source.ref.strip(), f"{project.root / project.file}: sources.{name}.ref")
+    if source.pin_file and (file := project.tree / source.pin_file).exists():
+        pin = parse_pin(read_text(file), str(file))
+    is_path = is_local(source.url) and "://" not in source.url
+    return SourcePlan(
+        url=str((project.root / Path(source.url).expanduser()).resolve()) if is_path else source.url,
+        ref=pin.ref or default.ref or "HEAD",
+        pull_request=pin.pull_request,
+        submodules=source.submodules,
+        patches=tuple(patches),
+    )

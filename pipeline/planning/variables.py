@@ -1,0 +1,105 @@
+"""Options, and what a step's Jinja expressions and its process see of them."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from pipeline import devices
+from pipeline.config.base import Scalar
+from pipeline.config.decode import BadKey
+from pipeline.config.model import Config, Download
+from pipeline.config.names import variable
+from pipeline.errors import ConfigError, suggest
+from pipeline.expressions import Named, render, text
+from pipeline.locations import ROOT
+from pipeline.plan import Job, TargetPlan
+from pipeline.sources.downloads import file_name
+
+_BOOLEANS = dict.fromkeys(("true", "1", "on", "yes"), True) | dict.fromkeys(("false", "0", "off", "no"), False)
+
+_IMAGE_PREFIX = "/opt/pipeline/venv"
+
+_EPOCH = "315532800"
+"""1980, the first date that a zip file can hold. The commit's date would change every wheel with every commit."""
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    try:
+        yield
+    except BadKey:
+        raise
+    except ConfigError as error:
+        raise BadKey(key, str(error)) from None
+
+
+def parse_settings(settings: Sequence[tuple[str, str]], defaults: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    """The values of --set, each of its default's type."""
+    parsed: dict[str, Scalar] = {}
+    for name, value in settings:
+        if name not in defaults:
+            raise ConfigError(f"--set: unknown option {name!r}. {suggest(name, defaults)}")
+        kind = type(defaults[name])
+        try:
+            parsed[name] = _BOOLEANS[value.strip().lower()] if kind is bool else kind(value)
+        except (KeyError, ValueError):
+            wanted = "true or false" if kind is bool else "a whole number"
+            raise ConfigError(f"--set {name}={value}: expected {wanted}") from None
+    return parsed
+
+
+def target_variables(target: TargetPlan) -> dict[str, object]:
+    return {
+        "target": target.name,
+        "device": target.device,
+        "toolkit": target.toolkit or "",
+        "archs": target.archs,
+        "python": target.python or "",
+        "options": Named("option", target.options),
+    }
+
+
+def job_variables(job: Job, target: TargetPlan, downloads: Mapping[str, Download]) -> dict[str, object]:
+    """The target's, and the paths that the step sees."""
+    folders = {"src": f"{ROOT}/{job.src}", "out": f"{ROOT}/out", "build": f"{ROOT}/build"}
+    return (
+        target_variables(target)
+        | folders
+        | {
+            "steps": Named("needed step", {name: f"{ROOT}/steps/{name}" for name in job.needs}),
+            "sources": Named("source", {name: f"{ROOT}/sources/{name}" for name in job.sources}),
+            "downloads": Named(
+                "download", {name: f"{ROOT}/{download_path(name, downloads[name])}" for name in job.downloads}
+            ),
+            "mounts": Named("mount", {name: f"{ROOT}/mounts/{name}" for name in job.mounts}),
+        }
+    )
+
+
+def download_path(name: str, download: Download) -> str:
+    """Where it lies in a workspace."""
+    return f"downloads/{name}" if download.unpack else f"downloads/{name}/{file_name(download)}"
+
+
+def environment(job: Job, target: TargetPlan, config: Config) -> dict[str, str]:
+    variables = job_variables(job, target, config.downloads)
+    env = {
+        "PIPELINE_ROOT": ROOT,
+        "PIPELINE_TARGET": target.name,
+        "PIPELINE_DEVICE": target.device,
+        "PIPELINE_ARCHS": ";".join(target.archs),
+        "SOURCE_DATE_EPOCH": _EPOCH,
+        "CMAKE_PREFIX_PATH": ":".join([*(f"{ROOT}/steps/{name}" for name in job.needs), f"{ROOT}/venv", _IMAGE_PREFIX]),
+        **devices.get(target.device).build_environment(target.archs),
+        **{f"PIPELINE_{name.upper()}": str(variables[name]) for name in ("src", "out", "build")},
+        **{f"PIPELINE_OPTION_{variable(name)}": text(value) for name, value in job.options.items()},
+    }
+    for table in ("step", "source", "download", "mount"):
+        paths = variables[f"{table}s"]
+        assert isinstance(paths, Named)
+        env |= {f"PIPELINE_{table.upper()}_{variable(name)}": str(path) for name, path in paths.values.items()}
+    for key, table_ in ((f"targets.{target.name}", config.targets[target.name]), (f"steps.{job.name}", job.step)):
+        for name, template in table_.env.items():
+            with at_key(f"{key}.env.{name}"):
+                env[name] = render(template, variables)
+    return env | {name: os.environ[name] for name in job.step.pass_env if name in os.environ}

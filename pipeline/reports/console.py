@@ -1,0 +1,87 @@
+"""A run as plain lines, for a pipe or a CI log."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Lock
+
+from pipeline.record import Record, StepRecord
+from pipeline.reports.base import Reporter
+
+
+def open_console() -> Reporter:
+    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        from pipeline.reports.terminal import TerminalConsole
+
+        return TerminalConsole()
+    return PlainConsole()
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{seconds:.1f}s" if minutes < 1 else f"{minutes}m{rest:02}s"
+
+
+def remarks(step: StepRecord) -> str:
+    """One line on a step, for the closing table."""
+    parts = [step.findings.summary]
+    if step.ccache:
+        hits, total = step.ccache[0], sum(step.ccache)
+        parts.append(f"ccache {hits}/{total} hits ({hits / total:.0%})")
+    if step.reason and step.status in ("skipped", "cancelled"):
+        parts.append(step.reason)
+    return "; ".join(filter(None, parts))
+
+
+def prefixed(prefix: str, text: str) -> str:
+    return prefix + text[:-1].replace("\n", f"\n{prefix}") + "\n"
+
+
+def conclusion(record: Record, folder: Path) -> Iterator[str]:
+    """What follows the table: the cause of each failure, and the verdict."""
+    for step in record.steps:
+        if step.status in ("failed", "error"):
+            yield f"{step.id} {'failed' if step.status == 'failed' else 'could not run'}: {step.reason}"
+            if step.log:
+                yield f"  log: {shown(folder / step.log)}"
+    if record.reason:
+        yield f"error: {record.reason}"
+    skipped = sum(step.status == "skipped" for step in record.steps)
+    caveats = f", {skipped} skipped" * bool(skipped) + ", on the host without a container" * (record.runtime == "host")
+    yield f"{' '.join(record.sessions)}: {record.status} in {duration(record.seconds)}{caveats} ({shown(folder)})"
+
+
+def shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+class PlainConsole:
+    def __init__(self) -> None:
+        self._lock = Lock()
+
+    def write(self, text: str) -> None:
+        with self._lock:
+            try:
+                sys.stdout.write(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+                sys.stdout.flush()
+            except OSError:  # The reader has gone, as `head` does. The run goes on, and its logs are in files.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    def note(self, text: str) -> None:
+        self.write(f"{text}\n")
+
+    def started(self, task: str) -> None:
+        """A task's first line of output says as much."""
+
+    def output(self, task: str, text: str) -> None:
+        self.write(prefixed(f"[{task}] ", text))
+
+    def finished(self, step: StepRecord) -> None:
+        if step.status in ("passed", "failed", "error"):
+            self.write(f"[{step.id}] {step.status} in {duration(step.seconds)}\n")
+
+    def ended(self, record: Record, folder: Path) -> None:
+        width = max((len(step.id) for step in record.steps), default=0)
+        rows = [f"{s.id:{width}}  {s.status:9} {duration(s.seconds):>7}  {remarks(s)}".rstrip() for s in record.steps]
+        self.write("\n".join(["", *rows, "", *conclusion(record, folder), ""]))

@@ -1,0 +1,14 @@
+"""Where commands run: in containers, or on the host when the user says so."""
+
+from pipeline.runtimes.base import Runtime
+from pipeline.store import Store
+
+
+def open_runtime(name: str, store: Store) -> Runtime:
+    if name == "host":
+        from pipeline.runtimes.host import HostRuntime
+
+        return HostRuntime(store)
+    from pipeline.runtimes.docker.runtime import DockerRuntime
+
+    return DockerRuntime(store)

@@ -1,0 +1,62 @@
+"""The Runtime protocol."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from pipeline import devices
+from pipeline.context import Exit
+from pipeline.devices.base import Gpu
+from pipeline.plan import Recipe
+from pipeline.progress import Progress
+from pipeline.record import BuiltImage
+
+NO_DEVICE = "nox-pipeline: the GPUs did not reach the container"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    """Relative to the workspace."""
+    writable: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    argv: Sequence[str]
+    image: BuiltImage
+    root: Path
+    """The workspace."""
+    workdir: str = ""
+    """Relative to the workspace."""
+    env: Mapping[str, str]
+    mounts: Sequence[Mount] = ()
+    network: bool = False
+    memory: int | None = None
+    device: str = "cpu"
+    gpus: Sequence[Gpu] = ()
+
+    def entry(self) -> list[str]:
+        """The command with one stream of output, so that lines keep their order, and the workspace's Python first."""
+        script = 'exec 2>&1; umask 022; [ ! -d "$PIPELINE_ROOT/venv" ] || export PATH=$PIPELINE_ROOT/venv/bin:$PATH; '
+        if self.gpus:
+            script += f"({devices.get(self.device).confirm(self.gpus)}\n) || {{ echo '{NO_DEVICE}'; exit 125; }}; "
+        return ["bash", "-c", script + 'exec "$@"', "nox-pipeline", *self.argv]
+
+
+class Runtime(Protocol):
+    def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
+        """The recipe's image, and whether it had to be built. `refresh` builds it anew in any case."""
+
+    def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
+        """Run the command to its end, or kill it once `must_stop` says so. Nothing of it is left running."""
+
+    def interact(self, command: Command) -> int:
+        """Run the command on the user's terminal."""
+
+    def sweep(self) -> None:
+        """End what killed runs left behind."""
+
+    def close(self) -> None: ...

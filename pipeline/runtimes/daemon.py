@@ -1,0 +1,146 @@
+"""The private engine: a dockerd of our own that leaves the machine's firewall, routes and interfaces alone."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import MachineError
+from pipeline.locks import locked
+from pipeline.trees import digest_of
+
+_NO_NETWORK_CHANGES = (
+    "--bridge=none",
+    "--iptables=false",
+    "--ip6tables=false",
+    "--ip-forward=false",
+    "--ip-masq=false",
+)
+SYSTEM_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+
+
+def listens(path: str | Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(2)
+        return connection.connect_ex(str(path)) == 0
+
+
+@dataclass(frozen=True)
+class Daemon:
+    folder: Path
+
+    @classmethod
+    def default(cls) -> "Daemon":
+        """One for the machine, so that a user finds the engine that `sudo pipeline setup` started."""
+        return cls(Path(os.environ.get("PIPELINE_ENGINE_DIR") or "/var/lib/nox-pipeline").absolute())
+
+    @property
+    def _volatile(self) -> Path:
+        """Short whatever the folder is, since a socket's path ends at about 100 bytes, and empty after a reboot."""
+        return Path("/run/nox-pipeline") / digest_of(str(self.folder))[:8]
+
+    @property
+    def socket(self) -> Path:
+        return self._volatile / "docker.sock"
+
+    @property
+    def host(self) -> str:
+        return f"unix://{self.socket}"
+
+    @property
+    def wanted(self) -> bool:
+        """It was started and not stopped since, so a run may bring it back."""
+        return (self.folder / "wanted").exists()
+
+    @property
+    def running(self) -> bool:
+        return listens(self.socket)
+
+    def pid(self) -> int | None:
+        with suppress(OSError, ValueError):
+            pid = int((self._volatile / "pid").read_text())
+            if os.fsencode(self.host) in Path(f"/proc/{pid}/cmdline").read_bytes():
+                return pid
+        return None
+
+    def start(self, flags: Sequence[str] = (), env: Mapping[str, str] | None = None) -> None:
+        """Start it unless it runs. Under sudo, the caller's group may use it, then and after each restart."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with locked(self.folder / "lock"):
+            marker = self.folder / "wanted"
+            group = os.environ.get("SUDO_GID") or (marker.read_text() if self.wanted else "") or "0"
+            if not self.running:
+                self._launch([*flags, f"--group={group}"], env)
+            os.chown(self.socket, 0, int(group))
+            marker.write_text(group)
+
+    def _launch(self, flags: list[str], env: Mapping[str, str] | None) -> None:
+        if not (program := shutil.which("dockerd", path=SYSTEM_PATH)):
+            raise MachineError("dockerd is not installed. `pipeline setup` installs it.")
+        _wait_until(lambda: self.pid() is None, 20)  # One that is still shutting down.
+        self._volatile.mkdir(parents=True, exist_ok=True)
+        (self._volatile / "pid").unlink(missing_ok=True)
+        settings, log = self.folder / "daemon.json", self.folder / "dockerd.log"
+        if not settings.exists():
+            settings.write_text("{}\n")
+        command = [
+            program,
+            f"--host={self.host}",
+            f"--config-file={settings}",
+            f"--data-root={self.folder / 'data'}",
+            f"--exec-root={self._volatile / 'exec'}",
+            f"--pidfile={self._volatile / 'pid'}",
+            f"--containerd-namespace=nox-pipeline-{self._volatile.name}",
+            f"--containerd-plugins-namespace=nox-pipeline-plugins-{self._volatile.name}",
+            "--shutdown-timeout=2",
+            *_NO_NETWORK_CHANGES,
+            *flags,
+        ]
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd="/",
+                env=os.environ | {"PATH": SYSTEM_PATH} | dict(env or {}),
+                start_new_session=True,
+            )
+        if not _wait_until(lambda: process.poll() is not None or self._answers(), 120) or process.poll() is not None:
+            process.kill()
+            tail = "\n".join(log.read_text(errors="replace").splitlines()[-3:])
+            raise MachineError(f"the private engine did not start. The end of {log}:\n{tail}")
+
+    def _answers(self) -> bool:
+        """The socket opens before the engine is ready."""
+        with socket.socket(socket.AF_UNIX) as connection, suppress(OSError):
+            connection.settimeout(2)
+            connection.connect(str(self.socket))
+            connection.sendall(b"GET /_ping HTTP/1.0\r\n\r\n")
+            return b" 200 " in connection.recv(64)
+        return False
+
+    def stop(self) -> bool:
+        """Returns whether it was running."""
+        (self.folder / "wanted").unlink(missing_ok=True)
+        if (pid := self.pid()) is None:
+            return False
+        os.kill(pid, signal.SIGTERM)
+        if not _wait_until(lambda: self.pid() is None and not self.running, 60):
+            raise MachineError(f"the private engine (process {pid}) did not stop within a minute")
+        return True
+
+
+def _wait_until(done: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not done():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True

@@ -1,0 +1,1 @@
+"""The container runtime. Only this package imports docker-py."""

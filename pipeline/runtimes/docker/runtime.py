@@ -1,0 +1,193 @@
+"""Commands in containers: one container each, never left behind."""
+
+import os
+import resource
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import Event, Lock, Thread
+from typing import Any
+
+import docker.errors
+from docker import types
+
+from pipeline import devices, machine
+from pipeline.context import Exit
+from pipeline.errors import MachineError
+from pipeline.locations import ROOT
+from pipeline.plan import Recipe
+from pipeline.progress import Progress
+from pipeline.record import BuiltImage
+from pipeline.runtimes import owner
+from pipeline.runtimes.base import Command
+from pipeline.runtimes.docker.engine import Engine, connect
+from pipeline.runtimes.docker.images import Images
+from pipeline.store import Store
+
+OWNER = "nox-pipeline.owner"
+WORKSPACE = "nox-pipeline.workspace"
+_HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
+
+
+class DockerRuntime:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._connecting = Lock()
+        self._engine: Engine | None = None
+        self._labels = {OWNER: owner.identity()}
+        self._removals = ThreadPoolExecutor(2)  # The next step need not wait for them.
+
+    @property
+    def engine(self) -> Engine:
+        with self._connecting:
+            if self._engine is None:
+                self._engine = connect()
+                self._sweep(self._engine)
+            return self._engine
+
+    @property
+    def images(self) -> Images:
+        return Images(self.engine, self._store, self._labels)
+
+    def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
+        return self.images.ensure(recipe, progress, refresh=refresh)
+
+    def sweep(self) -> None:
+        self._sweep(self.engine)
+
+    def _sweep(self, engine: Engine) -> None:
+        with engine.asking("listing containers"):
+            found = engine.api.containers(all=True, filters={"label": OWNER})
+        for container in found:
+            if owner.is_dead(container["Labels"][OWNER]):
+                _remove(engine, container["Id"])
+
+    def close(self) -> None:
+        self._removals.shutdown()
+
+    def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
+        engine, api = self.engine, self.engine.api
+        ended, stopped = Event(), Event()
+        with self.container(command) as container, engine.asking("running the step"):
+            stream = api.attach(container, stream=True)  # Before the start, so that nothing is missed.
+
+            def watch() -> None:
+                while not ended.wait(0.05):
+                    if must_stop():
+                        stopped.set()
+                        with suppress(docker.errors.DockerException, OSError):
+                            engine.new_client(10).kill(container)
+                        if not ended.wait(5):
+                            stream.close()
+
+            api.start(container)
+            Thread(target=watch, daemon=True).start()
+            try:
+                for chunk in stream:
+                    output(chunk)
+            finally:
+                ended.set()
+            return self._outcome(container, stopped.is_set())
+
+    def _outcome(self, container: str, stopped: bool) -> Exit:
+        """A broken connection looks like the end of the output, so only the engine's word counts."""
+        api = self.engine.api
+        code = api.wait(container, timeout=60).get("StatusCode")
+        if not isinstance(code, int):
+            raise MachineError("the engine did not say how the step ended")
+        if code == 0:
+            return Exit(0, stopped=stopped)
+        if code > 128 and not stopped:
+            time.sleep(0.1)  # The news of a kill for memory may come after that of the exit.
+            self.engine.new_client(10).ping()  # An engine that is shutting down kills its containers.
+        return Exit(code, stopped=stopped, out_of_memory=bool(api.inspect_container(container)["State"]["OOMKilled"]))
+
+    def interact(self, command: Command) -> int:
+        from pipeline.runtimes.docker.terminal import relay
+
+        terminal = os.isatty(0) and os.isatty(1)
+        with self.container(command, stdin_open=True, tty=terminal) as container, self.engine.asking("running a shell"):
+            relay(self.engine.api, container, terminal)
+            return self._outcome(container, stopped=False).code
+
+    @contextmanager
+    def container(self, command: Command, **extra: Any) -> Iterator[str]:
+        def create() -> str:
+            with self.engine.asking("creating a container"):
+                return str(self.engine.api.create_container(**self._settings(command), **extra)["Id"])
+
+        container = Progress().retrying(create)
+        try:
+            yield container
+        except BaseException:
+            _remove(self.engine, container)  # It may still run, and its workspace is about to be unlocked.
+            raise
+        self._removals.submit(_remove, self.engine, container)
+
+    def _settings(self, command: Command) -> dict[str, Any]:
+        engine = self.engine
+        handover = devices.get(command.device).handover(command.gpus, engine.facts)
+        mounts = [_bind(command.root, ROOT, writable=True)]
+        mounts += [_bind(m.source, f"{ROOT}/{m.target}", writable=m.writable) for m in command.mounts]
+        # Docker's "none" network costs a third of a container's start. Without any, loopback is there all the same.
+        bare = not command.network and not engine.is_podman
+        if bare:
+            mounts.append(_bind(self._hosts_file(), "/etc/hosts", writable=False))
+        requests = []
+        if handover.driver is not None:
+            capabilities = [] if handover.driver == "cdi" else [["gpu"]]
+            ids = list(handover.ids)
+            requests.append(types.DeviceRequest(driver=handover.driver, device_ids=ids, capabilities=capabilities))
+        host = engine.api.create_host_config(
+            init=True,
+            mounts=mounts,
+            network_mode="host" if command.network else "none",
+            shm_size=(command.memory or machine.memory()) // 2,
+            mem_limit=command.memory,
+            memswap_limit=command.memory,
+            log_config=None if engine.is_podman else types.LogConfig(type="none"),
+            runtime=handover.runtime,
+            device_requests=requests or None,
+            ulimits=_ulimits(engine),
+            # Relabelling would change the user's own folders.
+            security_opt=["no-new-privileges", *(["label=disable"] if engine.has_option("selinux") else [])],
+        )
+        return {
+            "image": command.image.id,
+            "command": command.entry(),
+            # A rootless engine maps its root to the user.
+            "user": "0:0" if engine.has_option("rootless") else f"{os.getuid()}:{os.getgid()}",
+            "working_dir": f"{ROOT}/{command.workdir}",
+            "environment": {**command.env, **handover.env},
+            "hostname": None if command.network else "pipeline",
+            "labels": self._labels | {WORKSPACE: str(command.root)},
+            "network_disabled": bare,
+            "host_config": host,
+            "use_config_proxy": False,
+        }
+
+    def _hosts_file(self) -> Path:
+        if not (file := self._store.folder / "hosts").exists():
+            self._store.write(file, _HOSTS)
+        return file
+
+
+def _bind(source: Path, target: str, *, writable: bool) -> types.Mount:
+    return types.Mount(target, str(source), type="bind", read_only=not writable)
+
+
+def _ulimits(engine: Engine) -> list[types.Ulimit]:
+    limits = [types.Ulimit(name="core", soft=0, hard=0)]
+    if engine.is_podman:  # Its defaults can lie above the machine's hard limits.
+        for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+            hard = resource.getrlimit(kind)[1]
+            limits.append(types.Ulimit(name=name, soft=hard, hard=hard))
+    return limits
+
+
+def _remove(engine: Engine, container: str) -> None:
+    """Where this fails, the container is gone already, or the engine is, and the next run's sweep takes it."""
+    with suppress(docker.errors.DockerException, OSError):
+        engine.api.remove_container(container, force=True, v=True)

@@ -1,0 +1,177 @@
+"""The same plan without a container, for GPU runners that are containers themselves and for macOS."""
+
+import os
+import platform
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from pipeline import devices
+from pipeline.context import Exit
+from pipeline.errors import MachineError, TransientError, WorkFailed
+from pipeline.folders import Folder
+from pipeline.imaging.recipe import SETS
+from pipeline.locations import PACKAGE, ROOT
+from pipeline.locks import locked
+from pipeline.network import host_network, pip_variables
+from pipeline.plan import Recipe
+from pipeline.progress import NETWORK_FAULT, Progress
+from pipeline.record import BuiltImage
+from pipeline.runtimes.base import Command
+from pipeline.store import Store
+from pipeline.trees import digest_of, real_folder, remove
+
+_TOOLCHAIN = (
+    *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PKG_CONFIG_PATH", "CONDA_PREFIX"),
+    *("CC", "CXX", "CUDA_HOME", "CUDA_PATH", "CUDACXX", "MUSA_HOME", "SDKROOT", "DEVELOPER_DIR", "LANG", "PYENV_ROOT"),
+)
+"""The host's variables that stand in for an image. A step sees no others unless it names them."""
+
+_LIST_PACKAGES = """
+import json, sys
+from importlib import metadata
+found = {"pip:%s" % d.metadata["Name"].lower(): d.version for d in reversed(list(metadata.distributions()))}
+print(json.dumps(dict(found, python=sys.version)))
+"""
+
+# Ends the command's process group when our end of the pipe closes, which a kill -9 of the driver does too.
+_GUARD = '(read -r _ <&"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
+
+
+class HostRuntime:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._toolchain = {name: os.environ[name] for name in _TOOLCHAIN if name in os.environ}
+
+    def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
+        """An environment with the recipe's Python packages over the host's. The host brings all the rest."""
+        python = _python(recipe.python)
+        sets = {path: e for path, e in recipe.files.items() if path.startswith((f"{SETS}/project/", f"{SETS}/step/"))}
+        name = digest_of([python, sets, recipe.linked_files])[:20]
+        folder = self._store.folder / "environments" / name
+        with locked(self._store.lock_path(name), progress.cancelled):
+            if built := refresh or not (folder / "complete").exists():
+                remove(folder)
+                links = {f"links/{file}": entry for file, entry in recipe.linked_files.items()}
+                Folder(folder / "context", folder / "files", self._store).sync(sets | links)
+                progress.retrying(lambda: self._install(python, folder, recipe, progress))
+                (folder / "complete").touch()
+                self._store.grew = True
+            folder.touch()
+        listing = subprocess.run([folder / "venv/bin/python", "-c", _LIST_PACKAGES], capture_output=True, cwd=folder)
+        if listing.returncode:
+            remove(folder)
+            raise MachineError(f"the environment {folder} was damaged and has been dropped. Run again.")
+        packages = msgspec.json.decode(listing.stdout, type=dict[str, str]) | self._tools()
+        base = f"{platform.platform()} {digest_of(self._toolchain)[:12]}"
+        return BuiltImage(tag="host", id=str(folder / "venv"), base=base, packages=packages), built
+
+    def _tools(self) -> dict[str, str]:
+        """An upgraded compiler must miss the cache, as a rebuilt image would."""
+        tools = {tool: shutil.which(tool) for tool in ("cc", "c++", "nvcc", "mcc", "cmake", "ninja", "make", "ld")}
+        return {f"host:{tool}": str(os.stat(path).st_mtime_ns) for tool, path in tools.items() if path}
+
+    def _install(self, python: str, folder: Path, recipe: Recipe, progress: Progress) -> None:
+        network = host_network()
+        folders = [path.as_uri() for path in (folder / "context/links", *network.link_folders) if path.exists()]
+        env = os.environ | pip_variables(network, recipe, folders)
+        commands = [[python, str(PACKAGE / "agent/layered_venv.py"), str(folder / "venv")]]
+        for requirements in sorted((folder / "context" / SETS).glob("*/requirements.txt")):
+            lines = requirements.read_text().splitlines()
+            requirements.write_text("\n".join(line for line in lines if not line.startswith("pip>=")))
+            commands.append([str(folder / "venv/bin/python"), "-m", "pip", "install", "-r", str(requirements)])
+        for command in commands:
+            chunks: list[bytes] = []
+            done = _supervise(command, folder, env, chunks.append, progress.cancelled.is_set)
+            progress.log(text := b"".join(chunks).decode(errors="replace"))
+            progress.check()
+            if not done.ok:
+                failure = TransientError if NETWORK_FAULT.search(text) else WorkFailed
+                raise failure(f"installing the image's Python packages failed: {text.strip().splitlines()[-1]}")
+
+    def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
+        with self._placed(command) as (argv, env):
+            return _supervise(argv, command.root / command.workdir, env, output, must_stop)
+
+    def interact(self, command: Command) -> int:
+        with self._placed(command) as (argv, env):
+            return subprocess.run(argv, cwd=command.root / command.workdir, env=env).returncode
+
+    @contextmanager
+    def _placed(self, command: Command) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """Links stand in for mounts, and the workspace's own path for /pipeline."""
+        import tempfile
+
+        def mapped(text: str) -> str:
+            return re.sub(rf"(?<![\w./}}-]){ROOT}(?![\w.-])|(?<=-[IL]){ROOT}(?=/)", lambda _: str(command.root), text)
+
+        for mount in command.mounts:
+            link = real_folder(command.root, os.path.dirname(mount.target)) / os.path.basename(mount.target)
+            if link.resolve() != mount.source.resolve():
+                remove(link)
+                link.symlink_to(mount.source)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+            env = self._toolchain | {"TMPDIR": temporary, "GIT_CEILING_DIRECTORIES": str(command.root)}
+            env["PATH"] = os.pathsep.join([f"{command.image.id}/bin", "/usr/lib/ccache", env.get("PATH", os.defpath)])
+            env |= {name: mapped(value) for name, value in command.env.items()}
+            env |= devices.get(command.device).handover(command.gpus, None).env
+            yield [mapped(word) for word in command.entry()], env
+
+    def sweep(self) -> None:
+        """Nothing outlives the driver: see _GUARD."""
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+def _python(version: str | None) -> str:
+    if version is None or f"{platform.python_version()}.".startswith(f"{version}."):
+        return sys.executable
+    if found := shutil.which(f"python{'.'.join(version.split('.')[:2])}"):
+        return found
+    raise MachineError(f"the target needs Python {version}, and --runtime host finds none on PATH")
+
+
+def _supervise(
+    argv: list[str], folder: Path, env: dict[str, str], output: Callable[[bytes], None], must_stop: Callable[[], bool]
+) -> Exit:
+    theirs, ours = os.pipe()
+    process = subprocess.Popen(
+        ["bash", "-c", _GUARD, str(theirs), *argv],
+        cwd=folder,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=[theirs],
+        start_new_session=True,
+    )
+    os.close(theirs)
+    assert process.stdout is not None
+    stopped = False
+    try:
+        while not (stopped := must_stop()):
+            ended = process.poll() is not None
+            ready = select.select([process.stdout], [], [], 0 if ended else 0.05)[0]
+            if ready and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
+                output(chunk)
+            elif ended:
+                break
+            elif ready:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.05)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        os.close(ours)
+        process.stdout.close()
+    code = process.wait()
+    return Exit(128 - code if code < 0 else code, stopped=stopped)

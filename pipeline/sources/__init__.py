@@ -1,0 +1,1 @@
+"""Where files come from: the project, upstream repositories, patch series and downloads."""

@@ -1,0 +1,122 @@
+"""Files fetched once: verified, resumed after a break, and never seen half-written."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from pipeline.config.model import Download
+from pipeline.errors import ConfigError, MachineError, TransientError
+from pipeline.folders import fingerprint
+from pipeline.locks import locked
+from pipeline.masking import mask_urls
+from pipeline.network import is_remote, local_path
+from pipeline.progress import Progress, stall_seconds
+from pipeline.store import Store
+from pipeline.trees import file_digest, is_inside, remove
+
+
+def file_name(download: Download) -> str:
+    name = os.path.basename(unquote(urlparse(download.url).path))
+    return name if name.strip(".") else "download"
+
+
+def fetch(download: Download, store: Store, progress: Progress) -> tuple[Path, bool]:
+    """The verified file, or the folder that it unpacks to, and whether the cache had it."""
+    digest = download.sha256.lower()
+    folder = store.folder / "downloads" / digest
+    file, unpacked = folder / "file", folder / "unpacked"
+    wanted = unpacked if download.unpack else file
+    seal = wanted.with_suffix(".seal")
+    with locked(store.lock_path(f"download-{digest}"), progress.cancelled):
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.touch()  # The cache drops what was used longest ago.
+        with suppress(FileNotFoundError):
+            if wanted.exists() and seal.read_text() == fingerprint(wanted):
+                return wanted, True
+        if not file.exists() or file_digest(file) != digest:
+            _obtain(download, file, progress)
+        if download.unpack:
+            with store.temporary() as partial:
+                _unpack(file, partial, mask_urls(download.url))
+                remove(unpacked)
+                partial.rename(unpacked)
+        store.write(seal, fingerprint(wanted).encode())
+        store.grew = True
+    return wanted, False
+
+
+def _obtain(download: Download, file: Path, progress: Progress) -> None:
+    partial = file.with_suffix(".part")
+    progress.log(f"downloading {download.url}")
+    for resumed in dict.fromkeys([partial.exists(), False]):
+        if is_remote(download.url):
+            progress.retrying(lambda: _transfer(download, partial, progress))
+        elif local_path(download.url).is_file():
+            shutil.copyfile(local_path(download.url), partial)
+        else:
+            raise ConfigError(f"{mask_urls(download.url)} is neither an http(s) URL nor a file")
+        if (found := file_digest(partial)) == download.sha256.lower():
+            partial.replace(file)
+            return
+        partial.unlink()
+        if not resumed:
+            raise ConfigError(f"{mask_urls(download.url)} has sha256 {found}, but {download.sha256} is configured")
+
+
+def _transfer(download: Download, partial: Path, progress: Progress) -> None:
+    import requests
+    import urllib3
+
+    have = partial.stat().st_size if partial.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    failure = f"cannot download {mask_urls(download.url)}"
+    try:
+        with requests.get(
+            download.url,
+            headers=headers,
+            stream=True,
+            timeout=stall_seconds(),
+            proxies=None if download.proxy else {"http": "", "https": "", "all": ""},
+            verify=os.environ.get("SSL_CERT_FILE") or True,
+        ) as response:
+            status = response.status_code
+            if status == requests.codes.range_not_satisfiable and have:
+                return  # There is no more: the checksum decides.
+            if not response.ok:
+                kind = TransientError if status >= 500 or status in (408, 429) else ConfigError
+                raise kind(f"{failure}: the server answered {status} {response.reason}")
+            with partial.open("ab" if status == requests.codes.partial_content else "wb") as target:
+                for chunk in response.raw.stream(1 << 16, decode_content=False):
+                    progress.check()
+                    target.write(chunk)
+    except requests.exceptions.SSLError as error:
+        raise MachineError(f"{failure}: {error}. SSL_CERT_FILE names the CA bundle to use.") from None
+    except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.HTTPError) as error:
+        raise TransientError(f"{failure}: {error}") from None
+    except requests.RequestException as error:
+        raise ConfigError(f"{failure}: {error}") from None
+
+
+def _unpack(archive: Path, folder: Path, url: str) -> None:
+    import tarfile
+    import zipfile
+
+    folder.mkdir()
+    try:
+        if tarfile.is_tarfile(archive):
+            with tarfile.open(archive) as tar:
+                tar.extractall(folder, filter="data")
+        elif zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zip_:
+                for member in zip_.infolist():
+                    if not is_inside(member.filename):
+                        raise ConfigError(f"cannot unpack {url}: {member.filename!r} is outside the destination")
+                    extracted = zip_.extract(member, folder)
+                    if member.external_attr >> 16 & 0o100:
+                        os.chmod(extracted, 0o755)
+        else:
+            raise ConfigError(f"cannot unpack {url}: it is neither a tar nor a zip archive")
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        raise ConfigError(f"cannot unpack {url}: {error}") from None

@@ -1,0 +1,151 @@
+"""One bare mirror for each upstream, shared by all projects, holding only the commits that were asked for."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeline.errors import ConfigError, MachineError, TransientError
+from pipeline.locks import locked
+from pipeline.masking import without_credentials
+from pipeline.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.sources.git import GitFailed, ask, commit_of, git
+from pipeline.sources.pins import is_commit
+from pipeline.store import Store
+from pipeline.trees import digest_of, remove
+
+DAMAGE = re.compile(
+    r"is corrupt|bad (object|tree|config)|unable to (read|unpack) (sha1|tree|[0-9a-f]{40})|inflate|packfile|"
+    r"object file .* is empty|missing (blob|tree|commit)|failed to (read|unpack)|not a tree|could not read [0-9a-f]{7}|"
+    r"invalid object|not a valid object|did not send all necessary|index file .* too small|not a git repository",
+    re.IGNORECASE,
+)
+"""How git words a repository that lost or garbled something."""
+
+_NO_SUCH_REF = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref")
+_EVERYTHING = ("+refs/heads/*:refs/pipeline/heads/*", "+refs/tags/*:refs/tags/*")
+
+
+class NoSuchRef(ConfigError):
+    pass
+
+
+def mirror_name(url: str) -> str:
+    address = without_credentials(url).rstrip("/").removesuffix(".git")
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '-', address.rsplit('/', 1)[-1])[:40]}-{digest_of(address)[:12]}"
+
+
+class Mirror:
+    def __init__(self, url: str, store: Store, progress: Progress, *, trusted: bool = True) -> None:
+        """An untrusted URL, such as one from an upstream's .gitmodules, may not name files of this machine."""
+        self.url = url
+        self.path = store.folder / "mirrors" / mirror_name(url)
+        self._store = store
+        self._progress = progress
+        self._env = {} if trusted else {"GIT_PROTOCOL_FROM_USER": "0"}
+
+    def has(self, commit: str) -> bool:
+        """Whether a fetch of the commit has finished."""
+        return (self.path / "refs/pipeline/commits" / commit).exists()
+
+    def fetch(self, ref: str) -> str:
+        """The commit that the ref names upstream now. A full hash that is already here needs no network."""
+        with self._locked():
+            try:
+                return self._resolve(ref)
+            except GitFailed as error:
+                if not DAMAGE.search(str(error)):
+                    raise
+                self._discard()
+                return self._resolve(ref)
+
+    def repair(self) -> bool:
+        """Check every object, and drop the mirror if one is damaged. Returns whether it was."""
+        with self._locked():
+            if ask(self.path, "--git-dir=.", "fsck", "--no-dangling") is not None:
+                return False
+            self._discard()
+            return True
+
+    def git(self, *arguments: str) -> str:
+        return git(self.path, "--git-dir=.", *arguments)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with locked(self._store.lock_path(f"mirror-{self.path.name}"), self._progress.cancelled):
+            if not all((self.path / part).exists() for part in ("HEAD", "objects", "refs")):
+                self._create()
+            self.path.touch()  # The cache drops what was used longest ago.
+            yield
+
+    def _create(self) -> None:
+        remove(self.path)
+        with self._store.temporary() as partial:
+            git(partial.parent, "init", "--quiet", "--bare", "--template=", partial.name)
+            self.path.parent.mkdir(exist_ok=True)
+            partial.rename(self.path)
+
+    def _discard(self) -> None:
+        self._progress.log(f"the mirror of {self.url} is damaged, and is fetched again")
+        self._create()
+
+    def _resolve(self, ref: str) -> str:
+        commit = self._by_hash(ref) if is_commit(ref) else self._by_name(ref)
+        if not self.has(commit):
+            self.git("update-ref", f"refs/pipeline/commits/{commit}", commit)
+            self._store.grew = True
+        return commit
+
+    def _by_hash(self, ref: str) -> str:
+        if ask(self.path, "--git-dir=.", "rev-list", "--quiet", "--objects", ref, "--not", "--all") is None:
+            try:
+                self._transfer(f"+{ref}:refs/pipeline/fetched")
+            except NoSuchRef:  # Some servers give out only what a ref reaches.
+                self._transfer(*_EVERYTHING)
+        return self._commit(ref, ref)
+
+    def _by_name(self, ref: str) -> str:
+        local = f"refs/pipeline/names/{digest_of(ref)[:16]}"
+        try:
+            self._transfer(f"+{ref}:{local}")
+        except NoSuchRef:
+            if not re.fullmatch(r"[0-9a-fA-F]{7,39}", ref):
+                raise NoSuchRef(f"{without_credentials(self.url)} has no branch, tag or commit {ref!r}") from None
+            self._transfer(*_EVERYTHING)  # An abbreviated hash cannot be asked for.
+            return self._commit(ref, ref)
+        tag = f"refs/tags/{ref.removeprefix('refs/').removeprefix('tags/')}"
+        if (self.path / tag).is_file() and (self.path / tag).read_text() != (self.path / local).read_text():
+            self.git("update-ref", tag, local)  # git itself never follows a tag that moved.
+        return self._commit(local, ref)
+
+    def _commit(self, revision: str, ref: str) -> str:
+        if commit := commit_of(self.path, revision):
+            return commit
+        raise NoSuchRef(f"{without_credentials(self.url)} has no commit {ref}")
+
+    def _transfer(self, *refspecs: str) -> None:
+        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "objects/info/**/*.lock"):
+            for leftover in self.path.glob(pattern):  # Of a run that was killed: we hold the mirror's lock.
+                remove(leftover)
+        options = ["--progress", "--force", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"]
+        command = ["--git-dir=.", "-c", "fetch.writeCommitGraph=true", "fetch", *options, "--", self.url, *refspecs]
+        self._progress.retrying(lambda: transfer(self.path, command, self.url, self._progress, self._env))
+
+
+def transfer(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> None:
+    """Run a fetch, and sort its failure by whose fault it is."""
+    try:
+        git(folder, *command, env=env, progress=progress)
+    except GitFailed as error:
+        cause, message = str(error), f"cannot fetch {without_credentials(url)}: {error}"
+        if DISK_FULL.search(cause):
+            raise MachineError(message) from None
+        if _NO_SUCH_REF.search(cause):
+            raise NoSuchRef(message) from None
+        if DAMAGE.search(cause):
+            raise
+        if NETWORK_FAULT.search(cause):
+            raise TransientError(message) from None
+        if re.search(r"does not appear to be a git repo|not found|not allowed|error: 404|strange", cause):
+            raise ConfigError(message) from None
+        raise MachineError(message) from None

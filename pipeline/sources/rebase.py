@@ -1,0 +1,102 @@
+"""The project rebased on a pull request's base, in a copy. The user's checkout is only read."""
+
+from pathlib import Path
+
+from pipeline.errors import ConfigError, WorkFailed
+from pipeline.progress import Progress
+from pipeline.sources.git import IDENTITY, GitFailed, ask, commit_of, git, split
+from pipeline.sources.mirrors import NoSuchRef, transfer
+from pipeline.sources.pins import is_ref
+from pipeline.sources.resolve import is_local
+from pipeline.sources.snapshot import prefix_in_repository
+from pipeline.trees import remove
+
+
+class _Copy:
+    def __init__(self, checkout: Path, folder: Path, progress: Progress) -> None:
+        self.checkout = checkout
+        self.folder = folder
+        self._progress = progress
+        origin = ask(checkout, "remote", "get-url", "origin")
+        self.origin = str(checkout / origin) if origin and is_local(origin) and "://" not in origin else origin
+        # CI puts its token into the checkout's own configuration.
+        access = ask(checkout, "config", "-z", "--includes", "--get-regexp", r"^(http|credential|url)\.") or ""
+        settings = [entry.partition("\n")[::2] for entry in split(access)]
+        settings += [("commit.gpgSign", "false"), ("core.autocrlf", "false"), ("remote.origin.url", self.origin or ".")]
+        if not self.origin or is_local(self.origin):
+            settings.append(("protocol.file.allow", "always"))
+        self._env = IDENTITY | {"GIT_CONFIG_COUNT": str(len(settings))}
+        for index, (key, value) in enumerate(settings):
+            self._env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+
+    def git(self, *arguments: str) -> str:
+        return git(self.folder, *arguments, env=self._env)
+
+    def fetch(self, url: str, *refspecs: str, unshallow: bool = False) -> None:
+        depth = "--unshallow" if unshallow else "--update-shallow"
+        command = ["fetch", "--progress", "--force", "--no-recurse-submodules", depth, "--", url, *refspecs]
+        self._progress.retrying(lambda: transfer(self.folder, command, url, self._progress, self._env))
+
+    def is_shallow(self) -> bool:
+        return (self.folder / ".git/shallow").exists()
+
+
+def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path, str]:
+    """Returns the project's folder within the rebased copy at `folder`, and the base's commit."""
+    prefix = prefix_in_repository(root)
+    if prefix is None or (head := commit_of(root, "HEAD")) is None:
+        raise ConfigError("--rebase-onto needs the project to be in a git repository with a commit")
+    if not is_ref(ref):
+        raise ConfigError(f"--rebase-onto: {ref!r} is not a branch, tag or commit")
+    remove(folder)
+    folder.mkdir(parents=True)
+    copy = _Copy(Path(git(root, "rev-parse", "--show-toplevel")), folder, progress)
+    copy.git("init", "--quiet", "--template=")
+    copy.fetch(str(copy.checkout), f"{head}:refs/pipeline/head")
+    base = _fetch_base(copy, ref, head)
+    copy.git("checkout", "--quiet", "--force", "--detach", _with_edits(copy, head))
+    try:
+        copy.git("rebase", "--quiet", "--no-autosquash", base)
+    except GitFailed:
+        if not (conflicts := split(copy.git("diff", "-z", "--name-only", "--diff-filter=U"))):
+            raise
+        raise WorkFailed(f"rebasing onto {ref} conflicts in: {', '.join(conflicts)}") from None
+    if (folder / ".gitmodules").exists():
+        copy.git("submodule", "update", "--quiet", "--init", "--recursive")
+    progress.log(f"rebased onto {ref} ({base[:12]})")
+    return folder / prefix, base
+
+
+def _fetch_base(copy: _Copy, ref: str, head: str) -> str:
+    if known := commit_of(copy.checkout, ref):
+        copy.fetch(str(copy.checkout), f"{known}:refs/pipeline/base")
+    elif copy.origin:
+        try:
+            copy.fetch(copy.origin, f"{ref.removeprefix('origin/')}:refs/pipeline/base")
+        except NoSuchRef:
+            raise ConfigError(f"--rebase-onto: neither this checkout nor its origin has {ref!r}") from None
+    else:
+        raise ConfigError(f"--rebase-onto: this checkout has no {ref!r}, and no origin to fetch it from")
+    base = copy.git("rev-parse", "refs/pipeline/base^{commit}")
+    # Without the merge base, git would fold the whole tree into one commit and call that a success.
+    if copy.is_shallow() and copy.origin:
+        copy.fetch(copy.origin, *dict.fromkeys((copy.folder / ".git/shallow").read_text().split()), unshallow=True)
+    if ask(copy.folder, "merge-base", head, base) is None:
+        raise ConfigError(f"--rebase-onto: {ref} shares no history with this checkout")
+    return base
+
+
+def _with_edits(copy: _Copy, head: str) -> str:
+    """A commit on top of `head` with what is not committed yet."""
+    copy.git("read-tree", head)
+    copy.git(
+        "config",
+        "core.excludesFile",
+        git(copy.checkout, "rev-parse", "--path-format=absolute", "--git-path", "info/exclude"),
+    )
+    copy.git(f"--git-dir={copy.folder}/.git", "-C", str(copy.checkout), "--work-tree=.", "add", "--all")
+    tree = copy.git("write-tree")
+    copy.git("read-tree", "--empty")
+    if tree == copy.git("rev-parse", f"{head}^{{tree}}"):
+        return head
+    return copy.git("commit-tree", tree, "-p", head, "-m", "Uncommitted changes")

@@ -1,0 +1,167 @@
+"""From a source's ref to exact commits, its submodules' included, all present in mirrors."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.errors import ConfigError
+from pipeline.plan import Repository, SourcePlan
+from pipeline.progress import Progress
+from pipeline.sources.git import GitFailed, ask, commit_of, git, split
+from pipeline.sources.mirrors import DAMAGE, Mirror
+from pipeline.store import Store
+from pipeline.trees import Entry, digest_of, is_inside
+
+
+def is_local(url: str) -> bool:
+    """By git's rule: no scheme, and no colon before the first slash."""
+    return url.startswith("file://") or ":" not in url.split("/")[0]
+
+
+class Resolver:
+    def __init__(self, store: Store, progress: Progress) -> None:
+        self._store = store
+        self._progress = progress
+
+    def resolve(self, source: SourcePlan) -> SourcePlan:
+        if source.repositories:
+            self.fetch(source.repositories)
+            return source
+        if source.local:
+            return self._checkout(source)
+        mirror = self._mirror(source.url)
+        try:
+            return self._upstream(source, mirror)
+        except GitFailed as error:
+            if not (DAMAGE.search(str(error)) and mirror.repair()):
+                raise
+            return self._upstream(source, mirror)
+
+    def fetch(self, repositories: tuple[Repository, ...]) -> None:
+        for repository in repositories:
+            mirror = self._mirror(repository.url, repositories[0].url)
+            if not mirror.has(repository.commit):
+                mirror.fetch(repository.commit)
+
+    def repair(self, repositories: tuple[Repository, ...]) -> bool:
+        """Fetch damaged mirrors again. Returns whether there was one."""
+        damaged = [repository for repository in repositories if self._mirror(repository.url).repair()]
+        self.fetch(repositories)
+        return bool(damaged)
+
+    def history(self, checkout: Path) -> Repository:
+        """The commit that a checkout is at, with its history and its tags as they are now."""
+        top = git(checkout, "rev-parse", "--show-toplevel")
+        mirror = self._mirror(top)
+        if commit_of(checkout, "HEAD") is None:
+            raise ConfigError(f"the repository {top} has no commit yet")
+        return _describe(Path(top), Repository(path="", url=top, commit=mirror.fetch("HEAD")))
+
+    def _mirror(self, url: str, parent: str = "") -> Mirror:
+        return Mirror(url, self._store, self._progress, trusted=url == parent or is_local(parent))
+
+    def _upstream(self, source: SourcePlan, mirror: Mirror) -> SourcePlan:
+        commit = mirror.fetch(source.ref)
+        if number := source.pull_request:
+            if _has_landed(mirror, commit, number):
+                self._progress.log(f"pull request #{number} has landed, so {source.ref} is used")
+            else:
+                head = mirror.fetch(f"refs/pull/{number}/head")
+                commit = commit if ask(mirror.path, "merge-base", "--is-ancestor", head, commit) is not None else head
+        tags = mirror.git("for-each-ref", "refs/tags")
+        memo = mirror.path / "resolved" / digest_of([commit, tags, source.submodules])
+        try:
+            repositories = msgspec.json.decode(memo.read_bytes(), type=tuple[Repository, ...])
+        except (OSError, msgspec.DecodeError):
+            top = _describe(mirror.path, Repository(path="", url=source.url, commit=commit))
+            repositories = (top, *(self._submodules(top) if source.submodules else ()))
+            if not any("@" in repository.url for repository in repositories):  # Credentials are never stored.
+                self._store.write(memo, msgspec.json.encode(repositories))
+        self.fetch(repositories)
+        return replace(source, repositories=repositories)
+
+    def _submodules(self, parent: Repository) -> Iterator[Repository]:
+        for path, url, commit in _declared(self._mirror(parent.url).path, parent):
+            self._progress.log(f"submodule {posixpath.join(parent.path, path)} at {commit[:12]}")
+            self._mirror(url, parent.url).fetch(commit)
+            submodule = Repository(path=posixpath.join(parent.path, path), url=url, commit=commit)
+            yield submodule
+            yield from self._submodules(submodule)
+
+    def _checkout(self, source: SourcePlan) -> SourcePlan:
+        root = Path(source.url)
+        if not (root / ".git").exists():
+            raise ConfigError(f"--source: {root} is not the top folder of a git checkout")
+        repositories: list[Repository] = []
+        edits: dict[str, Entry | None] = {}
+        pending = [""]
+        while pending:
+            folder = root / (path := pending.pop())
+            repositories.append(repository := replace(self.history(folder), path=path))
+            edits |= {posixpath.join(path, name): self._entry(folder / name) for name in _edited(folder)}
+            for name, _, _ in _declared(folder, repository) if source.submodules else ():
+                if (folder / name / ".git").exists():
+                    pending.append(posixpath.join(path, name))
+                else:
+                    self._progress.log(f"the submodule {name} is not checked out in {folder}, so it stays empty")
+        return replace(source, repositories=tuple(repositories), edits=edits)
+
+    def _entry(self, file: Path) -> Entry | None:
+        if file.is_symlink():
+            return Entry("link", os.readlink(file))
+        if not file.is_file():
+            return None
+        return Entry("exec" if file.stat().st_mode & 0o100 else "file", self._store.add_file(file))
+
+
+def _edited(checkout: Path) -> list[str]:
+    status = git(checkout, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=all")
+    return [line[3:] for line in split(status) if not line.endswith("/")]
+
+
+def _has_landed(mirror: Mirror, commit: str, number: int) -> bool:
+    """By the trace that a squash, a merge or PyTorch's merge bot leaves, unless a later commit reverts it."""
+    traces = [rf"\(#{number}\)$", rf"^Merge pull request #{number} ", rf"^Pull Request resolved: .*/pull/{number}$"]
+    greps = [f"--grep={trace}" for trace in (*traces, rf'^Revert ".*\(#{number}\)"')]
+    subject = mirror.git("log", "-1", "--format=%s", "--extended-regexp", *greps, commit)
+    return bool(subject) and not subject.startswith('Revert "')
+
+
+def _describe(folder: Path, repository: Repository) -> Repository:
+    format_ = "--format=%(refname:strip=2) %(objectname)"
+    listing = git(folder, "for-each-ref", f"--merged={repository.commit}", format_, "refs/tags")
+    tags = dict(line.split(" ") for line in listing.splitlines())
+    described = ask(folder, "describe", "--tags", "--abbrev=40", repository.commit) if tags else None
+    return replace(repository, tags=tags, described=described or "")
+
+
+def _declared(folder: Path, parent: Repository) -> Iterator[tuple[str, str, str]]:
+    """The path, URL and commit of each submodule that a commit has."""
+    settings: dict[str, str] = {}
+    with suppress(GitFailed):
+        listing = git(folder, "config", "-z", "--list", f"--blob={parent.commit}:.gitmodules")
+        settings = dict(entry.partition("\n")[::2] for entry in split(listing))
+    for key, path in settings.items():
+        url = settings.get(f"{key.removesuffix('.path')}.url")
+        if key.endswith(".path") and url and is_inside(path):
+            mode, _, rest = git(folder, "ls-tree", parent.commit, "--", path).partition(" commit ")
+            if mode == "160000":
+                yield path, _absolute(url, parent.url), rest[:40]
+
+
+def _absolute(url: str, parent: str) -> str:
+    """A submodule's URL may be relative to its parent's."""
+    if not url.startswith(("./", "../")):
+        return url
+    base, separator = parent.rstrip("/"), "/"
+    while url.startswith(("./", "../")):
+        step, url = url.split("/", 1)
+        if step == "..":
+            cut = max(base.rfind("/"), base.rfind(":"))
+            base, separator = base[:cut], base[cut]
+    return f"{base}{separator}{url}"

@@ -1,0 +1,73 @@
+"""The project's files as they are on disk now."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.errors import MachineError
+from pipeline.folders import Folder
+from pipeline.locations import STATE
+from pipeline.plan import ProjectState
+from pipeline.project import Project
+from pipeline.sources.git import GitFailed, ask, commit_of, git, split
+from pipeline.store import Store
+from pipeline.trees import walk
+
+_NEVER_INPUT = frozenset({STATE, ".git", ".nox", "__pycache__"})
+
+
+def snapshot(project: Project, store: Store) -> ProjectState:
+    """Tracked files and untracked ones that git does not ignore. A folder without git gives all that it holds."""
+    root = project.tree
+    prefix = prefix_in_repository(root)
+    folder = Folder(root, project.state() / "files", store)
+    if prefix is None:
+        return ProjectState(files=folder.read(walk(root, lambda path: is_litter(root, path))))
+    return ProjectState(files=folder.read(_listed(root, "")), commit=commit_of(root, "HEAD"), prefix=prefix)
+
+
+def prefix_in_repository(root: Path) -> str | None:
+    """None where no repository holds the folder, or the one around it ignores it."""
+    if not any((folder / ".git").exists() for folder in (root, *root.parents)):
+        return None
+    try:
+        prefix = git(root, "rev-parse", "--show-prefix")
+    except GitFailed as error:
+        if "not a git repository" in str(error):
+            return None
+        raise MachineError(f"git cannot read {root}: {error}") from None
+    return None if prefix and ask(root, "check-ignore", "--quiet", ".") is not None else prefix.rstrip("/")
+
+
+def is_litter(root: Path, path: str) -> bool:
+    """Whether a path is a virtual environment or a tool's cache, judged without git."""
+    return os.path.basename(path) in _NEVER_INPUT or any(
+        os.path.exists(f"{root}/{path}/{marker}") for marker in ("pyvenv.cfg", "CACHEDIR.TAG")
+    )
+
+
+def _listed(root: Path, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    excluded = [f"--exclude={name}/" for name in _NEVER_INPUT]
+    listing = git(root / folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *excluded)
+    for name in dict.fromkeys(split(listing)):
+        path = folder + name.rstrip("/")
+        try:
+            status = os.lstat(f"{root}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # Deleted, and the deletion not yet committed.
+        if not stat.S_ISDIR(status.st_mode):
+            yield path, status
+        elif (root / path / ".git").exists():
+            yield from _listed(root, f"{path}/")
+
+
+def ignored(root: Path, paths: list[str]) -> set[str]:
+    """Those of the paths that the project's ignore rules cover. The files need not exist."""
+    if prefix_in_repository(root) is None:
+        return set()
+    try:
+        names = "\0".join(paths).encode()
+        return set(split(git(root, "check-ignore", "-z", "--no-index", "--stdin", stdin=names)))
+    except GitFailed:
+        return set()  # It exits with 1 when nothing is ignored.

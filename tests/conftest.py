@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+
+import docker
+import pytest
+
+from tests.support.projects import Project
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _clean_environment():
+    """The tests behave the same on a laptop and in CI, and each process reuses the last one's bytecode."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("GITHUB_ACTIONS", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "PYTHONDONTWRITEBYTECODE"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """The address of a real engine that has the Debian base. Without one, tests fail: they do not skip."""
+    setup = subprocess.run([sys.executable, "-m", "pipeline", "setup", "--bootstrap"], capture_output=True, text=True)
+    assert setup.returncode == 0, setup.stdout + setup.stderr
+    return setup.stdout.splitlines()[-1].removeprefix("DOCKER_HOST=")
+
+
+@pytest.fixture(scope="session")
+def api(engine):
+    return docker.APIClient(engine, version="auto")
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """An empty project with its own cache, for what needs no engine: none can be reached from it."""
+    return Project(tmp_path / "project", tmp_path / "cache", {"DOCKER_HOST": f"unix://{tmp_path}/no-engine"})
+
+
+@pytest.fixture
+def project(engine, tmp_path):
+    """An empty project with its own cache, on the real engine."""
+    return Project(tmp_path / "project", tmp_path / "cache")
+
+
+@pytest.fixture
+def private_engine(engine, tmp_path_factory):
+    """Starts engines that a test may reconfigure or kill. Each is given the named images of the usual one."""
+    from pipeline.runtimes.daemon import Daemon
+    from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
+    from pipeline.trees import remove
+
+    started = []
+
+    def start(*images, flags=(), env=None):
+        ensure_installed({"dockerd": "docker.io"})
+        started.append(daemon := Daemon(tmp_path_factory.mktemp("engine")))
+        daemon.start(flags, env)
+        source, target = (docker.APIClient(host, version="auto", timeout=600) for host in (engine, daemon.host))
+        for image in (BOOTSTRAPPED, *images):
+            list(target.load_image(source.get_image(image)))
+        return daemon
+
+    yield start
+    for daemon in started:
+        daemon.stop()
+        if os.geteuid() == 0:
+            remove(daemon.folder / "data")
