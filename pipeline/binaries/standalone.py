@@ -1,6 +1,7 @@
 """The run-time checks of `pipeline check`: the check step of a project that exists only for this run."""
 
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,13 +12,17 @@ from pipeline import devices
 from pipeline.binaries import results
 from pipeline.binaries.formats import device_code
 from pipeline.binaries.inspection import Inspection
+from pipeline.binaries.packages import metadata
 from pipeline.binaries.packages.model import Package
 from pipeline.binaries.profiles import variables
 from pipeline.binaries.runtime import layout
 from pipeline.binaries.runtime.planning import Planner
 from pipeline.config.checks import CheckStep
-from pipeline.errors import ConfigError, MachineError, PipelineError
+from pipeline.errors import Cancelled, ConfigError, MachineError, PipelineError, WorkFailed
 from pipeline.record import CheckResult
+from pipeline.reports.base import Silent
+
+_ERRORS = {error.exit_code: error for error in (WorkFailed, ConfigError, MachineError)}
 
 
 class Files(NamedTuple):
@@ -48,7 +53,8 @@ def run(
             found += _run_step(step, folder, (device or "cuda") if gpus else "cpu", _python(inspection), runtime)
         except PipelineError as error:
             found += [results.skipped(name, "it could not be started") for name in runnable]
-            trouble = type(error)(f"{error}\nThe run-time checks did not run. --static leaves them out.")
+            trouble = error
+            trouble.args = (f"{error}\nThe run-time checks did not run. --static leaves them out.",)
     return inspection.with_left_out(found, names), trouble
 
 
@@ -72,7 +78,8 @@ def _copy(files: Files, folder: Path) -> None:
 def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: int) -> CheckStep:
     package, settings = planner.package, inspection.settings
     # An installed package finds its dependencies beside it, so the container gets the folder that holds them all.
-    visible = package.root.parent if layout.site(package) == ".." else package.root
+    beside = package.root.parent if package.installed or layout.site(package) == ".." else package.root
+    visible = metadata.conda_environment(package.root) or beside
     return replace(
         settings,
         artifacts=(str(package.path),),
@@ -80,10 +87,35 @@ def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: 
         mounts={"artifact": str(visible)} if package.kind == "folder" else {},
         only=tuple(names),
         skip=(),
+        cache=False,
         pass_env=variables.NAMES,
         gpus=gpus,
     )
 
 
 def _run_step(step: CheckStep, folder: Path, device: str, python: str | None, runtime: str) -> list[CheckResult]:
-    raise MachineError("not yet")
+    from pipeline import runner
+    from pipeline.config.model import Config, Target
+    from pipeline.flags import Flags
+    from pipeline.project import Project
+
+    config = Config(targets={device: Target(device=device, python=python)}, steps={"check": step})
+    record = runner.run(Project(folder, config), [f"check-{device}"], Flags(runtime=runtime), _Quiet())
+    found = [result for each in record.steps for result in each.findings.checks]
+    if record.status == "cancelled" or not found:
+        reason = record.reason or next((each.reason for each in record.steps if each.exit_code), None)
+        error = _ERRORS.get(record.exit_code, Cancelled)(reason or "interrupted")
+        error.exit_code = record.exit_code or error.exit_code
+        raise error
+    return found
+
+
+class _Quiet(Silent):
+    """Standard output is for the results. Only a long wait is explained."""
+
+    is_building = False
+
+    def output(self, task: str, text: str) -> None:
+        if task.startswith("image") and not self.is_building:
+            self.is_building = True
+            print("pipeline: preparing the environment of the run-time checks, once", file=sys.stderr)

@@ -1,6 +1,5 @@
 """The `check` kind of step."""
 
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -29,8 +28,7 @@ def run(context: StepContext) -> None:
     for path in (*settings.scripts, *([settings.consumer.source] if settings.consumer else [])):
         if not (context.src / path).is_file():
             raise ConfigError(f"steps.{context.job.name} names {path}, which is not a file of the project")
-    passed_on = {name: os.environ[name] for name in settings.pass_env if name in os.environ}
-    inspection = Inspection(settings, context.job.env | passed_on, target.python)
+    inspection = Inspection(settings, context.job.env, target.python)
 
     artifacts = _artifacts(context, settings)
     installed = [path for name in settings.install for path in _find(context.needed[name], _PACKAGES)]
@@ -93,7 +91,12 @@ def _root(context: StepContext, package: Package) -> str | None:
     """Where the container finds a package that pip does not install."""
     if package.kind == "wheel":
         return None
-    return context.inside(package.root) if package.root.is_relative_to(context.root) else str(package.root)
+    if package.root.is_relative_to(context.root):
+        return context.inside(package.root)
+    for name, folder in context.job.mounts.items():
+        if package.root.is_relative_to(mounted := Path(folder).resolve()):
+            return context.inside(context.root / "mounts" / name / package.root.relative_to(mounted))
+    raise ConfigError(f"steps.{context.job.name}: the run-time checks cannot see {package.root}. Add it to `mounts`")
 
 
 def _report(context: StepContext, found: Sequence[CheckResult]) -> None:

@@ -27,8 +27,7 @@ def open_package(path: Path, scratch: Path, *, whole: bool = False) -> Package:
     if package.metadata.conda and package.kind == "archive":
         package.kind = "conda"
     if package.kind == "folder":
-        in_conda = any((parent / "conda-meta").is_dir() for parent in package.root.parents)
-        package.installed = in_conda or metadata.installed_by(package.root) is not None
+        package.installed = bool(metadata.conda_environment(package.root) or metadata.installed_by(package.root))
     for name in sorted(package.members):
         _read_library(package, name)
     return package

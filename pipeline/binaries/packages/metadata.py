@@ -51,6 +51,10 @@ def installed_by(folder: Path) -> Path | None:
     return None
 
 
+def conda_environment(folder: Path) -> Path | None:
+    return next((parent for parent in folder.parents if (parent / "conda-meta").is_dir()), None)
+
+
 def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
     from email.parser import HeaderParser
 
