@@ -56,7 +56,7 @@ def _analyse(context: StepContext, step: AnalyzeStep) -> analyser.Answer:
     request = analyser.Request(bitcode=bitcode, in_step=True, commands=compiled, jobs=context.cpus)
     folder = trees.real_folder(context.root, _in_workspace(context, context.scratch / "opdeps"))
     analyser.write_request(folder, request, step)
-    ended = context.run(["python", "-m", "opdeps", context.inside(folder)], workdir=_agent(context))
+    ended = context.run(["python", "-B", "-m", "opdeps", context.inside(folder)], workdir=_agent(context))
     if ended.out_of_memory:
         raise WorkFailed("the analysis ran out of memory. Raise the step's `memory`, or select fewer files.")
     return analyser.read_answer(folder, step, ended.code)
