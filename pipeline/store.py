@@ -77,7 +77,7 @@ class Store:
         return True
 
     def add(self, source: BinaryIO) -> str:
-        digest = hashlib.file_digest(source, "sha256").hexdigest()  # type: ignore[arg-type]
+        digest = _copy(source, None)
         if self.has(digest):
             return digest
         source.seek(0)
@@ -113,9 +113,10 @@ class Store:
         return buffer.getvalue()
 
 
-def _copy(source: BinaryIO, target: BinaryIO) -> str:
+def _copy(source: BinaryIO, target: BinaryIO | None) -> str:
     digest = hashlib.sha256()
     while chunk := source.read(1 << 20):
         digest.update(chunk)
-        target.write(chunk)
+        if target is not None:
+            target.write(chunk)
     return digest.hexdigest()

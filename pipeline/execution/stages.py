@@ -70,7 +70,7 @@ def clone(run: Run, target: str, work: Work) -> None:
 
 def patch(run: Run, target: str, work: Work) -> None:
     run.patched[target] = {}
-    ran, outcomes = False, []
+    ran, outcomes = False, list[PatchOutcome]()
     for name, source in run.sources[target].items():
         run.patched[target][name], series, fresh = _apply(run, work, name, source)
         ran, outcomes = ran or fresh, outcomes + series

@@ -42,15 +42,17 @@ def git(
     for name in _LOCATORS:
         os.environ.pop(name, None)
     command = ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", "-c", "core.hooksPath=/dev/null", *arguments]
-    handle = Git(folder).execute(  # type: ignore[call-overload]
+    handle = Git(folder).execute(
         command,
         as_process=True,
         istream=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
         env={"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **(env or {})},
         process_group=0,
     )
-    output, errors = _transfer(handle.proc, progress) if progress else handle.proc.communicate(stdin)
-    if handle.proc.returncode:
+    process = handle.proc
+    assert process is not None
+    output, errors = _transfer(process, progress) if progress else process.communicate(stdin)
+    if process.returncode:
         lines = [line for line in os.fsdecode(errors or output).splitlines() if line.strip() and "% (" not in line]
         raise GitFailed(mask_urls("\n".join(lines[-8:])) or f"git {arguments[0]} failed")
     return os.fsdecode(output).removesuffix("\n")

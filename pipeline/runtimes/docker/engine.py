@@ -13,6 +13,8 @@ import docker
 import docker.errors
 import requests
 import urllib3
+from docker.context.config import get_current_context_name
+from docker.utils import kwargs_from_env
 
 from pipeline.devices.base import EngineFacts
 from pipeline.errors import MachineError, TransientError
@@ -81,7 +83,7 @@ class Engine:
 
     def find_image(self, name: str) -> dict[str, Any] | None:
         with self.asking(f"looking for {name}"), suppress(docker.errors.NotFound):
-            return self.api.inspect_image(name)
+            return dict(self.api.inspect_image(name))  # type: ignore[no-untyped-call]
         return None
 
     def import_image(self, archive: Path, name: str) -> None:
@@ -100,9 +102,9 @@ def named_engine() -> tuple[str, Any] | None:
     """The address and TLS settings that DOCKER_HOST or a Docker context chooses."""
     try:
         if os.environ.get("DOCKER_HOST"):
-            settings = docker.utils.kwargs_from_env()
+            settings = kwargs_from_env()
             return settings["base_url"], settings.get("tls")
-        name = os.environ.get("DOCKER_CONTEXT") or docker.context.config.get_current_context_name()
+        name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
         if name == "default":
             return None
         if (context := docker.ContextAPI.get_context(name)) is None:

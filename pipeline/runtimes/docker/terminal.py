@@ -18,12 +18,12 @@ from docker.utils.socket import frames_iter
 def relay(api: docker.APIClient, container: str, terminal: bool) -> None:
     """Start the container, and copy between it and our standard streams until it ends."""
     attached = api.attach_socket(container, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-    connection: socket.socket = getattr(attached, "_sock", attached)  # type: ignore[arg-type]
+    connection: socket.socket = getattr(attached, "_sock", attached)
     connection.settimeout(None)
     ended = Event()
 
     def send_input() -> None:
-        size = None
+        size = os.terminal_size((0, 0))
         with suppress(OSError, docker.errors.APIError):
             while not ended.is_set():
                 if terminal and size != (size := os.get_terminal_size()):
@@ -38,7 +38,7 @@ def relay(api: docker.APIClient, container: str, terminal: bool) -> None:
         sender = Thread(target=send_input, daemon=True)
         sender.start()
         try:
-            for _, data in frames_iter(connection, terminal):
+            for _, data in frames_iter(connection, terminal):  # type: ignore[no-untyped-call]
                 sys.stdout.buffer.write(data)
                 sys.stdout.buffer.flush()
         finally:
