@@ -7,6 +7,7 @@ from functools import cache
 import msgspec
 
 from pipeline.config.testing import TestStep
+from pipeline.masking import mask_urls
 from pipeline.trees import digest_of
 
 ALL_GPUS = -1
@@ -66,7 +67,8 @@ def bundle(cases: Sequence[Case], ties: Callable[[Case], Sequence[str]]) -> list
 
 
 def digest_of_ids(ids: Iterable[str]) -> str:
-    return digest_of(sorted(ids))
+    """Blind to the credentials in URLs, which a run's record masks."""
+    return digest_of(sorted(map(mask_urls, ids)))
 
 
 def distinct(ids: Iterable[str]) -> list[str]:

@@ -50,6 +50,7 @@ class Driver:
         self.coverage = Measurement(context, self.environment) if measures else None
         self.cases: dict[str, Case] = {}
         """This shard's, once they are planned."""
+        self._replayed: list[list[Case]] = []
         self._device = devices.get(context.plan.targets[context.job.target].device)
         self._frozen = self._frozen_durations()
         self._history = durations.History.load(context.memory / "tests.json")
@@ -62,10 +63,7 @@ class Driver:
         if self._replay is None:
             mine = sharding.shards(collected, count, self._frozen)[index - 1]
         else:
-            wanted = {test_id for process in self._replay for test_id in process}
-            mine = [case for case in collected if case.id in wanted]
-            if missing := wanted - {case.id for case in mine}:
-                self.ledger.problem(f"{len(missing)} test(s) to replay do not exist, such as {min(missing)}", halt=True)
+            mine = self._resolve_replay(collected, self._replay)
         for case in mine:
             self._settle_gpus(case)
         self.cases = {case.id: case for case in mine}
@@ -88,10 +86,8 @@ class Driver:
             self._run_all(launch, self._waiting(), one_unit=False)
             for _ in range(self.step.retries):
                 self._run_all(launch, self._to_retry(), one_unit=True)
-        elif not self.ledger.halted.is_set():
-            for ids in self._replay:
-                if unit := [self.cases[test_id] for test_id in ids if self.cases[test_id].skip is None]:
-                    self._phase(launch, _gpus_of(unit), 1, [unit].copy)
+        for unit in filter(None, ([case for case in cases if case.skip is None] for cases in self._replayed)):
+            self._phase(launch, _gpus_of(unit), 1, [unit].copy)
 
     def publish(self) -> None:
         context, suite = self.context, self.ledger.suite
@@ -100,6 +96,15 @@ class Driver:
         measured = {context.job.name: {context.job.target: durations.measured(suite.tests)}}
         durations.DurationsFile(steps=measured).save(context.out / durations.DEFAULT_FILE)
         self._history.save_with(suite.tests, context.memory / "tests.json")
+
+    def _resolve_replay(self, collected: Sequence[Case], processes: Sequence[Sequence[str]]) -> list[Case]:
+        """The ids come from a record, where they are masked."""
+        known = {self.context.mask(case.id): case for case in collected} | {case.id: case for case in collected}
+        if missing := {test_id for ids in processes for test_id in ids} - known.keys():
+            self.ledger.problem(f"{len(missing)} test(s) to replay do not exist, such as {min(missing)}", halt=True)
+            return []
+        self._replayed = [[known[test_id] for test_id in dict.fromkeys(ids)] for ids in processes]
+        return list({case.id: case for cases in self._replayed for case in cases}.values())
 
     def _frozen_durations(self) -> durations.Durations:
         """Read from the step's copy of the project, so that the cache key covers the file."""
