@@ -1,0 +1,40 @@
+"""This repository's sessions: the tinyops example's pipeline, and the checks of nox-pipeline itself."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import nox
+
+import pipeline
+
+runpy.run_path(str(Path(__file__).parent / "examples/upstreams.py"))["make_tinymath"]()
+pipeline.register("examples/tinyops/pipeline.toml")
+
+nox.options.sessions = ["ci-cpu"]
+
+
+def _run(session: nox.Session, *command: str) -> None:
+    """In nox's own environment, to which ./noxw has added the development tools."""
+    session.run(sys.executable, "-m", *command)
+
+
+@nox.session(python=False)
+def lint(session: nox.Session) -> None:
+    """Run ruff, strict mypy and the import contracts"""
+    _run(session, "ruff", "check")
+    _run(session, "ruff", "format", "--check")
+    _run(session, "mypy")
+    session.run(str(Path(sys.executable).with_name("lint-imports")))
+
+
+@nox.session(python=False)
+def tests(session: nox.Session) -> None:
+    """Run nox-pipeline's tests, on a real engine"""
+    _run(session, "pytest", *session.posargs)
+
+
+@nox.session(name="tests-slow", python=False)
+def tests_slow(session: nox.Session) -> None:
+    """Run nox-pipeline's slow end-to-end tests"""
+    _run(session, "pytest", "-m", "slow", *session.posargs)
