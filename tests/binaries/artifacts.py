@@ -18,6 +18,9 @@ OLD_ABI = "-D_GLIBCXX_USE_CXX11_ABI=0"
 
 PLAIN_C = "int answer(void) { return 42; }"
 CALLER_C = "int answer(void); int ask(void) { return answer(); }"
+LOAD = "import ctypes, pathlib\nlibrary = ctypes.CDLL(str(pathlib.Path(__file__).with_name('libuser.so')))\n"
+HEADER = "#include <string>\nnamespace demo { int length(std::string); }\n"
+CONSUMER = '#include "demo.h"\nint main() { return demo::length("ab") == 4 ? 0 : 1; }\n'
 
 
 def cxx(namespace, function="length"):

@@ -24,7 +24,8 @@ class Report:
 
 
 @pytest.fixture(autouse=True)
-def _no_release_job(monkeypatch):
+def _own_surroundings(monkeypatch, cache_folder):
+    monkeypatch.setenv("PIPELINE_CACHE_DIR", str(cache_folder))
     for name in variables.NAMES:
         monkeypatch.delenv(name, raising=False)
 
@@ -72,3 +73,8 @@ def only(check):
         return report[name]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cache_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
