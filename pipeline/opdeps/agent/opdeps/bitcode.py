@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple, Tuple
 
 from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
@@ -22,6 +23,10 @@ class Node(NamedTuple):
     """A global's name, an integer's characters, or what a call returns: "void", "number" or "pointer"."""
 
 
+Row = Tuple[str, Tuple[int, ...], str]
+"""A Node as a plain tuple, which is quicker to make and to store."""
+
+
 class Definition(NamedTuple):
     """A function, variable or alias that a file defines."""
 
@@ -29,20 +34,22 @@ class Definition(NamedTuple):
     kind: str
     """One of "function", "variable", "constant" and "alias"."""
     mentions: frozenset[str]
-    body: list[Node] | None = None
+    body: list[Row] | None = None
     text: str | None = None
     """The characters of a string."""
     exported: bool = False
 
 
-NOTHING = Node("nothing")
+_NOTHING: Row = ("nothing", (), "")
+_MENTION_NOTHING = {"alloca", "br", "unreachable", "landingpad", "resume"}
 
 _MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _LOCAL = (llvm.Linkage.internal, llvm.Linkage.private, llvm.Linkage.appending)
 _SAME_EVERYWHERE = (llvm.Linkage.linkonce_odr, llvm.Linkage.weak_odr, llvm.Linkage.available_externally)
 _RETURNS = {llvm.TypeKind.void: "void", llvm.TypeKind.pointer: "pointer"}
 _RETURNS.update(dict.fromkeys((llvm.TypeKind.struct, llvm.TypeKind.array), "pointer"))
-_COMPOUND = {llvm.ValueKind[f"constant_{kind}"] for kind in ("expr", "array", "struct", "vector")}
+_GLOBALS = {llvm.ValueKind[kind] for kind in ("function", "global_alias", "global_ifunc", "global_variable")}
+_PRINTED = {llvm.ValueKind[f"constant_{kind}"] for kind in ("expr", "array", "struct", "vector", "data_vector", "int")}
 
 # llvmlite has no call that opens a constant or lists aliases, so these are taken from the text that LLVM prints.
 _NAME = re.compile(r'@("[^"]*"|[-\w$.]+)|"[^"]*"')
@@ -61,7 +68,7 @@ def _bind(name: str, result: Any = ctypes.c_void_p) -> Any:
     return ctypes.PYFUNCTYPE(result, ctypes.c_void_p)((f"LLVMPY_{name}", _library))
 
 
-def _lister(start: str, items: str) -> Any:
+def _lister(start: str, items: str) -> Callable[[int], list[int]]:
     begin, advance, dispose = _bind(start), _bind(f"{items}IterNext"), _bind(f"Dispose{items}Iter", None)
 
     def children(value: int) -> list[int]:
@@ -80,8 +87,18 @@ _blocks = _lister("FunctionBlocksIter", "Blocks")
 _instructions = _lister("BlockInstructionsIter", "Instructions")
 _operands = _lister("InstructionOperandsIter", "Operands")
 _opcode_name, _free = _bind("GetOpcodeName"), _bind("DisposeString", None)
-_value_kind = _bind("GetValueKind", ctypes.c_int)
-_type_of, _type_kind = _bind("TypeOf"), _bind("GetTypeKind", ctypes.c_int)
+_name = _bind("GetValueName", ctypes.c_char_p)
+_value_kind, _type_of, _type_kind = (
+    _bind("GetValueKind", ctypes.c_int),
+    _bind("TypeOf"),
+    _bind("GetTypeKind", ctypes.c_int),
+)
+
+
+class _Function(NamedTuple):
+    name: str
+    linkage: int
+    value: Any
 
 
 class Bitcode:
@@ -92,16 +109,15 @@ class Bitcode:
         self._context = llvm.create_context()
         try:
             self._module = llvm.parse_bitcode(data, self._context)
-            self._module.verify()
         except RuntimeError as error:
             version = llvm.llvm_version_info[0]
             reason = " ".join(str(error).split())[:300]
             raise Refused(f"{path} is damaged, or from a clang newer than {version}: {reason}") from None
-        printed = str(self._module)
+        printed = str(self._module).partition("\ndefine ")[0]
         self.source = next((_unquote(match[1]) for match in _SOURCE.finditer(printed)), path)
-        self._functions = list(self._module.functions)
         self._globals = _GLOBAL.findall(printed)
-        self._constants: dict[int, tuple[Node, ...]] = {}
+        self._functions = [_Function(f.name, f.linkage, f) for f in self._module.functions if not f.is_declaration]
+        self._constants: dict[int, tuple[Row, ...]] = {}
 
     def close(self) -> None:
         self._module.close()
@@ -115,69 +131,75 @@ class Bitcode:
 
     def definitions(self, known: set[str]) -> Iterator[Definition]:
         """All definitions, without the inline functions and templates in `known`, to which the new ones are added."""
-        for function in self._functions:
-            name = function.name
-            if not function.is_declaration and _is_new(name, function.linkage in _SAME_EVERYWHERE, known):
-                body = self._body(ctypes.cast(function._ptr, ctypes.c_void_p).value or 0)
-                mentions = frozenset(node.label for node in body if node.opcode == "global")
-                exported = function.linkage not in _LOCAL and function.visibility != llvm.Visibility.hidden
+        for name, linkage, function in self._functions:
+            if _is_new(name, linkage in _SAME_EVERYWHERE, known):
+                body = self._body(ctypes.addressof(function._ptr.contents))
+                mentions = frozenset(label for opcode, _, label in body if opcode == "global")
+                exported = linkage not in _LOCAL and function.visibility != llvm.Visibility.hidden
                 yield Definition(name, "function", mentions, body, exported=exported)
-        for quoted, linkage, kind, value in self._globals:
+        for quoted, qualifiers, kind, value in self._globals:
             name = _unquote(quoted)
-            if not linkage.startswith("extern") and _is_new(name, "_odr" in linkage, known):
+            if not qualifiers.startswith("extern") and _is_new(name, "_odr" in qualifiers, known):
                 string = _STRING.match(value)
                 text = _unquote(string[1]).partition("\0")[0] if string else None
                 kind = {"global": "variable", "ifunc": "constant"}.get(kind, kind)
                 yield Definition(name, kind, frozenset(_names_in(value)), text=text)
 
-    def _body(self, function: int) -> list[Node]:
+    def _body(self, function: int) -> list[Row]:
         parameters, blocks = _parameters(function), _blocks(function)
         instructions = [instruction for block in blocks for instruction in _instructions(block)]
-        nodes = [Node("parameter")] * len(parameters) + [NOTHING] * (len(instructions) + 1)
-        positions = dict.fromkeys(blocks, len(nodes) - 1)
-        positions.update((value, position) for position, value in enumerate(parameters + instructions))
+        rows: list[Row] = [("parameter", (), "")] * len(parameters) + [_NOTHING] * (len(instructions) + 1)
+        nothing = len(rows) - 1
+        positions = dict(zip(parameters + instructions, range(nothing)))
+        positions.update(dict.fromkeys(blocks, nothing))
         for position, instruction in enumerate(instructions, len(parameters)):
-            operands = _operands(instruction)
+            name = _opcode_name(instruction)
+            opcode, label = _opcode(ctypes.c_char_p(name).value), ""
+            _free(name)
+            operands = [] if opcode in _MENTION_NOTHING else _operands(instruction)
             for operand in operands:
                 if operand not in positions:
-                    positions[operand] = self._add_constant(operand, nodes)
-            name = _opcode_name(instruction)
-            opcode, label = ctypes.string_at(name).decode(), ""
-            _free(name)
+                    positions[operand] = self._add_constant(operand, rows) or nothing
             if opcode in ("call", "invoke"):
                 if opcode == "invoke":
                     del operands[-3:-1]  # The blocks that follow a return and an exception.
                 opcode, label = "call", _RETURNS.get(_type_kind(_type_of(instruction)), "number")
-            nodes[position] = Node(opcode, tuple(map(positions.__getitem__, operands)), label)
-        return nodes
+            rows[position] = (opcode, tuple(map(positions.__getitem__, operands)), label)
+        return rows
 
-    def _add_constant(self, value: int, nodes: list[Node]) -> int:
+    def _add_constant(self, value: int, rows: list[Row]) -> int | None:
         if value not in self._constants:
             self._constants[value] = _constant_parts(value)
         parts = self._constants[value]
-        nodes.extend(parts)
-        if len(parts) != 1 or _value_kind(value) in _COMPOUND:
-            nodes.append(Node("constant", tuple(range(len(nodes) - len(parts), len(nodes)))))
-        return len(nodes) - 1
+        rows.extend(parts)
+        if len(parts) > 1:
+            rows.append(("constant", tuple(range(len(rows) - len(parts), len(rows))), ""))
+        return len(rows) - 1 if parts else None
 
 
-def _constant_parts(pointer: int) -> tuple[Node, ...]:
+@lru_cache(None)
+def _opcode(name: bytes) -> str:
+    return name.decode()
+
+
+def _constant_parts(pointer: int) -> tuple[Row, ...]:
+    """The globals that a constant points to or into, or the characters that it spells."""
     kind = _value_kind(pointer)
-    value = llvm.ValueRef(ctypes.cast(pointer, llvm.ffi.LLVMValueRef), "operand", {})
-    if llvm.ValueKind.function <= kind <= llvm.ValueKind.global_variable:
-        return (Node("global", (), value.name or _names_in(str(value))[0]),)
-    if kind in _COMPOUND or kind in (llvm.ValueKind.constant_int, llvm.ValueKind.constant_data_vector):
-        printed = str(value)
-        return (*(Node("global", (), name) for name in _names_in(printed)), *_chars_in(printed))
-    return ()
+    if kind in _GLOBALS and (name := _name(pointer)):
+        return (("global", (), name.decode()),)
+    if kind not in _GLOBALS and kind not in _PRINTED:
+        return ()
+    printed = str(llvm.ValueRef(ctypes.cast(pointer, llvm.ffi.LLVMValueRef), "operand", {}))
+    names = _names_in(printed)[: 1 if kind in _GLOBALS else None]
+    return tuple(("global", (), name) for name in names) or tuple(_chars_in(printed))
 
 
-def _chars_in(printed: str) -> Iterator[Node]:
+def _chars_in(printed: str) -> Iterator[Row]:
     """An optimiser copies a short string, such as "aten", as an integer, alone or within a vector."""
-    for width, number in _INTEGER.findall(printed) if "@" not in printed else ():
+    for width, number in _INTEGER.findall(printed):
         data = int(number).to_bytes(int(width) // 8, "little")
         if _CHARS.fullmatch(data):
-            yield Node("chars", (), data.rstrip(b"\0").decode())
+            yield ("chars", (), data.rstrip(b"\0").decode())
 
 
 def _read(path: str) -> bytes:

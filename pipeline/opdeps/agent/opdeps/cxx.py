@@ -6,9 +6,19 @@ import re
 
 import pydemumble  # type: ignore[import-untyped]
 
-_ANONYMOUS = "(anonymous namespace)"
-_TOKEN = re.compile(r"\boperator(?:\(\)| ?\w+(?:\[\])?|<=>|<<=?|>>=?|->\*?|[<>]=?)?|->|[<>() ]")
-_ABI_TAG = re.compile(r"\[abi:\w+\]")
+
+def _bracketed(opening: str, closing: str, depth: int = 24) -> str:
+    other = f"[^{opening}{closing}]*"
+    inner = f"(?:{_bracketed(opening, closing, depth - 1)}{other})*" if depth else ""
+    return f"[{opening}]{other}{inner}[{closing}]"
+
+
+_PARENTHESES = re.compile(_bracketed("(", ")"))
+_TEMPLATE_ARGUMENTS = re.compile(_bracketed("<", ">"))
+_ANGLED_OPERATOR = re.compile(r"operator(?:<=>|<<?=?|>>?=?|->)|->")
+_HIDE, _SHOW = str.maketrans("<>", "\1\2"), str.maketrans("\1\2", "<>")
+_NOISE = re.compile(r"\[abi:\w+\]|\(\)(?: const)?(?=::)")
+_NAME = re.compile(r"(?:^| )([^ ]*\boperator [^(]*|[^ ]+) ?$")
 
 
 def demangle(symbol: str) -> str:
@@ -20,22 +30,8 @@ def qualified_name(symbol: str) -> str:
     """A name such as `torch::Library::impl`: no return type, template arguments or parameters."""
     if not symbol.startswith("_Z"):
         return symbol
-    signature = _ABI_TAG.sub("", demangle(symbol)).replace(_ANONYMOUS, "{anonymous}")
-    name, start, depth = "", 0, 0
-    for token in _TOKEN.finditer(signature):
-        mark = token[0]
-        if mark in ("<", "("):
-            if not depth:
-                name += signature[start : token.start()]
-            depth += 1
-        elif mark in (">", ")") and depth:
-            depth -= 1
-            start = token.end()
-            if not depth and mark == ")" and name and not signature.startswith(("::", " const::"), start):
-                return name
-        elif mark == " " and not depth:
-            if signature.startswith("const::", token.end()):  # A lambda inside a const method.
-                start = token.end() + len("const")
-            else:  # What came before is the return type.
-                name, start = "", token.end()
-    return name + signature[start:]
+    text = _PARENTHESES.sub("()", demangle(symbol).replace("(anonymous namespace)", "{anonymous}"))
+    text = _ANGLED_OPERATOR.sub(lambda operator: operator[0].translate(_HIDE), text)
+    text = _NOISE.sub("", _TEMPLATE_ARGUMENTS.sub("", text))
+    name = _NAME.search(text.rpartition("()")[0] or text)
+    return name[1].translate(_SHOW) if name else text

@@ -106,7 +106,7 @@ class Flow:
 
     def facts(self, value: int) -> frozenset[Fact]:
         """All that a value can hold, in terms of this function's parameters."""
-        while self._nodes[value].opcode in _DERIVED:
+        while self._nodes[value].opcode in _DERIVED and self._nodes[value].operands[0] < value:
             value = self._nodes[value].operands[0]
         if value not in self._known:
             if self._flows.depth > MAX_DEPTH:
@@ -242,8 +242,7 @@ class Flow:
         return at
 
     def _literal(self, at: int) -> str | None:
-        node = self._nodes[at]
-        symbol = self._symbols.get(node.operands[0] if node.opcode == "constant" and node.operands else at)
+        symbol = self._symbols.get(at)
         return symbol.text if symbol else None
 
     def _write(self, pointer: int, value: int) -> list[int]:

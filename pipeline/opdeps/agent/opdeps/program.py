@@ -86,5 +86,5 @@ def _define(definition: Definition, file: File) -> Symbol:
     symbol.kind, symbol.text, symbol.exported, symbol.file = definition.kind, definition.text, definition.exported, file
     symbol.mentions = [file[name] for name in sorted(definition.mentions)]
     if definition.body is not None:
-        symbol.body = marshal.dumps(list(map(tuple, definition.body)))
+        symbol.body = marshal.dumps(definition.body)
     return symbol
