@@ -14,8 +14,8 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def write(record: Record, path: Path) -> None:
-    """One suite for each step. A step without tests or checks is a case itself, so that a failed build shows."""
-    _save([_step(step) for step in record.steps], path)
+    """One suite for each step. One that did not pass, and has no test or check to show it, is a case itself."""
+    _save([suite for suite in map(_step, record.steps) if len(suite)], path)
 
 
 def write_suites(suites: Iterable[tuple[str, Suite]], path: Path) -> None:
@@ -30,11 +30,10 @@ def _step(step: StepRecord) -> Element:
             tag = "failure" if check.status == "failed" else "skipped"
             _add(case, tag, check.detail, message=check.detail.partition("\n")[0])
     shows_a_fault = any(element.find(f"testcase/{tag}") is not None for tag in ("failure", "error"))
-    if not len(element) or not (step.succeeded or shows_a_fault):
+    if not (step.succeeded or shows_a_fault):
         case = _add(element, "testcase", classname=step.id, name=step.name, time=f"{step.seconds:.3f}")
-        if not step.succeeded:
-            tag = {"failed": "failure", "skipped": "skipped"}.get(step.status, "error")
-            _add(case, tag, message=step.reason or step.status)
+        tag = {"failed": "failure", "skipped": "skipped"}.get(step.status, "error")
+        _add(case, tag, message=step.reason or step.status)
     return element
 
 

@@ -96,7 +96,8 @@ class _Ctest:
         if not (cases := worker.take(_BATCH, _SHORTEST_BATCH)):
             return
         folder = self._front(worker.folder)
-        (folder / "numbers").write_text(",".join(["0,0,0", *(str(self._numbers[case.id]) for case in cases)]))
+        # No range, then single tests. ctest drops a number that no comma follows.
+        (folder / "numbers").write_text("0,0,0," + "".join(f"{self._numbers[case.id]}," for case in cases))
         argv = ["ctest", "-T", "Test", "--no-compress-output", "--output-on-failure", "-I", "numbers"]
         argv += ["--test-output-size-passed", _OUTPUT_LIMIT, "-j", str(self._parallel(worker))]
         if timeout := self._driver.step.test_timeout:

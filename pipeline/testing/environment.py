@@ -3,7 +3,7 @@
 import re
 import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -51,10 +51,12 @@ class Environment:
             *argv,
         ]
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, own: Mapping[str, str]) -> dict[str, str]:
+        """Those of one process, of which the runner sets `own`."""
         defaults = {"PYTHONHASHSEED": str(self.seed % 2**32), "PYTHONUNBUFFERED": "1"}
         return {
             **{name: value for name, value in defaults.items() if name not in self._context.job.env},
+            **own,
             **self.extra,
             "PIPELINE_SEED": str(self.seed),
             "PIPELINE_INSTALLED": ",".join(self.installed),

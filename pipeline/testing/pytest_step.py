@@ -99,6 +99,7 @@ class _Process:
             *context.job.step.args,
             *context.plan.selection.args,
         ]
+        # pytest-cov in one worker would take in and delete the data files of the others.
         env = {"PIPELINE_WORKER_FOLDER": context.inside(folder), "COVERAGE_FILE": context.inside(folder / ".coverage")}
         with (
             open(folder / "events", "x+b") as events,

@@ -82,7 +82,7 @@ class Worker:
         try:
             ended = self.context.run(
                 self._environment.command(argv),
-                env={**self._environment.variables(), **told, **env},
+                env=self._environment.variables({**told, **env}),
                 workdir=workdir,
                 gpus=self.gpus,
                 timeout=timeout,

@@ -7,8 +7,10 @@ wrote, and `captured-*` what the running test printed.
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import hashlib
+import importlib
 import itertools
 import json
 import os
@@ -18,6 +20,7 @@ from collections import Counter, deque
 from typing import Any, BinaryIO, Generator
 
 import _pytest.capture
+import _pytest.pathlib
 import pytest
 
 FOLDER = os.environ.pop("PIPELINE_WORKER_FOLDER")
@@ -31,6 +34,19 @@ Wrapper = Generator[None, Any, None]
 
 # pytest has just put its own finder first, and that one would load a wheel's pytest plugin from the source tree.
 sys.meta_path.sort(key=lambda finder: not hasattr(finder, "nox_pipeline"))
+INSTALLED: Any = sys.meta_path[0]
+
+
+def _import_installed(name: str, *arguments: object, **options: object) -> object:
+    """Under --import-mode=importlib, pytest loads the packages above a test module by their source path."""
+    if INSTALLED.owns(name):
+        with contextlib.suppress(ModuleNotFoundError):
+            return importlib.import_module(name)
+    return _import_by_path(name, *arguments, **options)
+
+
+_import_by_path: Any = vars(_pytest.pathlib).get("_import_module_using_spec")
+vars(_pytest.pathlib)["_import_module_using_spec"] = _import_installed
 
 
 def _named_capture_file(*arguments: object, **options: object) -> BinaryIO:
@@ -238,4 +254,5 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        self.tell("finished", errors=self.errors)
+        strays = [f"{file} was imported in place of the installed wheel's module" for file in INSTALLED.strays()]
+        self.tell("finished", errors=self.errors + strays[:1])

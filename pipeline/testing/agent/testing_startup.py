@@ -55,6 +55,17 @@ class InstalledFirst:
             return self._find(name, [folder for folder in folders if _holds_tests(os.path.join(folder, module))])
         return None
 
+    def owns(self, name: str) -> bool:
+        """Whether a module has to come from a wheel."""
+        top, *below = name.split(".")
+        return top in self._names and not any(map(_is_test_code, below))
+
+    def strays(self) -> list[str]:
+        """The files of those that were loaded from the source tree all the same, by their path."""
+        modules = [module for name, module in list(sys.modules.items()) if self.owns(name)]
+        files = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
+        return sorted(file for file in files if isinstance(file, str) and os.path.isabs(file) and _is_source(file))
+
     def _installed(self, name: str) -> ModuleSpec | None:
         spec = self._find(name, [entry for entry in map(str, sys.path) if not _is_source(entry)])
         source = None if spec else self._find(name, [entry for entry in map(str, sys.path) if _is_source(entry)])

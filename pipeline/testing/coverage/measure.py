@@ -17,7 +17,6 @@ from pipeline.trees import open_inside, remove
 
 _SETTINGS = """\
 [run]
-data_file = ${{PIPELINE_COVERAGE_DATA}}/python/data
 parallel = true
 branch = true
 concurrency = thread,multiprocessing
@@ -53,6 +52,7 @@ class Measurement:
         if ours or not self._environment.installed:
             self._environment.extra |= {
                 "PIPELINE_LENT": inside(self._data / "lent"),
+                "COVERAGE_FILE": inside(self._data / "python" / "data"),
                 "COVERAGE_PROCESS_START": inside(self._data / "settings.ini"),
             }
 
