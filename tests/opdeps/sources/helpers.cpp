@@ -18,7 +18,8 @@ Tensor Caller::run(const Tensor& x) const { return call(name, x); }
 
 static Tensor same_name_in_both_files(const Tensor& x) { return x.exp(); }
 Kernel hook;
-void install_hook() { hook = &same_name_in_both_files; }
+void set_hook(Kernel kernel) { hook = kernel; }
+void install_hook() { set_hook(&same_name_in_both_files); }
 
 struct Negate : Layer {
   Tensor forward(const Tensor& x) override { return x.neg(); }

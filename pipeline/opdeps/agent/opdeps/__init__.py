@@ -1,6 +1,6 @@
 """The analyser. It needs llvmlite and pydemumble, and nothing else of nox-pipeline.
 
-bitcode -> program -> flow -> sites -> walk: each module reads only those before it.
+bitcode -> program -> facts -> flow -> sites -> walk -> analysis: each module reads only those before it.
 """
 
 

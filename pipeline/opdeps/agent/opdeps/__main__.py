@@ -41,6 +41,7 @@ def _answer(request: dict[str, Any], folder: Path) -> dict[str, Any]:
             yield os.path.join(root, path)
         (folder / "reading").write_bytes(b"")
 
+    sys.setrecursionlimit(10_000)  # Each global that is initialised from another takes a few frames.
     gc.disable()  # The program's symbols live to the end, and scanning them again and again is not linear.
     return analyze(paths(), request)
 

@@ -9,37 +9,39 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
 
 from . import pytorch
 from .bitcode import Node
+from .facts import (
+    COMPUTED,
+    LOOKED_UP,
+    NAMESPACE,
+    OPAQUE,
+    PARAMETER,
+    SPLICED,
+    SYMBOL,
+    TEXT,
+    Fact,
+    in_role,
+    initial_facts,
+)
 from .program import Symbol
-
-
-class Fact(NamedTuple):
-    """One thing that a value can hold."""
-
-    kind: str
-    value: Any = None
-    role: str = ""
-    """NAMESPACE or LOOKED_UP, for what came by way of a library's constructor or of the dispatcher."""
-
-
-TEXT, SYMBOL, PARAMETER = "text", "symbol", "parameter"
-OPAQUE = "opaque"
-"""The result of a function that we cannot see into."""
-COMPUTED = "computed"
-"""A string that is put together at run time."""
-SPLICED = "spliced"
-"""Several strings were copied into one object: the parts of one name, or a name and its overload."""
-NAMESPACE, LOOKED_UP = "namespace", "looked up"
 
 RESULT = -1
 MAX_DEPTH = 60
 """How many functions deep a returned name is followed."""
 
-_DERIVED = {"load", "getelementptr", "bitcast", "addrspacecast", "ptrtoint", "inttoptr", "extractvalue", "freeze"}
-_DERIVED |= {"extractelement"}
+_DERIVED = {
+    "load",
+    "getelementptr",
+    "bitcast",
+    "addrspacecast",
+    "ptrtoint",
+    "inttoptr",
+    "freeze",
+    "extractvalue",
+    "extractelement",
+}
 _MERGED = {"phi", "select", "insertvalue", "insertelement", "shufflevector", "constant"}
 _COPY = re.compile(r"(llvm\.)?mem(cpy|move)\b|strn?cpy$")
 _LIBRARY = re.compile(r"(std|__gnu_cxx|c10|torch)::|llvm\.|operator new|[mc]alloc$|strdup$")
@@ -73,12 +75,27 @@ class Flows:
         """What a global starts with, and what any function writes into it."""
         if variable not in self._held:
             self._held[variable] = frozenset()  # A global may point to itself.
-            facts = set(_initial_facts(variable))
+            facts = set(initial_facts(variable))
             for user in variable.users if variable.kind == "variable" else ():
                 if user.kind == "function":
-                    facts.update(fact for fact in self[user].written_to(variable) if fact.kind != PARAMETER)
+                    facts.update(self._from_callers(user, self[user].written_to(variable)))
             self._held[variable] = frozenset(facts)
         return self._held[variable]
+
+    def _from_callers(self, function: Symbol, facts: Iterable[Fact]) -> Iterator[Fact]:
+        """The facts, with what any caller passes in place of each parameter."""
+        pending = [(function, fact) for fact in facts]
+        seen = set(pending)
+        while pending:
+            function, fact = pending.pop()
+            if fact.kind != PARAMETER:
+                yield fact
+                continue
+            for caller in function.users:
+                for call in self[caller].calls.get(function, ()) if caller.kind == "function" else ():
+                    new = {(caller, passed) for passed in self[caller].substitute([fact], call)} - seen
+                    seen |= new
+                    pending.extend(new)
 
 
 class Flow:
@@ -124,7 +141,7 @@ class Flow:
             if fact.kind != PARAMETER:
                 found.add(fact)
             elif fact.value < len(arguments):
-                found.update(_in_role(self.facts(arguments[fact.value]), fact.role))
+                found.update(in_role(self.facts(arguments[fact.value]), fact.role))
         return frozenset(found)
 
     def written_to(self, variable: Symbol) -> set[Fact]:
@@ -148,7 +165,7 @@ class Flow:
                         facts.append(fact)
                     elif fact.value < len(arguments):
                         onward.append((arguments[fact.value], role or fact.role))
-            found.update(_in_role(facts, role))
+            found.update(in_role(facts, role))
             pending.extend(set(onward) - seen)
             seen.update(onward)
         return found
@@ -191,9 +208,9 @@ class Flow:
             return
         self.calls[callee].append(arguments)
         if callee.name == pytorch.LIBRARY_CONSTRUCTOR and len(arguments) > 2:
-            self._write(arguments[0], self._in_role(NAMESPACE, arguments[2:3]))
+            self._write(arguments[0], self._role_node(NAMESPACE, arguments[2:3]))
         elif callee.name == pytorch.LIBRARY_INITIALISER and len(arguments) > 3:
-            self._write(arguments[0], self._in_role(NAMESPACE, arguments[3:4]))
+            self._write(arguments[0], self._role_node(NAMESPACE, arguments[3:4]))
             if arguments[2] in self._symbols:
                 self.calls[self._symbols[arguments[2]]].append(arguments[:1])
         elif pytorch.REGISTRY_METHOD.match(callee.name):
@@ -201,7 +218,7 @@ class Flow:
                 self._nodes[at] = Node("bitcast", (arguments[0],))
                 self._holds[at].append(arguments[0])
         elif self._flows.is_lookup(callee):
-            self._holds[at].append(self._in_role(LOOKED_UP, arguments))
+            self._holds[at].append(self._role_node(LOOKED_UP, arguments))
             if node.label == "void" and arguments:
                 self._write(arguments[0], at)
         elif _COPY.match(callee.name) and len(arguments) > 1:
@@ -235,7 +252,7 @@ class Flow:
         self._nodes.append(Node("nothing"))
         return len(self._nodes) - 1
 
-    def _in_role(self, role: str, values: Sequence[int]) -> int:
+    def _role_node(self, role: str, values: Sequence[int]) -> int:
         at = self._new_node()
         self._holds[at].extend(values)
         self._roles[at] = role
@@ -276,23 +293,5 @@ class Flow:
         return at in self._symbols and self._symbols[at].kind == "variable"
 
 
-def _in_role(facts: Iterable[Fact], role: str) -> Iterable[Fact]:
-    return [Fact(fact.kind, fact.value, role) for fact in facts] if role else facts
-
-
 def _makes_library(function: Symbol) -> bool:
     return any(mentioned.name == pytorch.LIBRARY_CONSTRUCTOR for mentioned in function.mentions)
-
-
-def _initial_facts(variable: Symbol) -> Iterator[Fact]:
-    pending, seen = [variable], {variable}
-    while pending:
-        symbol = pending.pop()
-        is_type_data = symbol.mangled.startswith("_ZT")  # The name in a typeinfo is no operator's.
-        if symbol.text is not None and not is_type_data:
-            yield Fact(TEXT, symbol.text)
-            continue
-        yield Fact(SYMBOL, symbol)
-        if symbol.kind != "function" and not is_type_data:
-            pending.extend(set(symbol.mentions) - seen)
-            seen.update(symbol.mentions)

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from . import pytorch
-from .flow import COMPUTED, LOOKED_UP, NAMESPACE, OPAQUE, PARAMETER, SPLICED, SYMBOL, TEXT, Fact, Flows, is_library
+from .facts import COMPUTED, LOOKED_UP, NAMESPACE, OPAQUE, PARAMETER, SPLICED, SYMBOL, TEXT, Fact
+from .flow import Flows, is_library
 from .program import Symbol
 
 
