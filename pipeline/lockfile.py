@@ -63,16 +63,21 @@ def image_request(recipe: Recipe) -> str:
     return recipe_digest(recipe)[:16]
 
 
+def locked_source(lock: Lock, name: str, url: str, source: SourcePlan) -> SourcePlan | None:
+    """The source at its locked commit, or None if the lock is out of date for it. --source overrides the lock."""
+    entry = lock.sources.get(name)
+    if entry and entry.asked == source_request(url, source):
+        return replace(source, ref=entry.commit, pull_request=None)
+    return source if source.local else None
+
+
 def honour(plan: Plan, lock: Lock, urls: dict[str, str], store: Store) -> tuple[Plan, list[str]]:
     """The plan with every entry of the lock that still answers it, and the names of those that do not."""
     stale: list[str] = []
 
     def source(name: str, planned: SourcePlan) -> SourcePlan:
-        entry = lock.sources.get(name)
-        if planned.local:
-            return planned
-        if entry and entry.asked == source_request(urls[name], planned):
-            return replace(planned, ref=entry.commit, pull_request=None)
+        if locked := locked_source(lock, name, urls[name], planned):
+            return locked
         stale.append(f"source {name}")
         return planned
 

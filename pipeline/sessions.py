@@ -1,5 +1,6 @@
 """The nox front door. Each session is a `pipeline` command, so the two cannot drift apart."""
 
+import logging
 import os
 import sys
 from contextlib import chdir
@@ -60,6 +61,8 @@ def _add(name: str, description: str, words: list[str]) -> None:
     from pipeline import cli
 
     def session(session: "nox.Session") -> None:
+        for library in ("docker", "git", "urllib3"):  # nox would show their debug lines, credentials and all.
+            logging.getLogger(library).setLevel(logging.ERROR)
         try:
             with chdir(session.invoked_from):  # nox moved to the noxfile, but the user's paths start here.
                 code = cli.main([*words, *session.posargs])

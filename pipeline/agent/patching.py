@@ -28,13 +28,19 @@ def start(repository: Repository, source: dict[str, Any]) -> None:
         repository.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(records)))
 
 
+def readings(data: bytes) -> list[tuple[bytes, str]]:
+    """The ways to take a patch that an editor has saved, the likeliest first, each with what to say of it."""
+    data = data[3:] if data.startswith(b"\xef\xbb\xbf") else data
+    crlf = _saved_with_crlf(data)
+    data += b"" if data.endswith(b"\n") else b"\r\n" if crlf else b"\n"
+    # Plain LF first: taken as it is, it would put CRs into the files that it creates.
+    as_lf = (data.replace(b"\r\n", b"\n"), "it was saved with CRLF line ends, and was read as LF")
+    return [as_lf, (data, "")] if crlf else [(data, "")]
+
+
 def apply(repository: Repository, name: str, data: bytes, strip: int) -> tuple[str, str]:
     """The outcome (applied, contained or failed), and what there is to say about it."""
-    data = data[3:] if data.startswith(b"\xef\xbb\xbf") else data
-    data += b"" if data.endswith(b"\n") else b"\r\n" if _saved_with_crlf(data) else b"\n"
-    forms = [(data, "")]
-    if _saved_with_crlf(data):  # Plain LF first: taken as it is, it would put CRs into the files that it creates.
-        forms.insert(0, (data.replace(b"\r\n", b"\n"), "it was saved with CRLF line ends, and was read as LF"))
+    forms = readings(data)
     command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}"]
     errors = []
     for form, remark in forms:

@@ -47,13 +47,16 @@ class Repository:
             (self.git_dir / name).write_bytes(os.fsencode(text))
 
     def git(self, *arguments: str, stdin: bytes = b"") -> str:
+        return os.fsdecode(self.git_bytes(*arguments, stdin=stdin)).rstrip("\n")
+
+    def git_bytes(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """GIT_DIR is explicit: in a folder nested in another repository, `git apply` would skip patches silently."""
         where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder), "GIT_INDEX_FILE": str(self.index)}
         env = {**os.environ, **_ENVIRONMENT, **where}
         done = subprocess.run(["git", *arguments], cwd=self.folder, env=env, input=stdin, capture_output=True)
         if done.returncode:
             raise GitError(done.stderr.decode(errors="replace").strip())
-        return os.fsdecode(done.stdout).rstrip("\n")
+        return done.stdout
 
     def files(self) -> set[str]:
         return set(self.git("ls-files", "-z").split("\0")) - {""}

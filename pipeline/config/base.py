@@ -75,8 +75,9 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     secret_files: tuple[str, ...] = ()
     mounts: dict[str, str] = {}
 
-    network: bool = False
-    proxy: bool = True
+    network: bool | str = False
+    proxy: bool | str = True
+    """A string is a condition, as `when` is. The Plan holds what it came to."""
     gpus: Count = 0
     cpus: Positive | None = None
     timeout: Seconds | None = None

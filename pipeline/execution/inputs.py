@@ -48,7 +48,8 @@ def visible_files(run: Run, job: Job) -> Tree:
     if patterns is None:
         return files
     for pattern in patterns:
-        if not pattern.startswith("!") and not any(matches(path, [pattern]) for path in files):
+        optional = pattern.startswith("!") or pattern == getattr(job.step, "expected", None)
+        if not optional and not any(matches(path, [pattern]) for path in files):
             raise ConfigError(f"steps.{job.name}.inputs: {pattern!r} matches none of the project's files")
     return {path: entry for path, entry in files.items() if matches(path, patterns)}
 

@@ -62,7 +62,7 @@ class RunningStep:
         for name, path in job.mounts.items():
             workspace.mount(Path(path), f"mounts/{name}")
         if step.network:
-            workspace.connect(run.plan.images[job.image], proxy=step.proxy)
+            workspace.connect(run.plan.images[job.image], proxy=bool(step.proxy))
         if not secrets.values([step]):  # What is compiled with a secret at hand stays out of the shared cache.
             workspace.mount(real_folder(run.store.folder, "ccache"), "shared-ccache", writable=True)
         ccache = {

@@ -13,9 +13,8 @@ from pipeline.plan import SourcePlan
 from pipeline.sources import downloads
 from pipeline.sources.mirrors import DAMAGE
 from pipeline.sources.resolve import Resolver
+from pipeline.sources.specs import patch_spec
 from pipeline.trees import Entry, Tree, digest_of, real_folder, remove
-
-_GIT_MODES = {"file": "100644", "exec": "100755", "link": "120000"}
 
 
 class PatchOutcome(msgspec.Struct):
@@ -113,28 +112,12 @@ def _read_series(run: Run, files: Tree) -> _Series:
     return msgspec.json.decode(run.store.read(files["patched.json"].value), type=_Series)
 
 
-def describe_edits(source: SourcePlan, locate: Callable[[str], str]) -> list[dict[str, object]]:
-    """A local checkout's edits for the agent. `locate` gives the path of stored content."""
-    return [
-        {
-            "path": path,
-            "mode": _GIT_MODES[entry.kind] if entry else "0",
-            "file": locate(entry.value) if entry and entry.is_file else None,
-            "link": entry.value if entry else "",
-        }
-        for path, entry in source.edits.items()
-    ]
-
-
 def _patch_in_container(run: Run, work: Work, source: SourcePlan) -> Tree:
     workspace = Workspace(run, work, ".patching", run.images[work.record.target])
     digests = [p.digest for p in source.patches] + [e.value for e in source.edits.values() if e and e.is_file]
     workspace.folder("stage").sync({digest: Entry("file", digest) for digest in digests})
-    spec = {
-        "repositories": workspace.borrow(source.repositories),
-        "edits": describe_edits(source, "stage/{}".format),
-        "patches": [{"name": p.name, "file": f"stage/{p.digest}", "strip": p.strip} for p in source.patches],
-    }
+    workspace.borrow(source.repositories)
+    spec = patch_spec(source, "mirrors/{}".format, "stage/{}".format)
     while True:
         workspace.begin()
         workspace.call("patching", "patch", spec, "patching")

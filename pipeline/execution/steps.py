@@ -127,7 +127,10 @@ def _execute(run: Run, job: Job, work: Work, inputs: Inputs, files: Tree, wheels
         work.record.ccache = step.compiler_cache()
     layout.seal()
     _publish(run, job, result.files)
-    workspace.empty("out", "scratch")
+    if job.id in run.visited:
+        run.shells.append(partial(open_shell, workspace, step))
+    else:
+        workspace.empty("out", "scratch")
     return result
 
 

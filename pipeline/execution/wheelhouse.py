@@ -32,14 +32,16 @@ def dependencies(run: Run, work: Work, job: Job, wheels: Tree) -> Tree:
     asked = {PurePosixPath(path).name.split("-")[0]: _requirements(run, entry.value) for path, entry in wheels.items()}
     if not any(job.step.extras or not re.search(r"\bextra\s*==", line) for lines in asked.values() for line in lines):
         return {}
-    image, recipe = run.images[job.image], run.plan.images[job.image]
+    image = run.images[job.image]
     spec = {"extras": job.step.extras, "isolated": job.step.isolated(), "locked": job.locked_wheels}
-    key = digest_of(["wheels", asked, spec, image.tag, image.packages, recipe.linked_files, agent_files(run.store)])
-    result = None if run.refresh_images else run.results.get(key)
+    key = digest_of(["wheels", asked, spec, image.id, image.packages, agent_files(run.store)])
+    request = digest_of([job.image, asked, job.step.extras, job.step.isolated()])
+    result = run.wheelhouses.get(request) or run.results.get(key)
     if result is None:
         with exclusive(run, work, "resolving"):
             result = Result(files=work.progress.retrying(lambda: _resolve(run, work, job, wheels, spec)))
         run.results.put(key, result)
+    run.wheelhouses[request] = result
     run.wheel_pins[job.id] = pins = tuple(run.store.read(result.files["pins.txt"].value).decode().splitlines())
     if job.locked_wheels is not None and (unlocked := [pin.split()[0] for pin in pins if pin not in job.locked_wheels]):
         message = f"pipeline.lock is out of date: it lacks {', '.join(unlocked)} for {job.id}. Run `pipeline lock`."

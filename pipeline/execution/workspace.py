@@ -24,6 +24,7 @@ from pipeline.record import BuiltImage
 from pipeline.runtimes.base import Command, Mount
 from pipeline.sources.mirrors import DAMAGE, mirror_name
 from pipeline.sources.resolve import Resolver
+from pipeline.sources.specs import repository_specs
 from pipeline.store import Store
 from pipeline.trees import Entry, Tree, real_folder, remove, walk
 
@@ -83,13 +84,11 @@ class Workspace:
     def borrow(self, repositories: tuple[Repository, ...]) -> list[dict[str, object]]:
         """Mount the mirrors of a source, and describe them for the agent."""
         self._repositories.append(repositories)
-        described = []
         for repository in repositories:
             mirror = f"mirrors/{mirror_name(repository.url)}"
             if all(mount.target != mirror for mount in self.template.mounts):
                 self.mount(self.run.store.folder / mirror, mirror)
-            described.append(msgspec.structs.asdict(repository) | {"mirror": mirror, "url": None})
-        return described
+        return repository_specs(repositories, "mirrors/{}".format)
 
     def connect(self, recipe: Recipe, *, proxy: bool = True) -> None:
         """Give the workspace the network as the host has it."""

@@ -54,6 +54,10 @@ def make_job(name: str, step: AnyStep, target: TargetPlan, project: Project) -> 
     has_gpus = devices.get(target.device).HAS_GPUS
     with at_key(f"steps.{name}.when"):
         applies = step.when is None or holds(step.when, target_variables(target))
+    for key in ("network", "proxy"):
+        if isinstance(condition := getattr(step, key), str):
+            with at_key(f"steps.{name}.{key}"):
+                step = replace(step, **{key: holds(condition, target_variables(target))})
     job = Job(
         name=name,
         target=target.name,

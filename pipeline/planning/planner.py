@@ -80,14 +80,23 @@ def make_target(name: str, project: Project, flags: Flags) -> TargetPlan:
     )
 
 
-def _jobs(asked: list[str], target: TargetPlan, project: Project) -> list[Job]:
-    config = project.config
-    # Every step is planned, so that a fault in one that is not asked for today shows today.
+def _every_job(target: TargetPlan, project: Project) -> dict[str, Job]:
+    """Every step is planned, so that a fault in one that is not asked for today shows today."""
     every: dict[str, Job] = {}
-    for name in with_needs(config.steps, config):
-        job = make_job(name, config.steps[name], target, project)
+    for name in with_needs(project.config.steps, project.config):
+        job = make_job(name, project.config.steps[name], target, project)
         absent = next((need for need in job.needs if every[need].skip), None)
         every[name] = replace(job, skip=f"it needs {absent}, which does not apply") if absent and not job.skip else job
+    return every
+
+
+def applicable_sessions(target: TargetPlan, project: Project) -> list[str]:
+    with blaming(project.root / project.file):
+        return [job.id for job in _every_job(target, project).values() if not job.skip]
+
+
+def _jobs(asked: list[str], target: TargetPlan, project: Project) -> list[Job]:
+    config, every = project.config, _every_job(target, project)
     named = [name for name in asked if name in config.steps]
     for job in (every[name] for name in named if every[name].skip):
         raise ConfigError(f"{job.id} does not apply: {job.skip}")

@@ -10,6 +10,7 @@ from pipeline.project import read_text
 from pipeline.store import Store
 
 SUFFIXES = (".patch", ".diff")
+_LINE = re.compile(r"([^#].*?)(?:\s+-p\s*(\d))?(?:\s+#.*)?")
 
 
 def read_series(root: Path, folder: str, store: Store) -> list[Patch]:
@@ -17,12 +18,37 @@ def read_series(root: Path, folder: str, store: Store) -> list[Patch]:
     here = root / folder
     if not here.is_dir():
         raise ConfigError(f"the patch folder {here} does not exist")
-    present = sorted((f.name for f in here.iterdir() if is_patch(f)), key=os.fsencode)
+    present = _present(here)
     listed = _listed(here / "series", present) if (here / "series").exists() else dict.fromkeys(present, 1)
     return [
         Patch(name=os.path.normpath(f"{folder}/{name}"), digest=store.add_file(here / name), strip=strip)
         for name, strip in listed.items()
     ]
+
+
+def write_series(folder: Path, order: list[str]) -> bool:
+    """Make these patches apply in this order, through a `series` file if need be. Returns whether that changed."""
+    series = folder / "series"
+    if not series.exists() and order == [name for name in _present(folder) if name in order]:
+        return False
+    before = read_text(series).splitlines() if series.exists() else _present(folder)
+    named = [
+        (line, os.path.normpath(match[1]) if (match := _LINE.fullmatch(line.strip())) else None) for line in before
+    ]
+    # Comments, and patches that upstream already contains, keep their places.
+    stays = [(line, name) for line, name in named if name is None or (folder / name).exists()]
+    # A line keeps its -p0 unless the patch has just been written anew, in git's form.
+    lines = {name: line for line, name in stays if name and b"diff --git a/" not in (folder / name).read_bytes()}
+    lines |= {name: line for line, name in stays if name and " -p" not in line}
+    queue = [lines.get(name, name) for name in order]
+    after = [queue.pop(0) if name in order else line for line, name in stays] + queue
+    if after != before:
+        series.write_text("".join(f"{line}\n" for line in after), encoding="utf-8")
+    return after != before
+
+
+def _present(folder: Path) -> list[str]:
+    return sorted((file.name for file in folder.iterdir() if is_patch(file)), key=os.fsencode)
 
 
 def is_patch(file: Path) -> bool:
@@ -33,7 +59,7 @@ def _listed(series: Path, present: list[str]) -> dict[str, int]:
     text = read_text(series)
     listed: dict[str, int] = {}
     for number, line in enumerate(text.splitlines(), 1):
-        match = re.fullmatch(r"([^#].*?)(?:\s+-p\s*(\d))?(?:\s+#.*)?", line.strip())
+        match = _LINE.fullmatch(line.strip())
         if not match:
             continue
         name = os.path.normpath(match[1])

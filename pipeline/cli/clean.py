@@ -1,0 +1,54 @@
+"""`pipeline clean`: remove results and build folders, and on request the cache."""
+
+import argparse
+from contextlib import ExitStack
+
+from pipeline.config.decode import parse_size
+from pipeline.errors import ConfigError, MachineError, suggest
+from pipeline.execution.pruning import prune, size_of
+from pipeline.flags import add_project_flag
+from pipeline.locations import cache_folder
+from pipeline.locks import locked_if_free
+from pipeline.project import Project, find
+from pipeline.store import Store
+from pipeline.trees import remove
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help="default: all of them, and the run records")
+    parser.add_argument("--cache", action="store_true", help="also empty the cache, which all projects share")
+    parser.add_argument("--max-size", type=parse_size, metavar="SIZE", help="only shrink the cache to this size")
+    add_project_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    freed = 0 if arguments.max_size is not None else _clean_project(find(arguments.config), arguments.targets)
+    if arguments.cache or arguments.max_size is not None:
+        freed += _clean_cache(Store(cache_folder()), arguments.max_size or 0)
+    print(f"Freed {freed / 1e6:.1f} MB")
+    return 0
+
+
+def _clean_project(project: Project, targets: list[str]) -> int:
+    """A checkout from `patches edit` stays: it may hold work."""
+    state = project.state()
+    for name in targets:
+        if name not in project.config.targets:
+            raise ConfigError(f"unknown target {name!r}. {suggest(name, project.config.targets)}")
+    folders = [state / kind / name for kind in ("out", "work") for name in targets]
+    folders = folders or [state / kind for kind in ("out", "work", "runs", "memory")]
+    with ExitStack() as stack:
+        for lock in (lock for name in targets or ["*"] for lock in state.glob(f"locks/*-{name}")):
+            if not stack.enter_context(locked_if_free(lock)):
+                raise MachineError(f"{lock.name} is running in this checkout. Try again when it has ended.")
+        freed = sum(map(size_of, folders))
+        for folder in folders:
+            remove(folder)
+    return freed
+
+
+def _clean_cache(store: Store, limit: int) -> int:
+    with store.alone() as alone:
+        if not alone:
+            raise MachineError("a run is using the cache. Try again when it has ended.")
+        return prune(store, limit)

@@ -1,0 +1,74 @@
+"""`pipeline doctor`: what runs depend on, and for each fault its fix."""
+
+import argparse
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pipeline import devices, machine
+from pipeline.errors import MachineError, PipelineError
+from pipeline.flags import add_project_flag
+from pipeline.locations import cache_folder
+from pipeline.runtimes.daemon import Daemon
+from pipeline.runtimes.debian import BOOTSTRAPPED, DEFAULT_BASE
+from pipeline.runtimes.docker.engine import Engine, connect
+
+Finding = tuple[Literal["ok", "note", "FAULT"], str, str]
+
+_ENOUGH_DISK = 5 * 10**9
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_project_flag(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    findings = list(_examine())
+    for verdict, subject, detail in findings:
+        print(f"{verdict:6}{subject:12}{detail}")
+    return MachineError.exit_code if any(verdict == "FAULT" for verdict, _, _ in findings) else 0
+
+
+def _examine() -> Iterator[Finding]:
+    engine = None
+    folders = {"project": Path.cwd(), "cache": cache_folder()}
+    try:
+        engine = connect()
+        kind = "Podman" if engine.is_podman else "Docker"
+        private = " (private)" * (engine.host == Daemon.default().host)
+        yield "ok", "engine", f"{kind} {engine.info['ServerVersion']} at {engine.host}{private}"
+        yield _base(engine)
+        folders["engine"] = Path(engine.info.get("DockerRootDir", "/"))
+    except MachineError as error:
+        yield "FAULT", "engine", str(error)
+    git = shutil.which("git")
+    yield ("ok", "git", git) if git else ("FAULT", "git", "not found. Install git.")
+    yield from (_gpus(name, engine) for name in devices.names() if devices.get(name).HAS_GPUS)
+    yield "ok", "machine", f"{machine.cpus()} cores, {machine.memory() / 2**30:.0f} GiB of memory"
+    for name, folder in folders.items():
+        free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.path.exists(each))).free
+        detail = f"{free / 1e9:.0f} GB free for the {name} ({folder})"
+        fix = "Remove old images with `docker image prune -a`." if name == "engine" else "Run `pipeline clean --cache`."
+        yield ("ok", "disk", detail) if free >= _ENOUGH_DISK else ("FAULT", "disk", f"only {detail}. {fix}")
+
+
+def _base(engine: Engine) -> Finding:
+    for name in (BOOTSTRAPPED, DEFAULT_BASE):
+        if engine.find_image(name):
+            return "ok", "base image", name
+    fix = "Without a registry, run `pipeline setup --bootstrap`."
+    return "note", "base image", f"none yet: the first run pulls {DEFAULT_BASE}. {fix}"
+
+
+def _gpus(name: str, engine: Engine | None) -> Finding:
+    device, subject = devices.get(name), f"{name} GPUs"
+    try:
+        if not (gpus := device.find()):
+            return "note", subject, "none. Building needs none, and --without-gpu skips the steps that do."
+        if engine is not None:
+            device.handover(gpus, engine.facts)
+    except PipelineError as error:
+        return "FAULT", subject, str(error)
+    return "ok", subject, ", ".join(f"{gpu.name} ({gpu.id})".strip() for gpu in gpus)

@@ -1,0 +1,114 @@
+"""`pipeline patches check|edit|save`. None of them needs an engine."""
+
+import argparse
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pipeline import lockfile
+from pipeline.agent.repository import GitError
+from pipeline.errors import ConfigError, MachineError, suggest
+from pipeline.flags import Flags, add_plan_flags
+from pipeline.locations import cache_folder
+from pipeline.plan import SourcePlan, TargetPlan
+from pipeline.planning.planner import make_target
+from pipeline.planning.upstreams import make_source, patch_folders
+from pipeline.progress import Progress
+from pipeline.project import Project, blaming, find
+from pipeline.sources import editing
+from pipeline.sources.pins import parse_ref
+from pipeline.sources.resolve import Resolver
+from pipeline.store import Store
+from pipeline.trees import remove
+
+_ACTIONS = {
+    "check": "show which patches apply, also to a newer upstream",
+    "edit": "make a checkout with one commit for each patch",
+    "save": "write that checkout's commits back as patches",
+}
+_WORDS = {"applied": "applies", "contained": "upstream", "failed": "FAILS"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    for name, summary in _ACTIONS.items():
+        action = actions.add_parser(name, help=summary, description=summary)
+        action.add_argument("name", nargs="?", metavar="SOURCE", help="needed where several sources have patches")
+        add_plan_flags(action)
+        if name != "save":
+            action.add_argument("--ref", help="the upstream ref to use in place of the configured one")
+            action.add_argument("--target", help="whose `when` conditions choose the folders (default: the first)")
+        if name == "edit":
+            action.add_argument("--force", action="store_true", help="discard an earlier checkout's unsaved work")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    project, store = find(arguments.config), Store(cache_folder())
+    names = _chosen(project, arguments)
+    folder = project.state() / "edit" / names[0]
+    try:
+        if arguments.action == "save":
+            print("\n".join(list(editing.save(folder, project.root))) or "No patch changed.")
+            return 0
+        with store.in_use(), blaming(project.root / project.file):
+            if arguments.action == "check":
+                return max(_check(name, _source(name, project, arguments, store), store) for name in names)
+            return _edit(names[0], folder, project, arguments, store)
+    except GitError as error:
+        raise MachineError(f"git failed: {error}") from None
+
+
+def _chosen(project: Project, arguments: argparse.Namespace) -> list[str]:
+    patched = [name for name, source in project.config.sources.items() if source.patches]
+    if arguments.name is not None and arguments.name not in patched:
+        raise ConfigError(f"{arguments.name!r} is no source with patches. {suggest(arguments.name, patched)}")
+    if not patched:
+        raise ConfigError(f"no source in {project.file} has `patches`")
+    if arguments.name is None and patched[1:] and (arguments.action != "check" or arguments.ref):
+        raise ConfigError(f"name the source: {' or '.join(patched)}")
+    return [arguments.name] if arguments.name else patched
+
+
+def _target(project: Project, arguments: argparse.Namespace) -> TargetPlan:
+    name = arguments.target or next(iter(project.config.targets))
+    if name not in project.config.targets:
+        raise ConfigError(f"--target: unknown target {name!r}. {suggest(name, project.config.targets)}")
+    return make_target(name, project, Flags.from_arguments(arguments))
+
+
+def _source(name: str, project: Project, arguments: argparse.Namespace, store: Store) -> SourcePlan:
+    source = make_source(name, _target(project, arguments), project, dict(arguments.sources or ()).get(name), store)
+    if arguments.ref is not None:
+        pin = parse_ref(arguments.ref, "--ref")
+        source = replace(source, ref=pin.ref or source.ref, pull_request=pin.pull_request)
+    elif lock := lockfile.read_lock(project.root):
+        source = lockfile.locked_source(lock, name, project.config.sources[name].url, source) or source
+    return Resolver(store, Progress(print)).resolve(source)
+
+
+def _check(name: str, source: SourcePlan, store: Store) -> int:
+    print(f"{name} at {source.ref} ({source.repositories[0].commit[:12]})")
+    failures = 0
+    with store.temporary() as folder:
+        for _, patch, outcome, detail in editing.try_series(source, folder, store):
+            if patch is not None:
+                print(f"  {_WORDS[outcome]:9}{patch.name}{f': {detail}' if detail else ''}")
+                failures += outcome == "failed"
+    print(f"{len(source.patches) - failures} of {len(source.patches)} patches survive")
+    return int(failures > 0)
+
+
+def _edit(name: str, folder: Path, project: Project, arguments: argparse.Namespace, store: Store) -> int:
+    if not arguments.force and editing.has_unsaved_work(folder):
+        raise ConfigError(f"{folder} has unsaved work. Run `pipeline patches save`, or discard it with --force.")
+    folders = [os.path.normpath(each) for each in patch_folders(name, _target(project, arguments), project)]
+    if not folders:
+        raise ConfigError(f"no patch folder of {name} applies to this target and these options")
+    source = _source(name, project, arguments, store)
+    remove(folder)
+    for patch in editing.check_out(source, folders, folder, store):
+        print(f"{patch} does not apply: its commit holds the rejected hunks as .rej files")
+    print("Add commits, or change them with `git rebase -i upstream`. Then run `pipeline patches save`.")
+    print(folder)
+    return 0

@@ -1,0 +1,37 @@
+"""`pipeline schema`: the JSON Schema of pipeline.toml, for editors."""
+
+import argparse
+import json
+from typing import Any
+
+import msgspec
+
+from pipeline.config.model import Config
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Save it, and begin pipeline.toml with the line `#:schema ./pipeline.schema.json`."
+
+
+def schema() -> dict[str, Any]:
+    found = msgspec.json.schema(Config)
+    found["$defs"]["ShellStep"]["required"].remove("kind")
+    del found["$defs"]["Config"]["properties"]["steps"]["additionalProperties"]["discriminator"]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_widened(found)}
+
+
+def _widened(node: Any) -> Any:
+    """msgspec writes the model's type over the wider one that the file may use."""
+    if isinstance(node, list):
+        return [_widened(each) for each in node]
+    if not isinstance(node, dict):
+        return node
+    wider = {"size": "string", "version": "number", "architecture": "number", "one or many": "string"}
+    extra = wider.get(node["title"]) if isinstance(node.get("title"), str) else None
+    widened = {key: _widened(value) for key, value in node.items()}
+    return widened | {"type": [node["type"], extra]} if extra and isinstance(node.get("type"), str) else widened
+
+
+def run(arguments: argparse.Namespace) -> int:
+    print(json.dumps(schema(), indent=2))
+    return 0

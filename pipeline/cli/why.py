@@ -1,0 +1,37 @@
+"""`pipeline why`: what makes a session's steps run again."""
+
+import argparse
+
+from pipeline import runner
+from pipeline.flags import Flags, add_run_flags
+from pipeline.project import find
+from pipeline.reports.aside import Aside
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sessions", nargs="+", metavar="SESSION", help="such as build-cuda or ci-cpu")
+    add_run_flags(parser)
+    parser.epilog = (
+        "No step runs. The built-in stages do, because the answer depends on the image and the patched tree."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    flags = Flags.from_arguments(arguments)
+    planner = runner.planner(arguments.sessions, flags)
+    outcome = runner.execute(find(arguments.config), arguments.sessions, flags, planner, Aside(), explain=True)
+    if outcome.run is None or outcome.record.exit_code:
+        return outcome.record.exit_code
+    steps = {step.id: step for step in outcome.record.steps}
+    for job in outcome.run.plan.jobs:
+        step = steps[job.id]
+        waits = [need for name in job.needs if steps[need := f"{name}-{job.target}"].status != "cached"]
+        if step.status == "cached":
+            print(f"{job.id} is cached: {step.reason}")
+        elif step.why:
+            print(f"{job.id} would run:", *step.why, sep="\n  ")
+        elif waits and not job.skip:
+            print(f"{job.id} may run: that depends on the result of {', '.join(waits)}")
+        else:
+            print(f"{job.id} is skipped: {step.reason}")
+    return 0

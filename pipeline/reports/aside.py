@@ -1,0 +1,21 @@
+"""For a command whose answer is not a run's table: logs and failures go to standard error, and nothing else."""
+
+import sys
+from pathlib import Path
+
+from pipeline.record import Record
+from pipeline.reports.base import Silent
+from pipeline.reports.console import prefixed
+
+
+class Aside(Silent):
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def output(self, task: str, text: str) -> None:
+        sys.stderr.write(prefixed(f"[{task}] ", text))
+
+    def ended(self, record: Record, folder: Path) -> None:
+        causes = [f"{step.id}: {step.reason}" for step in record.steps if step.exit_code]
+        for cause in filter(None, [*causes, record.reason]):
+            self.note(f"pipeline: error: {cause}")

@@ -1,0 +1,192 @@
+"""A patch series as commits that a person can edit, and those commits as patches again.
+
+This runs on the host, with the agent's own patching code, in folders that no container ever sees.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+import msgspec
+
+from pipeline.agent import patching
+from pipeline.agent.repository import GitError, Repository
+from pipeline.errors import ConfigError
+from pipeline.plan import Patch, SourcePlan
+from pipeline.sources.series import is_patch, write_series
+from pipeline.sources.specs import patch_spec
+from pipeline.store import Store
+from pipeline.trees import digest_of, file_digest, write_atomically
+
+_TRAILER = re.compile(r"^Patch: (.+)\n?", re.MULTILINE)
+_NOTES = "pipeline-edit.json"
+
+
+class _Known(msgspec.Struct):
+    """A patch file and its commit, when they last agreed."""
+
+    file: str
+    message: str
+    diff: str
+
+
+class _Notes(msgspec.Struct):
+    base: str
+    head: str
+    folders: list[str]
+    patches: dict[str, _Known]
+    version: int = 1
+
+
+def try_series(source: SourcePlan, folder: Path, store: Store) -> Iterator[tuple[Repository, Patch | None, str, str]]:
+    """Yields once for the unpatched tree, then each patch's outcome and remark, with the index as it is by then."""
+    repository = Repository(folder)
+    patching.start(repository, patch_spec(source, lambda name: str(store.folder / "mirrors" / name), store.path))
+    yield repository, None, "", ""
+    for patch in source.patches:
+        yield repository, patch, *patching.apply(repository, patch.name, store.read(patch.digest), patch.strip)
+
+
+def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store) -> list[str]:
+    """Make the checkout. Returns the patches that failed: their commits hold what applied, and .rej files."""
+    notes, failed = _Notes("", source.repositories[0].commit, folders, {}), []
+    for repository, patch, outcome, _ in try_series(source, folder, store):
+        if patch is None:
+            if repository.git("write-tree") != repository.git("rev-parse", "HEAD^{tree}"):
+                notes.head = _commit(repository, notes.head, "Submodules and local edits, as plain files")
+            notes.base = notes.head
+        elif outcome != "contained":
+            data = store.read(patch.digest)
+            if outcome == "failed":
+                failed.append(patch.name)
+                _apply_in_part(repository, patch, data)
+            notes.head = _commit(repository, notes.head, f"{_message(patch.name, data)}\n\nPatch: {patch.name}\n")
+            notes.patches[patch.name] = _Known(patch.digest, *map(digest_of, _read_commit(repository, notes.head)[1:]))
+    repository.git("update-ref", "refs/heads/upstream", notes.base)
+    repository.git("checkout", "--quiet", "--force", "-B", "patches", notes.head)
+    repository.git("repack", "-a", "-d", "-q")  # A person's work must not hang on a cache that is safe to delete.
+    (repository.git_dir / "objects/info/alternates").unlink()
+    write_atomically(repository.git_dir / _NOTES, msgspec.json.encode(notes))
+    return failed
+
+
+def _apply_in_part(repository: Repository, patch: Patch, data: bytes) -> None:
+    repository.git("checkout-index", "--all", "--force")
+    with suppress(GitError):
+        repository.git("apply", "--reject", f"-p{patch.strip}", stdin=patching.readings(data)[0][0])
+    if not any(name.endswith(".rej") for name in repository.git("ls-files", "-z", "--others").split("\0")):
+        (repository.folder / f"{Path(patch.name).name}.rej").write_bytes(data)
+    repository.git("add", "--all", "--force")
+
+
+def _commit(repository: Repository, parent: str, message: str) -> str:
+    return repository.git("commit-tree", repository.git("write-tree"), "-p", parent, stdin=os.fsencode(message))
+
+
+def _header(data: bytes) -> bytes:
+    """What stands before the diff, less a diffstat, which would go stale."""
+    return re.split(rb"^(?:---\r?$|diff |--- |Index: )", data, maxsplit=1, flags=re.MULTILINE)[0]
+
+
+def _message(name: str, data: bytes) -> str:
+    text = _header(data).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    if subject := re.search(r"^Subject: (?:\[[^]]*\] *)?(.*(?:\n[ \t].*)*)", text, re.MULTILINE):
+        text = " ".join(subject[1].split()) + "\n\n" + text[subject.end() :].partition("\n\n")[2]
+    return text.strip() or Path(name).stem
+
+
+def _read_commit(repository: Repository, commit: str) -> tuple[str | None, str, bytes]:
+    """The patch that it names, its message without that line, and its diff."""
+    message = repository.git("log", "-1", "--format=%B", commit)
+    named = _TRAILER.search(message)
+    diff = repository.git_bytes("diff-tree", "--patch", "--binary", "--find-renames", "--no-commit-id", commit)
+    return named[1] if named else None, _TRAILER.sub("", message).strip(), diff
+
+
+def _read_notes(repository: Repository) -> _Notes:
+    try:
+        return msgspec.json.decode((repository.git_dir / _NOTES).read_bytes(), type=_Notes)
+    except (OSError, msgspec.DecodeError):
+        raise ConfigError(f"{repository.folder} is not a checkout from `pipeline patches edit`") from None
+
+
+def has_unsaved_work(folder: Path) -> bool:
+    repository = Repository(folder)
+    if not (repository.git_dir / _NOTES).exists():
+        return False
+    return (
+        bool(repository.git("status", "--porcelain"))
+        or repository.git("rev-parse", "HEAD") != _read_notes(repository).head
+    )
+
+
+def save(folder: Path, root: Path) -> Iterator[str]:
+    """Write the commits back as the project's patches, and say what became of each. An untouched one keeps its bytes."""
+    repository = Repository(folder)
+    notes = _read_notes(repository)
+    commits = _commits(repository, notes, root)
+    names = [name for name, _, _ in commits]
+    order = [name for name, _ in groupby(_folder_of(name, notes) for name in names)]
+    if order != [name for name in notes.folders if name in order]:
+        raise ConfigError(f"the commits mix the patch folders, which apply in this order: {', '.join(notes.folders)}")
+    for name, message, diff in commits:
+        known = notes.patches.get(name)
+        if known and (known.message, known.diff) == (digest_of(message), digest_of(diff)):
+            continue
+        kept = known and known.message == digest_of(message)
+        header = _header((root / name).read_bytes()) if kept else f"Subject: [PATCH] {message}\n\n".encode()
+        write_atomically(root / name, header.replace(b"\r\n", b"\n") + diff)
+        notes.patches[name] = _Known(file_digest(root / name), digest_of(message), digest_of(diff))
+        yield f"{'updated' if known else 'added'} {name}"
+    for name in sorted(notes.patches.keys() - set(names)):
+        (root / name).unlink()
+        del notes.patches[name]
+        yield f"removed {name}"
+    for name in notes.folders:
+        own = [os.path.relpath(patch, name) for patch in names if _folder_of(patch, notes) == name]
+        if write_series(root / name, own):
+            yield f"updated {name}/series"
+    notes.head = repository.git("rev-parse", "HEAD")
+    write_atomically(repository.git_dir / _NOTES, msgspec.json.encode(notes))
+
+
+def _folder_of(name: str, notes: _Notes) -> str:
+    return max((folder for folder in notes.folders if name.startswith(f"{folder}/")), key=len, default=notes.folders[0])
+
+
+def _commits(repository: Repository, notes: _Notes, root: Path) -> list[tuple[str, str, bytes]]:
+    """Each commit's patch file, message and diff, once nothing would be lost by writing them."""
+    if repository.git("status", "--porcelain") or (repository.git_dir / "rebase-merge").exists():
+        raise ConfigError(f"{repository.folder} has uncommitted changes or an unfinished rebase. Commit them first.")
+    if repository.git("rev-list", "--merges", f"{notes.base}..HEAD") or repository.git(
+        "rev-list", f"HEAD..{notes.base}"
+    ):
+        raise ConfigError(f"the commits in {repository.folder} must form one line on top of the branch `upstream`")
+    for name, known in notes.patches.items():
+        if not (root / name).is_file() or file_digest(root / name) != known.file:
+            raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")
+    commits: list[tuple[str, str, bytes]] = []
+    for commit in repository.git("rev-list", "--reverse", f"{notes.base}..HEAD").split():
+        name, message, diff = _read_commit(repository, commit)
+        if rejected := re.search(rb"^\+\+\+ b/(.*\.rej)\s*$", diff, re.MULTILINE):
+            raise ConfigError(
+                f"the commit of {name} still holds {rejected[1].decode()}. Apply it, and remove it there."
+            )
+        taken = [taken for taken, _, _ in commits]
+        if name not in notes.patches or name in taken:
+            same = (n for n, k in notes.patches.items() if k.message == digest_of(message) and n not in taken)
+            folder = _folder_of(taken[-1], notes) if taken else notes.folders[0]
+            name = next(same, None) or _new_name(root, folder, message, taken)
+        if diff:
+            commits.append((name, message, diff))
+    return commits
+
+
+def _new_name(root: Path, folder: str, message: str, taken: list[str]) -> str:
+    present = [file.name for file in (root / folder).iterdir() if is_patch(file)] + [Path(name).name for name in taken]
+    number = max((int(match[0]) for name in present if (match := re.match(r"\d+", name))), default=0) + 1
+    words = re.findall(r"[a-z0-9]+", message.partition("\n")[0].lower())
+    return f"{folder}/{number:04}-{'-'.join(words)[:52].rstrip('-') or 'change'}.patch"
