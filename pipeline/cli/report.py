@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
+from pipeline import project
 from pipeline.errors import WorkFailed
+from pipeline.flags import add_project_flag
 from pipeline.locations import STATE
 from pipeline.reports import junit
 from pipeline.testing import durations
@@ -18,7 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "runs",
         nargs="*",
         type=Path,
-        default=[Path(STATE, "runs", "latest")],
         metavar="RUN",
         help="a run's folder, or a folder with runs below it (default: the latest run)",
     )
@@ -26,15 +27,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         type=Path,
-        default=Path(STATE, "report"),
         metavar="FOLDER",
-        help="where junit.xml, the durations and the coverage go (default: %(default)s)",
+        help=f"where the merged files go (default: {STATE}/report)",
     )
+    add_project_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output: Path = arguments.output
-    merged = merge(find_runs(arguments.runs))
+    output: Path = arguments.output or _state(arguments.config) / "report"
+    runs = find_runs(arguments.runs or [_state(arguments.config) / "runs" / "latest"])
+    merged = merge(runs)
     junit.write(merged.record, output / "junit.xml")
     _write_durations(merged, output / durations.DEFAULT_FILE)
     for step in merged.record.steps:
@@ -50,6 +52,14 @@ def run(arguments: argparse.Namespace) -> int:
     if merged.record.reason:
         raise WorkFailed(merged.record.reason)
     return 0
+
+
+def _state(config: Path | None) -> Path:
+    """Downloaded runs can be merged where there is no project."""
+    here = Path.cwd()
+    if config or any((folder / project.CONFIG).exists() for folder in (here, *here.parents)):
+        return project.find(config).state()
+    return Path(STATE)
 
 
 def _write_durations(merged: Merged, path: Path) -> None:

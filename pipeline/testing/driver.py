@@ -51,6 +51,7 @@ class Driver:
         self.cases: dict[str, Case] = {}
         """This shard's, once they are planned."""
         self._replayed: list[list[Case]] = []
+        self._without_gpu = 0
         self._device = devices.get(context.plan.targets[context.job.target].device)
         self._frozen = self._frozen_durations()
         self._history = durations.History.load(context.memory / "tests.json")
@@ -91,7 +92,11 @@ class Driver:
 
     def publish(self) -> None:
         context, suite = self.context, self.ledger.suite
-        context.findings.summary = suite.summary() + (self.coverage.summary if self.coverage else "")
+        context.findings.summary = suite.summary()
+        if self._without_gpu:
+            context.findings.summary += f" ({self._without_gpu} skipped for lack of GPUs)"
+        if self.coverage:
+            context.findings.summary += self.coverage.summary
         junit.write_suites([(context.job.id, suite)], context.out / "junit.xml")
         measured = {context.job.name: {context.job.target: durations.measured(suite.tests)}}
         durations.DurationsFile(steps=measured).save(context.out / durations.DEFAULT_FILE)
@@ -132,7 +137,8 @@ class Driver:
             case.gpus = self.context.job.gpus
         elif case.gpus == ALL_GPUS:
             case.gpus = max(self._gpus_present, 1)
-        if case.gpus and self.selection.without_gpu and case.gpus > self._gpus_present:
+        if self.selection.without_gpu and case.skip is None and case.gpus and case.gpus > self._gpus_present:
+            self._without_gpu += 1
             case.skip = f"needs {case.gpus} GPU(s), and this machine shows {self._gpus_present} (--without-gpu)"
 
     def _waiting(self) -> list[Case]:

@@ -178,7 +178,7 @@ class _Layout:
 def _best_layout(load: _Load) -> _Layout:
     scattered = _Layout(load)
     scattered.deal(range(len(load.weights)))
-    goal = min(scattered.cost(), int(load.bound * _CLOSE_ENOUGH))
+    goal = min(max(scattered.sums), int(load.bound * _CLOSE_ENOUGH))
     tried = []
     for layout in _layouts(load, scattered):
         layout.even_out(goal)

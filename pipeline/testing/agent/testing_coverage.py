@@ -75,8 +75,9 @@ def run_gcov(folder: Path, notes: Path, counts: Path | None) -> dict[str, Any]:
 
 
 def records(unit: dict[str, Any]) -> Iterator[str]:
+    folder = unit.get("current_working_directory", "").replace("/proc/self/cwd", "")  # Bazel's name for the workdir.
     for file in unit.get("files", ()):
-        yield "SF:" + os.path.join(unit.get("current_working_directory", ""), file["file"])
+        yield "SF:" + os.path.join(folder, file["file"])
         blocks: Counter[int] = Counter()  # A template's line comes once for each instantiation.
         for line in file["lines"]:
             number = line["line_number"]
