@@ -43,6 +43,8 @@ def run(context: StepContext) -> None:
     elif step.expected:
         context.write_back(step.expected, formats.to_yaml(graph, paths=False).encode())
         context.log(f"wrote {step.expected}\n")
+    elif update:
+        context.log("warning: --update-expected wrote nothing, since this step names no `expected` file\n")
 
 
 def _analyse(context: StepContext, step: AnalyzeStep) -> analyser.Answer:

@@ -64,6 +64,10 @@ _CHARS = re.compile(rb"[A-Za-z]|[\w:.]{2,}|[\w:.]{3,}\0+")
 _library = ctypes.PyDLL(llvm.ffi.lib._name)
 
 
+class _Owned(ctypes.c_char_p):
+    """A string that we must free. ctypes would turn a plain c_char_p into bytes, and lose the pointer."""
+
+
 def _bind(name: str, result: Any = ctypes.c_void_p) -> Any:
     return ctypes.PYFUNCTYPE(result, ctypes.c_void_p)((f"LLVMPY_{name}", _library))
 
@@ -82,23 +86,22 @@ def _lister(start: str, items: str) -> Callable[[int], list[int]]:
     return children
 
 
+_functions = _lister("ModuleFunctionsIter", "Functions")
 _parameters = _lister("FunctionArgumentsIter", "Arguments")
 _blocks = _lister("FunctionBlocksIter", "Blocks")
 _instructions = _lister("BlockInstructionsIter", "Instructions")
 _operands = _lister("InstructionOperandsIter", "Operands")
-_opcode_name, _free = _bind("GetOpcodeName"), _bind("DisposeString", None)
+_opcode_name, _free = _bind("GetOpcodeName", _Owned), _bind("DisposeString", None)
 _name = _bind("GetValueName", ctypes.c_char_p)
-_value_kind, _type_of, _type_kind = (
-    _bind("GetValueKind", ctypes.c_int),
-    _bind("TypeOf"),
-    _bind("GetTypeKind", ctypes.c_int),
-)
+_type_of, _type_kind = _bind("TypeOf"), _bind("GetTypeKind", ctypes.c_int)
+_value_kind, _is_declaration = _bind("GetValueKind", ctypes.c_int), _bind("IsDeclaration", ctypes.c_int)
+_linkage, _visibility = _bind("GetLinkage", ctypes.c_int), _bind("GetVisibility", ctypes.c_int)
 
 
 class _Function(NamedTuple):
     name: str
     linkage: int
-    value: Any
+    value: int
 
 
 class Bitcode:
@@ -116,7 +119,8 @@ class Bitcode:
         printed = str(self._module).partition("\ndefine ")[0]
         self.source = next((_unquote(match[1]) for match in _SOURCE.finditer(printed)), path)
         self._globals = _GLOBAL.findall(printed)
-        self._functions = [_Function(f.name, f.linkage, f) for f in self._module.functions if not f.is_declaration]
+        functions = _functions(ctypes.addressof(self._module._ptr.contents))
+        self._functions = [_Function(_name(f).decode(), _linkage(f), f) for f in functions if not _is_declaration(f)]
         self._constants: dict[int, tuple[Row, ...]] = {}
 
     def close(self) -> None:
@@ -133,9 +137,9 @@ class Bitcode:
         """All definitions, without the inline functions and templates in `known`, to which the new ones are added."""
         for name, linkage, function in self._functions:
             if _is_new(name, linkage in _SAME_EVERYWHERE, known):
-                body = self._body(ctypes.addressof(function._ptr.contents))
+                body = self._body(function)
                 mentions = frozenset(label for opcode, _, label in body if opcode == "global")
-                exported = linkage not in _LOCAL and function.visibility != llvm.Visibility.hidden
+                exported = linkage not in _LOCAL and _visibility(function) != llvm.Visibility.hidden
                 yield Definition(name, "function", mentions, body, exported=exported)
         for quoted, qualifiers, kind, value in self._globals:
             name = _unquote(quoted)
@@ -154,9 +158,12 @@ class Bitcode:
         positions.update(dict.fromkeys(blocks, nothing))
         for position, instruction in enumerate(instructions, len(parameters)):
             name = _opcode_name(instruction)
-            opcode, label = _opcode(ctypes.c_char_p(name).value), ""
+            opcode, label = _opcode(name.value), ""
             _free(name)
-            operands = [] if opcode in _MENTION_NOTHING else _operands(instruction)
+            if opcode in _MENTION_NOTHING:
+                rows[position] = (opcode, (), "")
+                continue
+            operands = _operands(instruction)
             for operand in operands:
                 if operand not in positions:
                     positions[operand] = self._add_constant(operand, rows) or nothing
