@@ -63,7 +63,8 @@ def _device(package: Package) -> str | None:
 
 
 def _python(inspection: Inspection) -> str | None:
-    python = layout.python_of(inspection.subjects[0].package) or inspection.python
+    package = inspection.subjects[0].package
+    python = None if layout.interpreter(package) else layout.python_of(package) or inspection.python
     return python and python.rstrip("t")
 
 

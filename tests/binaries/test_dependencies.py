@@ -40,6 +40,7 @@ def test_rpath_is_inherited_and_runpath_is_not(compiler, needing, only, tmp_path
         ("libcublas.so.12", ["nvidia-cublas-cu12; platform_system == 'Linux'"], "dependency nvidia-cublas-cu12"),
         ("libcublas.so.12", ["cuda-toolkit[cublas]"], "dependency cuda-toolkit"),
         ("libcublas.so.12", ["nvidia-cufft"], "unresolved"),
+        ("libboost_system.so.1", ["libboost"], "dependency libboost"),
         ("libcuda.so.1", [], "driver"),
         ("libz.so.1", [], "platform"),
         ("libssl.so.3", [], "unresolved"),
@@ -49,6 +50,14 @@ def test_who_may_supply_a_library(needing, only, tmp_path, library, requires, or
     result = only("dependencies", wheel(tmp_path, {"libuser.so": needing(library)}, requires=requires))
     assert result.facts["needs"]["libuser.so"][library] == origin
     assert result.status == ("failed" if origin == "unresolved" else "passed")
+
+
+def test_an_rpath_may_lead_into_a_folder_that_a_dependency_fills(needing, only, tmp_path):
+    files = {"demo/libuser.so": needing("libQt.so.5", "-Wl,-rpath,$ORIGIN/runtime")}
+    assert only("dependencies", wheel(tmp_path, files, requires=["demo-runtime"])).status == "passed"
+    assert only("dependencies", wheel(tmp_path, files, requires=["numpy"])).status == "failed"
+    own_folder = files | {"demo/runtime/notes": ""}
+    assert only("dependencies", wheel(tmp_path, own_folder, requires=["demo-runtime"])).status == "failed"
 
 
 def test_a_dependency_at_hand_is_opened_and_not_trusted_by_name(compiler, needing, only, tmp_path):
@@ -108,7 +117,7 @@ def test_the_listing_has_every_need_and_entry(needing, capsys):
 @pytest.mark.parametrize(
     ("rpath", "why"),
     [
-        ("$ORIGIN:${ORIGIN}/../lib:/usr/lib", None),
+        ("$ORIGIN:${ORIGIN}/../lib:/usr/lib:/usr/local/lib", None),
         ("/opt/_internal/cpython-3.11.13/lib", None),
         ("/home/builder/build/lib", "/home/builder/build/lib is a folder of the build machine"),
         ("/usr/lib/../../tmp", "build machine"),
@@ -150,6 +159,13 @@ def test_symbol_versions_must_fit_the_tag(compiler, only, tmp_path, platform, wh
     result = only("platform-tag", wheel(tmp_path, {"libnew.so": library}, tag=tag))
     assert result.status == ("failed" if why else "passed")
     assert (why or "within") in result.detail
+
+
+@pytest.mark.parametrize(("binding", "status"), [("", "failed"), ("__attribute__((weak))", "passed")])
+def test_a_symbol_that_the_policy_bars_may_be_used_weakly(compiler, only, binding, status):
+    source = f"{binding} int _tr_align(void); int align(void) {{ return _tr_align(); }} {CALLER_C}"
+    library = compiler.library("libuser.so", source, compiler.library("libz.so.1"))
+    assert only("platform-tag", library, f"--platform-tag=manylinux_2_28_{MACHINE}").status == status
 
 
 def test_a_plain_linux_tag_promises_nothing(compiler, only, tmp_path):

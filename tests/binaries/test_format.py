@@ -110,6 +110,6 @@ def test_the_elf_reader_agrees_with_nm(compiler, tmp_path, headers):
     listed = subprocess.check_output(["nm", "--dynamic", "--undefined-only", original], text=True)
     file = original if headers else folder(tmp_path, {"lib.so": without_section_headers(original)}) / "lib.so"
     library = formats.read("lib.so", file)
-    found = {"@".join(filter(None, symbol)) for symbol in elf.imports(library)}
+    found = {"@".join(filter(None, (symbol.name, symbol.version))) for symbol in elf.imports(library)}
     assert found == {line.split()[-1] for line in listed.splitlines()}
     assert (library.soname, "libstdc++.so.6" in library.needed) == ("libdemo.so", True)

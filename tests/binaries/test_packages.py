@@ -56,6 +56,8 @@ def test_a_conda_package_declares_its_dependencies(files, check, tmp_path):
     report = check(conda(tmp_path / "b.conda", user, depends=["libhelper >=2.1,<3"]))
     assert report.code == 0
     assert "only conda can install libhelper" in report["imports"].detail
+    assert report["dependencies"].status == "passed"
+    assert check(conda(tmp_path / "c.conda", user, depends=["tools"]))["dependencies"].status == "skipped"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The probes and their verdicts, on the host runtime. test_step.py has the same path in a container."""
 
+import sys
+
 import pytest
 
 from tests.binaries.artifacts import CALLER_C, CONSUMER, HEADER, LOAD, OLD_ABI, PYTHON, cxx, folder, tar_bytes, wheel
@@ -77,6 +79,17 @@ def test_only_a_missing_driver_excuses_an_import(compiler, only, tmp_path, neede
     library = compiler.library("libuser.so", CALLER_C, compiler.library(needed))
     result = only("imports", folder(tmp_path / "demo", {"__init__.py": LOAD, "libuser.so": library}), *HOST)
     assert (result.status, needed in result.detail) == (status, True)
+
+
+def test_a_folder_in_a_conda_environment_has_its_linked_libraries_and_its_python(compiler, check, tmp_path):
+    helper = compiler.library("libhelper.so.2")
+    files = {"lib/libhelper.so.2": helper, "lib/libuser.so": compiler.library("libuser.so", CALLER_C, helper)}
+    python = f'#!/bin/sh\nLD_LIBRARY_PATH="${{0%/*}}/../lib" exec "{sys.executable}" "$@"\n'
+    folder(tmp_path, files | {"conda-meta/history": "", "bin/python": python, "lib/site/demo/__init__.py": LOAD})
+    (tmp_path / "bin/python").chmod(0o755)
+    (tmp_path / "lib/site/demo/libuser.so").symlink_to("../../libuser.so")
+    report = check(tmp_path / "lib/site/demo", *HOST)
+    assert (report.code, report["format"].facts["libraries"], report["imports"].status) == (0, ["libuser.so"], "passed")
 
 
 def test_a_package_for_another_system_is_not_run_and_needs_no_engine(macos_wheel, check, monkeypatch, tmp_path):

@@ -75,6 +75,7 @@ class Runner:
         self.request = request
         self.root = root
         self.site = [os.path.normpath(root / request["site"])] if request["site"] is not None else []
+        self.interpreter = str(root / request["python"]) if request["python"] else sys.executable
 
     def run(self, probes: list[Probe]) -> list[Outcome]:
         with tempfile.TemporaryDirectory() as folder:
@@ -90,7 +91,7 @@ class Runner:
         work, answers = folder / "work.json", folder / "answers.jsonl"
         work.write_text(json.dumps({"probes": probes, "site": self.site, "modules": self.request["modules"]}))
         answers.write_bytes(b"")
-        child = Child([sys.executable, "-I", "-B", str(HERE / "binary_worker.py"), str(work), str(answers)], folder)
+        child = Child([self.interpreter, "-I", "-B", str(HERE / "binary_worker.py"), str(work), str(answers)], folder)
         done: list[Outcome] = []
         started = time.monotonic()
         while True:
@@ -116,7 +117,7 @@ class Runner:
         build, timeout = probe["build"], probe["timeout"]
         compiler = shlex.split(os.environ.get("CXX") or "c++")
         source = Path(os.environ["PIPELINE_SRC"], probe["text"]) if build["in_project"] else HERE / probe["text"]
-        libraries = [self.root / library for library in build["libraries"]]
+        libraries = [(self.root / library).resolve() for library in build["libraries"]]
         rpaths = [f for lib in libraries for f in ("-Xlinker", "-rpath", "-Xlinker", str(lib.parent))]
         keep_all = ["-Wl,--no-as-needed"] if sys.platform == "linux" else []
         includes = [f"-I{self.root / include}" for include in build["include"]]

@@ -20,6 +20,7 @@ _MACHINES = {
     258: "loongarch64",
 }
 ET_DYN = 3
+STB_WEAK = 2
 PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
 SHT_NULL, SHT_SYMTAB, SHT_NOBITS, SHT_DYNSYM = 0, 2, 8, 11
 DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SONAME, DT_RPATH = 0, 1, 4, 5, 6, 10, 14, 15
@@ -46,6 +47,7 @@ class Section(NamedTuple):
 class Import(NamedTuple):
     name: str
     version: str | None
+    is_weak: bool
 
 
 def is_shared_object(head: bytes) -> bool:
@@ -122,15 +124,15 @@ class Elf(Header):
         if DT_SYMTAB not in self.tags:
             return []
         count = self._symbol_count()
-        symbols = records(self.data, self.layout("I2xH16x", "I10xH"), self._offset(DT_SYMTAB), count, "the symbols")
+        symbols = records(self.data, self.layout("IBxH16x", "I8xBxH"), self._offset(DT_SYMTAB), count, "the symbols")
         numbers = [0] * count
         if DT_VERSYM in self.tags:
             rows = records(self.data, self.layout("H"), self._offset(DT_VERSYM), count, "the symbol versions")
             numbers = [number & 0x7FFF for (number,) in rows]
         versions = {number: version for _, version, number in self._version_needs()}
         return [
-            Import(text(self.data, self.strings, name), versions.get(number))
-            for (name, section), number in zip(symbols, numbers, strict=True)
+            Import(text(self.data, self.strings, name), versions.get(number), info >> 4 == STB_WEAK)
+            for (name, info, section), number in zip(symbols, numbers, strict=True)
             if name and not section
         ]
 

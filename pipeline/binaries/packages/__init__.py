@@ -24,10 +24,10 @@ def open_package(path: Path, scratch: Path, *, whole: bool = False) -> Package:
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
     package.metadata = metadata.read(package)
-    if package.metadata.conda and package.kind == "archive":
-        package.kind = "conda"
+    if package.metadata.conda:
+        package.prefix = "."
     if package.kind == "folder":
-        package.installed = bool(metadata.conda_environment(package.root) or metadata.installed_by(package.root))
+        _note_surroundings(package)
     for name in sorted(package.members):
         _read_library(package, name)
     return package
@@ -44,6 +44,21 @@ def _folder(path: Path) -> Package:
         if len(members) > MAX_MEMBERS:
             raise ConfigError(f"{path} is refused: it has more than the limit of {MAX_MEMBERS:,} files")
     return Package(root, "folder", root, members)
+
+
+def _note_surroundings(package: Package) -> None:
+    """What an installed folder links to counts as its own: conda keeps libraries in the environment's lib folder."""
+    if environment := metadata.conda_environment(package.root):
+        package.prefix = os.path.relpath(environment, package.root)
+    package.installed = bool(environment or metadata.installed_by(package.root))
+    leaving = [name for name, member in package.members.items() if member.link and not follow(package.members, name)]
+    for name in leaving if package.installed else ():
+        target = (package.root / name).resolve()
+        if target.is_file():
+            package.members[name] = Member(target.stat().st_size, target)
+        elif target.is_dir() and target not in package.root.parents:
+            del package.members[name]
+            package.members |= {f"{name}/{path}": member for path, member in _folder(target).members.items()}
 
 
 def _file(path: Path, scratch: Path, whole: bool) -> Package:
@@ -79,11 +94,9 @@ def _is_library(name: str, head: bytes) -> bool:
 
 def _read_library(package: Package, name: str) -> None:
     member = package.members[name]
-    if member.link is not None and LIBRARY_NAME.search(name):
-        # A conda package may link to a file of its dependencies, and an installed folder to its surroundings.
-        is_elsewhere = package.metadata.conda or (package.installed and (package.root / name).exists())
-        if follow(package.members, name) not in package.members and not is_elsewhere:
-            package.unreadable[name] = f"it is a link to {member.link}, which is not in the package"
+    dangles = member.link is not None and follow(package.members, name) not in package.members
+    if dangles and LIBRARY_NAME.search(name) and not package.metadata.conda:  # conda links to dependencies' files.
+        package.unreadable[name] = f"it is a link to {member.link}, which is not in the package"
     if member.file is None or name.endswith(_NEVER_LIBRARIES):
         return
     try:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,9 +16,11 @@ HEAD = 1 << 16
 
 LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _VENDORED = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
+_CONDA_BASICS = re.compile(r"python(-abi)?|lib(gcc|stdcxx)(-ng)?|-.*")
+"""Normalised. The last are the virtual packages, such as __glibc."""
 _MOST_LINKS = 40
 
-Kind = Literal["wheel", "conda", "archive", "folder", "library"]
+Kind = Literal["wheel", "archive", "folder", "library"]
 
 
 class Member(NamedTuple):
@@ -43,6 +46,10 @@ class Metadata:
     """Its declared dependencies by normalised name, each with the extras that it asks for."""
     conda: bool = False
 
+    def conda_only(self) -> list[str]:
+        """The dependencies that no ordinary image has."""
+        return [name for name in self.requires if self.conda and not _CONDA_BASICS.fullmatch(name)]
+
 
 @dataclass(eq=False)
 class Package:
@@ -57,6 +64,8 @@ class Package:
     """Why, for each member that should be a library and is not."""
     installed: bool = False
     """It lies where it is used, so the files around it are those that the loader will find."""
+    prefix: str | None = None
+    """The conda environment that it belongs in, relative to the root."""
 
     @property
     def system(self) -> str | None:
@@ -68,6 +77,11 @@ class Package:
         """The machine that most of its libraries are for."""
         machines = [machine for library in self.libraries for machine in library.machines]
         return max(dict.fromkeys(machines), key=machines.count, default=None)
+
+    @cached_property
+    def folders(self) -> set[str]:
+        parts = {tuple(name.split("/")[:-1]) for name in self.members}
+        return {"/".join(path[: end + 1]) for path in parts for end in range(len(path))}
 
     def own_libraries(self) -> list[Library]:
         """Without those that auditwheel or delocate copied in."""

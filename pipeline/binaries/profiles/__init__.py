@@ -78,7 +78,9 @@ def traits(package: Package, desired: Desired) -> dict[str, str]:
     names = [library.name for library in package.libraries]
     found = [kind for kind, glob in _ACCELERATOR_LIBRARIES.items() if any(named_by(name, [glob]) for name in names)]
     has_python = any(name == "__init__.py" or name.endswith("torch/__init__.py") for name in package.members)
-    kind = "conda" if package.metadata.conda else "wheel" if has_python or package.kind == "wheel" else "libtorch"
+    kind = (
+        "conda" if package.prefix and has_python else "wheel" if has_python or package.kind == "wheel" else "libtorch"
+    )
     return {
         "system": package.system or "none",
         "machine": package.machine or "none",

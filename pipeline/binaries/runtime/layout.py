@@ -15,8 +15,6 @@ from pipeline.errors import ConfigError
 
 _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.py|\.cpython-[^/]*\.so|\.abi3\.so)|(?!lib)(\w+)\.so")
 _NOT_THE_PRODUCT = {"test", "tests", "testing", "docs", "examples", "benchmarks", "setup", "conftest", "noxfile"}
-_IN_ANY_IMAGE = re.compile(r"python(-abi)?|lib(gcc|stdcxx)(-ng)?|-.*")
-"""Conda dependencies, normalised. The last are the virtual ones, such as __glibc."""
 
 
 def obstacle(package: Package, runtime: str) -> str | None:
@@ -30,8 +28,7 @@ def obstacle(package: Package, runtime: str) -> str | None:
         return f"it is for {package.metadata.platforms[0]}, and this is {machine} {system}"
     if package.libraries and not any(lib.system == system and machine in lib.machines for lib in package.libraries):
         return f"it is for {package.machine} {package.system}, and this is {machine} {system}"
-    others = [name for name in package.metadata.requires if not _IN_ANY_IMAGE.fullmatch(name)]
-    if package.metadata.conda and others:
+    if others := package.metadata.conda_only():
         return f"only conda can install {results.few(others)}: install the package, and check the installed folder"
     return None
 
@@ -40,6 +37,12 @@ def python_of(package: Package) -> str | None:
     """The one version that can import it, if there is just one."""
     pythons = package.metadata.pythons or tuple(filter(None, map(file_format.extension_python, package.libraries)))
     return file_format.dotted(pythons[0]) if len(set(pythons)) == 1 else None
+
+
+def interpreter(package: Package) -> str | None:
+    """A package in a conda environment finds its libraries through that environment's own Python."""
+    python = f"{package.prefix}/bin/python"
+    return python if package.installed and package.prefix and (package.root / python).exists() else None
 
 
 def site(package: Package) -> str:
@@ -64,8 +67,10 @@ def modules(package: Package) -> list[str]:
 
 def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: bool) -> Build:
     """How to compile and link a program against the package."""
-    folders = sorted({str(folder) for name in package.members for folder in _parents(name)})
+    folders = sorted(package.folders)
     include = [folder for glob in consumer.include for folder in _matching(glob, folders)]
+    if package.installed and package.prefix:
+        include += [f"{package.prefix}/{glob.removeprefix('**/')}" for glob in consumer.include]
     stems = {lib.path: lib.name[3:].partition(".")[0] for lib in package.own_libraries() if lib.name.startswith("lib")}
     linked = {stems[path]: path for glob in consumer.libraries for path in stems if fnmatchcase(stems[path], glob)}
     if in_project and consumer.libraries and not linked:
@@ -78,11 +83,6 @@ def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: 
     if abi:
         flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(abi == 'cxx11')}")
     return Build(in_project=in_project, include=include, libraries=list(linked.values()), flags=flags)
-
-
-def _parents(name: str) -> list[str]:
-    parts = name.split("/")
-    return ["/".join(parts[:end]) for end in range(1, len(parts))]
 
 
 def _matching(glob: str, folders: list[str]) -> list[str]:

@@ -37,7 +37,9 @@ def _outcomes(context: StepContext, planner: Planner, probes: list[Probe], root:
     for index, probe in enumerate(probes):
         probe.id = index
     site = layout.site(planner.package) if root else None
-    request = Request(probes=probes, modules=planner.modules, site=site, jobs=context.cpus)
+    request = Request(
+        probes=probes, modules=planner.modules, site=site, python=layout.interpreter(planner.package), jobs=context.cpus
+    )
     folder = context.scratch / "probes"
     folder.mkdir()
     (folder / "request.json").write_bytes(msgspec.json.encode(request))

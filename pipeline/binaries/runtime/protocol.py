@@ -34,6 +34,8 @@ class Request(msgspec.Struct, kw_only=True):
     """What an assertion may use without importing it."""
     site: str | None
     """The folder to import from, relative to the root, for a package that pip did not install."""
+    python: str | None
+    """The interpreter, relative to the root, where the package has its own."""
     jobs: int
 
 

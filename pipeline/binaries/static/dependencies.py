@@ -15,7 +15,7 @@ from pipeline.record import CheckResult
 
 NAME = "dependencies"
 DEPENDENCY = "dependency "
-_UNRESOLVED = "unresolved"
+_UNRESOLVED, _UNKNOWN = "unresolved", "unknown"
 
 
 def check(subject: Subject) -> CheckResult:
@@ -33,6 +33,10 @@ def check(subject: Subject) -> CheckResult:
             elif origin == _UNRESOLVED:
                 faults.append(f"{library.path} needs {name}, {_why_unresolved(name, subject)}")
         faults += _forbidden_symbols(library, settings.forbid_symbols)
+    unknown = {name for origins in needs.values() for name, origin in origins.items() if origin == _UNKNOWN}
+    if unknown and not faults:
+        why = f"no dependency is named like {results.few(unknown)}: give it as a dependency, or check the installed folder"
+        return results.skipped(NAME, why, needs=needs)
     return results.judged(NAME, faults, _describe(needs), needs=needs)
 
 
@@ -55,7 +59,11 @@ def _origin(name: str, lookup: loader.Lookup, library: Library, subject: Subject
         return "allowed"
     if dependency := providers.dependency_with(name, lookup, subject):
         return DEPENDENCY + dependency
-    return "optional" if name in library.optional else _UNRESOLVED
+    if name in library.optional:
+        return "optional"
+    # All of a conda package's dependencies put their libraries into one folder, under any name.
+    unseen = set(subject.package.metadata.conda_only()) - {other.metadata.name for other in subject.neighbours}
+    return _UNKNOWN if unseen and not name.startswith("/") else _UNRESOLVED
 
 
 def _why_unresolved(name: str, subject: Subject) -> str:

@@ -50,7 +50,7 @@ class _Loader:
         loaded = {first.soname: first.path} if first.soname else {}
         seen = {first}
         # Conda's programs, its Python among them, search the environment's lib folder.
-        queue = deque([(first, ["lib"] if self.package.metadata.conda else [])])
+        queue = deque([(first, [f"{self.package.prefix}/lib"] if self.package.prefix else [])])
         while queue:
             library, inherited = queue.popleft()
             own = [folder for entry in library.rpaths if (folder := _expand(entry, library))]

@@ -51,7 +51,7 @@ def _linux_faults(library: Library, package: Package, platform: Platform, policy
     for version in excess:
         symbols = results.few((symbol.name for symbol in imports if symbol.version == version), 3)
         yield f"{library.path} needs {version}{f' for {symbols}' if symbols else ''}, which {platform.tag} lacks"
-    if used := private.intersection(symbol.name for symbol in imports):
+    if used := private.intersection(symbol.name for symbol in imports if not symbol.is_weak):
         yield f"{library.path} uses {results.few(used)}, which not every {platform.tag} system has"
     foreign_libc = r"libc\.so\.6" if platform.family == "musllinux" else r"libc\.musl-.*"
     for name in library.needed:

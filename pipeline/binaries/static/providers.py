@@ -43,9 +43,10 @@ def dependency_with(name: str, lookup: Lookup, subject: Subject) -> str | None:
                 return dependency or opened[dependency].path.name
         elif named_by(file, stated.get(dependency, ())) or any(_brings(part, file) for part in (dependency, *extras)):
             return dependency
-    # An rpath that leads into the folder of a dependency is the package's own word for where the library is.
-    folders = {normalised(path.partition("/")[0]) for path in lookup.tried}
-    return next((dependency for dependency in declared if dependency in folders and dependency not in opened), None)
+    # An rpath into a folder that the package leaves to a dependency is its own word for where the library is.
+    elsewhere = (path for path in lookup.tried if posixpath.dirname(path) not in subject.package.folders)
+    owners = tuple(f"{normalised(path.partition('/')[0])}-" for path in elsewhere)
+    return next((each for each in declared if f"{each}-".startswith(owners) and each not in opened), None)
 
 
 def _brings(dependency: str, file: str) -> bool:
@@ -53,7 +54,9 @@ def _brings(dependency: str, file: str) -> bool:
         return True
     bare = re.sub(r"^(nvidia-)?(cuda-)?|-cu\d+$", "", dependency)
     stem = normalised(file.partition(".")[0])
-    return stem in (bare, f"lib{bare}", f"lib{bare.removeprefix('py')}", bare.rstrip("0123456789"))
+    if stem in (bare, f"lib{bare}", f"lib{bare.removeprefix('py')}", bare.rstrip("0123456789")):
+        return True
+    return stem.partition("-")[0] == f"lib{bare.rpartition('-')[2].removeprefix('lib')}"  # boost has libboost_system.
 
 
 @cache

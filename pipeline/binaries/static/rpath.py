@@ -13,7 +13,7 @@ from pipeline.record import CheckResult
 
 NAME = "rpath"
 
-_SYSTEM_FOLDER = re.compile(r"(/usr)?/lib(32|64)?(/\w+-linux-\w+)?|/usr/lib/swift|/System/Library/.*")
+_SYSTEM_FOLDER = re.compile(r"(/usr|/usr/local)?/lib(32|64)?(/\w+-linux-\w+)?|/usr/lib/swift|/System/Library/.*")
 _MANYLINUX_PYTHONS = "/opt/_internal/"
 """auditwheel leaves entries below it in the libraries that it need not repair. Only that image has the folder."""
 
