@@ -101,7 +101,6 @@ class Suite(msgspec.Struct, kw_only=True):
     """The number of tests in all shards."""
     collected_digest: str = ""
     """Of their sorted ids."""
-    replayed: bool = False
     tests: list[TestResult] = []
     processes: list[Process] = []
     problems: list[str] = []

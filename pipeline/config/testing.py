@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from msgspec.structs import force_setattr
+
 from pipeline.config.base import ONE_OR_MANY, Count, Inside, Positive, Scalar, Seconds, Step, Table
 
 Globs = Annotated[tuple[str, ...], ONE_OR_MANY]
@@ -66,6 +68,8 @@ class ScriptsStep(TestStep, frozen=True, kw_only=True, tag="scripts"):
     def __post_init__(self) -> None:
         if not self.scripts:
             raise ValueError("`scripts` names no script")
+        if not self.gpus and all(script.gpus for script in self.scripts.values()):
+            force_setattr(self, "gpus", 1)  # So that --without-gpu skips the step, and does not find it all skipped.
 
     def uses_gpus(self) -> bool:
         return super().uses_gpus() or any(script.gpus for script in self.scripts.values())

@@ -5,9 +5,10 @@ can lock a folder that another made.
 """
 
 import fcntl
+import itertools
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Event
@@ -19,12 +20,14 @@ from pipeline.errors import Cancelled, MachineError
 
 
 @contextmanager
-def lease(device: str, at_least: int, at_most: int | None, cancelled: Event) -> Iterator[Sequence[Gpu]]:
+def lease(
+    device: str, at_least: int, at_most: int | None, cancelled: Event, log: Callable[[str], None] = lambda text: None
+) -> Iterator[Sequence[Gpu]]:
     """Hold free GPUs, waiting until there are enough. `at_most=None` takes all that are free."""
     present = devices.get(device).find() if at_most != 0 else []
     if len(present) < at_least:
         raise MachineError(f"{at_least} {device} GPU(s) needed, but this machine shows {len(present)}")
-    while True:
+    for tries in itertools.count():
         # All or nothing: two runs that each kept a part would wait for each other for ever.
         with ExitStack() as locks:
             held: list[Gpu] = []
@@ -34,6 +37,8 @@ def lease(device: str, at_least: int, at_most: int | None, cancelled: Event) -> 
             if len(held) >= at_least:
                 yield held
                 return
+        if not tries:
+            log(f"waiting for {at_least} {device} GPU(s): another step or run is using them\n")
         if cancelled.wait(random.uniform(0.05, 0.25)):
             raise Cancelled("cancelled while waiting for a GPU")
 

@@ -132,7 +132,7 @@ class RunningStep:
     def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
         from pipeline.devices.leases import lease
 
-        return lease(self.plan.targets[self.job.target].device, at_least, at_most, self._run.cancelled)
+        return lease(self.plan.targets[self.job.target].device, at_least, at_most, self._run.cancelled, self.log)
 
     def run(
         self,

@@ -35,7 +35,7 @@ def cmake_build(context: StepContext, step: CtestStep) -> Iterator[Build]:
         yield Build(own[0])
         return
     original = _find(context, step.build)
-    with open_inside(original, original / TESTFILE) as file:
+    with open_inside(context.root, original / TESTFILE) as file:
         header = re.search(rb"^# Build directory: (.+)$", file.read(1 << 14), re.MULTILINE)
     built_at = os.fsdecode(header[1]) if header else "an unknown folder"
     if not (place := in_workspace(context, built_at)):

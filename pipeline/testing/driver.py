@@ -17,7 +17,7 @@ from pipeline.testing.environment import Environment
 from pipeline.testing.ledger import Ledger, faults
 from pipeline.testing.pool import Launch, Pool, seats
 from pipeline.testing.queues import Queues
-from pipeline.trees import open_inside
+from pipeline.trees import open_inside, real_folder
 from pipeline.verdicts import Suite
 
 
@@ -42,7 +42,7 @@ class Driver:
         assert isinstance(context.job.step, TestStep)
         self.context, self.step, self.selection = context, context.job.step, context.plan.selection
         self._replay = self.selection.replay.get(context.job.id)
-        suite = Suite(runner=self.step.kind, shard=self.selection.shard, replayed=self._replay is not None)
+        suite = Suite(runner=self.step.kind, shard=self.selection.shard)
         context.findings.tests = suite
         self.ledger = Ledger(suite, context.mask, context.log)
         self.environment = Environment(context)
@@ -97,9 +97,10 @@ class Driver:
             context.findings.summary += f" ({self._without_gpu} skipped for lack of GPUs)"
         if self.coverage:
             context.findings.summary += self.coverage.summary
-        junit.write_suites([(context.job.id, suite)], context.out / "junit.xml")
+        out = real_folder(context.root, context.out.name)
+        junit.write_suites([(context.job.id, suite)], out / "junit.xml")
         measured = {context.job.name: {context.job.target: durations.measured(suite.tests)}}
-        durations.DurationsFile(steps=measured).save(context.out / durations.DEFAULT_FILE)
+        durations.DurationsFile(steps=measured).save(out / durations.DEFAULT_FILE)
         self._history.save_with(suite.tests, context.memory / "tests.json")
 
     def _resolve_replay(self, collected: Sequence[Case], processes: Sequence[Sequence[str]]) -> list[Case]:

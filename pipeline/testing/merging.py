@@ -16,7 +16,6 @@ from pipeline.record import Findings, Record, StepRecord, read_record
 from pipeline.testing.cases import digest_of_ids
 from pipeline.testing.coverage import folder as coverage_folder
 from pipeline.testing.ledger import faults
-from pipeline.trees import digest_of
 from pipeline.verdicts import Suite
 
 
@@ -25,6 +24,11 @@ class Run:
     folder: Path
     record: Record
     plan: Plan
+
+    @property
+    def commit(self) -> str | None:
+        """Each machine's rebase makes a commit of its own. The files show whether those are alike."""
+        return self.plan.project.rebased_onto or self.plan.project.commit
 
 
 @dataclass
@@ -54,8 +58,8 @@ class Shard:
         """What the shards of one suite have in common. A machine's name for an image, or its workers, may differ."""
         plan, target = self.run.plan, self.run.plan.targets[self.job.target]
         return {
-            "commit": plan.project.commit,
-            "project's files": digest_of(plan.project.files),
+            "commit": self.run.commit,
+            "project's files": plan.project.files,
             "upstream commits": [
                 (repository.commit, source.patches, source.edits)
                 for name, source in sorted(target.sources.items())
@@ -64,7 +68,7 @@ class Shard:
             ],
             "step's settings": (
                 self.job.step,
-                self.job.env,
+                {name: value for name, value in self.job.env.items() if name not in self.job.step.pass_env},
                 target.device,
                 target.toolkit,
                 target.archs,
@@ -127,7 +131,7 @@ def merge(runs: Sequence[Run]) -> Merged:
         for run in runs
         if run.record.exit_code or run.record.status not in ("passed", "cached", "skipped")
     ]
-    if not reasons and len({run.plan.project.commit for run in runs}) > 1:
+    if not reasons and len({run.commit for run in runs}) > 1:
         reasons.append("the runs are from different commits")
     record = Record(
         id="merged",
@@ -192,10 +196,12 @@ def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
     first, expected = parts[0], parts[0].identity()
     for part in parts:
         if differing := [what for what, value in part.identity().items() if value != expected[what]]:
+            files = part.run.plan.project.files.items() ^ first.run.plan.project.files.items()
+            example = f" (such as {min(path for path, _ in files)})" if files else ""
             kind = "commit" if "commit" in differing else "plan"
             yield (
                 f"shard {_name(part)} is from another {kind} than shard {_name(first)}: they differ in the "
-                f"{', the '.join(differing)}\n{part.run.folder} and {first.run.folder}"
+                f"{', the '.join(differing)}{example}\n{part.run.folder} and {first.run.folder}"
             )
         if part.run.plan.selection.replay:
             yield f"{part.run.folder} is a replay, not a shard"

@@ -14,7 +14,7 @@ from pipeline.testing.cases import Case, Unit
 from pipeline.testing.environment import Environment
 from pipeline.testing.ledger import Ledger
 from pipeline.testing.queues import Queues
-from pipeline.trees import open_inside
+from pipeline.trees import open_inside, real_folder
 from pipeline.verdicts import Attempt, Outcome, Process
 
 
@@ -35,7 +35,7 @@ class Worker:
         self.process = Process(worker=slot + 1, seed=environment.seed, gpus=tuple(gpu.id for gpu in gpus))
         self.number = len(ledger.suite.processes)
         ledger.suite.processes.append(self.process)
-        self.folder = context.scratch / f"process-{self.number}"
+        self.folder = real_folder(context.root, context.scratch.name) / f"process-{self.number}"
         self.folder.mkdir()
         self.stop = Event()
         """Kills the process."""

@@ -25,7 +25,11 @@ END
 
 CMAKE_STEP = """
 [steps.build]
-run = 'cmake -B "$PIPELINE_BUILD" -G Ninja && cmake --build "$PIPELINE_BUILD" && cp -a "$PIPELINE_BUILD/." "$PIPELINE_OUT"'
+run = '''
+cmake -B "$PIPELINE_BUILD" -G Ninja
+cmake --build "$PIPELINE_BUILD"
+cp -a "$PIPELINE_BUILD/." "$PIPELINE_OUT"
+'''
 """
 
 

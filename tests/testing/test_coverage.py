@@ -1,5 +1,7 @@
 """Coverage of Python and C, merged across workers, shards and steps."""
 
+import pytest
+
 from pipeline.testing.coverage.lcov import Coverage
 from tests.testing.suites import CMAKE_STEP, WHEEL_STEP
 
@@ -84,3 +86,15 @@ none = { run = 'test "$PIPELINE_COVERAGE"', lcov = "3.dat" }
     project = suite({"a.cc": "a\nb\nc\n"}, scripts, kind="scripts")
     assert project.run("--coverage").verdicts() == {"one": "passed", "two": "passed", "none": "error"}
     assert missed(project.results / "coverage/lcov.info") == {"a.cc": [3]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["pytest", "ctest"])
+def test_on_the_host_runtime(suite, kind):
+    files = {"lib/__init__.py": LIBRARY, "test_a.py": TESTS, "CMakeLists.txt": CMAKE, "native/main.c": PROGRAM}
+    settings = 'install = ["build"]' + WHEEL_STEP if kind == "pytest" else 'needs = ["build"]' + CMAKE_STEP
+    project = suite(files, settings, kind)
+    run = project.run("--coverage", "--runtime", "host")
+    assert run.code == 0, run.output
+    expected = {"lib/__init__.py": [8]} if kind == "pytest" else {"native/main.c": [6]}
+    assert missed(project.results / "coverage/lcov.info") == expected

@@ -77,6 +77,8 @@ def test_each_fault_is_pinned_on_its_test_and_the_rest_continue(suite):
 
 
 PASSES = "def test_ok(): pass\n"
+SKIPS = "import pytest\ndef test_a(): pytest.skip('no')"
+RANDOM_ID = "import pytest, uuid\n@pytest.mark.parametrize('x', [uuid.uuid4().hex])\ndef test_a(x): pass"
 
 
 @pytest.mark.parametrize(
@@ -85,10 +87,7 @@ PASSES = "def test_ok(): pass\n"
         ({"test_a.py": PASSES, "test_b.py": "import nowhere"}, [], 1, "collection error in test_b.py"),
         ({"test_a.py": ""}, [], 1, "no tests were found"),
         ({"test_a.py": PASSES}, ["-k", "other", "--shard", "1/2"], 1, "no tests were found"),
-        (
-            {"test_a.py": "import pytest\ndef test_a(): pytest.skip('no')", "test_b.py": "import pytest; pytest.importorskip('x')"},
-            [], 1, "all 2 tests were skipped",
-        ),
+        ({"test_a.py": SKIPS, "test_b.py": "import pytest; pytest.importorskip('x')"}, [], 1, "all 2 tests were skip"),
         ({"test_a.py": "import os; os._exit(0)"}, [], 1, "exited with code 0 before it had collected"),
         ({"test_a.py": PASSES, "conftest.py": "import nowhere"}, [], 1, "No module named 'nowhere'"),
         ({"test_a.py": PASSES + "import atexit, os; atexit.register(os.abort)"}, [], 1, "SIGABRT outside any test"),
@@ -97,10 +96,7 @@ PASSES = "def test_ok(): pass\n"
             [], 1, "exited with code 0 outside any test",
         ),
         ({"test_a.py": "def test_a(): assert 0\n" + PASSES}, ["-x"], 1, "1 planned test(s) did not run"),
-        (
-            {"test_a.py": "import pytest, uuid\n@pytest.mark.parametrize('x', [uuid.uuid4().hex])\ndef test_a(x): pass"},
-            ["--workers", "2"], 1, "collected different tests",
-        ),
+        ({"test_a.py": RANDOM_ID}, ["--workers", "2"], 1, "collected different tests"),
         ({"test_a.py": PASSES}, ["--no-such-flag"], 2, "unrecognized arguments: --no-such-flag"),
         ({"test_a.py": PASSES}, ["--collect-only"], 2, "run no test"),
     ],

@@ -3,7 +3,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from pipeline import runner
+from pipeline.flags import Flags
+from pipeline.plan import Selection
+from pipeline.project import load
+from pipeline.reports.base import Silent
 from tests.testing.suites import WHEEL_STEP
 
 INSTALLED = """
@@ -90,3 +96,55 @@ def test_ids_beyond_the_command_lines_limit(suite):
     tests = "import pytest\n@pytest.mark.parametrize('x', [f'{n:0200000}' for n in range(15)])\ndef test(x): pass"
     # pytest itself puts the id into a variable, which Linux only limits when a program is started.
     assert suite({"test_a.py": tests}).run().step.findings.summary == "15 passed"
+
+
+def test_a_replay_reproduces_a_test_that_fails_only_after_another(suite, monkeypatch):
+    tests = "seen = []\ndef test_other(): pass\ndef test_poison(): seen.append(1)\ndef test_victim(): assert not seen"
+    sample = suite({"test_a.py": tests})
+    processes = (("test_a.py::test_victim",), ("test_a.py::test_poison", "test_a.py::test_victim"))
+    monkeypatch.setenv("PIPELINE_CACHE_DIR", str(sample.project.cache))
+
+    def plan(*arguments):
+        made = runner.planner(["test-cpu"], Flags())(*arguments)
+        return replace(made, selection=Selection(replay={"test-cpu": processes}, seed=7))
+
+    record = runner.execute(load(sample.project.root), ["test-cpu"], Flags(), plan, Silent()).record
+    replayed = record.steps[-1].findings.tests
+    assert [(tuple(p.tests), p.seed) for p in replayed.processes if p.tests] == [(ids, 7) for ids in processes]
+    assert [[attempt.outcome for attempt in test.attempts] for test in replayed.tests] == [
+        ["passed", "failed"],
+        ["passed"],
+    ]
+
+
+@pytest.mark.slow
+def test_the_projects_own_pytest_and_plugins(suite):
+    tests = """
+import pytest, lib
+tries = []
+@pytest.mark.flaky(reruns=1)
+def test_rerun():
+    tries.append(1)
+    assert len(tries) == 2
+@pytest.mark.parametrize("n", range(20))
+def test_shuffled(n): assert pytest.__version__ == "7.0.1"
+@pytest.mark.xdist_group("g")
+def test_one(): lib.used()
+@pytest.mark.xdist_group("g")
+def test_two(): pass
+"""
+    plugins = [
+        "pytest==7.0.1",
+        "pytest-xdist==3.5.0",
+        "pytest-cov==5.0.0",
+        "pytest-randomly==3.15.0",
+        "pytest-rerunfailures==13.0",
+    ]
+    files = {
+        "test_a.py": tests,
+        "pytest.ini": "[pytest]\naddopts = -n 2 --cov=lib",
+        "lib/__init__.py": "def used():\n    pass",
+    }
+    run = suite(files, f'install = ["build"]\nimage.pip = {plugins}' + WHEEL_STEP).run("--workers", "2", "--coverage")
+    assert run.step.findings.summary == "22 passed, 1 flaky, 100.0% of lines covered", run.output
+    assert any({"test_a.py::test_one", "test_a.py::test_two"} <= set(process.tests) for process in run.suite.processes)

@@ -64,7 +64,7 @@ def test_a_missing_or_doubled_shard_fails(shards, chosen, cause, capsys, tmp_pat
     ("file", "change", "cause"),
     [
         ("plan.json", lambda plan: plan["project"].update(commit="f" * 40), "from another commit"),
-        ("plan.json", lambda plan: plan["project"]["files"].update(x=["file", "0"]), "the project's files"),
+        ("plan.json", lambda plan: plan["project"]["files"].update(x=["file", "0"]), "the project's files (such as x)"),
         ("plan.json", lambda plan: plan["selection"].update(args=["-k", "x"]), "the filter"),
         ("plan.json", lambda plan: plan["selection"].update(durations=None), "the durations file"),
         ("plan.json", lambda plan: plan["selection"].update(shard=[1, 2]), "the number of shards"),

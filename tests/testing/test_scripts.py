@@ -48,7 +48,8 @@ def test_each_fault_gets_its_verdict(suite):
 def test_a_script_is_told_its_shard_and_a_shared_glob_is_used_in_turn(suite):
     scripts = """
 [steps.test.scripts.split]
-run = '''echo "<testsuite><testcase name='$PIPELINE_SHARD_INDEX of $PIPELINE_SHARD_COUNT'/></testsuite>" >r.xml; sleep 0.3'''
+run = '''echo "<testsuite><testcase name='$PIPELINE_SHARD_INDEX of $PIPELINE_SHARD_COUNT'/></testsuite>" >r.xml
+sleep 0.3'''
 junit = "r.xml"
 [steps.test.scripts.whole]
 run = '''echo "<testsuite><testcase name='$PIPELINE_SHARD'/></testsuite>" >r.xml; sleep 0.3'''

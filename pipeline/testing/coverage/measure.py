@@ -13,7 +13,7 @@ from pipeline.testing.coverage import folder
 from pipeline.testing.coverage.lcov import Coverage, percent
 from pipeline.testing.environment import Environment
 from pipeline.testing.paths import in_project
-from pipeline.trees import open_inside, remove
+from pipeline.trees import open_inside, real_folder, remove
 
 _SETTINGS = """\
 [run]
@@ -75,8 +75,9 @@ class Measurement:
             for path in self._coverage.files
             if path in files and files[path].is_file
         }
-        remove(context.out / folder.NAME)  # A test may have left a link there.
-        folder.write(context.out / folder.NAME, self._coverage, sources)
+        output = real_folder(context.root, context.out.name) / folder.NAME
+        remove(output)  # A test may have left a link there.
+        folder.write(output, self._coverage, sources)
         ran, lines = self._coverage.totals()
         self.summary = f", {percent(ran, lines)} of lines covered" if lines else ", no coverage data"
 
