@@ -147,8 +147,15 @@ class _Process:
                 self._limit(self._worker.pending[event.id].timeout, _TIME_FOR_STACK)
             case "ended":
                 self._ended(event)
-            case "stopped":
+            case "stopped" if not self._may_go_on():
                 self._ledger.problem(f"pytest stopped early: {event.reason}", halt=True)
+
+    def _may_go_on(self) -> bool:
+        """`-x` stops at a failure that may yet be tolerated. The other tests then get a new process."""
+        step = self._context.job.step
+        assert isinstance(step, PytestStep)
+        tolerable = [step.retries or self._ledger.results[test_id].quarantined for test_id, _ in self._failures]
+        return bool(tolerable) and all(tolerable)
 
     def _limit(self, timeout: float | None, grace: float) -> None:
         self._deadline = time.monotonic() + timeout + grace if timeout else None

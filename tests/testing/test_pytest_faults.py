@@ -121,7 +121,7 @@ def test_crashes_once():
 def test_known(): assert False
 """
     project = suite({"test_a.py": tests}, 'workers = 1\nretries = 2\nquarantine = ["*::test_known"]')
-    run = project.run()
+    run = project.run("-x")
     assert run.code == 0, run.output
     assert run.step.findings.summary == "1 passed, 2 flaky, 1 quarantined"
     assert [attempt.outcome for attempt in run.test("test_a.py::test_victim").attempts] == ["failed", "passed"]
