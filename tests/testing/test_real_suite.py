@@ -12,11 +12,13 @@ from tests.testing.suites import Sample
 
 STEPS = """
 install = ["build"]
+image.pip = ["pytest==8.4.2"]
 [steps.build]
 run = 'python -m build --wheel --no-isolation --outdir "$PIPELINE_OUT"'
 image.pip = ["flit_core<4"]
 [steps.plain]
 install = ["build"]
+image.pip = ["pytest==8.4.2"]
 run = "python -m pytest -p plain_verdicts || test $? = 1"
 """
 
