@@ -1,0 +1,6 @@
+#pragma once
+#include <cstdint>
+
+namespace slimarray {
+using Scalar = std::int8_t;
+}
