@@ -10,6 +10,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+_TINYOPS = Path(__file__).absolute().parent / "tinyops"
+
 # Fixed, so that the same files give the same commit on every machine.
 _ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
     f"GIT_{role}_{part}": value
@@ -45,7 +47,7 @@ def make_upstream(files: Path, repository: Path, tag: str) -> None:
         os.close(folder)
 
 
-def make_tinymath(example: Path = Path(__file__).absolute().parent / "tinyops") -> None:
+def make_tinymath(example: Path = _TINYOPS) -> None:
     make_upstream(example / "upstream", example / ".upstream/tinymath.git", "v1.0.0")
 
 

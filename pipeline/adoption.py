@@ -30,7 +30,9 @@ _REQUIREMENT_FILES = [
 ]
 _BUILD_IMPORTS = {
     **{name: name for name in ("torch", "numpy", "pybind11", "nanobind", "cffi", "Cython", "packaging", "versioneer")},
-    "skbuild": "scikit-build", "setuptools_rust": "setuptools-rust", "setuptools_scm": "setuptools-scm",
+    "skbuild": "scikit-build",
+    "setuptools_rust": "setuptools-rust",
+    "setuptools_scm": "setuptools-scm",
 }
 _PYTEST_PLUGINS = {
     r"--cov\b": "pytest-cov",

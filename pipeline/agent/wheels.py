@@ -29,7 +29,7 @@ def resolve(spec: dict[str, Any]) -> None:
     """Fill out/ with what the wheels need beyond each other and, unless `isolated`, beyond the image."""
     built = {_name(wheel) for wheel in spec["wheels"]}
     extras = f"[{','.join(spec['extras'])}]" if spec["extras"] else ""
-    command = [*_PIP, "install", "--quiet", "--dry-run", "--report", "scratch/report.json"]
+    command = [*_PIP, "install", "--progress-bar=off", "--dry-run", "--report", "scratch/report.json"]
     command += [os.path.abspath(wheel) + extras for wheel in spec["wheels"]]
     locked = {re.split("[= ]", line)[0]: line for line in spec["locked"] or ()}
     preferred = {name: line.split(" --hash")[0] for name, line in locked.items()}

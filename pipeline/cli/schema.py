@@ -21,7 +21,7 @@ def schema() -> dict[str, Any]:
 
 
 def _widened(node: Any) -> Any:
-    """msgspec writes the model's type over the wider one that the file may use."""
+    """The file may also spell these values naturally."""
     if isinstance(node, list):
         return [_widened(each) for each in node]
     if not isinstance(node, dict):

@@ -5,17 +5,18 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+# A title names a natural spelling, which config/decode.py accepts and the JSON Schema allows.
 Scalar = bool | int | str
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
-Size = Annotated[int, Meta(ge=1, extra_json_schema={"type": ["string", "integer"]}, title="size")]
+Size = Annotated[int, Meta(ge=1, title="size")]
 """Bytes. The file may also say "512m" or "4 GB"."""
-Version = Annotated[str, Meta(extra_json_schema={"type": ["string", "number"]}, title="version")]
-Arch = Annotated[str, Meta(extra_json_schema={"type": ["string", "number"]}, title="architecture")]
+Version = Annotated[str, Meta(title="version")]
+Arch = Annotated[str, Meta(title="architecture")]
 Inside = Annotated[str, Meta(title="relative path")]
 """A path or glob that may not leave the folder it is relative to."""
-ONE_OR_MANY = Meta(extra_json_schema={"type": ["string", "array"]}, title="one or many")
+ONE_OR_MANY = Meta(title="one or many")
 Labels = Annotated[tuple[str, ...], ONE_OR_MANY]
 
 

@@ -124,7 +124,7 @@ def has_unsaved_work(folder: Path) -> bool:
 
 
 def save(folder: Path, root: Path) -> Iterator[str]:
-    """Write the commits back as the project's patches, and say what became of each. An untouched one keeps its bytes."""
+    """Write the commits back as the project's patches, saying what became of each. Untouched ones keep their bytes."""
     repository = Repository(folder)
     notes = _read_notes(repository)
     commits = _commits(repository, notes, root)
@@ -170,7 +170,8 @@ def _commits(repository: Repository, notes: _Notes, root: Path) -> list[tuple[st
             raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")
     commits: list[tuple[str, str, bytes]] = []
     for commit in repository.git("rev-list", "--reverse", f"{notes.base}..HEAD").split():
-        name, message, diff = _read_commit(repository, commit)
+        named, message, diff = _read_commit(repository, commit)
+        name = named or commit[:12]
         if rejected := re.search(rb"^\+\+\+ b/(.*\.rej)\s*$", diff, re.MULTILINE):
             raise ConfigError(
                 f"the commit of {name} still holds {rejected[1].decode()}. Apply it, and remove it there."

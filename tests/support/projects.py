@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
@@ -50,6 +51,15 @@ def commit(folder, files=None, message="change"):
     return git(folder, "rev-parse", "HEAD")
 
 
+def wait_for(condition, process=None):
+    """Poll until the condition holds. The process must not end first."""
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 @dataclass
 class Ran:
     code: int
@@ -91,10 +101,13 @@ class Project:
     def out(self, step, target="cpu"):
         return self.root / ".pipeline/out" / target / step
 
+    def command(self, module):
+        return [sys.executable, "-P", "-m", module]
+
     def start(self, *arguments, env=None, module="pipeline", **options):
         """The running command, with both streams in its `stdout`."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL} | options
-        command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
+        command = [*self.command(module), *map(str, arguments)]
         environment = os.environ | self.env | (env or {})
         return subprocess.Popen(command, cwd=self.root, env=environment, text=True, errors="replace", **options)
 

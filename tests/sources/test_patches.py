@@ -1,0 +1,126 @@
+"""`pipeline patches`, which runs the same code as the patch stage, on the host."""
+
+import subprocess
+
+import pytest
+
+from tests.support.diffs import diff
+from tests.support.inprocess import call
+from tests.support.projects import commit, git, write
+
+TEXT = "".join(f"line {number}\n" for number in range(1, 31))
+ONE = TEXT.replace("line 2\n", "first\n")
+TWO = ONE.replace("first\n", "second\n")
+
+
+@pytest.fixture
+def patched(offline, up):
+    commit(up, {"a.txt": TEXT, "b.txt": TEXT, "dos.txt": b"one\r\ntwo\r\n"})
+    return offline.configure('[sources.up]\nurl = "../up.git"\npatches = "patches"')
+
+
+def edit(project, *flags):
+    call(project, "patches", "edit", *flags)
+    return project.root / ".pipeline/edit/up"
+
+
+def test_byte_order_then_a_series_file(patched):
+    patched.write(
+        {"patches/B.diff": diff("a.txt", TEXT, ONE), "patches/a.patch": diff("a.txt", ONE, TWO), "patches/README": ""}
+    )
+    assert (edit(patched) / "a.txt").read_text() == TWO
+    patched.write({"patches/series": b"\xef\xbb\xbf# the order\r\na.patch \r\n\r\nB.diff -p1 # late\r\n"})
+    assert "FAILS    patches/a.patch" in call(patched, "patches", "check", expect=1)
+    patched.write({"patches/series": "B.diff\n"})
+    assert "does not mention a.patch" in call(patched, "patches", "check", expect=2)
+    patched.write({"patches/series": "B.diff\na.patch\nc.patch\n"})
+    assert "series:3: there is no patch 'c.patch'" in call(patched, "patches", "check", expect=2)
+
+
+def test_mail_headers_and_new_renamed_and_binary_files(patched, up):
+    git(up, "checkout", "-b", "work")
+    git(up, "mv", "b.txt", "c.txt")
+    commit(up, {"blob": bytes(range(256)), "new/n.txt": "new\n", "dos.txt": b"one\r\n2\r\n"}, "Do it all\n\nWhy.")
+    mail = subprocess.check_output(["git", "format-patch", "-1", "--stdout"], cwd=up)
+    git(up, "checkout", "main")
+    folder = edit(patched.write({"patches/1.patch": mail}))
+    assert git(folder, "rev-parse", "HEAD^{tree}") == git(up, "rev-parse", "work^{tree}")
+    assert git(folder, "log", "-1", "--format=%B") == "Do it all\n\nWhy.\n\nPatch: patches/1.patch"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [lambda d: d.replace(b"\n", b"\r\n"), lambda d: b"\xef\xbb\xbf" + d, lambda d: d.rstrip(b"\n")],
+    ids=["CRLF", "BOM", "no last newline"],
+)
+def test_how_an_editor_saved_it_changes_nothing(patched, saved):
+    patched.write(
+        {"patches/1.patch": saved(diff("a.txt", TEXT, ONE)), "patches/2.patch": saved(diff("n", None, "new\n"))}
+    )
+    folder = edit(patched)
+    assert ((folder / "a.txt").read_bytes(), (folder / "n").read_bytes()) == (ONE.encode(), b"new\n")
+
+
+def test_check_shows_what_survives_a_newer_upstream(patched, up):
+    patched.write(
+        {
+            "patches/1.patch": diff("a.txt", TEXT, ONE),
+            "patches/2.patch": diff("b.txt", TEXT, ONE.replace("line 25\n", "late\n")),
+            "patches/3.patch": diff("n", None, "new\n"),
+            "patches/41.diff": diff("a.txt", ONE, ONE.replace("line 20\n", "draft\n")),
+        }
+    )
+    assert "4 of 4 patches survive" in call(patched, "patches", "check")
+    git(up, "checkout", "-b", "next")
+    commit(
+        up, {"a.txt": ONE.replace("line 20\n", "final\n"), "b.txt": TEXT.replace("line 25\n", "moved\n")}, "It (#41)"
+    )
+    assert call(patched, "patches", "check", "--ref", "next", expect=1).splitlines()[1:] == [
+        "  upstream patches/1.patch: upstream already contains it",
+        "  FAILS    patches/2.patch: b.txt: hunk #2 (line 22) does not apply",
+        "  applies  patches/3.patch",
+        "  upstream patches/41.diff: pull request #41 has landed",
+        "3 of 4 patches survive",
+    ]
+
+
+def test_edit_and_save_round_trip(patched):
+    untouched = b"Why it is needed.\n\n" + diff("b.txt", TEXT, ONE)
+    patched.write(
+        {"patches/01-b.patch": untouched, "patches/02-a.patch": b"Subject: Mend a\n\n" + diff("a.txt", TEXT, ONE)}
+    )
+    folder = edit(patched)
+    assert git(folder, "log", "--format=%s", "upstream..").split("\n") == ["Mend a", "Why it is needed."]
+    assert "No patch changed" in call(patched, "patches", "save")
+    write(folder, {"a.txt": TWO})
+    assert "uncommitted" in call(patched, "patches", "save", expect=2)
+    git(folder, "commit", "--all", "--amend", "--no-edit")
+    commit(folder, {"blob": bytes(range(256))}, "Add a blob")
+    assert "unsaved work" in call(patched, "patches", "edit", expect=2)
+    assert call(patched, "patches", "save").splitlines() == [
+        "updated patches/02-a.patch",
+        "added patches/0003-add-a-blob.patch",
+        "updated patches/series",
+    ]
+    assert (patched.root / "patches/01-b.patch").read_bytes() == untouched
+    assert (patched.root / "patches/02-a.patch").read_text().startswith("Subject: Mend a\n\ndiff --git")
+    tree = git(folder, "rev-parse", "HEAD^{tree}")
+    assert git(edit(patched), "rev-parse", "HEAD^{tree}") == tree
+    git(folder, "reset", "--hard", "HEAD~")
+    assert "removed patches/0003-add-a-blob.patch" in call(patched, "patches", "save")
+    assert (patched.root / "patches/series").read_text() == "01-b.patch\n02-a.patch\n"
+
+
+def test_a_patch_that_fails_is_mended_in_its_commit(patched):
+    folder = edit(patched.write({"patches/1.patch": diff("a.txt", ONE, TWO)}))
+    assert "still holds a.txt.rej" in call(patched, "patches", "save", expect=2)
+    write(folder, {"a.txt": TWO, "a.txt.rej": None})
+    git(folder, "commit", "--all", "--amend", "--no-edit")
+    call(patched, "patches", "save")
+    assert "1 of 1 patches survive" in call(patched, "patches", "check")
+
+
+def test_save_does_not_undo_an_edit_to_a_patch_file(patched):
+    edit(patched.write({"patches/1.patch": diff("a.txt", TEXT, ONE)}))
+    patched.write({"patches/1.patch": diff("a.txt", TEXT, TWO)})
+    assert "has changed since" in call(patched, "patches", "save", expect=2)

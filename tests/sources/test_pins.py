@@ -1,0 +1,46 @@
+import pytest
+
+from pipeline.errors import ConfigError
+from pipeline.project import read_text
+from pipeline.sources.pins import Pin, parse_pin
+
+HASH = "0123456789abcdef0123456789abcdef01234567"
+
+
+@pytest.mark.parametrize(
+    ("text", "pin"),
+    [
+        ("#12345", Pin(pull_request=12345)),
+        (HASH, Pin(HASH)),
+        (HASH.upper(), Pin(HASH)),
+        ("release/2.4", Pin("release/2.4")),
+        ("tags/v2.0.0", Pin("tags/v2.0.0")),
+        ("pull/7/head", Pin("pull/7/head")),
+        ("pull/7/head:7", Pin("pull/7/head")),
+        (f"# 2024-05-01, for the new API\n{HASH}", Pin(HASH)),
+        (f"{HASH}  # nightly", Pin(HASH)),
+    ],
+)
+def test_every_form_however_it_was_saved(tmp_path, text, pin):
+    for data in (text.encode(), f"  {text} \n\n".replace("\n", "\r\n").encode("utf-8-sig")):
+        (tmp_path / "pin").write_bytes(data)
+        assert parse_pin(read_text(tmp_path / "pin"), "pin") == pin
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("82731", "Write #82731"),
+        ("##82731", "'##82731' is not"),
+        ("", "holds no pin"),
+        ("# 82731", "holds no pin"),
+        ("#1\n#1", "holds 2 pins"),
+        ("<<<<<<< HEAD\n#1\n=======\n#2\n>>>>>>> x", "merge conflict"),
+        ("--upload-pack=x", "is not"),
+        ("main:refs/heads/x", "is not"),
+        ("#12a", "is not"),
+    ],
+)
+def test_a_mistake_is_an_error(text, problem):
+    with pytest.raises(ConfigError, match=problem):
+        parse_pin(text, "pin")

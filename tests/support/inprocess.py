@@ -1,0 +1,23 @@
+"""The command without a process of its own, for the many small cases that need no engine."""
+
+import io
+import os
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from unittest import mock
+
+from pipeline import cli
+
+
+def call(project, *arguments, expect=0, env=None):
+    """Both streams as one text."""
+    output = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
+    environment = mock.patch.dict(os.environ, project.env | (env or {}))
+    with chdir(project.root), environment, redirect_stdout(output), redirect_stderr(output):
+        try:
+            code = cli.main(list(map(str, arguments)))
+        except SystemExit as ended:
+            code = ended.code
+    text = output.buffer.getvalue().decode()
+    assert code == expect, f"exit code {code}:\n{text}"
+    assert "a bug in nox-pipeline" not in text, text
+    return text
