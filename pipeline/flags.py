@@ -5,13 +5,18 @@ import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from pipeline.config.ci import REPOSITORY
+
 
 @dataclass(frozen=True, kw_only=True)
 class Flags:
     settings: list[tuple[str, str]] = field(default_factory=list)
     sources: list[tuple[str, str]] = field(default_factory=list)
     rebase_onto: str | None = None
+    pins: list[tuple[str, str]] = field(default_factory=list)
     locked: bool = False
+    registry: str | None = None
+    push: bool = False
     shard: tuple[int, int] = (1, 1)
     durations: Path | None = None
     workers: int | None = None
@@ -32,7 +37,7 @@ class Flags:
         return cls(**{name: value for name, value in given.items() if value is not None})
 
 
-def _assignment(text: str) -> tuple[str, str]:
+def assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
@@ -52,6 +57,19 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _pin(text: str) -> tuple[str, str]:
+    name, commit = assignment(text)
+    if not re.fullmatch(r"[0-9a-fA-F]{40}", commit.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=COMMIT with a full hash")
+    return name, commit.strip().lower()
+
+
+def _repository(text: str) -> str:
+    if not re.fullmatch(REPOSITORY, text):
+        raise argparse.ArgumentTypeError("expected a repository without a tag, such as ghcr.io/owner/images")
+    return text
+
+
 def add_project_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", type=Path, metavar="PATH", help="pipeline.toml or its folder (default: the nearest)"
@@ -62,8 +80,8 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that change what is built."""
     add_project_flag(parser)
     add = parser.add_argument
-    add("--set", dest="settings", action="append", type=_assignment, metavar="NAME=VALUE", help="set an option")
-    add("--source", dest="sources", action="append", type=_assignment, metavar="NAME=PATH", help="use a local checkout")
+    add("--set", dest="settings", action="append", type=assignment, metavar="NAME=VALUE", help="set an option")
+    add("--source", dest="sources", action="append", type=assignment, metavar="NAME=PATH", help="use a local checkout")
     add("--runtime", choices=["docker", "host"], help="host runs the same plan without a container")
 
 
@@ -71,6 +89,9 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add_plan_flags(parser)
     add = parser.add_argument
     add("--rebase-onto", metavar="REF", help="build the project rebased on this ref, in a copy")
+    add("--pin", dest="pins", action="append", type=_pin, metavar="NAME=COMMIT", help="take a source at this commit")
+    add("--registry", type=_repository, metavar="REPOSITORY", help="look for images there before building them")
+    add("--push", action="store_true", help="push the images that --registry lacks")
     add("--locked", action="store_true", help="fail if pipeline.lock is missing or out of date")
     add("--shard", type=_shard, metavar="I/N", help="run this machine's part of the tests")
     add("--durations", type=Path, metavar="FILE", help="the frozen test durations that the split reads")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.masking import Masker, without_credentials
+from pipeline.masking import Masker, mask_urls, without_credentials
 from pipeline.trees import remove, write_atomically
 
 KEPT = 100
@@ -27,12 +27,16 @@ def new_run_folder(state: Path) -> Path:
 
 
 def write_json(path: Path, value: object, masker: Masker) -> None:
+    write_atomically(path, encode(value, masker))
+
+
+def encode(value: object, masker: Masker) -> bytes:
     """A plan or a record, without a secret or a URL's credentials in any of its strings."""
 
     def scrubbed(item: object) -> object:
         match item:
             case str():
-                return masker(without_credentials(item))
+                return masker.in_data(without_credentials(item))
             case dict():
                 return {key: scrubbed(each) for key, each in item.items()}
             case list() | tuple():
@@ -40,6 +44,6 @@ def write_json(path: Path, value: object, masker: Masker) -> None:
         return item
 
     data = msgspec.json.encode(value)
-    if masker.values or b"@" in data:
+    if masker.values or mask_urls(text := data.decode()) != text:
         data = msgspec.json.encode(scrubbed(msgspec.to_builtins(value)))
-    write_atomically(path, msgspec.json.format(data) + b"\n")
+    return msgspec.json.format(data) + b"\n"

@@ -1,15 +1,20 @@
 """Keeping secrets, and credentials in URLs, out of text."""
 
+import base64
 import codecs
+import json
 import re
-from collections.abc import Callable, Iterable
-from urllib.parse import unquote
+from collections.abc import Callable, Iterable, Iterator
+from urllib.parse import quote, unquote
 
 MASK = "***"
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s\"'<>]+(?=@)")
 _LONGEST_LINE = 1 << 16
 _SHORTEST_PART = 8
 """A line of a longer secret is masked alone from this length on; a key file's `{` is no secret."""
+_SHORTEST_PIECE = 10
+"""Any run of this many characters of a token is masked: pytest, for one, prints the two ends of a long string."""
+_TOKEN = re.compile(rf"(?!.*://)\S{{{_SHORTEST_PIECE},512}}")
 
 
 def mask_urls(text: str) -> str:
@@ -27,18 +32,63 @@ def credentials(text: str) -> list[str]:
     return [form for secret in found if len(secret) > 3 for form in (secret, unquote(secret))]
 
 
-class Masker:
-    """Replaces known values, also where a line break cuts one into pieces."""
+def _encodings(secret: str) -> Iterator[str]:
+    """As a URL, JSON or base64 holds it. In base64 that depends on how many bytes come before."""
+    data = secret.encode(errors="surrogateescape")
+    yield from (quote(data, safe=""), json.dumps(secret)[1:-1])
+    for start in range(3):
+        whole = data[start : len(data) - (len(data) - start) % 3]
+        yield base64.b64encode(whole).decode()
 
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        values = {secret.strip() for secret in secrets} - {""}
+
+def _pieces(token: str, text: str) -> Iterator[tuple[int, int]]:
+    """Where the text has a long enough run of the token. Each such run holds one of the token's aligned halves."""
+    half = _SHORTEST_PIECE // 2
+    for offset in range(0, len(token) - half + 1, half):
+        at = text.find(anchor := token[offset : offset + half])
+        while at >= 0:
+            start, end, shift = at, at + half, offset - at
+            while start > 0 and start + shift > 0 and text[start - 1] == token[start + shift - 1]:
+                start -= 1
+            while end < len(text) and end + shift < len(token) and text[end] == token[end + shift]:
+                end += 1
+            if end - start >= _SHORTEST_PIECE:
+                yield start, end
+            at = text.find(anchor, at + 1)
+
+
+class Masker:
+    """Replaces known values: whole, cut by line breaks, encoded, or in part."""
+
+    def __init__(self, secrets: Iterable[str] = (), *, pieces: bool = True) -> None:
+        self._secrets = {secret.strip() for secret in secrets} - {""}
+        self._tokens = [secret for secret in self._secrets if pieces and _TOKEN.fullmatch(secret)]
+        values = self._secrets | {form for v in self._secrets for form in _encodings(v) if len(form) >= _SHORTEST_PART}
         values |= {line.strip() for v in values for line in v.splitlines() if len(line.strip()) >= _SHORTEST_PART}
         self.values = sorted(values, key=len, reverse=True)
         self._joined = [re.sub(r"[\r\n]", "", value) for value in self.values]
         self._pattern = re.compile("|".join(r"[\r\n]*".join(map(re.escape, v)) for v in self._joined))
 
     def __call__(self, text: str) -> str:
-        return mask_urls(self._pattern.sub(MASK, text) if self.values else text)
+        return mask_urls(self._without_secrets(text))
+
+    @property
+    def exact(self) -> "Masker":
+        """For a plan that will run again: a word that a secret happens to hold must stay what it is."""
+        return Masker(self._secrets, pieces=False)
+
+    def in_data(self, text: str) -> str:
+        """As calling it, but the user name of an ssh address stays, since the address is useless without it."""
+        return self._without_secrets(text) if re.fullmatch(r"ssh://\w+@[^@\s]+", text) else self(text)
+
+    def _without_secrets(self, text: str) -> str:
+        text = self._pattern.sub(MASK, text) if self.values else text
+        kept, position = list[str](), 0
+        for start, end in sorted(span for token in self._tokens for span in _pieces(token, text)):
+            if start >= position:
+                kept += [text[position:start], MASK]
+            position = max(position, end)
+        return "".join([*kept, text[position:]])
 
     def safe_cut(self, text: str, cut: int) -> int:
         """The last position, up to `cut`, that splits no secret, whatever text follows."""

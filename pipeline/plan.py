@@ -1,6 +1,9 @@
 """The Plan: everything that a run does, as frozen data that can be stored and read back."""
 
+from collections.abc import Callable
+
 import msgspec
+from msgspec.structs import replace
 
 from pipeline.config.base import Scalar
 from pipeline.config.model import AnyStep, Download
@@ -27,6 +30,9 @@ class Recipe(Data, frozen=True, kw_only=True):
     """What the folders among them hold."""
     locked_packages: dict[str, str] = {}
     """The distribution's package versions when the lock was written, to report drift."""
+    registry: str | None = None
+    """Where the image is looked for before it is built. This and `push` do not change its content."""
+    push: bool = False
 
 
 class TargetPlan(Data, frozen=True, kw_only=True):
@@ -70,6 +76,11 @@ class SourcePlan(Data, frozen=True, kw_only=True):
     """What `ref` resolved to. Empty until the clone stage has run; a filled one is never resolved again."""
     edits: dict[str, Entry | None] = {}
     """A local checkout's uncommitted changes. None is a deletion."""
+
+    @property
+    def commit(self) -> str:
+        """What `ref` resolved to, or else `ref` itself."""
+        return self.repositories[0].commit if self.repositories else self.ref
 
 
 class Job(Data, frozen=True, kw_only=True):
@@ -153,3 +164,14 @@ class Plan(Data, frozen=True, kw_only=True):
     stages: tuple[tuple[str, str], ...] = ()
     """Built-in stages asked for by name, as (stage, target)."""
     selection: Selection = Selection()
+
+    def sources(self) -> list[SourcePlan]:
+        return [source for target in self.targets.values() for source in target.sources.values()]
+
+    def with_sources(self, change: Callable[[str, SourcePlan], SourcePlan]) -> "Plan":
+        """The plan with each source of each target changed. `change` is given its name too."""
+        targets = {
+            name: replace(target, sources={n: change(n, source) for n, source in target.sources.items()})
+            for name, target in self.targets.items()
+        }
+        return replace(self, targets=targets)

@@ -71,6 +71,8 @@ class BuiltImage(msgspec.Struct, frozen=True, kw_only=True):
     """What is installed, such as {"deb:gcc": "4:12.2.0-3", "pip:pytest": "9.2.0"}."""
     pins: dict[str, tuple[str, ...]] = {}
     """What each of the recipe's requirement sets installed, as requirement lines with hashes."""
+    digests: tuple[str, ...] = ()
+    """Its names in registries, as `repository@sha256:...`."""
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -87,6 +89,8 @@ class Record(msgspec.Struct, kw_only=True):
     steps: list[StepRecord] = []
     images: dict[str, BuiltImage] = {}
     """By key of `Plan.images`."""
+    replay: str | None = None
+    """The command that replays its failure."""
 
 
 def read_record(path: Path) -> Record:

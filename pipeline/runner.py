@@ -1,5 +1,6 @@
 """A whole run: plan, execute, record, report. Both front doors call this."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -8,26 +9,29 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.errors import PipelineError
+from pipeline.config.ci import REGISTRY_PASSWORD
+from pipeline.errors import ConfigError, PipelineError, suggest
 from pipeline.execution import secrets
 from pipeline.execution.pruning import prune
 from pipeline.execution.scheduler import Scheduler, as_failure, status_of
 from pipeline.execution.state import Run
 from pipeline.execution.tasks import make_tasks
 from pipeline.flags import Flags
-from pipeline.history import new_run_folder, write_json
+from pipeline.history import encode, new_run_folder, write_json
 from pipeline.interrupts import Interrupt, interruptible
 from pipeline.locations import cache_folder
 from pipeline.masking import Masker, credentials
 from pipeline.network import host_network
-from pipeline.plan import Plan
+from pipeline.plan import Plan, SourcePlan
 from pipeline.planning.planner import apply_lock, make_plan
 from pipeline.progress import Progress
 from pipeline.project import Project, load
 from pipeline.record import Record
+from pipeline.recording.reports import write_bundle, write_reports
 from pipeline.reports.base import Reporter
 from pipeline.reports.console import open_console
 from pipeline.runtimes import open_runtime
+from pipeline.runtimes.base import Runtime
 from pipeline.sources.snapshot import snapshot
 from pipeline.store import Store
 
@@ -42,31 +46,88 @@ class Outcome:
     """None if the run failed before it had a plan."""
 
 
+class Hooks:
+    """Where CI and a replay take part in a run."""
+
+    leaves_bundle = True
+
+    def runtime(self, plan: Plan, store: Store) -> Runtime:
+        return open_runtime(plan.runtime, store)
+
+    def before(self, run: Run) -> None:
+        """The run is planned, and no task has started."""
+
+    def after(self, run: Run, record: Record) -> None:
+        """Every task has ended, and the results are still in the store."""
+
+    def ended(self, folder: Path) -> None:
+        """The run's folder is complete. This is called however the run ended."""
+
+
 def planner(sessions: Sequence[str], flags: Flags, *, lock: bool = True) -> Planner:
     def plan(project: Project, store: Store, progress: Progress) -> Plan:
+        secrets.refuse_in_project(project)
         state = msgspec.structs.replace(snapshot(project, store), rebased_onto=project.rebased_onto)
         made = make_plan(project, sessions, flags, state, store)
-        return apply_lock(made, project, store, lambda text: progress.log(f"warning: {text}")) if lock else made
+        if lock:
+            made = apply_lock(made, project, store, lambda text: progress.log(f"warning: {text}"))
+        return _with_registry(_with_pins(made, project, dict(flags.pins)), flags)
 
     return plan
 
 
-def run(project: Project, sessions: Sequence[str], flags: Flags, reporter: Reporter | None = None) -> Record:
+def _with_pins(plan: Plan, project: Project, pins: dict[str, str]) -> Plan:
+    for name in pins.keys() - project.config.sources.keys():
+        raise ConfigError(f"--pin: unknown source {name!r}. {suggest(name, project.config.sources)}")
+
+    def pinned(name: str, source: SourcePlan) -> SourcePlan:
+        if name in pins and source.local:
+            raise ConfigError(f"--pin and --source both name {name}")
+        return msgspec.structs.replace(source, ref=pins[name], pull_request=None) if name in pins else source
+
+    return plan.with_sources(pinned)
+
+
+def _with_registry(plan: Plan, flags: Flags) -> Plan:
+    if flags.push and not flags.registry:
+        raise ConfigError("--push needs --registry")
+    change = msgspec.structs.replace
+    return change(plan, images={k: change(r, registry=flags.registry, push=flags.push) for k, r in plan.images.items()})
+
+
+def run(
+    project: Project,
+    sessions: Sequence[str],
+    flags: Flags,
+    reporter: Reporter | None = None,
+    hooks: Hooks | None = None,
+) -> Record:
     """Run sessions. A failure is in the record, with its exit code."""
-    outcome = execute(project, sessions, flags, planner(sessions, flags), reporter or open_console())
-    if outcome.run is not None and outcome.run.shells and outcome.record.status != "cancelled":
-        with outcome.run.store.in_use(), closing(open_runtime(flags.runtime, outcome.run.store)) as runtime:
-            outcome.run.runtime = runtime
-            code = outcome.run.shells[0]()
-        outcome.record.exit_code = outcome.record.exit_code or code
+    hooks = hooks or Hooks()
+    outcome = execute(project, sessions, flags, planner(sessions, flags), reporter or open_console(), hooks=hooks)
+    code = visit(outcome, hooks)
+    outcome.record.exit_code = outcome.record.exit_code or code
     return outcome.record
+
+
+def visit(outcome: Outcome, hooks: Hooks) -> int:
+    """Open the shell that the run has left ready, if any, and return its exit code."""
+    state, status = outcome.run, outcome.record.status
+    if state is None or status == "cancelled":
+        return 0
+    if not state.shells:
+        if state.flags.shell_on_failure and status != "passed":
+            print("There is no shell to open: the run did not fail in a step's container.")
+        return 0
+    with state.store.in_use(), closing(hooks.runtime(state.plan, state.store)) as state.runtime:
+        return state.shells[0]()
 
 
 def dry_run(project: Project, sessions: Sequence[str], flags: Flags) -> None:
     from pipeline.reports.plan import describe
 
     store, progress = Store(cache_folder()), Progress(print)
-    with store.in_use(), _rebased(project, flags, progress) as project:
+    with store.in_use(), rebased(project, flags, progress) as project:
         plan = planner(sessions, flags)(project, store, progress)
     print(_masker(project)("\n".join(describe(plan))))
 
@@ -81,8 +142,9 @@ def execute(
     explain: bool = False,
     refresh_images: bool = False,
     store: Store | None = None,
+    hooks: Hooks | None = None,
 ) -> Outcome:
-    began, store, masker = time.monotonic(), store or Store(cache_folder()), _masker(project)
+    began, store, hooks, masker = time.monotonic(), store or Store(cache_folder()), hooks or Hooks(), _masker(project)
     with interruptible() as interrupt, ExitStack() as stack:
         folder = stack.enter_context(_run_folder(project, recorded=not explain))
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -93,7 +155,8 @@ def execute(
             progress = Progress(lambda text: reporter.note(masker(text)), interrupt)
             stack.callback(_keep_within_limit, store, project.config.cache.max_size)
             stack.enter_context(store.in_use())
-            project = stack.enter_context(_rebased(project, flags, progress))
+            project = stack.enter_context(rebased(project, flags, progress))
+            masker = _masker(project) if project.copy else masker  # The base may name more secrets.
             plan = make(project, store, progress)
             state = Run(
                 plan=plan,
@@ -103,25 +166,32 @@ def execute(
                 state=project.state(),
                 folder=folder,
                 store=store,
-                runtime=stack.enter_context(closing(open_runtime(plan.runtime, store))),
+                runtime=stack.enter_context(closing(hooks.runtime(plan, store))),
                 masker=masker,
                 cancelled=interrupt,
                 cache_limit=project.config.cache.max_size,
                 explain=explain,
                 refresh_images=refresh_images,
             )
+            hooks.before(state)
             record.commit, record.images = plan.project.commit, state.images
             record.steps = Scheduler(make_tasks(state), state, reporter, began).run()
             _judge(record, interrupt)
-            write_json(folder / "plan.json", executed_plan(state), masker)
-            _write_reports(record, folder)
+            write_json(folder / "plan.json", plan := executed_plan(state), masker.exact)
+            hooks.after(state, record)
+            if hooks.leaves_bundle and not explain and _is_replayable(record):
+                record.replay = write_bundle(state, plan, _scrubbed(record, masker), progress.log)
         except (PipelineError, OSError) as error:
             failure = as_failure(error)
             code = interrupt.exit_code if interrupt.is_set() else failure.exit_code
             record.status, record.reason, record.exit_code = status_of(failure), masker(str(failure)), code
         record.seconds = time.monotonic() - began
+        record = _scrubbed(record, masker)
         try:
             write_json(folder / "run.json", record, masker)
+            if not explain:
+                write_reports(record, folder, store.folder)
+            hooks.ended(folder)
         finally:
             reporter.ended(record, folder)
     return Outcome(record, folder, state)
@@ -144,17 +214,21 @@ def _judge(record: Record, interrupt: Interrupt) -> None:
         record.status = "passed" if record.exit_code == 0 else "failed" if record.exit_code == 1 else "error"
 
 
-def _write_reports(record: Record, folder: Path) -> None:
-    from pipeline.reports import junit
+def _is_replayable(record: Record) -> bool:
+    return record.status != "cancelled" and any(step.status == "failed" for step in record.steps)
 
-    junit.write(record, folder / "junit.xml")
+
+def _scrubbed(record: Record, masker: Masker) -> Record:
+    """Whatever a kind of step put into its findings, no report shows a secret."""
+    return msgspec.json.decode(encode(record, masker), type=Record) if masker.values else record
 
 
 def _masker(project: Project) -> Masker:
     """Every step's secrets are masked in every log: one step may pass a secret on to another."""
     config = project.config
     urls = msgspec.json.encode([config.image, config.targets, config.sources, config.downloads]).decode()
-    return Masker([*secrets.values(config.steps.values()), *host_network().secrets(), *credentials(urls)])
+    registry = os.environ.get(REGISTRY_PASSWORD, "")
+    return Masker([*secrets.values(config.steps.values()), *host_network().secrets(), *credentials(urls), registry])
 
 
 @contextmanager
@@ -169,7 +243,7 @@ def _run_folder(project: Project, *, recorded: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def _rebased(project: Project, flags: Flags, progress: Progress) -> Iterator[Project]:
+def rebased(project: Project, flags: Flags, progress: Progress) -> Iterator[Project]:
     """The base may have changed pipeline.toml too, so that is read again."""
     if not flags.rebase_onto:
         yield project

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from pipeline import project
+from pipeline.ci import gate
 from pipeline.errors import WorkFailed
 from pipeline.flags import add_project_flag
 from pipeline.locations import STATE
@@ -30,6 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help=f"where the merged files go (default: {STATE}/report)",
     )
+    parser.add_argument(
+        "--expect", type=Path, metavar="FILE", help="the output of `pipeline matrix`: each of its jobs must have a run"
+    )
     add_project_flag(parser)
 
 
@@ -37,6 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     output: Path = arguments.output or _state(arguments.config) / "report"
     runs = find_runs(arguments.runs or [_state(arguments.config) / "runs" / "latest"])
     merged = merge(runs)
+    gate.conclude(merged, runs, arguments.expect, output)
     junit.write(merged.record, output / "junit.xml")
     _write_durations(merged, output / durations.DEFAULT_FILE)
     for step in merged.record.steps:

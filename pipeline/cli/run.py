@@ -1,6 +1,7 @@
 """`pipeline run`: what `nox -s SESSION -- FLAGS` does, with exit codes that nox would flatten to 1."""
 
 import argparse
+from pathlib import Path
 
 from pipeline import project, runner
 from pipeline.flags import Flags, add_run_flags
@@ -9,6 +10,9 @@ from pipeline.flags import Flags, add_run_flags
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sessions", nargs="+", metavar="SESSION", help="such as build-cuda or ci-cpu")
     add_run_flags(parser)
+    add = parser.add_argument
+    add("--import", dest="imports", type=Path, metavar="FOLDER", help="take the needed steps from another run's export")
+    add("--export", type=Path, metavar="FOLDER", help="leave the results and the record there, for another machine")
     parser.epilog = "Other arguments, such as `-k expr`, go to the test runner."
 
 
@@ -17,4 +21,9 @@ def run(arguments: argparse.Namespace) -> int:
     if flags.dry_run:
         runner.dry_run(found, arguments.sessions, flags)
         return 0
-    return runner.run(found, arguments.sessions, flags).exit_code
+    hooks = None
+    if arguments.imports or arguments.export:
+        from pipeline.ci.exchange import Exchange
+
+        hooks = Exchange(arguments.imports, arguments.export)
+    return runner.run(found, arguments.sessions, flags, hooks=hooks).exit_code

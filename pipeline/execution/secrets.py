@@ -9,7 +9,12 @@ from pathlib import Path
 from pipeline.config.base import Step
 from pipeline.errors import ConfigError
 from pipeline.execution.workspace import Workspace
-from pipeline.locations import ROOT
+from pipeline.locations import ROOT, STATE
+from pipeline.project import Project
+from pipeline.sources.snapshot import ignored
+
+SHORTEST = 6
+"""Masking a shorter value would garble logs and records, and so give it away."""
 
 
 def _files(step: Step) -> dict[str, Path]:
@@ -18,14 +23,29 @@ def _files(step: Step) -> dict[str, Path]:
 
 def values(steps: Iterable[Step]) -> list[str]:
     """A secret that is not set is simply absent, as it is for a pull request from a fork."""
-    found = []
-    for step in steps:
-        found += [os.environ.get(name, "") for name in step.secrets]
-        found += [file.read_text(errors="replace") for file in _files(step).values() if file.is_file()]
-    return [value for value in found if value.strip()]
+    return [value for step in steps for value in _by_name(step).values() if len(value.strip()) >= SHORTEST]
+
+
+def _by_name(step: Step) -> dict[str, str]:
+    files = {name: os.fsdecode(file.read_bytes()) for name, file in _files(step).items() if file.is_file()}
+    return {name: os.environ.get(name, "") for name in step.secrets} | files
+
+
+def refuse_in_project(project: Project) -> None:
+    """Every step gets the project's files, and the cache keeps them."""
+    files = {name: file for step in project.config.steps.values() for name, file in _files(step).items()}
+    for name, file in files.items():
+        inside = file.is_file() and file.is_relative_to(project.root) and STATE not in file.parts
+        if inside and not ignored(project.root, [path := str(file.relative_to(project.root))]):
+            advice = "Move it out of the project, or let git ignore it."
+            raise ConfigError(f"the secret file that {name} names, {path}, would reach every step. {advice}")
 
 
 def hand_over(step: Step, workspace: Workspace) -> None:
+    for name, value in _by_name(step).items():
+        if 0 < len(value.strip()) < SHORTEST:
+            advice = "If it is no secret, use `pass-env`."
+            raise ConfigError(f"the secret {name} has under {SHORTEST} characters, too few to mask. {advice}")
     workspace.set({name: os.environ[name] for name in step.secrets if os.environ.get(name)})
     for name, file in _files(step).items():
         if not file.is_file():
@@ -36,10 +56,13 @@ def hand_over(step: Step, workspace: Workspace) -> None:
 
 def leaking(step: Step, root: Path, found: Mapping[str, os.stat_result]) -> list[str]:
     """Those of the files that hold one of the step's secrets."""
-    secrets = [value.strip().encode() for value in values([step])]
+    secrets = [os.fsencode(value.strip()) for value in values([step])]
     leaks = []
     for path, status in found.items() if secrets else ():
-        if stat.S_ISREG(status.st_mode) and status.st_size:
+        names = os.fsencode(path) + (os.readlink(bytes(root / path)) if stat.S_ISLNK(status.st_mode) else b"")
+        if any(secret in names for secret in secrets):
+            leaks.append(path)
+        elif stat.S_ISREG(status.st_mode) and status.st_size:
             with (root / path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 leaks += [path] if any(content.find(secret) >= 0 for secret in secrets) else []
     return leaks

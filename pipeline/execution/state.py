@@ -46,6 +46,10 @@ class Run:
     explain: bool = False
     """Only say why each step would run."""
     refresh_images: bool = False
+    imported: dict[str, Result] = field(default_factory=dict)
+    """By job id: results that another machine made. Those jobs do not run."""
+    visited: set[str] = field(default_factory=set)
+    """The jobs in which a shell opens even if they pass."""
 
     # Each task fills in its part before those that need it start.
     images: dict[str, BuiltImage] = field(default_factory=dict)
@@ -58,6 +62,8 @@ class Run:
     done: dict[str, Result] = field(default_factory=dict)
     """By job id."""
     wheel_pins: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    wheelhouses: dict[str, Result] = field(default_factory=dict)
+    """The dependencies of installed wheels, by a hash of what was asked for."""
     shells: list[Callable[[], int]] = field(default_factory=list)
     """Each opens a terminal in a step's workspace, once the run has left the console."""
 

@@ -11,6 +11,10 @@ from pipeline.reports.base import Reporter
 
 
 def open_console() -> Reporter:
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        from pipeline.reports.github import GitHubConsole
+
+        return GitHubConsole()
     if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
         from pipeline.reports.terminal import TerminalConsole
 
@@ -47,6 +51,8 @@ def conclusion(record: Record, folder: Path) -> Iterator[str]:
                 yield f"  log: {shown(folder / step.log)}"
     if record.reason:
         yield f"error: {record.reason}"
+    if record.replay:
+        yield f"to replay: {record.replay}"
     skipped = sum(step.status == "skipped" for step in record.steps)
     caveats = f", {skipped} skipped" * bool(skipped) + ", on the host without a container" * (record.runtime == "host")
     yield f"{' '.join(record.sessions)}: {record.status} in {duration(record.seconds)}{caveats} ({shown(folder)})"

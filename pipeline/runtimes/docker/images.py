@@ -3,35 +3,31 @@
 import base64
 import io
 import os
-import re
 import shlex
 import tarfile
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from threading import Thread
-from time import monotonic
 from typing import Any
 
-import docker.errors
+import docker
 import msgspec
-from docker.types import CancellableStream
 
-from pipeline.errors import MachineError, TransientError, WorkFailed
+from pipeline.errors import MachineError, WorkFailed
 from pipeline.imaging.recipe import OURS, SETS, recipe_digest, set_names
 from pipeline.locks import locked
 from pipeline.masking import without_credentials
 from pipeline.network import CA_VARIABLES, HostNetwork, host_network, pip_variables
 from pipeline.plan import Recipe
-from pipeline.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.progress import Progress
 from pipeline.record import BuiltImage
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine
+from pipeline.runtimes.docker.registry import Registry
+from pipeline.runtimes.docker.streams import follow
 from pipeline.store import Store
 from pipeline.trees import digest_of
 
+NAMESPACE = "nox-pipeline"
 _INSIDE = "/usr/local/lib/pipeline"
 
 
@@ -41,20 +37,31 @@ class Images:
         self._store = store
         self._labels = labels
 
-    def ensure(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
-        network = host_network()
+    def ensure(
+        self, recipe: Recipe, progress: Progress, *, refresh: bool = False, namespace: str = NAMESPACE
+    ) -> tuple[BuiltImage, bool]:
         base, identity = self._base(recipe.base, progress)
-        tag = f"nox-pipeline/{recipe.device}:{digest_of([recipe_digest(recipe), identity, _origins(network)])[:20]}"
-        found = None if refresh else self._engine.find_image(tag)
+        tag = _tag(recipe, identity, namespace)
+        registry = Registry(self._engine, recipe.registry, progress) if recipe.registry else None
         built = False
-        if found is None:
+        if refresh or (found := self._engine.find_image(tag)) is None:
             waiting = f"waiting for another run that builds {tag}"
             with locked(self._store.lock_path(tag.split(":")[1]), progress.cancelled, lambda: progress.log(waiting)):
-                if built := refresh or self._engine.find_image(tag) is None:
-                    progress.retrying(lambda: self._build(recipe, base, tag, network, progress, refresh))
+                if built := refresh or not (self._engine.find_image(tag) or (registry and registry.pull(tag))):
+                    progress.retrying(lambda: self._build(recipe, base, tag, host_network(), progress, refresh))
             if (found := self._engine.find_image(tag)) is None:
                 raise MachineError(f"the engine ended the build of {tag} without an image")
-        return self.describe(tag, found["Id"], identity), built
+        if registry and recipe.push and registry.push(tag):
+            found = self._engine.find_image(tag) or found
+        return self.describe(tag, found, identity), built
+
+    def find(self, recipe: Recipe) -> BuiltImage | None:
+        """The recipe's image, if it is built already. Nothing is pulled."""
+        if not any(map(self._engine.find_image, [recipe.base] if recipe.base else [BOOTSTRAPPED, DEFAULT_BASE])):
+            return None
+        _, identity = self._base(recipe.base, Progress())
+        found = self._engine.find_image(tag := _tag(recipe, identity, NAMESPACE))
+        return self.describe(tag, found, identity) if found else None
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:
         """The name to build on, and what identifies it on any machine."""
@@ -78,7 +85,7 @@ class Images:
         return base, base if "sha256:" in base else next(iter(digests), found["Id"])
 
     def pull(self, name: str, progress: Progress) -> None:
-        self.follow(lambda api: api.pull(name, stream=True, decode=True), f"pulling {name}", progress, MachineError)
+        follow(self._engine, lambda api: api.pull(name, stream=True, decode=True), f"pulling {name}", progress)
 
     def _build(
         self, recipe: Recipe, base: str, tag: str, network: HostNetwork, progress: Progress, refresh: bool
@@ -104,7 +111,7 @@ class Images:
                         buildargs={"ftp_proxy": _settings(recipe, network, links)},
                     )
 
-                self.follow(build, "building the image", progress, WorkFailed)
+                follow(self._engine, build, "building the image", progress, WorkFailed)
 
     def _write_context(self, path: Path, recipe: Recipe, base: str, network: HostNetwork) -> None:
         # The builder's layer cache must miss when the packages would come from elsewhere.
@@ -121,79 +128,18 @@ class Images:
                     member.type, member.linkname = tarfile.SYMTYPE, entry.value
                 archive.addfile(member, io.BytesIO(data))
 
-    def follow(
-        self,
-        start: Callable[[docker.APIClient], Iterator[dict[str, Any]]],
-        doing: str,
-        progress: Progress,
-        failure: type[WorkFailed | MachineError],
-    ) -> None:
-        """Read a build, pull or push to its end. They report errors inside a stream whose status is 200."""
-        lines: deque[str] = deque(maxlen=40)
-        container = None
-        try:
-            for event in self._events(start, doing, progress):
-                if error := event.get("error") or event.get("errorDetail", {}).get("message"):
-                    raise _failure(f"{doing} failed: {error.strip()}", lines, failure)
-                text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", "")).strip("\n")
-                if running := re.match(r" ---> Running in (\w+)", text):
-                    container = running[1]
-                elif text.strip() and not text.startswith((" ---> ", "Removing intermediate")):
-                    lines.extend(text.splitlines())
-                    progress.log(text)
-        finally:
-            if container and progress.cancelled.is_set():
-                self._await_removal(container)
-
-    def _events(
-        self, start: Callable[[docker.APIClient], Iterator[dict[str, Any]]], doing: str, progress: Progress
-    ) -> Iterator[dict[str, Any]]:
-        """docker-py's streams block for ever, so a thread reads them, and we close the connection to stop it."""
-        api = self._engine.new_client()
-        responses: list[Any] = []
-        api.hooks["response"].append(lambda response, **_: responses.append(response))
-        events: SimpleQueue[dict[str, Any] | Exception | None] = SimpleQueue()
-
-        def read() -> None:
-            try:
-                with self._engine.asking(doing):
-                    for event in start(api):
-                        events.put(event)
-                events.put(None)
-            except Exception as error:
-                events.put(error)
-
-        Thread(target=read, daemon=True).start()
-        limit = float(os.environ.get("PIPELINE_IMAGE_SECONDS", 4 * 3600))
-        deadline = monotonic() + limit
-        try:
-            while monotonic() < deadline:
-                progress.check()
-                with suppress(Empty):
-                    if (event := events.get(timeout=0.1)) is None:
-                        return
-                    if isinstance(event, Exception):
-                        raise event
-                    yield event
-            raise MachineError(f"{doing} timed out after {limit:g} s. PIPELINE_IMAGE_SECONDS sets that limit.")
-        finally:
-            for response in responses:
-                with suppress(AttributeError, OSError):  # It has ended by itself.
-                    CancellableStream(iter(()), response).close()
-
-    def _await_removal(self, container: str) -> None:
-        """The engine removes the container of a build that was cut off, but in its own time."""
-        with suppress(docker.errors.DockerException, OSError):
-            self._engine.api.wait(container, timeout=10, condition="removed")
-
-    def describe(self, tag: str, image: str, base: str) -> BuiltImage:
+    def describe(self, tag: str, found: dict[str, Any], base: str) -> BuiltImage:
+        """`found` is the engine's account of the image."""
+        image, digests = found["Id"], tuple(found.get("RepoDigests") or ())
         memo = self._store.folder / "images" / f"{image.removeprefix('sha256:')}.json"
         try:
             inventory = msgspec.json.decode(memo.read_bytes(), type=_Inventory)
         except (OSError, msgspec.DecodeError):
             self._store.write(memo, data := self._read(image, f"{_INSIDE}/inventory.json"))
             inventory = msgspec.json.decode(data, type=_Inventory)
-        return BuiltImage(tag=tag, id=image, base=base, packages=inventory.packages, pins=inventory.pins)
+        return BuiltImage(
+            tag=tag, id=image, base=base, packages=inventory.packages, pins=inventory.pins, digests=digests
+        )
 
     def _read(self, image: str, path: str) -> bytes:
         """A file of an image, through a container that never starts."""
@@ -214,6 +160,10 @@ class _Inventory(msgspec.Struct):
     pins: dict[str, tuple[str, ...]]
 
 
+def _tag(recipe: Recipe, base: str, namespace: str) -> str:
+    return f"{namespace}/{recipe.device}:{digest_of([recipe_digest(recipe), base, _origins(host_network())])[:20]}"
+
+
 def _origins(network: HostNetwork) -> list[object]:
     """What of the host's settings decides which packages a build gets."""
     indexes = [network.index.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")]
@@ -231,12 +181,3 @@ def _settings(recipe: Recipe, network: HostNetwork, links: str | None) -> str:
         variables |= dict.fromkeys(CA_VARIABLES, f"{_INSIDE}/host-ca.pem")
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     return base64.b64encode(script.encode()).decode()
-
-
-def _failure(message: str, lines: deque[str], failure: type[WorkFailed | MachineError]) -> Exception:
-    causes = [line.strip() for line in lines if re.match(r"\s*(E:|ERROR|error:|The base image)", line)]
-    message = "\n".join([message, *causes[-3:]])
-    evidence = "\n".join([message, *lines])
-    if DISK_FULL.search(evidence):
-        return MachineError(f"{message}\nThe engine's disk is full.")
-    return TransientError(message) if NETWORK_FAULT.search(evidence) else failure(message)

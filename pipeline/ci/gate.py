@@ -1,0 +1,53 @@
+"""The verdict on a whole workflow run, and its report."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from pipeline.ci.matrix import Matrix
+from pipeline.errors import ConfigError
+from pipeline.locations import cache_folder
+from pipeline.project import read_text
+from pipeline.reports import github, html
+from pipeline.reports.annotations import Annotation
+from pipeline.reports.page import Part
+from pipeline.testing.merging import Merged, Run
+
+
+def conclude(merged: Merged, runs: Sequence[Run], expected: Path | None, output: Path) -> None:
+    """Fail the merged record if a planned job left no trace, which the runs alone cannot show, and report it."""
+    record = merged.record
+    if expected and (lost := list(_lost(_read(expected), runs))):
+        record.status, record.exit_code = "failed", 1
+        record.reason = "\n".join([*lost, *filter(None, [record.reason])])
+    parts = [Part(run.record, run.folder, _name(run) if len(runs) > 1 else "") for run in runs]
+    html.write(record, parts, output / "report.html", cache_folder())
+    github.summarise(record, [run.record.replay for run in runs if run.record.replay])
+    if record.reason and os.environ.get("GITHUB_ACTIONS") == "true":
+        print(Annotation("error", "nox-pipeline", record.reason))
+
+
+def _read(path: Path) -> Matrix:
+    try:
+        return msgspec.json.decode(read_text(path), type=Matrix)
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{path} is not what `pipeline matrix` writes: {error}") from None
+
+
+def _lost(matrix: Matrix, runs: Sequence[Run]) -> Iterator[str]:
+    seen: dict[tuple[str, tuple[int, int]], bool] = {}
+    for run in runs:
+        if run.record.commit != matrix.commit:
+            yield f"{_name(run)} ran at another commit than the one that was planned"
+        for step in (step for step in run.record.steps if step.id in run.record.sessions):
+            seen[step.id, run.plan.selection.shard] = step.status != "skipped" or run.record.exit_code != 0
+    for job in (*matrix.build, *matrix.test):
+        if missing := [step for step in job.steps if not seen.get((step, job.shard))]:
+            yield f"the job {job.name} is lost: no run holds its {', '.join(missing)}"
+
+
+def _name(run: Run) -> str:
+    index, count = run.plan.selection.shard
+    return " ".join(run.record.sessions) + (f", shard {index}/{count}" if count > 1 else "")

@@ -1,0 +1,111 @@
+"""The plan job: whatever could differ between two jobs of one workflow run is decided here, once."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from pipeline import runner
+from pipeline.ci.matrix import Matrix, make_matrix
+from pipeline.config.testing import TestStep
+from pipeline.errors import ConfigError, suggest
+from pipeline.flags import Flags, add_run_flags
+from pipeline.locations import cache_folder
+from pipeline.plan import Plan
+from pipeline.progress import Progress
+from pipeline.project import Project, read_text
+from pipeline.sources.pins import is_commit
+from pipeline.sources.resolve import Resolver
+from pipeline.store import Store
+from pipeline.testing import durations
+
+_FOR_EVERY_JOB = (
+    *("settings", "runtime", "locked", "workers", "coverage", "no_cache", "keep_going", "without_gpu"),
+    *("pins", "rebase_onto", "registry"),
+)
+
+
+@dataclass(frozen=True)
+class Planned:
+    matrix: Matrix
+    durations: durations.DurationsFile
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"the jobs' flags: {message}")
+
+
+def job_flags(project: Project, more: Sequence[str] = ()) -> Flags:
+    """`[ci] flags`, and those of the command line after them."""
+    ci = project.config.ci
+    add_run_flags(parser := _Parser(add_help=False, allow_abbrev=False))
+    flags = Flags.from_arguments(parser.parse_args([*ci.flags, *more]))
+    if replace(flags, **{name: getattr(Flags(), name) for name in _FOR_EVERY_JOB}) != Flags():
+        given = " ".join([*ci.flags, *more])
+        raise ConfigError(f"the jobs' flags: `{given}` has one that only makes sense for a single run")
+    return replace(flags, registry=flags.registry or ci.registry)
+
+
+def targets(project: Project) -> Sequence[str]:
+    known = project.config.targets
+    for name in project.config.ci.targets:
+        if name not in known:
+            raise ConfigError(
+                f"{project.root / project.file}: ci.targets: unknown target {name!r}. {suggest(name, known)}"
+            )
+    return project.config.ci.targets or list(known)
+
+
+def plan_jobs(project: Project, more: Sequence[str], measured: Path | None, log: Callable[[str], None]) -> Planned:
+    """`measured` holds the durations of an earlier workflow run."""
+    store, progress = Store(cache_folder()), Progress(log)
+    with store.in_use(), runner.rebased(project, job_flags(project, more), progress) as project:
+        flags = job_flags(project, more)  # The base may have changed them.
+        plan = runner.planner([f"ci-{target}" for target in targets(project)], flags)(project, store, progress)
+        flags = replace(flags, rebase_onto=project.rebased_onto, pins=_commits(plan, Resolver(store, progress)))
+        return Planned(make_matrix(project, plan, _words(flags), log), _durations(plan, project, measured, log))
+
+
+def _commits(plan: Plan, resolver: Resolver) -> list[tuple[str, str]]:
+    sources = {name: source for target in plan.targets.values() for name, source in target.sources.items()}
+    for name, source in sources.items():
+        if source.pull_request or not is_commit(source.ref):
+            sources[name] = resolver.resolve(msgspec.structs.replace(source, submodules=False))
+    return [(name, source.commit) for name, source in sources.items()]
+
+
+def _words(flags: Flags) -> list[str]:
+    words = [word for name, value in flags.settings for word in ("--set", f"{name}={value}")]
+    words += [word for name, commit in flags.pins for word in ("--pin", f"{name}={commit}")]
+    for name in _FOR_EVERY_JOB:
+        value = getattr(flags, name)
+        if not isinstance(value, list) and value != getattr(Flags(), name):
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return words
+
+
+def _durations(
+    plan: Plan, project: Project, measured: Path | None, log: Callable[[str], None]
+) -> durations.DurationsFile:
+    """The project's committed durations, under the newer ones that were measured."""
+    frozen, newer = durations.DurationsFile(), durations.DurationsFile()
+    if measured and measured.exists():
+        try:
+            newer = _read(measured)
+        except ConfigError as error:  # It comes from a cache, which only a passing plan job could replace.
+            log(f"warning: {error}")
+    for job in plan.jobs:
+        if isinstance(job.step, TestStep) and not job.skip:
+            path = project.tree / (job.step.durations or durations.DEFAULT_FILE)
+            own = _read(path) if job.step.durations or path.exists() else durations.DurationsFile()
+            both = own.lookup(job.name, job.target) | newer.lookup(job.name, job.target)
+            frozen.steps.setdefault(job.name, {})[job.target] = both
+    return frozen
+
+
+def _read(path: Path) -> durations.DurationsFile:
+    return durations.parse(read_text(path).encode(), str(path))

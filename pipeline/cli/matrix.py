@@ -1,0 +1,44 @@
+"""`pipeline matrix`: the jobs of a workflow run, as JSON and for GITHUB_OUTPUT."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from pipeline import project
+from pipeline.ci import matrix
+from pipeline.ci.planning import plan_jobs
+from pipeline.flags import add_project_flag
+from pipeline.masking import mask_urls
+from pipeline.testing import durations
+from pipeline.trees import write_atomically
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_project_flag(parser)
+    add = parser.add_argument
+    add("--durations", type=Path, metavar="FILE", help="newer durations than the committed ones; it need not exist")
+    add("--export", type=Path, metavar="FOLDER", help=f"write {matrix.FILE} and the frozen durations there")
+    parser.set_defaults(passed_on=[])
+    parser.epilog = "Flags of `pipeline run`, such as --set or --rebase-onto, are resolved and given to every job."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    planned = plan_jobs(project.find(arguments.config), arguments.passed_on, arguments.durations, _note)
+    data = msgspec.json.format(msgspec.json.encode(planned.matrix)) + b"\n"
+    if arguments.export:
+        write_atomically(arguments.export / matrix.FILE, data)
+        planned.durations.save(arguments.export / durations.DEFAULT_FILE)
+    if outputs := os.environ.get("GITHUB_OUTPUT"):
+        with open(outputs, "ab") as file:
+            for name, jobs in ((b"build", planned.matrix.build), (b"test", planned.matrix.test)):
+                file.write(b"%s=%s\n" % (name, msgspec.json.encode(jobs)))
+    sys.stdout.write(data.decode())
+    return 0
+
+
+def _note(text: str) -> None:
+    """Standard output is for the JSON alone."""
+    print(mask_urls(text), file=sys.stderr)

@@ -1,0 +1,49 @@
+"""`pipeline repro`: replay a recorded failure, and say whether it happened again."""
+
+import argparse
+from pathlib import Path
+
+from pipeline.flags import add_project_flag, assignment
+from pipeline.replay.request import Request
+from pipeline.replay.session import replay
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "bundle",
+        nargs="?",
+        default="latest",
+        metavar="BUNDLE",
+        help="repro.tar.gz, a zip or folder that holds it, or the id of a run here or on GitHub (default: latest)",
+    )
+    add_project_flag(parser)
+    add("--job", metavar="NAME", help="which CI job, where several failed")
+    add("--only-failed", action="store_true", help="run only the tests that failed, not the whole shard in order")
+    add("--edits", action="store_true", help="lay your current edits over the recorded project")
+    add("--shell", "--shell-on-failure", action="store_true", help="then open a shell in the step's container")
+
+    add = parser.add_argument_group("what a bundle gets only from you").add_argument
+    add("--allow-network", action="store_true", help="for steps that had it, and to build the image")
+    add("--allow-credentials", action="store_true", help="those of your package index and proxies")
+    add("--secret", action="append", default=[], metavar="NAME", help="a secret that a step names")
+    add("--mount", action="append", default=[], type=assignment, metavar="NAME=PATH", help="a step's mount")
+    add("--source", action="append", default=[], type=assignment, metavar="NAME=URL", help="where to fetch an upstream")
+    add("--base", metavar="IMAGE", help="the base on which to build the image")
+    add("--runtime", choices=["docker", "host"], default="docker", help="host runs its code without a container")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    request = Request(
+        only_failed=arguments.only_failed,
+        edits=arguments.edits,
+        shell=arguments.shell,
+        runtime=arguments.runtime,
+        allow_network=arguments.allow_network,
+        allow_credentials=arguments.allow_credentials,
+        secrets=arguments.secret,
+        mounts={name: Path(path).expanduser().resolve() for name, path in arguments.mount},
+        sources=dict(arguments.source),
+        base=arguments.base,
+    )
+    return replay(arguments.bundle, arguments.job, arguments.config, request)

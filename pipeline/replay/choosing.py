@@ -1,0 +1,54 @@
+"""Cutting a recorded plan down to what failed, and to the tests that ran."""
+
+from msgspec.structs import replace
+
+from pipeline.errors import ConfigError
+from pipeline.execution.tasks import image_task
+from pipeline.plan import Plan
+from pipeline.record import Record, StepRecord
+from pipeline.verdicts import Suite
+
+
+def failures(record: Record) -> list[StepRecord]:
+    return [step for step in record.steps if step.status == "failed"]
+
+
+def narrow(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
+    failed = {step.id: step for step in failures(record) if step.target in plan.targets}
+    wanted = set(failed)
+    for job in reversed(plan.jobs):
+        if job.id in wanted or (job.image != job.target and f"{image_task(job.image)}-{job.target}" in failed):
+            wanted |= {job.id, *(f"{name}-{job.target}" for name in job.needs)}
+    # A step that passed in an earlier replay may fail in this one.
+    jobs = [replace(j, cache=j.cache and j.id not in failed) for j in plan.jobs if j.id in wanted and not j.skip]
+    stages = [(step.name, step.target) for step in failed.values() if step.name in ("image", "patch")]
+    if not (jobs or stages):
+        raise ConfigError("the bundle records no failed step")
+    targets = {}
+    for name in dict.fromkeys([*(job.target for job in jobs), *(target for _, target in stages)]):
+        used = {source for job in jobs if job.target == name for source in job.sources}
+        sources = {n: s for n, s in plan.targets[name].sources.items() if n in used or ("patch", name) in stages}
+        targets[name] = replace(plan.targets[name], sources=sources)
+    suites = {step.id: step.findings.tests for step in failed.values() if step.findings.tests}
+    replay = {name: order for name, suite in suites.items() if (order := _order(suite, only_failed))}
+    seed = next((process.seed for suite in suites.values() for process in suite.processes), plan.selection.seed)
+    return replace(
+        plan,
+        sessions=tuple(failed),
+        project=replace(plan.project, history=plan.project.history if any(job.step.git for job in jobs) else None),
+        targets=targets,
+        images={key: plan.images[key] for key in (*targets, *(job.image for job in jobs))},
+        downloads={name: plan.downloads[name] for job in jobs for name in job.downloads},
+        jobs=tuple(jobs),
+        stages=tuple(stages),
+        selection=replace(plan.selection, replay=replay, seed=seed),
+    )
+
+
+def _order(suite: Suite, only_failed: bool) -> tuple[tuple[str, ...], ...]:
+    """For each process, its tests in order. Empty where none started, and the shard is planned afresh."""
+    faulty = {test.script or test.id for test in suite.tests if test.attempts and test.fails_step}
+    lists = [tuple(process.tests) for process in suite.processes]
+    if only_failed and faulty:
+        lists = list(dict.fromkeys(tuple(test for test in tests if test in faulty) for tests in lists))
+    return tuple(filter(None, lists))

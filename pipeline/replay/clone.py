@@ -1,0 +1,84 @@
+"""The user's clone: the only thing that says which upstreams, bases and registry a replay may use."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+
+from pipeline.config.decode import decode
+from pipeline.config.model import Config
+from pipeline.errors import ConfigError
+from pipeline.network import is_remote, local_path
+from pipeline.project import CONFIG, read_text
+from pipeline.sources.git import ask
+from pipeline.sources.resolve import is_local
+
+_MAIN_BRANCHES = ("refs/remotes/origin/HEAD", "refs/remotes/origin/main", "refs/heads/main", "refs/heads/master")
+
+
+@dataclass(frozen=True)
+class Clone:
+    root: Path
+    """The project's folder."""
+    file: str = CONFIG
+
+    @cached_property
+    def top(self) -> Path | None:
+        found = ask(self.root, "rev-parse", "--show-toplevel")
+        return Path(found) if found else None
+
+    @cached_property
+    def origin(self) -> str | None:
+        url = ask(self.root, "remote", "get-url", "origin")
+        return located(url, self.top) if url and self.top else None
+
+    @cached_property
+    def configs(self) -> list[Config]:
+        """As checked out, then as on the main branch: what is checked out may have none, or a broken one."""
+        found = []
+        for text in filter(None, self._texts()):
+            with suppress(ConfigError, tomllib.TOMLDecodeError):
+                found.append(decode(tomllib.loads(text.removeprefix("\ufeff"), parse_float=Decimal), Config))
+        return found
+
+    def _texts(self) -> Iterator[str | None]:
+        with suppress(ConfigError):
+            yield read_text(self.root / self.file)
+        for branch in _MAIN_BRANCHES if self.top else ():
+            yield ask(self.root, "cat-file", "blob", f"{branch}:./{self.file}")
+
+    def source_urls(self, name: str) -> list[str]:
+        urls = (config.sources[name].url for config in self.configs if name in config.sources)
+        return list(dict.fromkeys(located(url, self.root) for url in urls))
+
+    def download_url(self, sha256: str) -> str | None:
+        downloads = (download for config in self.configs for download in config.downloads.values())
+        url = next((download.url for download in downloads if download.sha256.lower() == sha256), None)
+        return url if url is None or is_remote(url) else str(self.root / local_path(url))
+
+    def bases(self) -> set[str]:
+        images = (i for config in self.configs for i in (config.image, *(t.image for t in config.targets.values())))
+        return {image.base for image in images if image.base}
+
+    def registry(self) -> str | None:
+        return next((config.ci.registry for config in self.configs if config.ci.registry), None)
+
+
+def located(url: str, folder: Path) -> str:
+    return str((folder / Path(url).expanduser()).resolve()) if is_local(url) and "://" not in url else url
+
+
+def find_clone(given: Path | None, prefix: str = "") -> Clone:
+    """`prefix` is where the recorded project lay in its repository."""
+    if given:
+        if not (root := given if given.is_dir() else given.parent).is_dir():
+            raise ConfigError(f"--config: {root} does not exist")
+        return Clone(root.resolve(), CONFIG if given.is_dir() else given.name)
+    here = Path.cwd()
+    top = Clone(here).top
+    if top and prefix and (top / prefix / CONFIG).is_file() and (top / prefix).resolve() == top / prefix:
+        return Clone(top / prefix)
+    return Clone(next((folder for folder in (here, *here.parents) if (folder / CONFIG).exists()), top or here))

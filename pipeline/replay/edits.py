@@ -1,0 +1,86 @@
+"""Laying the user's current edits over a recorded project, to try a fix."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from pipeline import project
+from pipeline.errors import ConfigError
+from pipeline.folders import Folder
+from pipeline.locations import STATE
+from pipeline.plan import Job, Patch, Plan, TargetPlan
+from pipeline.planning.jobs import make_job
+from pipeline.planning.upstreams import patch_folders
+from pipeline.replay.clone import Clone
+from pipeline.sources.git import ask, commit_of, git, split
+from pipeline.sources.series import read_series
+from pipeline.store import Store
+from pipeline.trees import Tree
+
+
+def with_edits(plan: Plan, ancestors: Sequence[str], clone: Clone, store: Store, log: Callable[[str], None]) -> Plan:
+    """The recorded pipeline.toml is never read: on the host, its templates could run anything."""
+    edited = _edited(clone, ancestors)
+    present = [(path, os.lstat(clone.root / path)) for path in edited if os.path.lexists(clone.root / path)]
+    with store.temporary() as memory:
+        taken = {p: e for p, e in Folder(clone.root, memory, store).read(present).items() if e.kind != "dir"}
+    files = {path: entry for path, entry in plan.project.files.items() if path not in edited} | taken
+    changed = sorted(path for path in edited if files.get(path) != plan.project.files.get(path))
+    if not changed:
+        raise ConfigError("--edits: none of your edits differs from the recorded project")
+    log(f"with your edits to {', '.join(changed[:10])}" + (f" and {len(changed) - 10} more" if changed[10:] else ""))
+    own = project.load(clone.root / clone.file)
+    targets = {name: _with_patches(target, own, files, changed, store) for name, target in plan.targets.items()}
+    jobs = [_as_configured(job, targets[job.target], own) if clone.file in changed else job for job in plan.jobs]
+    return replace(plan, project=replace(plan.project, files=files), targets=targets, jobs=tuple(jobs))
+
+
+def _edited(clone: Clone, ancestors: Sequence[str]) -> set[str]:
+    """What differs from the newest commit that the checkout shares with the recorded one."""
+    if commit_of(clone.root, "HEAD") is None:
+        raise ConfigError("--edits needs a git checkout with a commit")
+    asked = "".join(f"{commit}\n" for commit in ancestors).encode()
+    known = set(git(clone.root, "cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n")) & {*ancestors}
+    base = (ask(clone.root, "merge-base", "HEAD", *known) if known else None) or "HEAD"
+    tracked = git(clone.root, "diff", "-z", "--name-only", "--no-renames", "--relative", base, "--")
+    untracked = git(clone.root, "ls-files", "-z", "--others", "--exclude-standard", f"--exclude={STATE}/")
+    return {path for path in (*split(tracked), *split(untracked)) if not path.endswith("/")}
+
+
+def _with_patches(
+    target: TargetPlan, own: project.Project, files: Tree, changed: list[str], store: Store
+) -> TargetPlan:
+    sources = dict(target.sources)
+    for name in sources.keys() & own.config.sources.keys():
+        known = replace(target, options=own.config.options | target.options)
+        folders = [os.path.normpath(folder) for folder in patch_folders(name, known, own)]
+        if any(path.startswith(f"{folder}/") for path in changed for folder in folders):
+            sources[name] = replace(sources[name], patches=tuple(_series(folders, files, store)))
+    return replace(target, sources=sources)
+
+
+def _series(folders: list[str], files: Tree, store: Store) -> list[Patch]:
+    """Read from a copy without links, in which a `series` file can name nothing else."""
+    inside = tuple(f"{folder}/" for folder in folders)
+    patches = {path: entry for path, entry in files.items() if path.startswith(inside) and entry.is_file}
+    with store.temporary() as copy, store.temporary() as memory:
+        Folder(copy, memory, store).sync(patches)
+        series = [patch for folder in folders if (copy / folder).is_dir() for patch in read_series(copy, folder, store)]
+    for patch in series:
+        if patch.name not in files:
+            raise ConfigError(f"a series file names {patch.name!r}, which is not a file of the project")
+    return series
+
+
+def _as_configured(job: Job, target: TargetPlan, own: project.Project) -> Job:
+    """The step as the user's pipeline.toml has it now, in the recorded image."""
+    if job.name not in own.config.steps or target.name not in own.config.targets:
+        return job
+    known = replace(target, options=own.config.options | target.options)
+    now = make_job(job.name, own.config.steps[job.name], known, own)
+    if (now.needs, now.sources, now.downloads, now.skip) != (job.needs, job.sources, job.downloads, None):
+        raise ConfigError(f"--edits: what {job.id} needs or sees has changed. Try that with `nox -s {job.id}`.")
+    passed = {name: job.env[name] for name in now.step.pass_env if name in job.env}
+    env = {name: value for name, value in now.env.items() if name not in now.step.pass_env} | passed
+    return replace(now, image=job.image, cache=job.cache, locked_wheels=job.locked_wheels, env=env)

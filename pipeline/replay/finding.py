@@ -1,0 +1,70 @@
+"""From what the user names to the bundle's file: the file itself, a folder, a zip, or the id of a run."""
+
+import re
+import shutil
+import subprocess
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from pipeline.errors import ConfigError, MachineError, suggest
+from pipeline.locations import STATE
+from pipeline.recording.bundle import NAME
+
+_ARTIFACT = "pipeline-run-"
+_LARGEST = 4 << 30
+
+
+def find_bundle(given: str, job: str | None, root: Path, scratch: Path) -> Path:
+    """`root` is the project's folder. What has to be downloaded or unpacked goes to `scratch`."""
+    path, recorded = Path(given).expanduser(), root / STATE / "runs" / given
+    if not path.exists() and "/" not in given and recorded.is_dir():
+        path = recorded
+    elif not path.exists() and (number := re.fullmatch(r"(?:https://\S+/actions/runs/)?(\d+)(?:[/?]\S*)?", given)):
+        path = _download(number[1], job, root, scratch)
+    if not path.exists():
+        raise ConfigError(f"{given} is neither a file, a folder nor the id of a run")
+    if path.is_dir():
+        found = [NAME] if (path / NAME).is_file() else [str(file.relative_to(path)) for file in path.rglob(NAME)]
+        return path / _choose(found, job, given)
+    with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK"
+    return _unzip(path, job, scratch) if is_zip else path
+
+
+def _choose(paths: Iterable[str], job: str | None, where: str) -> str:
+    by_job = {str(PurePosixPath(path).parent).removeprefix(_ARTIFACT): path for path in paths}
+    if not by_job:
+        raise ConfigError(f"{where} holds no {NAME}. Only a run in which a step failed leaves one.")
+    if list(by_job) == ["."] or (job is None and len(by_job) == 1):
+        return next(iter(by_job.values()))
+    if job not in by_job:
+        problem = f"no failed job {job!r}" if job else "several failed jobs, of which --job names one"
+        raise ConfigError(f"{where} has {problem}. {suggest(job or '', by_job)}")
+    return by_job[job]
+
+
+def _unzip(path: Path, job: str | None, scratch: Path) -> Path:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            name = _choose((name for name in archive.namelist() if PurePosixPath(name).name == NAME), job, str(path))
+            if archive.getinfo(name).file_size > _LARGEST:
+                raise ConfigError(f"the bundle in {path} is larger than {_LARGEST >> 30} GiB")
+            with archive.open(name) as source, (scratch / NAME).open("wb") as target:
+                shutil.copyfileobj(source, target)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ConfigError(f"{path} is not a readable zip file: {error}") from None
+    return scratch / NAME
+
+
+def _download(number: str, job: str | None, root: Path, scratch: Path) -> Path:
+    """GitHub's own client knows the repository and the user's login."""
+    if not shutil.which("gh"):
+        advice = f"Install it, or download the artifact {_ARTIFACT}{job or 'JOB'} and name its zip file."
+        raise ConfigError(f"a run is fetched from GitHub with `gh`, which is not on PATH. {advice}")
+    command = ["gh", "run", "download", number, f"--pattern={_ARTIFACT}{job or '*'}", f"--dir={scratch}"]
+    done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    if done.returncode:
+        raise MachineError(f"gh could not download run {number}: {done.stderr.strip()}")
+    return scratch

@@ -1,0 +1,165 @@
+"""Filling a replay's own cache with what the bundle only names: commits, large files and downloads."""
+
+import io
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from git import Git
+from msgspec.structs import replace
+
+from pipeline.config.model import Download
+from pipeline.errors import ConfigError, MachineError
+from pipeline.locations import cache_folder
+from pipeline.network import is_remote
+from pipeline.plan import Plan, Repository, SourcePlan
+from pipeline.progress import Progress
+from pipeline.recording.bundle import Manifest, named_content
+from pipeline.replay.clone import Clone, located
+from pipeline.replay.request import Request
+from pipeline.sources import downloads
+from pipeline.sources.git import GitFailed, git
+from pipeline.sources.mirrors import Mirror, mirror_name
+from pipeline.sources.pins import is_commit
+from pipeline.sources.resolve import Resolver
+from pipeline.store import Store
+
+
+@dataclass
+class Gatherer:
+    """No address in the bundle is used for git, which would bring the user's credentials to it."""
+
+    manifest: Manifest
+    clone: Clone
+    request: Request
+    store: Store
+    progress: Progress
+
+    def gather(self, plan: Plan) -> Plan:
+        """The plan, naming only what is in the store now."""
+        self._project_files()
+        for name, entry in named_content(replace(self.manifest, plan=plan)).items():
+            if not self.store.has(entry.value):
+                raise ConfigError(f"the bundle is incomplete: it lacks {name!r}")
+        history = plan.project.history
+        if history is None and any(job.step.git for job in plan.jobs):
+            history = Repository(path="", url="", commit=plan.project.commit or "")  # An imported step's.
+        return replace(
+            plan.with_sources(self._source),
+            project=replace(plan.project, history=history and self._history(history, plan.project.rebased_onto)),
+            downloads={name: self._download(name, download) for name, download in plan.downloads.items()},
+        )
+
+    def _project_files(self) -> None:
+        missing = {digest: name for digest, name in self.manifest.in_git.items() if not self.store.has(digest)}
+        for folder in self._project_repositories() if missing else ():
+            with closing(_Objects(folder)) as objects:
+                for digest, name in list(missing.items()):
+                    if (data := objects.read(name)) is not None and self.store.add(io.BytesIO(data)) == digest:
+                        del missing[digest]
+            if not missing:
+                return
+
+    def _project_repositories(self) -> Iterator[Path]:
+        if self.clone.top:
+            yield self.clone.top
+        for commit in self.manifest.ancestors[:1]:
+            yield self._fetch([self.clone.origin], commit, "the project", "Run this in a clone that has it.").path
+
+    def _history(self, history: Repository, base: str | None) -> Repository:
+        pack = self.manifest.packs.get(history.commit) if base else None
+        urls = [str(self.clone.top or ""), self.clone.origin]
+        mirror = self._fetch(
+            urls, base if pack and base else history.commit, "the project", "Fetch it into this clone."
+        )
+        return self._unpacked(history, mirror, pack) if pack else _as_recorded(history, mirror)
+
+    def _source(self, name: str, source: SourcePlan) -> SourcePlan:
+        packs, recorded = self.manifest.packs, source.repositories
+        if recorded and all(repository.commit in packs for repository in recorded):
+            mirrors = [Mirror(self._nowhere(r.commit), self.store, self.progress) for r in recorded]
+            found = tuple(self._unpacked(r, m, packs[r.commit]) for r, m in zip(recorded, mirrors, strict=True))
+            return replace(source, url=found[0].url, local=False, repositories=found)
+        given = self.request.sources.get(name)
+        urls = [located(given, Path.cwd())] if given else self.clone.source_urls(name)
+        advice = (
+            f"It was recorded from {source.url!r}. If you trust that or another place, name it: --source {name}=URL"
+        )
+        for repository in recorded[1:]:
+            self._seed(repository.url)
+        mirror = self._fetch(urls, source.commit, name, advice)
+        # Its submodules are those that the commit itself declares.
+        source = replace(source, url=mirror.url, ref=source.commit, pull_request=None, local=False, repositories=())
+        top, *submodules = Resolver(self.store, self.progress).resolve(source).repositories
+        return replace(source, repositories=(_as_recorded(recorded[0], mirror) if recorded else top, *submodules))
+
+    def _fetch(self, urls: Sequence[str | None], commit: str, what: str, advice: str) -> Mirror:
+        problem: ConfigError | MachineError = ConfigError("this clone does not say where that is")
+        for url in filter(None, urls) if is_commit(commit) else ():
+            self._seed(url)
+            try:
+                (mirror := Mirror(url, self.store, self.progress)).fetch(commit)
+                return mirror
+            except (ConfigError, MachineError) as error:
+                problem = error
+        raise type(problem)(f"the replay needs commit {commit[:12]} of {what}: {problem}\n{advice}")
+
+    def _seed(self, url: str) -> None:
+        """A copy of the user's mirror saves fetching a large upstream again."""
+        own, users = (folder / "mirrors" / mirror_name(url) for folder in (self.store.folder, cache_folder()))
+        if users.is_dir() and not own.exists():
+            with self.store.temporary() as partial, suppress(OSError):
+                shutil.copytree(users, partial)
+                own.parent.mkdir(exist_ok=True)
+                partial.rename(own)
+
+    def _unpacked(self, repository: Repository, mirror: Mirror, pack: str) -> Repository:
+        if not mirror.has(repository.commit):
+            mirror.path.mkdir(parents=True, exist_ok=True)
+            git(mirror.path, "init", "--quiet", "--bare", "--template=")
+            try:
+                git(mirror.path, "--git-dir=.", "index-pack", "--stdin", stdin=self.store.read(pack))
+            except GitFailed as error:
+                raise ConfigError(f"the bundle's copy of commit {repository.commit[:12]} is damaged: {error}") from None
+            mirror.fetch(repository.commit)
+        return _as_recorded(repository, mirror)
+
+    def _download(self, name: str, download: Download) -> Download:
+        digest = download.sha256.lower()
+        files = (cache_folder() / "downloads" / digest / "file", Path(self.store.path(digest)))
+        url = next((str(file) for file in files if file.is_file()), None) or self.clone.download_url(digest)
+        if url is None and not (self.request.allow_network and is_remote(url := download.url)):
+            advice = " --allow-network fetches it from there." * is_remote(download.url)
+            raise ConfigError(f"this clone does not name the download {name}, from {download.url!r}.{advice}")
+        downloads.fetch(replace(download, url=url), self.store, self.progress)
+        return replace(download, url=self._nowhere(quote(downloads.file_name(download))))
+
+    def _nowhere(self, name: str) -> str:
+        """An address for what is in the cache already, and must not be fetched from where the bundle says."""
+        return f"{self.store.folder}/recorded/{name}"
+
+
+class _Objects:
+    """One git process that reads many objects."""
+
+    def __init__(self, folder: Path) -> None:
+        self._git = Git(folder)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return self._git.get_object_data(name)[3]
+        except ValueError:
+            return None
+
+    def close(self) -> None:
+        self._git.clear_cache()
+
+
+def _as_recorded(repository: Repository, mirror: Mirror) -> Repository:
+    """With the tags that it had then, as far as their objects can still be had: a build may read its version there."""
+    asked = "".join(f"{name}\n" for name in repository.tags.values()).encode()
+    present = set(git(mirror.path, "--git-dir=.", "cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n"))
+    return replace(repository, url=mirror.url, tags={tag: n for tag, n in repository.tags.items() if n in present})

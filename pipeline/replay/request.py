@@ -1,0 +1,20 @@
+"""What the user asks of a replay, and allows it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    only_failed: bool = False
+    edits: bool = False
+    shell: bool = False
+    runtime: str = "docker"
+
+    allow_network: bool = False
+    allow_credentials: bool = False
+    """Those of the package index and the proxies."""
+    secrets: list[str] = field(default_factory=list)
+    mounts: dict[str, Path] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    base: str | None = None

@@ -1,0 +1,90 @@
+"""The engine as a replay may use it: the recorded image where it can be had, and no network unasked."""
+
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from pipeline import devices
+from pipeline.errors import ConfigError, MachineError
+from pipeline.imaging.recipe import SETS, device_data, pinned, set_names
+from pipeline.plan import Plan, Recipe
+from pipeline.progress import Progress
+from pipeline.record import BuiltImage
+from pipeline.replay.clone import Clone
+from pipeline.replay.request import Request
+from pipeline.replay.vetting import vet_dockerfile
+from pipeline.runtimes.base import Command
+from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
+from pipeline.runtimes.docker.registry import Registry
+from pipeline.runtimes.docker.runtime import DockerRuntime
+from pipeline.store import Store
+
+NAMESPACE = "nox-pipeline-replay"
+_APART = "LABEL nox-pipeline.replay=true\n"
+"""As the first instruction, it keeps every later layer out of the cache that the user's own builds read."""
+
+
+class ReplayRuntime(DockerRuntime):
+    def __init__(
+        self, store: Store, plan: Plan, recorded: Mapping[str, BuiltImage], clone: Clone, request: Request
+    ) -> None:
+        super().__init__(store)
+        self._plan, self._recorded, self._clone, self._request = plan, recorded, clone, request
+
+    def container(self, command: Command, **extra: Any) -> AbstractContextManager[str]:  # type: ignore[override]
+        if command.network and not self._request.allow_network:
+            raise ConfigError("the wheels' dependencies are not in the bundle. --allow-network fetches them.")
+        return super().container(command, **extra)
+
+    def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
+        recorded = self._recorded.get(next(key for key, each in self._plan.images.items() if each is recipe))
+        if recorded and (found := self._same(recorded, progress)):
+            return self.images.describe(recorded.tag, found, recorded.base), False
+        own = self.images.find(recipe)
+        if own and recorded and (own.packages == recorded.packages or not self._request.allow_network):
+            progress.log("the recorded image cannot be had, so this engine's image of the same recipe is used")
+            return own, False
+        if not self._request.allow_network:
+            raise ConfigError(
+                "the image is not here, and building it gives the bundle's code the network. Add --allow-network."
+            )
+        progress.log("the recorded image cannot be had, so it is built with the recorded versions")
+        vet_dockerfile(recipe.dockerfile)
+        sets = [name for name in set_names(recipe) if f"{SETS}/{name}/requirements.txt" in recipe.files]
+        recipe = pinned(recipe, {n: p for n, p in recorded.pins.items() if n in sets} if recorded else {}, self._store)
+        recipe = replace(recipe, base=self._base(recipe, recorded, progress), dockerfile=_APART + recipe.dockerfile)
+        return self.images.ensure(recipe, progress, namespace=NAMESPACE)
+
+    def _same(self, recorded: BuiltImage, progress: Progress) -> dict[str, Any] | None:
+        """By its id or its digest, which no tag can fake. Only the registry of the user's clone is asked."""
+        if re.fullmatch(r"sha256:[0-9a-f]{64}", recorded.id) and (found := self.engine.find_image(recorded.id)):
+            return found
+        registry = self._clone.registry()
+        for name in recorded.digests if registry else ():
+            if registry and re.fullmatch(rf"{re.escape(registry)}@sha256:[0-9a-f]{{64}}", name):
+                return Registry(self.engine, registry, progress).fetch(name)
+        return None
+
+    def _base(self, recipe: Recipe, recorded: BuiltImage | None, progress: Progress) -> str | None:
+        """Any other base could be a private image of the user's, which the build would be free to send away."""
+        if self._request.base:
+            return self._request.base
+        ours = [DEFAULT_BASE, BOOTSTRAPPED, *(device_data(name).get("base", "") for name in devices.names())]
+        trusted = {_repository(base) for base in (*ours, *self._clone.bases()) if base}
+        if recipe.base and _repository(recipe.base) not in trusted:
+            raise ConfigError(f"this clone does not name the base image. If you trust it, add --base {recipe.base}")
+        exact = recorded.base if recorded else ""
+        if re.fullmatch(r"[\w./:-]+?(@sha256:[0-9a-f]{64})?", exact) and _repository(exact) in trusted:
+            if "@" in exact and not self.engine.find_image(exact):
+                with suppress(MachineError):
+                    self.images.pull(exact, progress)
+            if self.engine.find_image(exact):
+                return exact
+        return None if _repository(recipe.base or "") == BOOTSTRAPPED_REPOSITORY else recipe.base
+
+
+def _repository(image: str) -> str:
+    return re.sub(r":[^/]*$", "", image.partition("@")[0]).removeprefix("docker.io/").removeprefix("library/")

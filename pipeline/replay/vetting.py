@@ -1,0 +1,163 @@
+"""Refusing a bundle that our planner could not have written: its names become paths, arguments and module names."""
+
+import json
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+import msgspec
+
+from pipeline import devices
+from pipeline.config.checks import CheckStep
+from pipeline.config.decode import BadKey, decode
+from pipeline.config.model import Config, Source, Target
+from pipeline.config.validate import validate
+from pipeline.errors import ConfigError
+from pipeline.plan import Job, Plan, Recipe, Repository, SourcePlan
+from pipeline.recording.archive import faulty, is_digest, is_plain_path
+from pipeline.recording.bundle import Manifest
+from pipeline.sources.downloads import file_name
+from pipeline.sources.pins import is_commit, is_ref
+from pipeline.trees import Tree
+
+_MOST_WORKERS = 1024
+_MOST_SHARDS = 10_000
+_IMAGE = re.compile(r"(?!.*\.\.)[A-Za-z0-9][A-Za-z0-9_.:/@-]*")
+_INSTRUCTIONS = {"ADD", "ARG", "CMD", "COPY", "ENTRYPOINT", "ENV", "EXPOSE", "LABEL", "RUN", "SHELL", "USER", "WORKDIR"}
+
+
+def vet(manifest: Manifest) -> None:
+    plan, selection = manifest.plan, manifest.plan.selection
+    _require("\0" not in "".join(_strings(msgspec.to_builtins(plan))), "a NUL character")
+    _tree(plan.project.files)
+    _require(not plan.project.prefix or is_plain_path(plan.project.prefix), "the folder", plan.project.prefix)
+    _commits(
+        [*manifest.ancestors, *manifest.in_git.values(), *manifest.packs, *filter(None, [plan.project.rebased_onto])]
+    )
+    _digests([*manifest.in_git, *manifest.packs.values(), *filter(None, [selection.durations])])
+    _require(1 <= selection.shard[0] <= selection.shard[1] <= _MOST_SHARDS, "the shard", selection.shard)
+    _require(1 <= (selection.workers or 1) <= _MOST_WORKERS, "the number of workers", selection.workers)
+    if plan.project.history:
+        _repository(plan.project.history)
+    for files in manifest.wheelhouses.values():
+        _tree(files)
+        _require("pins.txt" in files and all(entry.is_file for entry in files.values()), "a folder of wheels")
+    for download in plan.downloads.values():
+        _require(file_name(download).isprintable(), "the download", download.url)
+    for source in plan.sources():
+        _source(source)
+    for name in plan.targets:
+        _target(plan, name)
+    for key, recipe in plan.images.items():
+        _require(re.fullmatch(r"\w[\w.+-]*", key), "the image", key)
+        _recipe(recipe)
+    for image in manifest.record.images.values():
+        _require(all(_IMAGE.fullmatch(name) for name in image.digests), "the image", image.digests)
+    earlier: dict[str, Job] = {}
+    for job in plan.jobs:
+        _job(job, plan, earlier)
+        earlier[job.id] = job
+
+
+def _require(holds: object, what: str, value: object = None) -> None:
+    if not holds:
+        raise ConfigError(f"the bundle is refused because of {what}{'' if value is None else f' {value!r:.200}'}")
+
+
+def _strings(value: object) -> Iterable[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _tree(tree: Tree) -> None:
+    _require((path := faulty(tree.items())) is None, "the path", path)
+
+
+def _commits(commits: Iterable[str]) -> None:
+    for commit in commits:
+        _require(is_commit(commit), "the commit", commit)
+
+
+def _digests(digests: Iterable[str]) -> None:
+    for digest in digests:
+        _require(is_digest(digest), "the digest", digest)
+
+
+def _repository(repository: Repository) -> None:
+    _commits([repository.commit, *repository.tags.values()])
+    _require(not repository.path or is_plain_path(repository.path), "the path", repository.path)
+
+
+def _source(source: SourcePlan) -> None:
+    _require(is_ref(source.ref), "the ref", source.ref)
+    _digests(patch.digest for patch in source.patches)
+    _require((path := faulty(source.edits.items())) is None, "the path", path)
+    for repository in source.repositories:
+        _repository(repository)
+
+
+def _target(plan: Plan, name: str) -> None:
+    """By writing it as a configuration, and reading that as any pipeline.toml is read."""
+    target, jobs = plan.targets[name], [job for job in plan.jobs if job.target == name and not job.skip]
+    _require(target.name == name and name in plan.images, "the target", name)
+    config = Config(
+        targets={name: Target(device=target.device, archs=target.archs, python=target.python)},
+        options=target.options,
+        sources={source: Source(url="recorded") for source in target.sources},
+        downloads=plan.downloads,
+        steps={job.name: job.step for job in jobs},
+    )
+
+    def as_toml(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        return {key: value for key, value in pairs if value is not None}
+
+    try:
+        validate(
+            decode(json.loads(msgspec.json.encode(config), object_pairs_hook=as_toml, parse_float=Decimal), Config)
+        )
+    except BadKey as error:
+        raise ConfigError(f"the bundle is refused because of {error}") from None
+
+
+def _recipe(recipe: Recipe) -> None:
+    _require(recipe.device in devices.names(), "the device", recipe.device)
+    _require(recipe.base is None or _IMAGE.fullmatch(recipe.base), "the base image", recipe.base)
+    _require(re.fullmatch(r"[\d.]*", recipe.python or ""), "the Python version", recipe.python)
+    _tree(recipe.files)
+    _tree(recipe.linked_files)
+    _require(all(e.is_file and "/" not in name for name, e in recipe.linked_files.items()), "a linked file")
+
+
+def vet_dockerfile(dockerfile: str) -> None:
+    """Another stage, or a COPY from one, would read an image of the user's. Lines are joined as the builder does."""
+    lines = [line for line in dockerfile.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    _require(not re.search(r"[^\S \t\n]|\\[ \t]+$|\\\\$", dockerfile, re.MULTILINE), "odd spacing in its Dockerfile")
+    for instruction in filter(None, "\n".join(lines).replace("\\\n", "").split("\n")):
+        word, *rest = instruction.split()
+        flag = word.upper() in ("ADD", "COPY") and any(
+            w.startswith("--") and not w.startswith("--chown=") for w in rest
+        )
+        _require(word.upper() in _INSTRUCTIONS and not flag, "the Dockerfile's line", instruction)
+
+
+def _job(job: Job, plan: Plan, earlier: dict[str, Job]) -> None:
+    _require(job.target in plan.targets and job.id not in earlier, "the step", job.id)
+    if job.skip:
+        return
+    target, needs = plan.targets[job.target], [earlier.get(f"{name}-{job.target}") for name in job.needs]
+    _require(job.image in (job.target, f"{job.target}+{job.name}") and job.image in plan.images, "the image", job.image)
+    _require(all(need and not need.skip for need in needs) and {*job.install} <= {*job.needs}, "the needs of", job.id)
+    _require({*job.shares} <= {*job.sources} <= target.sources.keys(), "the sources of", job.id)
+    _require(
+        {*job.downloads} <= plan.downloads.keys() and job.mounts.keys() == job.step.mounts.keys(), "the step", job.id
+    )
+    _require(job.gpus >= 0, "the GPUs of", job.id)
+    for folder in (job.src, job.workdir):
+        _require(is_plain_path(folder) and re.match(r"src($|/)|sources/", folder), "the folder", folder)
+    for name in job.env:
+        _require(re.fullmatch(r"[A-Za-z_]\w*", name), "the variable", name)
+    for path in (*job.step.artifacts, *job.step.dependencies) if isinstance(job.step, CheckStep) else ():
+        _require(not path.startswith("/"), "a check of the host's file", path)

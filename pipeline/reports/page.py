@@ -1,0 +1,120 @@
+"""What report.html shows, worked out from records."""
+
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from pipeline.errors import WorkFailed
+from pipeline.record import Record, StepRecord
+from pipeline.trees import open_inside
+from pipeline.verdicts import TestResult
+
+_LOG_HEAD, _LOG_TAIL = 8 << 10, 56 << 10
+_MOST_BARS = 200
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One run behind a report. A merged report has one for each CI job."""
+
+    record: Record
+    folder: Path
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    start: float
+    seconds: float
+    status: str
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    bars: list[Bar]
+    is_worker: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return sum(bar.seconds for bar in self.bars)
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one shard, or one worker, did of a suite."""
+
+    name: str
+    tests: int
+    seconds: float
+
+
+def plain(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def timeline(parts: Sequence[Part]) -> list[tuple[Part, list[Lane]]]:
+    began = [datetime.fromisoformat(part.record.started).timestamp() if part.record.started else 0 for part in parts]
+    ordered = sorted(zip(began, parts, strict=True), key=lambda pair: pair[0])
+    return [(part, list(_lanes(part.record, start - min(began)))) for start, part in ordered]
+
+
+def _lanes(record: Record, offset: float) -> Iterator[Lane]:
+    for step in sorted(record.steps, key=lambda step: step.started):
+        if step.status == "skipped" or not step.seconds:
+            continue
+        yield Lane(step.id, [Bar(offset + step.started, step.seconds, step.status)])
+        workers = defaultdict[int, list[Bar]](list)
+        for process in step.findings.tests.processes if step.findings.tests and step.status != "cached" else ():
+            status = "passed" if process.exit_code in (0, 5) else "failed"
+            workers[process.worker].append(Bar(offset + step.started + process.started, process.seconds, status))
+        yield from (Lane(f"worker {number}", bars[:_MOST_BARS], True) for number, bars in sorted(workers.items()))
+
+
+def balance(parts: Sequence[Part]) -> dict[str, list[Share]]:
+    """By step: the test time of each shard or, where there is only one, of each worker."""
+    suites = defaultdict[str, list[StepRecord]](list)
+    for step in (step for part in parts for step in part.record.steps if step.findings.tests):
+        suites[step.id].append(step)
+    found = {step_id: list(_shares(steps)) for step_id, steps in suites.items()}
+    return {step_id: shares for step_id, shares in found.items() if len(shares) > 1}
+
+
+def _shares(steps: list[StepRecord]) -> Iterator[Share]:
+    suites = sorted(filter(None, (step.findings.tests for step in steps)), key=lambda suite: suite.shard)
+    groups = defaultdict[str, list[float]](list)
+    for suite in suites:
+        own = [test for test in suite.tests if test.attempts and test.script is None]
+        if len(suites) > 1:
+            groups["shard {}/{}".format(*suite.shard)] += [test.seconds for test in own]
+            continue
+        for test in own:
+            if (index := test.attempts[0].process) < len(suite.processes) and test.seconds:
+                groups[f"worker {suite.processes[index].worker}"].append(test.seconds)
+    for name in sorted(groups, key=lambda name: (len(name), name)):
+        yield Share(name, len(groups[name]), sum(groups[name]))
+
+
+def all_tests(record: Record) -> list[tuple[str, TestResult]]:
+    return [(step.id, test) for step in record.steps if step.findings.tests for test in step.findings.tests.tests]
+
+
+def slowest(tests: Sequence[tuple[str, TestResult]], count: int) -> list[tuple[str, TestResult]]:
+    return [pair for pair in heapq.nlargest(count, tests, key=lambda pair: pair[1].seconds) if pair[1].seconds]
+
+
+def read_log(part: Part, step: StepRecord) -> str:
+    """Its beginning and its end."""
+    try:
+        with open_inside(part.folder, part.folder / (step.log or "")) as file:
+            head, left_out = file.read(_LOG_HEAD), file.seek(0, 2) - _LOG_HEAD - _LOG_TAIL
+            file.seek(len(head) + max(left_out, 0))
+            gap = f"\n[{left_out:,} bytes left out: see {step.log}]\n".encode() if left_out > 0 else b""
+            return plain((head + gap + file.read(_LOG_TAIL)).decode(errors="replace"))
+    except (OSError, WorkFailed):
+        return ""

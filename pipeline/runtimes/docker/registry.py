@@ -1,0 +1,63 @@
+"""Sharing images through a registry. It only saves time, so nothing that goes wrong here fails a run."""
+
+import os
+from typing import Any
+
+from pipeline.config.ci import REGISTRY_PASSWORD, REGISTRY_USER
+from pipeline.errors import MachineError
+from pipeline.progress import Progress
+from pipeline.runtimes.docker.engine import Engine
+from pipeline.runtimes.docker.streams import follow
+
+
+class Registry:
+    """One repository, in which `nox-pipeline/cpu:HASH` has the tag `cpu-HASH`."""
+
+    def __init__(self, engine: Engine, repository: str, progress: Progress) -> None:
+        self._engine = engine
+        self._repository = repository
+        self._progress = progress
+        user, password = os.environ.get(REGISTRY_USER, ""), os.environ.get(REGISTRY_PASSWORD)
+        # Without these, docker-py uses what `docker login` stored.
+        login = {"username": user, "password": password} if password else None
+        self._options: dict[str, Any] = {"auth_config": login, "stream": True, "decode": True}
+
+    def pull(self, tag: str) -> bool:
+        """Returns whether the engine now has an image with this local tag."""
+        if found := self.fetch(f"{self._repository}:{_remote(tag)}"):
+            self._name(found["Id"], *tag.split(":"))
+        return found is not None
+
+    def fetch(self, name: str) -> dict[str, Any] | None:
+        try:
+            follow(self._engine, lambda api: api.pull(name, **self._options), f"pulling {name}", self._progress)
+        except MachineError as error:
+            self._progress.log(f"not in the registry: {error}")
+            return None
+        self._progress.log(f"pulled {name}")
+        return self._engine.find_image(name)
+
+    def push(self, tag: str) -> bool:
+        """Returns whether it was pushed. An image that came from this repository is not."""
+        digests = (self._engine.find_image(tag) or {}).get("RepoDigests") or ()
+        if any(digest.startswith(f"{self._repository}@") for digest in digests):
+            return False
+        name, options = f"{self._repository}:{_remote(tag)}", self._options
+        self._name(tag, self._repository, _remote(tag))
+        try:
+            self._progress.retrying(
+                lambda: follow(self._engine, lambda api: api.push(name, **options), f"pushing {name}", self._progress)
+            )
+        except MachineError as error:
+            self._progress.log(f"warning: {error}")
+            return False
+        self._progress.log(f"pushed {name}")
+        return True
+
+    def _name(self, image: str, repository: str, tag: str) -> None:
+        with self._engine.asking(f"tagging {repository}:{tag}"):
+            self._engine.api.tag(image, repository, tag)
+
+
+def _remote(tag: str) -> str:
+    return tag.rpartition("/")[2].replace(":", "-")

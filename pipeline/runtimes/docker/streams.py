@@ -1,0 +1,89 @@
+"""Following a build, pull or push. They report errors inside a stream whose status is 200."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
+from time import monotonic
+from typing import Any
+
+import docker.errors
+from docker.types import CancellableStream
+
+from pipeline.errors import MachineError, TransientError, WorkFailed
+from pipeline.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.runtimes.docker.engine import Engine
+
+Start = Callable[[docker.APIClient], Iterator[dict[str, Any]]]
+Failure = type[WorkFailed | MachineError]
+
+
+def follow(engine: Engine, start: Start, doing: str, progress: Progress, failure: Failure = MachineError) -> None:
+    lines: deque[str] = deque(maxlen=40)
+    container = None
+    try:
+        for event in _events(engine, start, doing, progress):
+            if error := event.get("error") or event.get("errorDetail", {}).get("message"):
+                raise _failure(f"{doing} failed: {error.strip()}", lines, failure)
+            text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", "")).strip("\n")
+            if running := re.match(r" ---> Running in (\w+)", text):
+                container = running[1]
+            elif text.strip() and not text.startswith((" ---> ", "Removing intermediate")):
+                lines.extend(text.splitlines())
+                progress.log(text)
+    finally:
+        if container and progress.cancelled.is_set():
+            _await_removal(engine, container)
+
+
+def _events(engine: Engine, start: Start, doing: str, progress: Progress) -> Iterator[dict[str, Any]]:
+    """docker-py's streams block for ever, so a thread reads them, and we close the connection to stop it."""
+    api = engine.new_client()
+    responses: list[Any] = []
+    api.hooks["response"].append(lambda response, **_: responses.append(response))
+    events: SimpleQueue[dict[str, Any] | Exception | None] = SimpleQueue()
+
+    def read() -> None:
+        try:
+            with engine.asking(doing):
+                for event in start(api):
+                    events.put(event)
+            events.put(None)
+        except Exception as error:
+            events.put(error)
+
+    Thread(target=read, daemon=True).start()
+    limit = float(os.environ.get("PIPELINE_IMAGE_SECONDS", 4 * 3600))
+    deadline = monotonic() + limit
+    try:
+        while monotonic() < deadline:
+            progress.check()
+            with suppress(Empty):
+                if (event := events.get(timeout=0.1)) is None:
+                    return
+                if isinstance(event, Exception):
+                    raise event
+                yield event
+        raise MachineError(f"{doing} timed out after {limit:g} s. PIPELINE_IMAGE_SECONDS sets that limit.")
+    finally:
+        for response in responses:
+            with suppress(AttributeError, OSError):  # It has ended by itself.
+                CancellableStream(iter(()), response).close()
+
+
+def _await_removal(engine: Engine, container: str) -> None:
+    """The engine removes the container of a build that was cut off, but in its own time."""
+    with suppress(docker.errors.DockerException, OSError):
+        engine.api.wait(container, timeout=10, condition="removed")
+
+
+def _failure(message: str, lines: deque[str], failure: Failure) -> Exception:
+    causes = [line.strip() for line in lines if re.match(r"\s*(E:|ERROR|error:|The base image)", line)]
+    message = "\n".join([message, *causes[-3:]])
+    evidence = "\n".join([message, *lines])
+    if DISK_FULL.search(evidence):
+        return MachineError(f"{message}\nThe engine's disk is full.")
+    return TransientError(message) if NETWORK_FAULT.search(evidence) else failure(message)
