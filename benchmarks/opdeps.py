@@ -1,11 +1,16 @@
-"""Operator analysis beside the clang that makes its input, and at ten times the size."""
+"""Operator analysis beside the clang that makes its input, and at ten times the size.
 
+Times are processor seconds of whole commands, one at a time. Each analysis must give the expected graph.
+"""
+
+import resource
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.harness import PIPELINE, Measured, measure, verdict
@@ -16,79 +21,89 @@ CLANG = "clang++-19"
 EXAMPLE = Path(__file__).parents[1] / "examples/torch-extension"
 OPERATORS = 100
 """In a generated file."""
+ROUNDS = 7
 LINEAR = 11
 """Ten times the size may cost this many times as much: a tenth is allowed for noise."""
 
 
-class Bench:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        if not shutil.which(CLANG):
-            subprocess.run(["apt-get", "-qq", "update"], check=True)
-            subprocess.run(["apt-get", "-qq", "install", "-y", "--no-install-recommends", "clang-19"], check=True)
-        measure([sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "-t", folder, "torch==2.13.0"])
-
-    def compile(self, sources: Sequence[Path], level: str) -> tuple[float, list[Path]]:
-        """One file after the other, as the analysis uses one core too."""
-        outputs = Path(tempfile.mkdtemp(dir=self.folder))
-        flags = [
-            "-std=c++20",
-            level,
-            "-fPIC",
-            "-w",
-            f"-I{self.folder}/torch/include",
-            f"-I{sysconfig.get_path('include')}",
-        ]
-        bitcode = [outputs / f"{source.stem}.bc" for source in sources]
-        runs = [
-            measure([CLANG, *flags, "-c", "-emit-llvm", source, "-o", output])
-            for source, output in zip(sources, bitcode, strict=True)
-        ]
-        return sum(run.seconds for run in runs), bitcode
-
-    def analyze(self, bitcode: Sequence[Path], *flags: str | Path) -> Measured:
-        """The fastest of three runs of the whole command. It fails unless the graph is the expected one."""
-        command = [*PIPELINE, "analyze", *bitcode, "--strict", "--output", self.folder / "deps.yaml", *flags]
-        return min((measure(command) for _ in range(3)), key=lambda run: run.seconds)
-
-    def example(self, level: str) -> None:
-        seconds, bitcode = self.compile(sorted(EXAMPLE.glob("csrc/*.cpp")), level)
-        analysis = self.analyze(bitcode, "--root=^sigops::api::", "--expected", EXAMPLE / "expected-deps.yaml")
-        _beside_clang(f"the example at {level}", analysis, seconds)
-
-    def generated(self, files: int, operators: int) -> Measured:
-        program, folder = generate(files, operators), Path(tempfile.mkdtemp(dir=self.folder))
-        for name, text in program.sources.items():
-            (folder / name).write_text(text)
-        graph = {operator: {name: [] for name in names} for operator, names in program.graph.items()}
-        (folder / "expected.yaml").write_text(formats.to_yaml(graph))
-        seconds, bitcode = self.compile(sorted(folder.glob("*.cpp")), "-O0")
-        analysis = self.analyze(bitcode, "--expected", folder / "expected.yaml")
-        _beside_clang(f"{files} x {operators} generated operators at -O0", analysis, seconds)
-        return analysis
+@dataclass
+class Case:
+    name: str
+    clang_seconds: float
+    arguments: list[str | Path]
 
 
-def _beside_clang(what: str, analysis: Measured, clang: float) -> None:
-    figures = f"analysis {analysis.seconds:.2f} s, {analysis.megabytes:.0f} MB / clang {clang:.1f} s"
-    verdict(what, figures, analysis.seconds / clang, at_most=0.25)
+def run(command: Sequence[str | Path]) -> Measured:
+    def spent() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = spent()
+    measured = measure(command)
+    return replace(measured, seconds=spent() - before)
 
 
-def _growth(what: str, least: Measured, small: Measured, large: Measured) -> None:
+def install(folder: Path) -> list[str]:
+    """Returns the command that compiles against PyTorch."""
+    if not shutil.which(CLANG):
+        subprocess.run(["apt-get", "-qq", "update"], check=True)
+        subprocess.run(["apt-get", "-qq", "install", "-y", "--no-install-recommends", "clang-19"], check=True)
+    measure([sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "-t", folder, "torch==2.13.0"])
+    includes = [f"-I{folder}/torch/include", f"-I{sysconfig.get_path('include')}"]
+    return [CLANG, "-std=c++20", "-fPIC", "-w", *includes, "-c", "-emit-llvm"]
+
+
+def compiled(name: str, clang: list[str], sources: Sequence[Path], expected: Path, folder: Path) -> Case:
+    folder.mkdir(exist_ok=True)
+    bitcode = {source: folder / f"{source.stem}.bc" for source in sorted(sources)}
+    seconds = sum(run([*clang, source, "-o", output]).seconds for source, output in bitcode.items())
+    flags = ["--root=^sigops::api::", "--strict", "--expected", expected, "--output", folder / "deps.yaml"]
+    return Case(name, seconds, [*bitcode.values(), *flags])
+
+
+def example(level: str, clang: list[str], scratch: Path) -> Case:
+    sources, expected = list(EXAMPLE.glob("csrc/*.cpp")), EXAMPLE / "expected-deps.yaml"
+    return compiled(f"the example at {level}", [*clang, level], sources, expected, scratch / level)
+
+
+def generated(files: int, operators: int, clang: list[str], scratch: Path) -> Case:
+    program, folder = generate(files, operators), scratch / f"{files}x{operators}"
+    folder.mkdir()
+    for name, text in program.sources.items():
+        (folder / name).write_text(text)
+    graph = {operator: {name: [] for name in names} for operator, names in program.graph.items()}
+    (expected := folder / "expected.yaml").write_text(formats.to_yaml(graph))
+    name = f"{files} x {operators} generated operators at -O0"
+    return compiled(name, [*clang, "-O0"], list(folder.glob("*.cpp")), expected, folder)
+
+
+def analyses(cases: Sequence[Case]) -> list[Measured]:
+    """The median run of each. They take turns, so that a busy spell hits all alike."""
+    rounds = [[run([*PIPELINE, "analyze", *case.arguments]) for case in cases] for _ in range(ROUNDS)]
+    return [sorted(runs, key=lambda each: each.seconds)[ROUNDS // 2] for runs in zip(*rounds, strict=True)]
+
+
+def growth(what: str, least: Measured, small: Measured, large: Measured) -> None:
     """What one operator costs, which is mostly starting Python and LLVM, is taken off: it would hide the growth."""
-    for name, unit in (("seconds", "s"), ("megabytes", "MB")):
-        fixed, once, tenfold = (getattr(run, name) for run in (least, small, large))
+    for name, field, unit in (("time", "seconds", "s"), ("memory", "megabytes", "MB")):
+        fixed, once, tenfold = (getattr(each, field) for each in (least, small, large))
         figures = f"({tenfold:.2f} - {fixed:.2f}) {unit} / ({once:.2f} - {fixed:.2f}) {unit}"
         verdict(f"{name} for {what}", figures, (tenfold - fixed) / (once - fixed), at_most=LINEAR)
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder))
-        for level in ("-O0", "-O2"):
-            bench.example(level)
-        least, small = bench.generated(1, 1), bench.generated(1, OPERATORS)
-        _growth("ten times the files", least, small, bench.generated(10, OPERATORS))
-        _growth("a file of ten times the size", least, small, bench.generated(1, 10 * OPERATORS))
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        clang = install(scratch)
+        sizes = ((1, 1), (1, OPERATORS), (10, OPERATORS), (1, 10 * OPERATORS))
+        cases = [example(level, clang, scratch) for level in ("-O0", "-O2")]
+        cases += [generated(*size, clang, scratch) for size in sizes]
+        measured = analyses(cases)
+    for case, analysis in zip(cases, measured, strict=True):
+        figures = f"analysis {analysis.seconds:.2f} s, {analysis.megabytes:.0f} MB / clang {case.clang_seconds:.1f} s"
+        verdict(case.name, figures, analysis.seconds / case.clang_seconds, at_most=0.25)
+    least, small, many_files, large_file = measured[-len(sizes) :]
+    growth("ten times the files", least, small, many_files)
+    growth("a file of ten times the size", least, small, large_file)
 
 
 if __name__ == "__main__":
