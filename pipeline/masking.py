@@ -104,6 +104,11 @@ class Masker:
         return next((m.start() for m in self._pattern.finditer(text) if m.start() < cut < m.end()), cut)
 
 
+def _line_end(text: str, limit: int) -> int:
+    """A CR ends a line only if what follows it is known, since that may be its LF."""
+    return max(text.rfind("\n", 0, limit), text.rfind("\r", 0, max(limit - 1, 0))) + 1
+
+
 class MaskedLines:
     """Turns a process's bytes into masked text, and hands it on in whole lines."""
 
@@ -116,9 +121,11 @@ class MaskedLines:
     def feed(self, data: bytes) -> None:
         text = self._held + self._decoder.decode(data)
         cut = self._masker.safe_cut(text, len(text))
-        line_end = max(text.rfind("\n", 0, cut), text.rfind("\r", 0, max(cut - 1, 0))) + 1
+        line_end = _line_end(text, cut)
+        while (before := self._masker.safe_cut(text, line_end)) < line_end:  # A secret spans that line's end.
+            line_end = _line_end(text, before)
         if cut - line_end < _LONGEST_LINE:
-            cut = self._masker.safe_cut(text, line_end)
+            cut = line_end
         self._held = text[cut:]
         self._emit(text[:cut])
 
