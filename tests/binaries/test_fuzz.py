@@ -114,3 +114,10 @@ def test_damaged_archives(tmp_path, name):
 def test_odd_names_come_back_from_the_demangler_in_order():
     names = [b"_ZN4demo1fEv", b"plain", b"_Z", b"_Z\xff\n", b"_Z" + b"P" * 50_000, b"_Z1gi"]
     assert demangle(names) == ["demo::f()", "plain", "_Z", "_Z\ufffd\n", names[4].decode(), "g(int)"]
+
+
+@pytest.mark.slow
+def test_a_name_that_doubles_with_each_part_is_refused():
+    parts = (f"S_IS{digit}_S{digit}_E" for digit in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+    with pytest.raises(Malformed):
+        demangle([f"_Z1f1AIiiE{''.join(parts)}".encode()])

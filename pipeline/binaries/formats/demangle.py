@@ -1,29 +1,39 @@
-"""C++ names as people write them, by the demangler of the host's C++ library.
+"""C++ names as people write them. Demanglers run in a child: a crafted name can crash one, or never finish."""
 
-The demangler runs in a child, which is this file: a crafted name can crash it, or make it grow without end.
-"""
-
+import re
+import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-_SECONDS = 20
-_MEMORY = 400 << 20
+from pipeline.binaries.formats.base import Malformed
+from pipeline.errors import MachineError
+
+_CHILD = (sys.executable, "-I", "-S", str(Path(__file__).with_name("demangle_child.py")))
 _NO_LIBRARY = 3
+_SECONDS = 20
+_STILL_MANGLED = re.compile(r"_Z[\w.]{1,1024}", re.ASCII)
 
 
 def demangle(names: Sequence[bytes]) -> list[str]:
     """In the same order. A name that is not C++ comes back as it is. Raises Malformed."""
-    import subprocess
+    readable = _through(_CHILD, names, b"\0")
+    # libstdc++ is on every host, but an older one does not know all of C++20's manglings. binutils often does.
+    rest = [index for index, name in enumerate(readable) if _STILL_MANGLED.fullmatch(name)]
+    if rest and (cxxfilt := shutil.which("c++filt")):
+        for index, name in zip(rest, _through([cxxfilt, "-n"], [names[index] for index in rest], b"\n"), strict=True):
+            readable[index] = name
+    return readable
 
-    from pipeline.binaries.formats.base import Malformed
-    from pipeline.errors import MachineError
+
+def _through(command: Sequence[str], names: Sequence[bytes], end: bytes) -> list[str]:
+    import subprocess
 
     if not names:
         return []
-    command = [sys.executable, "-I", "-S", __file__]
     try:
         child = subprocess.run(
-            command, input=b"\0".join(names), capture_output=True, timeout=_SECONDS + len(names) / 1e3
+            command, input=end.join(names) + end, capture_output=True, timeout=_SECONDS + len(names) / 1000
         )
     except subprocess.TimeoutExpired:
         raise Malformed("it is corrupt: a symbol's name does not demangle in any reasonable time") from None
@@ -31,28 +41,4 @@ def demangle(names: Sequence[bytes]) -> list[str]:
         raise MachineError("reading C++ names needs libstdc++.so.6. Install your distribution's libstdc++ package.")
     if child.returncode:
         raise Malformed("it is corrupt: a symbol's name crashes the C++ demangler")
-    return child.stdout.decode(errors="replace").split("\0")[:-1]
-
-
-def _serve() -> None:
-    import ctypes
-    import resource
-
-    try:
-        runtime = ctypes.CDLL("libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")
-    except OSError:
-        sys.exit(_NO_LIBRARY)
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-        resource.setrlimit(resource.RLIMIT_CPU, (_SECONDS, resource.getrlimit(resource.RLIMIT_CPU)[1]))
-    convert, free = runtime["__cxa_demangle"], runtime["free"]
-    convert.restype = ctypes.c_void_p
-    free.argtypes = [ctypes.c_void_p]
-    for name in sys.stdin.buffer.read().split(b"\0"):
-        readable = convert(name, None, None, None) if name.startswith(b"_Z") else None
-        sys.stdout.buffer.write((ctypes.string_at(readable) if readable else name) + b"\0")
-        free(readable)
-
-
-if __name__ == "__main__":
-    _serve()
+    return child.stdout.decode(errors="replace").split(end.decode())[:-1]
