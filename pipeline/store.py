@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import BinaryIO
 
 from pipeline.errors import MachineError
 from pipeline.locks import locked, locked_if_free
-from pipeline.trees import file_digest, remove
+from pipeline.trees import file_digest, remove, walk
 
 _SEAL = 315532800 * 10**9
 """The modification time of a verified blob. Any write to the blob moves it, so one stat shows most damage."""
@@ -102,10 +103,16 @@ class Store:
             with open(self.path(digest), "rb") as source:
                 if _copy(source, target) == digest:
                     return
-            os.unlink(self.path(digest))
+            self._scrub()
         except FileNotFoundError:
             pass
         raise Damaged(f"a file in the cache ({digest[:12]}) was damaged and has been dropped. Run again.")
+
+    def _scrub(self) -> None:
+        """Damage that left a blob's time alone may have hit others, and the next run should meet none of them."""
+        for name, status in walk(Path(self._blobs)):
+            if stat.S_ISREG(status.st_mode) and file_digest(f"{self._blobs}/{name}") != name.replace("/", ""):
+                remove(Path(self._blobs, name))
 
     def read(self, digest: str) -> bytes:
         buffer = io.BytesIO()

@@ -21,6 +21,7 @@ from pipeline.execution.terminal import open_shell
 from pipeline.execution.workspace import Workspace, exclusive, publish
 from pipeline.folders import Folder
 from pipeline.plan import Job
+from pipeline.progress import DISK_FULL
 from pipeline.store import Damaged
 from pipeline.trees import Tree, digest_of, real_folder, remove, walk, write_atomically
 
@@ -120,6 +121,8 @@ def _execute(run: Run, job: Job, work: Work, inputs: Inputs, files: Tree, wheels
                 layout.seal()
             if run.flags.shell_on_failure:
                 run.shells.append(partial(open_shell, workspace, step))
+        if DISK_FULL.search(str(error)):
+            workspace.empty("out")  # The record needs the room.
         with suppress(PipelineError, OSError):  # What it left helps to find the fault.
             _publish(run, job, _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out")))))
         raise

@@ -30,7 +30,6 @@ OURS = ".pipeline"
 """The folder of the build context that holds our files. The project's keep their own paths."""
 SETS = f"{OURS}/sets"
 
-_PIP = "pip>=24.2"
 _HASH = "--hash="
 
 
@@ -99,7 +98,7 @@ def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: S
         "archs": target.archs,
         "python": target.python,
         "packages": [*common.packages, *target.image.packages],
-        "pip": [_PIP, *common.pip, *target.image.pip, *(line for file in listed for line in read_requirements(file))],
+        "pip": [*common.pip, *target.image.pip, *(line for file in listed for line in read_requirements(file))],
         "tools": tools,
         "data": data,
         "requirement_set": requirement_set,

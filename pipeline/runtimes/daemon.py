@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pipeline.errors import MachineError
@@ -22,6 +23,7 @@ _NO_NETWORK_CHANGES = (
     "--ip-forward=false",
     "--ip-masq=false",
 )
+_PID_FILES = ("pid", "exec/containerd/containerd.pid")
 SYSTEM_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 
@@ -62,12 +64,16 @@ class Daemon:
     def running(self) -> bool:
         return listens(self.socket)
 
-    def pid(self) -> int | None:
+    def pid(self, file: str = "pid") -> int | None:
+        """The process that a pid file names, if it is alive and still ours."""
         with suppress(OSError, ValueError):
-            pid = int((self._volatile / "pid").read_text())
-            if os.fsencode(self.host) in Path(f"/proc/{pid}/cmdline").read_bytes():
+            pid = int((self._volatile / file).read_text())
+            if os.fsencode(self._volatile) in Path(f"/proc/{pid}/cmdline").read_bytes():
                 return pid
         return None
+
+    def _has_ended(self, file: str) -> bool:
+        return self.pid(file) is None
 
     def start(self, flags: Sequence[str] = (), env: Mapping[str, str] | None = None) -> None:
         """Start it unless it runs. Under sudo, the caller's group may use it, then and after each restart."""
@@ -83,9 +89,11 @@ class Daemon:
     def _launch(self, flags: list[str], env: Mapping[str, str] | None) -> None:
         if not (program := shutil.which("dockerd", path=SYSTEM_PATH)):
             raise MachineError("dockerd is not installed. `pipeline setup` installs it.")
-        _wait_until(lambda: self.pid() is None, 20)  # One that is still shutting down.
         self._volatile.mkdir(parents=True, exist_ok=True)
-        (self._volatile / "pid").unlink(missing_ok=True)
+        for file in _PID_FILES:
+            # dockerd takes any process of that id, a zombie too, for its predecessor or its containerd.
+            if _wait_until(partial(self._has_ended, file), 20):
+                (self._volatile / file).unlink(missing_ok=True)
         settings, log = self.folder / "daemon.json", self.folder / "dockerd.log"
         if not settings.exists():
             settings.write_text("{}\n")

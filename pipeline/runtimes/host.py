@@ -85,8 +85,6 @@ class HostRuntime:
         env = os.environ | pip_variables(network, recipe, folders)
         commands = [[python, str(PACKAGE / "agent/layered_venv.py"), str(folder / "venv")]]
         for requirements in sorted((folder / "context" / SETS).glob("*/requirements.txt")):
-            lines = requirements.read_text().splitlines()
-            requirements.write_text("\n".join(line for line in lines if not line.startswith("pip>=")))
             commands.append([str(folder / "venv/bin/python"), "-m", "pip", "install", "-r", str(requirements)])
         for command in commands:
             chunks: list[bytes] = []

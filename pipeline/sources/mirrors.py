@@ -121,6 +121,8 @@ class Mirror:
     def _commit(self, revision: str, ref: str) -> str:
         if commit := commit_of(self.path, revision):
             return commit
+        if ask(self.path, "--git-dir=.", "fsck", "--connectivity-only", "--no-dangling") is None:
+            raise GitFailed(f"bad object {revision}")
         raise NoSuchRef(f"{without_credentials(self.url)} has no commit {ref}")
 
     def _transfer(self, *refspecs: str) -> None:

@@ -14,6 +14,6 @@ def nothing_is_left(api):
             with locked_if_free(lock) as free:
                 assert free, lock
         assert not list(project.cache.glob("tmp/*"))
-        assert git(project.root, "-c", "safe.directory=*", "status", "--porcelain") == ""
+        assert git(project.root, "-c", "safe.directory=*", "--no-optional-locks", "status", "--porcelain") == ""
 
     return check

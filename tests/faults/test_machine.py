@@ -24,7 +24,7 @@ run = 'test "$(cat "$PIPELINE_STEP_BUILD/result")" = "patched and plain"'
 
 
 def prepare(project, config=CONFIG):
-    commit(project.root.parent / "up.git", {"u": "old\n", "v": " and plain"})
+    commit(project.root.parent / "up.git", {"u": "old\n", "v": b" and plain"})
     patch = diff("u", "old\n", "patched\n") + b"\\ No newline at end of file\n"
     commit(project.configure(config, {"patches/1.patch": patch}).root)
     return project
@@ -57,6 +57,8 @@ def test_a_damaged_cache_is_made_again(project, nothing_is_left, damage):
     prepare(project).run("ci-cpu")
     DAMAGE[damage](project.cache)
     shutil.rmtree(project.root / ".pipeline")
+    if "unseen" in damage:
+        assert "was damaged and has been dropped" in project.run("ci-cpu", expect=3).output
     project.run("ci-cpu")
     assert (project.out("build") / "result").read_text() == "patched and plain"
     nothing_is_left(project)

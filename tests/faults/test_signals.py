@@ -99,7 +99,11 @@ WAITING = '[steps.wait]\nrun = "echo began; sleep 600"\n[steps.quick]\nrun = "tr
 
 @pytest.mark.parametrize("number", SIGNALS[:2], ids=lambda number: number.name)
 def test_a_signal_to_nox_leaves_no_container(project, nothing_is_left, number):
-    commit(project.configure(WAITING, {"noxfile.py": "import pipeline\npipeline.register()"}).root)
+    commit(
+        project.configure(
+            WAITING, {"noxfile.py": "import pipeline\npipeline.register()", ".gitignore": "__pycache__"}
+        ).root
+    )
     process = project.start("-s", "wait-cpu", "quick-cpu", module="nox")
     assert any("began" in line for line in process.stdout)
     process.send_signal(number)

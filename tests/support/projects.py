@@ -120,7 +120,7 @@ class Project:
         assert expect in (None, process.returncode), f"exit code {process.returncode}:\n{output[-6000:]}"
         assert "a bug in nox-pipeline" not in output, output[-6000:]
         assert '/pipeline/cli/__init__.py", line' not in output, output[-6000:]
-        folder = latest.resolve() if latest.resolve() != before else None
+        folder = latest.resolve() if latest.exists() and latest.resolve() != before else None
         return Ran(process.returncode, output, folder and json.loads((folder / "run.json").read_text()), folder)
 
     def run(self, *arguments, **options):

@@ -169,7 +169,7 @@ class DockerRuntime:
         }
 
     def _hosts_file(self) -> Path:
-        if not (file := self._store.folder / "hosts").exists():
+        if not (file := self._store.folder / "hosts").exists() or file.read_bytes() != _HOSTS:
             self._store.write(file, _HOSTS)
         return file
 

@@ -1,0 +1,28 @@
+"""Programs that tests and benchmarks need from conda-forge."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from pipeline.locks import locked
+
+_INSTALL = """
+import asyncio, os, sys, rattler
+
+async def main(prefix, name):
+    records = await rattler.solve(["conda-forge"], [name], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, show_progress=False)
+
+asyncio.run(main(*sys.argv[1:]))
+os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.
+"""
+
+
+def conda_program(name):
+    """The path of the program that the package of that name holds. It is installed once."""
+    prefix = Path(tempfile.gettempdir(), "nox-pipeline-tools", name)
+    with locked(prefix.with_suffix(".lock")):
+        if not (prefix / "bin" / name).exists():
+            subprocess.run([sys.executable, "-c", _INSTALL, prefix, name], check=True)
+    return prefix / "bin" / name
