@@ -3,6 +3,8 @@
 The two talk through files in one folder, which work on every kind of mount and outlive a crash:
 `events` and `orders` grow by a line of JSON at a time, `cases` has what was collected, `stack` what faulthandler
 wrote, and `captured-*` what the running test printed.
+
+PYTEST_DONT_REWRITE: it asserts nothing, and every worker would pay for the rewriting.
 """
 
 from __future__ import annotations
