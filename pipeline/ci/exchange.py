@@ -30,6 +30,8 @@ class Exported(msgspec.Struct, kw_only=True):
     result: Result
     made_from: dict[str, str]
     image: BuiltImage
+    wheel_pins: tuple[str, ...]
+    """With `image`, for the bundle of a later job that fails."""
 
 
 class Export(msgspec.Struct, kw_only=True):
@@ -89,7 +91,12 @@ def _export(run: Run, path: Path) -> None:
         result = run.done[job.id]
         if isinstance(job.step, TestStep) and run.plan.selection.shard[1] > 1:
             continue  # One shard's pass must never stand for the step's.
-        export.jobs[job.id] = Exported(result=result, made_from=_made_from(run.plan, job), image=run.images[job.image])
+        export.jobs[job.id] = Exported(
+            result=result,
+            made_from=_made_from(run.plan, job),
+            image=run.images[job.image],
+            wheel_pins=run.wheel_pins.get(job.id, ()),
+        )
         content |= archive.under(f"out/{job.target}/{job.name}", result.files)
         for source, tree in result.generated.items():
             content |= archive.under(f"generated/{job.id}/{source}", tree)
@@ -117,6 +124,7 @@ def _import(run: Run, path: Path) -> None:
             raise ConfigError(f"--import: {path} is damaged: the files of {job.id} are not as listed")
         run.imported[job.id] = found.result
         run.images.setdefault(job.image, found.image)
+        run.wheel_pins[job.id] = found.wheel_pins
 
     def as_built(name: str, source: SourcePlan) -> SourcePlan:
         commit = export.commits.get(name)

@@ -1,6 +1,7 @@
 """The verdict on a whole workflow run, and its report."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def conclude(merged: Merged, runs: Sequence[Run], expected: Path | None, output:
     github.summarise(record, [run.record.replay for run in runs if run.record.replay])
     if record.reason and os.environ.get("GITHUB_ACTIONS") == "true":
         print(Annotation("error", "nox-pipeline", record.reason))
+        # The caller prints it next. It quotes the jobs' output, in which the runner must find no command.
+        record.reason = re.sub(r"(?m)^(\s*:)(?=:)|(##)(?=\[)", r"\1\2 ", record.reason)
 
 
 def _read(path: Path) -> Matrix:

@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pipeline.execution.pruning import size_of
 from pipeline.execution.state import Run
 from pipeline.history import encode
 from pipeline.masking import MASK
-from pipeline.plan import Plan, Repository
+from pipeline.plan import Plan, Repository, SourcePlan
+from pipeline.progress import Progress
 from pipeline.record import Record
 from pipeline.recording import archive, hardware
 from pipeline.sources.git import ask, git, split
 from pipeline.sources.mirrors import mirror_name
-from pipeline.sources.resolve import is_local
+from pipeline.sources.resolve import Resolver, is_local
 from pipeline.store import Store
 from pipeline.trees import Entry, Tree
 
@@ -48,12 +50,12 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 
 def write(run: Run, plan: Plan, record: Record) -> None:
-    store = run.store
+    store, plan = run.store, _completed(plan, run)
     ancestors = (ask(run.checkout, "rev-list", "--max-count=200", "HEAD") or "").split() if plan.project.commit else []
     wheelhouses = {request: result.files for request, result in run.wheelhouses.items()}
     wheels = {path: entry for files in wheelhouses.values() for path, entry in files.items()}
     manifest = Manifest(
-        plan=msgspec.structs.replace(plan, jobs=tuple(job for job in plan.jobs if job.name != "shell")),
+        plan=plan,
         record=record,
         hardware=hardware.describe(target.device for target in plan.targets.values()),
         ancestors=ancestors,
@@ -70,6 +72,20 @@ def write(run: Run, plan: Plan, record: Record) -> None:
         data = data.replace(digest.encode(), substitute.encode())
     content = {name: Entry(entry.kind, masked.get(entry.value, entry.value)) for name, entry in content.items()}
     archive.write(run.folder / NAME, data, content, store)
+
+
+def _completed(plan: Plan, run: Run) -> Plan:
+    """A replay builds the steps that this run imported, so it needs the commits that only this machine has."""
+    resolver = Resolver(run.store, Progress())
+
+    def resolved(_: str, source: SourcePlan) -> SourcePlan:
+        return resolver.resolve(source) if run.imported and is_local(source.url) else source
+
+    history = plan.project.history
+    if history is None and any(job.step.git for job in plan.jobs if job.id in run.imported):
+        history = resolver.history(run.tree)
+    jobs = tuple(job for job in plan.jobs if job.name != "shell")
+    return replace(plan.with_sources(resolved), project=replace(plan.project, history=history), jobs=jobs)
 
 
 def named_content(manifest: Manifest) -> Tree:

@@ -46,7 +46,8 @@ class Gatherer:
                 raise ConfigError(f"the bundle is incomplete: it lacks {name!r}")
         history = plan.project.history
         if history is None and any(job.step.git for job in plan.jobs):
-            history = Repository(path="", url="", commit=plan.project.commit or "")  # An imported step's.
+            # Without one, the clone stage would hand over the user's own history.
+            history = Repository(path="", url="", commit=plan.project.commit or "")
         return replace(
             plan.with_sources(self._source),
             project=replace(plan.project, history=history and self._history(history, plan.project.rebased_onto)),

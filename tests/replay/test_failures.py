@@ -71,7 +71,10 @@ def test_the_shard_its_seed_options_and_variables_are_the_recorded_ones(project)
     commit(project.configure(config, {"test_it.py": tests}).root)
 
     def messages(step):
-        return [(test["id"], test["attempts"][0]["message"]) for test in step["findings"]["tests"]["tests"]]
+        """In the order in which the tests ran."""
+        suite = step["findings"]["tests"]
+        said = {test["id"]: test["attempts"][0]["message"] for test in suite["tests"]}
+        return [(test, said[test]) for process in suite["processes"] for test in process["tests"]]
 
     for flags, count in ((["--shard", "2/2"], 2), ([], 4)):
         recorded = project.run("test-cpu", "--set", "scale=5", *flags, env={"FROM_THE_HOST": "then"}, expect=1)

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -6,6 +7,7 @@ from pipeline.record import StepRecord
 from pipeline.reports.annotations import annotate
 from pipeline.reports.github import GitHubConsole, summarise
 from tests.reports.records import record_of, result, suite_step
+from tests.support.inprocess import call
 from tests.support.projects import Project, commit
 
 
@@ -43,6 +45,12 @@ def test_errors_are_shown_at_the_repositorys_paths_and_a_build_issues_no_command
         "::error title=build-cpu,file=sub/csrc/a%2Cb.c,line=2::#error 100%25 wrong",
     ]
     assert "<pre>pipeline repro 77 --job cpu</pre>" in (tmp_path / "summary").read_text()
+
+    record = ran.record
+    record["steps"][-1]["reason"] = "quoted:\n  ::error::forged\nx ##[error]forged"
+    (ran.folder / "run.json").write_text(json.dumps(record))
+    gate = obeyed(call(project, "report", env=env, expect=1))
+    assert [line.partition(" ")[0] for line in gate] == ["::error"]
 
 
 def test_parallel_tasks_get_whole_groups(capsys, tmp_path):
