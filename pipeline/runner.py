@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.config.ci import REGISTRY_PASSWORD
-from pipeline.errors import ConfigError, PipelineError, suggest
+from pipeline.errors import PipelineError
 from pipeline.execution import secrets
 from pipeline.execution.pruning import prune
 from pipeline.execution.scheduler import Scheduler, as_failure, status_of
@@ -22,7 +22,8 @@ from pipeline.interrupts import Interrupt, interruptible
 from pipeline.locations import cache_folder
 from pipeline.masking import Masker, credentials
 from pipeline.network import host_network
-from pipeline.plan import Plan, SourcePlan
+from pipeline.plan import Plan
+from pipeline.planning.overrides import with_overrides
 from pipeline.planning.planner import apply_lock, make_plan
 from pipeline.progress import Progress
 from pipeline.project import Project, load
@@ -71,28 +72,9 @@ def planner(sessions: Sequence[str], flags: Flags, *, lock: bool = True) -> Plan
         made = make_plan(project, sessions, flags, state, store)
         if lock:
             made = apply_lock(made, project, store, lambda text: progress.log(f"warning: {text}"))
-        return _with_registry(_with_pins(made, project, dict(flags.pins)), flags)
+        return with_overrides(made, project, flags)
 
     return plan
-
-
-def _with_pins(plan: Plan, project: Project, pins: dict[str, str]) -> Plan:
-    for name in pins.keys() - project.config.sources.keys():
-        raise ConfigError(f"--pin: unknown source {name!r}. {suggest(name, project.config.sources)}")
-
-    def pinned(name: str, source: SourcePlan) -> SourcePlan:
-        if name in pins and source.local:
-            raise ConfigError(f"--pin and --source both name {name}")
-        return msgspec.structs.replace(source, ref=pins[name], pull_request=None) if name in pins else source
-
-    return plan.with_sources(pinned)
-
-
-def _with_registry(plan: Plan, flags: Flags) -> Plan:
-    if flags.push and not flags.registry:
-        raise ConfigError("--push needs --registry")
-    change = msgspec.structs.replace
-    return change(plan, images={k: change(r, registry=flags.registry, push=flags.push) for k, r in plan.images.items()})
 
 
 def run(

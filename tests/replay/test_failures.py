@@ -1,6 +1,7 @@
 """Failures are recorded, and then replayed in another clone after everything has moved on."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -41,13 +42,13 @@ def test_it_fails_the_same_way_in_another_clone(native, server, kind):
     git(native.root, "reset", "--hard", "HEAD~")  # As a forced push does: no clone gets the commit that failed.
     commit(native.root, {"ops.c": "#error this is not what was recorded\n"})
     publish_upstream(server, "#error nor is this\n")
-    clone = clone_of(native).write({"notes.txt": "work in progress"})
+    clone = clone_of(native).write({"pipeline.toml": "<<<<<<< in the middle of a merge"})
 
     replayed = clone.pipeline("repro", recorded.folder / "repro.tar.gz", expect=1)
     assert verdict(replayed) == f"The same failure happened: {step}."
     assert replayed_steps(clone)[step]["reason"] == recorded.step(step)["reason"]
     assert "Differences" not in replayed.output
-    assert git(clone.root, "status", "--porcelain") == "?? notes.txt"
+    assert git(clone.root, "status", "--porcelain") == "M pipeline.toml"
     assert not clone.cache.exists()
 
     if kind == "order":
@@ -172,3 +173,25 @@ def test_the_dependencies_of_wheels_come_without_the_network(project):
     replayed = clone_of(project).pipeline("repro", recorded.folder, expect=1)
     assert "six is here" in replayed.output
     assert verdict(replayed) == "The same failure happened: use-cpu."
+
+
+@pytest.mark.slow
+def test_scripts_and_ctest_replay_only_what_failed_and_have_their_command_at_hand(project):
+    cmake = "project(p NONE)\nenable_testing()\nadd_test(good true)\nadd_test(bad false)\n"
+    config = """
+        [steps.scripts]
+        kind = "scripts"
+        scripts.good.run = "echo the good one"
+        scripts.bad.run = "echo the bad one; false"
+        [steps.cpp]
+        kind = "ctest"
+        prepare = 'cmake -S . -B "$PIPELINE_BUILD"'
+    """
+    project.configure(config, {"CMakeLists.txt": cmake})
+    for step, words in (("scripts-cpu", "the bad one"), ("cpp-cpu", "bad (Failed)")):
+        project.run(step, expect=1)
+        process = project.start("repro", "--only-failed", "--shell", stdin=subprocess.PIPE)
+        replayed, _, in_the_shell = process.communicate("echo opened; rerun\n")[0].partition("opened\n")
+        assert "good" not in replayed
+        assert words in in_the_shell
+        assert in_the_shell.endswith(f"The same failure happened: {step}.\n")

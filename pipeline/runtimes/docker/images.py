@@ -174,8 +174,8 @@ def _origins(network: HostNetwork) -> list[object]:
 def _settings(recipe: Recipe, network: HostNetwork, links: str | None) -> str:
     """The variables of each RUN line, as images/base/shell decodes them."""
     variables = network.proxies | pip_variables(network, recipe, [links] if links else [])
-    if links and network.proxies:
-        known = network.proxies.get("no_proxy") or network.proxies.get("NO_PROXY")
+    known = network.proxies.get("no_proxy") or network.proxies.get("NO_PROXY")
+    if links and network.proxies and known != "*":  # "*" counts only where it stands alone.
         variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [known, "localhost"])))
     if network.certificates:
         variables |= dict.fromkeys(CA_VARIABLES, f"{_INSIDE}/host-ca.pem")
