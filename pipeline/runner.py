@@ -30,7 +30,7 @@ from pipeline.project import Project, load
 from pipeline.record import Record
 from pipeline.recording.reports import write_bundle, write_reports
 from pipeline.reports.base import Reporter
-from pipeline.reports.console import open_console
+from pipeline.reports.live import open_console
 from pipeline.runtimes import open_runtime
 from pipeline.runtimes.base import Runtime
 from pipeline.sources.snapshot import snapshot

@@ -64,4 +64,6 @@ def private_engine(engine, tmp_path_factory):
     for daemon in started:
         daemon.stop()
         if os.geteuid() == 0:
+            # An engine that was killed leaves its data folder mounted on itself.
+            subprocess.run(["umount", "--recursive", "--quiet", daemon.folder / "data"], capture_output=True)
             remove(daemon.folder / "data")

@@ -68,10 +68,10 @@ def run(arguments: argparse.Namespace) -> int:
         _show(found, arguments)
         trouble = None
         if not inspection.is_static:
-            from pipeline.binaries import standalone
+            from pipeline.cli import check_runtime
 
-            files = standalone.Files(arguments.script_files, arguments.consumer_file)
-            more, trouble = standalone.run(
+            files = check_runtime.Files(arguments.script_files, arguments.consumer_file)
+            more, trouble = check_runtime.run(
                 inspection, files, Path(scratch, "project"), arguments.runtime, arguments.gpus
             )
             _show(more, arguments)

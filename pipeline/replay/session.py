@@ -28,7 +28,7 @@ from pipeline.replay.gathering import Gatherer
 from pipeline.replay.request import Request
 from pipeline.replay.runtime import ReplayRuntime
 from pipeline.replay.vetting import vet
-from pipeline.reports.console import open_console
+from pipeline.reports.live import open_console
 from pipeline.runtimes import open_runtime
 from pipeline.runtimes.base import Runtime
 from pipeline.store import Store

@@ -7,19 +7,6 @@ from pathlib import Path
 from threading import Lock
 
 from pipeline.record import Record, StepRecord
-from pipeline.reports.base import Reporter
-
-
-def open_console() -> Reporter:
-    if os.environ.get("GITHUB_ACTIONS") == "true":
-        from pipeline.reports.github import GitHubConsole
-
-        return GitHubConsole()
-    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
-        from pipeline.reports.terminal import TerminalConsole
-
-        return TerminalConsole()
-    return PlainConsole()
 
 
 def duration(seconds: float) -> str:

@@ -21,7 +21,8 @@ env.CFLAGS = "-g0 -DLEVEL={{ options.level }} -I{{ sources.up }}"
 """
 BUILDS = {
     "cmake": {
-        "pipeline.toml": """run = 'cmake -B "$PIPELINE_BUILD" -G Ninja; cmake --build "$PIPELINE_BUILD"; cp -a "$PIPELINE_BUILD"/{libp.so,stage} "$PIPELINE_OUT"'""",
+        "pipeline.toml": """run = 'cd "$PIPELINE_BUILD"; cmake -G Ninja "$PIPELINE_SRC"; ninja; """
+        """cp -a libp.so stage "$PIPELINE_OUT"'""",
         "CMakeLists.txt": """
             cmake_minimum_required(VERSION 3.20)
             project(p C)

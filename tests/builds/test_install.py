@@ -67,7 +67,8 @@ def test_a_lock_holds_commits_and_packages_still(project, tmp_path):
         [steps.use]
         install = ["build"]
         image.pip = ["np_tool"]
-        run = 'python -c "import np_tool, np_helper; print(np_tool.VERSION, np_helper.VERSION)" | paste - $PIPELINE_SOURCE_UP/u'
+        workdir = "up"
+        run = 'python -c "import np_tool as t, np_helper as h; print(t.VERSION, h.VERSION)" | paste - u'
     """
     project.configure(config).env["PIP_FIND_LINKS"] = str(tmp_path / "index")
     project.pipeline("lock")

@@ -102,7 +102,7 @@ def test_a_failure_stops_the_run_and_takes_the_old_result_away(project):
 def test_results_outputs_and_their_readers(project):
     project.configure("""
         [steps.make-it]
-        run = 'mkdir dist; echo 1 > dist/a.txt; echo 2 > dist/b.o; cd $PIPELINE_OUT; echo "echo hi" > x; chmod +x x; ln -s x y'
+        run = 'mkdir dist; touch dist/{a.txt,b.o}; cd $PIPELINE_OUT; echo "echo hi" > x; chmod +x x; ln -s x y'
         outputs = ["dist/*.txt"]
         [steps.use]
         needs = ["make-it"]
@@ -113,13 +113,10 @@ def test_results_outputs_and_their_readers(project):
 
 
 def test_the_network_and_proxies_are_there_only_when_asked_for(project, tmp_path):
-    fetch = 'python -c \'import os, urllib.request as r; print(os.getenv(\\"https_proxy\\"), r.urlopen(os.environ[\\"URL\\"]).status)\''
+    fetch = "import os, urllib.request as r; print(os.getenv('https_proxy'), r.urlopen(os.environ['URL']).status)"
     steps = {"with": "", "without": "proxy = false"}
-    project.configure(
-        "".join(
-            f'[steps.{n}]\nrun = "{fetch}"\nnetwork = true\npass-env = ["URL"]\n{more}\n' for n, more in steps.items()
-        )
-    )
+    step = 'run = "python fetch.py"\nnetwork = true\npass-env = ["URL"]'
+    project.configure("".join(f"[steps.{name}]\n{step}\n{more}\n" for name, more in steps.items()), {"fetch.py": fetch})
     project.run("image-cpu")
     with serving(tmp_path) as server:
         output = project.run("ci-cpu", env={"URL": server.url, "https_proxy": "http://me:hunter22@127.0.0.1:9"}).output

@@ -44,7 +44,13 @@ def test_the_hosts_ca_index_links_and_proxies_reach_the_build_and_no_credential_
     make_wheel(tmp_path / "index/np-private", "np_private")
     make_wheel(tmp_path / "links", "np_linked")
     password = f"pw{os.urandom(8).hex()}"
-    config = '[image]\npip = ["np_private", "np_linked"]\ntemplate = "t.j2"\n[steps.use]\nrun = "python -c \'import np_private, np_linked\'; env"'
+    config = """
+        [image]
+        pip = ["np_private", "np_linked"]
+        template = "t.j2"
+        [steps.use]
+        run = "python -c 'import np_private, np_linked'; env"
+    """
     project.write({"pipeline.toml": config, "t.j2": template('RUN echo "$all_proxy $PIP_EXTRA_INDEX_URL"')})
     with serving(tmp_path / "index", login=f"me:{password}", tls=tls) as server:
         env = {
@@ -91,7 +97,8 @@ def test_targets_for_two_pythons(project):
         assertions = ["import tiny; assert tiny.__name__ == 'tiny'"]
     """).write(
         {
-            "setup.py": 'from setuptools import *\nsetup(name="tiny", version="1", ext_modules=[Extension("tiny", ["t.c"])])',
+            "setup.py": "from setuptools import *\n"
+            'setup(name="tiny", version="1", ext_modules=[Extension("tiny", ["t.c"])])',
             "t.c": '#include <Python.h>\nstatic PyModuleDef d = {PyModuleDef_HEAD_INIT, "tiny"};\n'
             "PyMODINIT_FUNC PyInit_tiny(void) { return PyModule_Create(&d); }",
         }

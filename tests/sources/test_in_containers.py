@@ -30,7 +30,8 @@ def test_submodules_history_patches_and_the_project_inside_its_upstream(project,
         workdir = "up"
         run = '''
         { cat a.txt third/lib/inner/deep.txt plugin/.pin; echo "$PIPELINE_SRC"; git describe --tags
-          git rev-parse HEAD; git -C third/lib rev-parse HEAD; git diff --name-only --ignore-submodules; } > "$PIPELINE_OUT/seen"
+          git rev-parse HEAD; git -C third/lib rev-parse HEAD
+          git diff --name-only --ignore-submodules; } > "$PIPELINE_OUT/seen"
         '''
         """,
         {
@@ -107,7 +108,11 @@ def test_what_a_step_generates_in_a_source_is_seen_by_those_that_need_it(project
 
 
 def test_git_gives_a_subfolder_its_history_and_a_rebase_reaches_the_build(project):
-    step = '[steps.version]\ngit = true\nrun = "(git describe --tags --dirty --abbrev=0; git ls-files) > $PIPELINE_OUT/seen"'
+    step = """
+        [steps.version]
+        git = true
+        run = "(git describe --tags --dirty --abbrev=0; git ls-files) > $PIPELINE_OUT/seen"
+    """
     project.configure(step)
     (project.root / "sub").mkdir()
     (project.root / "pipeline.toml").rename(project.root / "sub/pipeline.toml")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline import devices
+from pipeline import devices, runner
 from pipeline.binaries import results
 from pipeline.binaries.formats import device_code
 from pipeline.binaries.inspection import Inspection
@@ -18,7 +18,10 @@ from pipeline.binaries.profiles import variables
 from pipeline.binaries.runtime import layout
 from pipeline.binaries.runtime.planning import Planner
 from pipeline.config.checks import CheckStep
+from pipeline.config.model import Config, Target
 from pipeline.errors import Cancelled, ConfigError, MachineError, PipelineError, WorkFailed
+from pipeline.flags import Flags
+from pipeline.project import Project
 from pipeline.record import CheckResult
 from pipeline.reports.base import Silent
 
@@ -95,11 +98,6 @@ def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: 
 
 
 def _run_step(step: CheckStep, folder: Path, device: str, python: str | None, runtime: str) -> list[CheckResult]:
-    from pipeline import runner
-    from pipeline.config.model import Config, Target
-    from pipeline.flags import Flags
-    from pipeline.project import Project
-
     config = Config(targets={device: Target(device=device, python=python)}, steps={"check": step})
     record = runner.run(Project(folder, config), [f"check-{device}"], Flags(runtime=runtime), _Quiet())
     found = [result for each in record.steps for result in each.findings.checks]
