@@ -10,6 +10,12 @@ from typing import Any
 
 from .repository import GitError, Repository
 
+_DAMAGE = {
+    rb"\A.{0,8}\0": "it is UTF-16: save it as UTF-8",
+    rb"\r\+\+\+ ": "its lines end in CR alone: save it with LF",
+    rb"^\+\+\+ [^\t\n]* $": "spaces were added to the ends of its lines",
+}
+
 
 def start(repository: Repository, source: dict[str, Any]) -> None:
     """Fill the index with the upstream, its submodules as plain folders, and a local checkout's edits."""
@@ -76,9 +82,10 @@ def _explain(message: str, data: bytes) -> str:
                 f"{failed[1]}: hunk {_hunk_number(data, failed[1], failed[2])} (line {failed[2]}) does not apply"
             )
         elif "No valid patches" in line:
-            causes.append("it holds no diff" + (" (it is UTF-16: save it as UTF-8)" if b"\0" in data[:9] else ""))
+            causes.append("it holds no diff")
         elif not line.endswith("patch does not apply"):
             causes.append(re.sub(r"^(error|fatal): ", "", line).replace(" in index", " upstream"))
+    causes += [cause for sign, cause in _DAMAGE.items() if re.search(sign, data, re.MULTILINE)]
     return "; ".join(causes) or message
 
 

@@ -131,7 +131,9 @@ class _Splitter:
         self, name: str, jobs: list[Job], steps: list[str], runner: tuple[str, ...], shard: tuple[int, int] = (1, 1)
     ) -> CiJob:
         flags = [*(["--shard", "{}/{}".format(*shard)] if shard[1] > 1 else []), *self._flags]
-        command = [*self._nox, "-s", *(self._ci.session_prefix + step for step in steps), "--", *flags]
+        # One session: nox would make a run of each, and each would replace the export of the one before.
+        others = [word for step in steps[1:] for word in ("--with", step)]
+        command = [*self._nox, "-s", self._ci.session_prefix + steps[0], "--", *others, *flags]
         return CiJob(
             name=name,
             target=self._target.name,

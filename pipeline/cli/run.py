@@ -11,6 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sessions", nargs="+", metavar="SESSION", help="such as build-cuda or ci-cpu")
     add_run_flags(parser)
     add = parser.add_argument
+    add("--with", dest="more", action="append", default=[], metavar="SESSION", help="run this session in the same plan")
     add("--import", dest="imports", type=Path, metavar="FOLDER", help="take the needed steps from another run's export")
     add("--export", type=Path, metavar="FOLDER", help="leave the results and the record there, for another machine")
     parser.epilog = "Other arguments, such as `-k expr`, go to the test runner."
@@ -18,12 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     found, flags = project.find(arguments.config), Flags.from_arguments(arguments)
+    sessions = [*arguments.sessions, *arguments.more]
     if flags.dry_run:
-        runner.dry_run(found, arguments.sessions, flags)
+        runner.dry_run(found, sessions, flags)
         return 0
     hooks = None
     if arguments.imports or arguments.export:
         from pipeline.ci.exchange import Exchange
 
         hooks = Exchange(arguments.imports, arguments.export)
-    return runner.run(found, arguments.sessions, flags, hooks=hooks).exit_code
+    return runner.run(found, sessions, flags, hooks=hooks).exit_code

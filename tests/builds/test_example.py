@@ -63,7 +63,7 @@ def test_two_builds_by_two_users_give_the_same_wheels_and_cuda_has_both_architec
         for target in ("cpu", "cuda"):
             (ours,), (theirs,) = (each.out("build", target).iterdir() for each in (example, other))
             assert ours.read_bytes() == theirs.read_bytes()
-    pip("install", "--target", tmp_path, "nvidia-cuda-cuobjdump==13.0.*")
+    pip("install", "--target", tmp_path, "nvidia-cuda-cuobjdump==13.*")
     with zipfile.ZipFile(ours) as wheel:
         library = wheel.extract(next(name for name in wheel.namelist() if name.endswith(".so")), tmp_path)
     listing = subprocess.check_output([next(tmp_path.rglob("bin/cuobjdump")), "--list-elf", library], text=True)

@@ -58,7 +58,7 @@ def test_each_target_builds_once_and_tests_run_on_its_runner(offline, tmp_path):
         ("lint-cuda", "small", "nox -s lint-cuda --"),
         ("test-cuda-1of2", "self-hosted gpu", "nox -s test-cuda -- --shard 1/2"),
         ("test-cuda-2of2", "self-hosted gpu", "nox -s test-cuda -- --shard 2/2"),
-        ("chart-cuda", "self-hosted gpu", "nox -s bench-cuda chart-cuda --"),
+        ("chart-cuda", "self-hosted gpu", "nox -s bench-cuda -- --with chart-cuda"),
     ]
     assert [job["name"] for job in found["build"] + found["test"] if job["secrets"] == ["TOKEN"]] == [
         job["name"] for job in found["test"] if job["name"].startswith("test-")

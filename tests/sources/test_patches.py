@@ -61,6 +61,19 @@ def test_how_an_editor_saved_it_changes_nothing(patched, saved):
     assert ((folder / "a.txt").read_bytes(), (folder / "n").read_bytes()) == (ONE.encode(), b"new\n")
 
 
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (lambda d: d.decode().encode("utf-16"), "it is UTF-16"),
+        (lambda d: d.replace(b"\n", b"\r"), "end in CR alone"),
+        (lambda d: d.replace(b"\n", b" \n"), "spaces were added"),
+    ],
+)
+def test_an_editors_damage_is_named(patched, saved, cause):
+    patched.write({"patches/1.patch": saved(diff("a.txt", TEXT, ONE))})
+    assert cause in call(patched, "patches", "check", expect=1)
+
+
 def test_check_shows_what_survives_a_newer_upstream(patched, up):
     patched.write(
         {
