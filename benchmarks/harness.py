@@ -5,10 +5,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from tests.support import meter
 
 PIPELINE = [sys.executable, "-P", "-m", "pipeline"]
 NOX = [sys.executable, "-P", "-m", "nox"]
@@ -27,15 +28,15 @@ def measure(command: Sequence[str | Path], cwd: Path | None = None, env: Mapping
     environment = {**os.environ, **(env or {})}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
+        figures = subprocess.check_output(
+            [*meter.COMMAND, *command], cwd=cwd, env=environment, stdin=subprocess.DEVNULL, stderr=log
+        )
+        status, seconds, megabytes = map(float, figures.split())
         log.seek(0)
         output = log.read()
     if status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{output[-4000:]}")
-    return Measured(seconds, usage.ru_maxrss / 1024, output)
+    return Measured(seconds, megabytes, output)
 
 
 def medians(*contenders: Callable[[], Measured], rounds: int = 5) -> list[float]:

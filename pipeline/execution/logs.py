@@ -9,6 +9,7 @@ from typing import TextIO
 from pipeline.masking import Masker
 
 _TAIL = 1 << 17
+_NOT_TEXT = re.compile(r"\x1b\[[0-9;]*[mK]|[\x00-\x08\x0e-\x1f\x7f]")
 _TELLING = (
     r"^.*\S:\d+(:\d+)?: (fatal )?error\b.*|^.*\(\d+\): error\b.*|^.*undefined reference.*",  # Compilers and linkers.
     r"^CMake Error.*\n.*|^.*ERROR: \w+Sanitizer.*",
@@ -44,6 +45,6 @@ class Log:
 
     def cause(self) -> str:
         """The line that best says what went wrong: the first error of a kind that we know, or else the last line."""
-        text = "\n".join(line[:400] for line in re.sub(r"\x1b\[[0-9;]*[mK]", "", self.tail).strip().splitlines())
+        text = "\n".join(line[:400] for line in _NOT_TEXT.sub("", self.tail).strip().splitlines())
         found = next(filter(None, (re.search(pattern, text, re.MULTILINE) for pattern in _TELLING)), None)
         return " ".join((found[0] if found else text.rpartition("\n")[2]).split())

@@ -31,6 +31,7 @@ rm pipeline.toml
 '''
 """)
     commit(project.root)
+    project.run("image-cpu")  # Not through the proxy below, which leads nowhere.
     ran = project.run("look-cpu", "--set", f"text={text}", env={"PASSED": "on", "OTHER": "off", "https_proxy": "x"})
     seen = json.loads((project.out("look") / "seen").read_text())
     assert (seen["uid"], seen["cwd"], seen["files"]) == (os.getuid(), "/pipeline/src", ["pipeline.toml"])
@@ -47,6 +48,7 @@ rm pipeline.toml
 
 FAILURES = {
     "pipe": ('run = "false | true; echo unreached"', "exited with code 1"),
+    "binary": ("run = 'echo last words; head -c 9 /dev/zero; false'", "code 1: last words"),
     "unset": ('run = "echo $NOT_SET"', "NOT_SET: unbound variable"),
     "compile": (
         "run = \"echo 'int x = ;' > a.c; cc -c a.c || { echo make failed; exit 2; }\"",

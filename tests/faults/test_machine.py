@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.support import meter
 from tests.support.diffs import diff
 from tests.support.projects import Project, commit
 from tests.support.servers import serving
@@ -132,11 +133,13 @@ def test_a_step_that_prints_a_gigabyte(project):
         [steps.talk]
         run = "(yes $(seq -s ' ' 30) || true) | head -c 500000000; head -c 500000000 /dev/zero; exit 1"
     """)
-    process = project.start("run", "talk-cpu", stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) == 1
+    command = [*meter.COMMAND, *project.command("pipeline"), "run", "talk-cpu"]
+    env = os.environ | project.env
+    figures = subprocess.check_output(command, cwd=project.root, env=env, stderr=subprocess.DEVNULL)
+    code, _, megabytes = map(float, figures.split())
+    assert code == 1
     assert (project.root / ".pipeline/runs/latest/logs/talk-cpu.log").stat().st_size >= 10**9
-    assert usage.ru_maxrss < 200 * 1024
+    assert megabytes < 200
     shutil.rmtree(project.root)
 
 

@@ -29,6 +29,8 @@ from pipeline.store import Store
 OWNER = "nox-pipeline.owner"
 WORKSPACE = "nox-pipeline.workspace"
 _HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
+_PODMAN_LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 15)}
+"""The most that Podman can grant: it may lower its own limit of processes to this."""
 
 
 class DockerRuntime:
@@ -181,8 +183,8 @@ def _bind(source: Path, target: str, *, writable: bool) -> types.Mount:
 def _ulimits(engine: Engine) -> list[types.Ulimit]:
     limits = [types.Ulimit(name="core", soft=0, hard=0)]
     if engine.is_podman:  # Its defaults can lie above the machine's hard limits.
-        for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-            hard = resource.getrlimit(kind)[1]
+        for name, (kind, most) in _PODMAN_LIMITS.items():
+            hard = min(limit for limit in (resource.getrlimit(kind)[1], most) if limit != resource.RLIM_INFINITY)
             limits.append(types.Ulimit(name=name, soft=hard, hard=hard))
     return limits
 
