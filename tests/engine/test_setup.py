@@ -86,9 +86,11 @@ def podman(tmp_path_factory, api):
         "--cgroup-manager=cgroupfs",
     ]
     env = os.environ | {"CONTAINERS_CONF": str(folder / "containers.conf")}
-    service = subprocess.Popen(["podman", *options, "system", "service", "--time=0", f"unix://{socket}"], env=env)
+    command = ["podman", *options, "system", "service", "--time=0", f"unix://{socket}"]
+    service = subprocess.Popen(command, env=env, cwd=folder)  # It leaves a file there after a kill for memory.
     try:
         wait_for(socket.exists, service)
+        socket.chmod(0o660)  # As Docker's is.
         list(docker.APIClient(f"unix://{socket}", version="auto", timeout=600).load_image(api.get_image(BOOTSTRAPPED)))
         yield f"unix://{socket}"
     finally:

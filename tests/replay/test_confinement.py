@@ -186,7 +186,7 @@ def test_only_addresses_of_the_users_clone_are_asked(project, server, tmp_path):
 
 def test_another_image_is_used_only_with_its_differences_listed(bundle, project, tmp_path):
     def elsewhere(manifest):
-        manifest["record"]["images"]["cpu"]["id"] = "sha256:" + "0" * 64
+        manifest["record"]["images"]["cpu"] |= {"id": "sha256:" + "0" * 64, "digests": []}
         manifest["record"]["images"]["cpu"]["packages"]["deb:gcc"] = "4:1.0"
         manifest["hardware"] |= {"cores": "999"}
 

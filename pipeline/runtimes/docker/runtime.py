@@ -1,7 +1,6 @@
 """Commands in containers: one container each, never left behind."""
 
 import os
-import resource
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from pipeline.progress import Progress
 from pipeline.record import BuiltImage
 from pipeline.runtimes import owner
 from pipeline.runtimes.base import Command
+from pipeline.runtimes.docker import podman
 from pipeline.runtimes.docker.engine import Engine, connect
 from pipeline.runtimes.docker.images import Images
 from pipeline.store import Store
@@ -29,8 +29,6 @@ from pipeline.store import Store
 OWNER = "nox-pipeline.owner"
 WORKSPACE = "nox-pipeline.workspace"
 _HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
-_PODMAN_LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 15)}
-"""The most that Podman can grant: it may lower its own limit of processes to this."""
 
 
 class DockerRuntime:
@@ -104,7 +102,9 @@ class DockerRuntime:
         if code > 128 and not stopped:
             time.sleep(0.1)  # The news of a kill for memory may come after that of the exit.
             self.engine.new_client(10).ping()  # An engine that is shutting down kills its containers.
-        return Exit(code, stopped=stopped, out_of_memory=bool(api.inspect_container(container)["State"]["OOMKilled"]))
+        killed = bool(api.inspect_container(container)["State"]["OOMKilled"])
+        killed = killed or (self.engine.is_podman and podman.ran_out_of_memory(api, container))
+        return Exit(code, stopped=stopped, out_of_memory=killed)
 
     def interact(self, command: Command) -> int:
         from pipeline.runtimes.docker.terminal import relay
@@ -118,14 +118,16 @@ class DockerRuntime:
     def container(self, command: Command, **extra: Any) -> Iterator[str]:
         def create() -> str:
             with self.engine.asking("creating a container"):
-                return str(self.engine.api.create_container(**self._settings(command), **extra)["Id"])
+                return str(self.engine.api.create_container(**settings, **extra)["Id"])
 
-        container = Progress().retrying(create)
-        try:
-            yield container
-        except BaseException:
-            _remove(self.engine, container)  # It may still run, and its workspace is about to be unlocked.
-            raise
+        settings = self._settings(command)
+        with podman.plain_mounts(settings["host_config"]["Mounts"] if self.engine.is_podman else ()):
+            container = Progress().retrying(create)
+            try:
+                yield container
+            except BaseException:
+                _remove(self.engine, container)  # It may still run, and its workspace is about to be unlocked.
+                raise
         self._removals.submit(_remove, self.engine, container)
 
     def _settings(self, command: Command) -> dict[str, Any]:
@@ -152,13 +154,13 @@ class DockerRuntime:
             log_config=None if engine.is_podman else types.LogConfig(type="none"),
             runtime=handover.runtime,
             device_requests=requests or None,
-            ulimits=_ulimits(engine),
+            ulimits=[types.Ulimit(name="core", soft=0, hard=0), *(podman.ulimits() if engine.is_podman else ())],
             # Relabelling would change the user's own folders.
             security_opt=["no-new-privileges", *(["label=disable"] if engine.has_option("selinux") else [])],
         )
         return {
             "image": command.image.id,
-            "command": command.entry(),
+            "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.entry()],
             # A rootless engine maps its root to the user.
             "user": "0:0" if engine.has_option("rootless") else f"{os.getuid()}:{os.getgid()}",
             "working_dir": f"{ROOT}/{command.workdir}",
@@ -178,15 +180,6 @@ class DockerRuntime:
 
 def _bind(source: Path, target: str, *, writable: bool) -> types.Mount:
     return types.Mount(target, str(source), type="bind", read_only=not writable)
-
-
-def _ulimits(engine: Engine) -> list[types.Ulimit]:
-    limits = [types.Ulimit(name="core", soft=0, hard=0)]
-    if engine.is_podman:  # Its defaults can lie above the machine's hard limits.
-        for name, (kind, most) in _PODMAN_LIMITS.items():
-            hard = min(limit for limit in (resource.getrlimit(kind)[1], most) if limit != resource.RLIM_INFINITY)
-            limits.append(types.Ulimit(name=name, soft=hard, hard=hard))
-    return limits
 
 
 def _remove(engine: Engine, container: str) -> None:
