@@ -8,6 +8,13 @@ import pytest
 from tests.support.projects import Project
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "engine" in item.fixturenames:
+            item.add_marker("engine")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _clean_environment():
     """The tests behave the same on a laptop and in CI, and each process reuses the last one's bytecode."""

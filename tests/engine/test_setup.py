@@ -101,14 +101,8 @@ def podman(tmp_path_factory, api):
 
 @pytest.mark.slow
 def test_the_engine_tests_pass_on_podman(podman, tmp_path):
-    """A part of them that covers each use of the engine. CONTRIBUTING.md shows how to run them all there."""
-    chosen = [
-        "tests/builds/test_steps.py",
-        "tests/sources/test_in_containers.py::test_submodules_history_patches_and_the_project_inside_its_upstream",
-        "tests/engine/test_images.py::test_a_users_template_extends_ours_and_the_image_is_built_once",
-        "tests/faults/test_signals.py::test_a_sweep_takes_only_what_a_dead_run_left",
-    ]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t", *chosen]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
+    command += ["-m", "engine and not slow"]
     done = subprocess.run(
         command, cwd=REPOSITORY, env=os.environ | {"DOCKER_HOST": podman}, capture_output=True, text=True
     )
