@@ -20,12 +20,16 @@ def require_complete(answer: Answer) -> None:
 
 def require_equal(found: Graph, expected: Graph, name: str) -> None:
     """Fail with a unified diff, in which each hunk's heading names the operator."""
-    before, after = (formats.to_yaml(graph, paths=False).splitlines() for graph in (expected, found))
-    if before != after:
+    if _edges(found) != _edges(expected):
+        before, after = (formats.to_yaml(graph, paths=False).splitlines() for graph in (expected, found))
         diff = _diff(before, after, name)
         raise WorkFailed(
             "\n".join([f"the dependencies differ from {name}. To accept them, pass --update-expected.", *diff])
         )
+
+
+def _edges(graph: Graph) -> dict[str, set[str]]:
+    return {operator: set(dependencies) for operator, dependencies in graph.items()}
 
 
 def _diff(before: list[str], after: list[str], name: str) -> list[str]:
