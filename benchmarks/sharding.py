@@ -102,12 +102,12 @@ def sleeping_workers(folder: Path) -> None:
     rng = random.Random(0)
     naps = [rng.lognormvariate(0, 1) for _ in range(240)]
     naps = [round(nap * 60 / sum(naps), 4) for nap in naps]
-    project(folder, f"@pytest.mark.parametrize('n, nap', enumerate({naps}))\ndef test(n, nap): time.sleep(nap)")
+    tests = f"@pytest.mark.parametrize('n, nap', enumerate({naps}))\ndef test(n, nap): time.sleep(nap)"
+    copies = [project(Path(f"{folder}-{number}"), tests) for number in range(5)]  # Each records its own durations.
     for what in ("no durations yet", "durations recorded"):
-        seconds = measure([*PIPELINE, "run", "test-cpu", "--workers", "4"], folder).seconds
-        verdict(
-            f"60 s of sleep on 4 workers, {what}", f"{seconds:.2f} s in all, ideal 15 s", seconds / 15, at_most=1.15
-        )
+        times = [measure([*PIPELINE, "run", "test-cpu", "--workers", "4"], copy).seconds for copy in copies]
+        figures = f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s, ideal 15 s"
+        verdict(f"60 s of sleep on 4 workers, {what}", figures, statistics.median(times) / 15, at_most=1.15)
 
 
 def many_tests(folder: Path) -> None:

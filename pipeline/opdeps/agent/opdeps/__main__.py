@@ -23,6 +23,7 @@ def main(folder: Path) -> None:
     except CompileFailed as error:
         answer = {"failed": str(error)}
     (folder / "answer.json").write_text(json.dumps(answer))
+    gc.freeze()  # Python would otherwise take the whole program apart as it exits.
 
 
 def _answer(request: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -60,9 +60,10 @@ def _overloads(include: str | None) -> dict[str, list[str]]:
 
 
 def _matching(symbols: list[Symbol], patterns: Sequence[str]) -> list[Symbol]:
-    compiled = [re.compile(pattern) for pattern in patterns]
-    functions = (symbol for symbol in symbols if symbol.kind in ("function", "undefined"))
-    return [function for function in functions if any(pattern.search(function.name) for pattern in compiled)]
+    functions = [symbol for symbol in symbols if symbol.kind in ("function", "undefined")]
+    names = {function.name for function in functions}  # Far fewer: a template's instances share one.
+    matched = {name for pattern in patterns for name in filter(re.compile(pattern).search, names)}
+    return [function for function in functions if function.name in matched]
 
 
 def _is_reached(site: Site, walk: Walk) -> bool:
