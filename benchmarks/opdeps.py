@@ -22,14 +22,15 @@ EXAMPLE = Path(__file__).parents[1] / "examples/torch-extension"
 OPERATORS = 100
 """In a generated file."""
 ROUNDS = 7
-LINEAR = 11
-"""Ten times the size may cost this many times as much: a tenth is allowed for noise."""
+LINEAR = 1.1
+"""The cost may grow this many times as much as the bitcode does: a tenth is allowed for noise."""
 
 
 @dataclass
 class Case:
     name: str
     clang_seconds: float
+    bitcode_bytes: int
     arguments: list[str | Path]
 
 
@@ -57,7 +58,7 @@ def compiled(name: str, clang: list[str], sources: Sequence[Path], expected: Pat
     bitcode = {source: folder / f"{source.stem}.bc" for source in sorted(sources)}
     seconds = sum(run([*clang, source, "-o", output]).seconds for source, output in bitcode.items())
     flags = ["--root=^sigops::api::", "--strict", "--expected", expected, "--output", folder / "deps.yaml"]
-    return Case(name, seconds, [*bitcode.values(), *flags])
+    return Case(name, seconds, sum(file.stat().st_size for file in bitcode.values()), [*bitcode.values(), *flags])
 
 
 def example(level: str, clang: list[str], scratch: Path) -> Case:
@@ -82,12 +83,17 @@ def analyses(cases: Sequence[Case]) -> list[Measured]:
     return [sorted(runs, key=lambda each: each.seconds)[ROUNDS // 2] for runs in zip(*rounds, strict=True)]
 
 
-def growth(what: str, least: Measured, small: Measured, large: Measured) -> None:
+def factor(least: float, small: float, large: float) -> float:
     """What one operator costs, which is mostly starting Python and LLVM, is taken off: it would hide the growth."""
-    for name, field, unit in (("time", "seconds", "s"), ("memory", "megabytes", "MB")):
-        fixed, once, tenfold = (getattr(each, field) for each in (least, small, large))
-        figures = f"({tenfold:.2f} - {fixed:.2f}) {unit} / ({once:.2f} - {fixed:.2f}) {unit}"
-        verdict(f"{name} for {what}", figures, (tenfold - fixed) / (once - fixed), at_most=LINEAR)
+    return (large - least) / (small - least)
+
+
+def growth(what: str, *runs: tuple[Case, Measured]) -> None:
+    """Beside that of the bitcode, since ten times the operators make more than ten times as much of it."""
+    size = factor(*(case.bitcode_bytes for case, _ in runs))
+    for name, field in (("time", "seconds"), ("memory", "megabytes")):
+        cost = factor(*(getattr(analysis, field) for _, analysis in runs))
+        verdict(f"{name} for {what}", f"{cost:.1f} times / {size:.1f} times the bitcode", cost / size, at_most=LINEAR)
 
 
 def main() -> None:
@@ -97,13 +103,13 @@ def main() -> None:
         sizes = ((1, 1), (1, OPERATORS), (10, OPERATORS), (1, 10 * OPERATORS))
         cases = [example(level, clang, scratch) for level in ("-O0", "-O2")]
         cases += [generated(*size, clang, scratch) for size in sizes]
-        measured = analyses(cases)
-    for case, analysis in zip(cases, measured, strict=True):
+        runs = list(zip(cases, analyses(cases), strict=True))
+    for case, analysis in runs:
         figures = f"analysis {analysis.seconds:.2f} s, {analysis.megabytes:.0f} MB / clang {case.clang_seconds:.1f} s"
         verdict(case.name, figures, analysis.seconds / case.clang_seconds, at_most=0.25)
-    least, small, many_files, large_file = measured[-len(sizes) :]
+    least, small, many_files, large_file = runs[-len(sizes) :]
     growth("ten times the files", least, small, many_files)
-    growth("a file of ten times the size", least, small, large_file)
+    growth("ten times the operators in one file", least, small, large_file)
 
 
 if __name__ == "__main__":
