@@ -37,4 +37,4 @@ def tests(session: nox.Session) -> None:
 @nox.session(name="tests-slow", python=False)
 def tests_slow(session: nox.Session) -> None:
     """Run nox-pipeline's slow end-to-end tests"""
-    _run(session, "pytest", "-m", "slow", *session.posargs)
+    _run(session, "pytest", "-m", "slow", "--numprocesses=2", "--dist=loadgroup", "--durations=10", *session.posargs)

@@ -7,10 +7,20 @@ import pytest
 
 from tests.support.projects import Project
 
+# The slow tests run in two lanes. These have engines or images of their own, and so can run beside the rest.
+APART = (
+    "tests/binaries/",
+    "tests/devices/",
+    "tests/engine/test_setup.py",
+    "tests/opdeps/test_step.py",
+    "tests/reports/",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        item.add_marker(pytest.mark.xdist_group("apart" if item.nodeid.startswith(APART) else "shared"))
         if "engine" in item.fixturenames:
             item.add_marker("engine")
 

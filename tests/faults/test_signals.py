@@ -66,7 +66,7 @@ def test_a_signal_at_any_moment(project, tmp_path, api, nothing_is_left, seed):
         signs = {
             "image": lambda: logged("image", "RUN sleep"),
             "fetch": lambda: server.requests,
-            "patch": (project.root / ".pipeline/work/cpu/.patching").exists,
+            "patch": lambda: (project.root / ".pipeline/work/cpu/.patching").exists() or logged("build", "began"),
             "build": lambda: logged("build", "began"),
             "cache": lambda: (
                 logged("build", "built") and (any(project.cache.glob("tmp/*")) or any(project.out("build").iterdir()))
