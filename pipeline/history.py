@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from pipeline.locks import locked
 from pipeline.masking import Masker, mask_urls, without_credentials
 from pipeline.trees import remove, write_atomically
 
@@ -21,8 +22,9 @@ def new_run_folder(state: Path) -> Path:
     link = runs / name / "latest"
     link.symlink_to(name)
     link.replace(runs / "latest")
-    for old in sorted(runs.glob("[0-9]*"))[:-KEPT]:
-        remove(old)
+    with locked(state / "locks/runs"):
+        for old in sorted(runs.glob("[0-9]*"))[:-KEPT]:
+            remove(old)
     return runs / name
 
 

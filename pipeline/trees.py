@@ -63,9 +63,13 @@ def walk(root: Path, skip: Callable[[str], bool] = lambda path: False) -> Iterat
                 yield path, child.stat(follow_symlinks=False)
 
 
+def _is_real_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
 def remove(path: Path) -> None:
     """Remove whatever is there, read-only folders too (Bazel and Go leave those)."""
-    if path.is_symlink() or not path.is_dir():
+    if not _is_real_folder(path):
         path.unlink(missing_ok=True)
         return
     try:
@@ -82,8 +86,12 @@ def real_folder(root: Path, relative: str) -> Path:
     folder = root
     for part in Path(relative).parts:
         folder /= part
-        if folder.is_symlink() or not folder.is_dir():
-            folder.unlink(missing_ok=True)
+        if not _is_real_folder(folder):
+            try:
+                folder.unlink(missing_ok=True)
+            except OSError:
+                if not _is_real_folder(folder):  # A parallel step may just have made it.
+                    raise
             folder.mkdir(exist_ok=True)
     return folder
 

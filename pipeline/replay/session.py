@@ -55,10 +55,11 @@ def _own_folder(clone: Clone, name: str) -> Iterator[Path]:
     with locked(state / "locks" / f"replay-{name}"):
         (folder := state / "replay" / name).mkdir(parents=True, exist_ok=True)
         folder.touch()
-        for old in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-_KEPT]:
-            with locked_if_free(state / "locks" / f"replay-{old.name}") as free:
-                if free:
-                    remove(old)
+        with locked(state / "locks/replays"):
+            for old in sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)[:-_KEPT]:
+                with locked_if_free(state / "locks" / f"replay-{old.name}") as free:
+                    if free:
+                        remove(old)
         yield folder
 
 

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -49,6 +50,7 @@ _GUARD = '(read -r _ <&"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
 class HostRuntime:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._linking = threading.Lock()
         self._toolchain = {name: os.environ[name] for name in _TOOLCHAIN if name in os.environ}
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
@@ -111,11 +113,12 @@ class HostRuntime:
         def mapped(text: str) -> str:
             return re.sub(rf"(?<![\w./}}-]){ROOT}(?![\w.-])|(?<=-[IL]){ROOT}(?=/)", lambda _: str(command.root), text)
 
-        for mount in command.mounts:
-            link = real_folder(command.root, os.path.dirname(mount.target)) / os.path.basename(mount.target)
-            if link.resolve() != mount.source.resolve():
-                remove(link)
-                link.symlink_to(mount.source)
+        with self._linking:  # The workers of a test step share a workspace.
+            for mount in command.mounts:
+                link = real_folder(command.root, os.path.dirname(mount.target)) / os.path.basename(mount.target)
+                if link.resolve() != mount.source.resolve():
+                    remove(link)
+                    link.symlink_to(mount.source)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
             env = self._toolchain | {"TMPDIR": temporary, "GIT_CEILING_DIRECTORIES": str(command.root)}
             env["PATH"] = os.pathsep.join([f"{command.image.id}/bin", "/usr/lib/ccache", env.get("PATH", os.defpath)])

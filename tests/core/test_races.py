@@ -1,0 +1,63 @@
+"""What parallel steps and simultaneous runs do to the folders that they share."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pipeline import history
+from pipeline.record import BuiltImage
+from pipeline.runtimes.base import Command, Mount
+from pipeline.runtimes.host import HostRuntime
+from pipeline.store import Store
+from pipeline.trees import real_folder
+from tests.support.projects import write
+
+
+def together(work, *arguments, threads=6):
+    barrier = threading.Barrier(threads)
+
+    def released():
+        barrier.wait()
+        return work(*arguments)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return [future.result() for future in [pool.submit(released) for _ in range(threads)]]
+
+
+@pytest.mark.parametrize("before", ["nothing", "file", "link"])
+def test_several_make_one_folder(tmp_path, before):
+    (outside := tmp_path / "outside").mkdir()
+    for number in range(150):
+        (root := tmp_path / str(number)).mkdir()
+        if before != "nothing":
+            (root / "a").touch() if before == "file" else (root / "a").symlink_to(outside)
+        assert set(together(real_folder, root, "a/b/c")) == {root / "a/b/c"}
+        assert (root / "a/b/c").is_dir()
+        assert not list(outside.iterdir())
+
+
+def test_simultaneous_runs_drop_the_oldest_records(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "KEPT", 10)
+    write(tmp_path / "runs", {f"2000{run:04}/logs/{log}": "" for run in range(60) for log in range(10)})
+    made = together(history.new_run_folder, tmp_path)
+    assert all((folder / "logs").is_dir() for folder in made)
+    assert len(list((tmp_path / "runs").glob("[0-9]*"))) == 10
+
+
+def test_workers_on_the_host_share_their_mounts(tmp_path):
+    write(tmp_path, {"data/file": "seen"})
+    runtime = HostRuntime(Store(tmp_path / "cache"))
+
+    def read(root):
+        mounts = [Mount(tmp_path / "data", f"mounts/{number}") for number in range(20)]
+        image = BuiltImage(id=sys.prefix, tag="host", base="")
+        command = Command(argv=["cat", "mounts/19/file"], image=image, root=root, env={}, mounts=mounts)
+        output = []
+        runtime.run(command, output.append, lambda: False)
+        return b"".join(output)
+
+    for number in range(10):
+        (root := tmp_path / str(number)).mkdir()
+        assert set(together(read, root)) == {b"seen"}
