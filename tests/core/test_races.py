@@ -1,5 +1,6 @@
 """What parallel steps and simultaneous runs do to the folders that they share."""
 
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ import pytest
 
 from pipeline import history
 from pipeline.record import BuiltImage
+from pipeline.replay import session
+from pipeline.replay.clone import Clone
 from pipeline.runtimes.base import Command, Mount
 from pipeline.runtimes.host import HostRuntime
 from pipeline.store import Store
@@ -44,6 +47,20 @@ def test_simultaneous_runs_drop_the_oldest_records(tmp_path, monkeypatch):
     made = together(history.new_run_folder, tmp_path)
     assert all((folder / "logs").is_dir() for folder in made)
     assert len(list((tmp_path / "runs").glob("[0-9]*"))) == 10
+
+
+def test_simultaneous_replays_drop_the_oldest_folders(tmp_path):
+    def replay(root):
+        with session._own_folder(Clone(root), str(threading.get_ident())) as folder:
+            return folder.is_dir()
+
+    for number in range(10):
+        replays = tmp_path / str(number) / ".pipeline/replay"
+        write(replays, {f"old-{old}/file": "" for old in range(40)})
+        for old in replays.iterdir():
+            os.utime(old, (0, 0))
+        assert all(together(replay, tmp_path / str(number)))
+        assert not list(replays.glob("old-*"))
 
 
 def test_workers_on_the_host_share_their_mounts(tmp_path):
