@@ -38,3 +38,9 @@ def tests(session: nox.Session) -> None:
 def tests_slow(session: nox.Session) -> None:
     """Run nox-pipeline's slow end-to-end tests"""
     _run(session, "pytest", "-m", "slow", "--numprocesses=2", "--dist=loadgroup", "--durations=10", *session.posargs)
+
+
+@nox.session(name="tests-torch", python=False)
+def tests_torch(session: nox.Session) -> None:
+    """Build real PyTorch extensions from PyPI against the CUDA build of torch (several GB, not part of .ci/run)"""
+    _run(session, "pytest", "-m", "torch", "--durations=0", *session.posargs)

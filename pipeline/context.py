@@ -58,6 +58,8 @@ class StepContext(Protocol):
     src: Path
     """The step's clean copy of the project."""
     workdir: Path
+    kept: Sequence[Path]
+    """The step's `keep` folders."""
     build: Path
     """PIPELINE_BUILD: kept between runs."""
     out: Path
@@ -93,6 +95,18 @@ class StepContext(Protocol):
     def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
         """Lease GPUs of the target's device, waiting for other runs. `at_most=None` takes all that are free."""
 
+    def prepare(self) -> None:
+        """Check out the sources and install the wheels, unless that is done. The first command does it too."""
+
+    def require(self, requirements: Sequence[str]) -> str:
+        """Give later commands these Python packages, from the image where it has them. Returns a hash of what came.
+
+        They are resolved outside the step, which so needs no network, and the lock file pins them.
+        """
+
+    def fetch(self, argv: Sequence[str], doing: str, *, env: Mapping[str, str], workdir: Path) -> None:
+        """Run a package manager's download with the host's network, and without the step's secrets."""
+
     def run(
         self,
         argv: Sequence[str],
@@ -112,5 +126,8 @@ class StepContext(Protocol):
         `WorkFailed`, a cancelled run `Cancelled`, and a failed engine `MachineError`.
         """
 
+    def call(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, workdir: Path | None = None) -> None:
+        """Run a command with the step's GPUs, and raise `WorkFailed` with the cause unless it passes."""
+
     def shell(self, script: str, *, env: Mapping[str, str] | None = None) -> None:
-        """Run a user's bash script with the step's GPUs, and raise `WorkFailed` with the cause unless it passes."""
+        """As `call`, for a user's bash script."""

@@ -35,7 +35,7 @@ class Lock(msgspec.Struct):
     sources: dict[str, LockedSource] = {}
     images: dict[str, LockedImage] = {}
     wheels: dict[str, tuple[str, ...]] = {}
-    """By job id: the dependencies of the wheels that it installs."""
+    """By job id: the dependencies of the wheels that it installs, and its build requirements."""
 
 
 def read_lock(folder: Path) -> Lock | None:
@@ -89,7 +89,8 @@ def honour(plan: Plan, lock: Lock, urls: dict[str, str], store: Store) -> tuple[
         return recipe
 
     def job(planned: Job) -> Job:
-        return replace(planned, locked_wheels=lock.wheels.get(planned.id, ())) if planned.install else planned
+        resolves = planned.install or planned.step.has_build_requirements()
+        return replace(planned, locked_wheels=lock.wheels.get(planned.id, ())) if resolves else planned
 
     targets = {
         name: replace(target, sources={n: source(n, s) for n, s in target.sources.items()})

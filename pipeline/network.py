@@ -10,7 +10,10 @@ from urllib.parse import unquote, urlparse
 from pipeline.masking import credentials
 from pipeline.plan import Recipe
 
-PROXIES = tuple(case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper))
+PROXIES = (
+    *(case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)),
+    "CARGO_HTTP_PROXY",
+)
 CA_VARIABLES = ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 
@@ -76,5 +79,6 @@ def host_network() -> HostNetwork:
 def pip_variables(network: HostNetwork, recipe: Recipe, links: list[str]) -> dict[str, str]:
     """The host's settings for pip, under the project's. `links` are the local folders, as the reader reaches them."""
     links = [*links, *recipe.find_links, *network.link_urls]
-    variables = {"PIP_INDEX_URL": recipe.index_url, "PIP_FIND_LINKS": " ".join(links)}
+    extra = " ".join([*recipe.extra_index_urls, *network.index.get("PIP_EXTRA_INDEX_URL", "").split()])
+    variables = {"PIP_INDEX_URL": recipe.index_url, "PIP_EXTRA_INDEX_URL": extra, "PIP_FIND_LINKS": " ".join(links)}
     return network.index | {name: value for name, value in variables.items() if value}

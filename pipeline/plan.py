@@ -24,6 +24,7 @@ class Recipe(Data, frozen=True, kw_only=True):
     """The build context, by content. The bytes are in the store."""
     python: str | None = None
     index_url: str | None = None
+    extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     """The URLs among the project's `find-links`."""
     linked_files: Tree = {}

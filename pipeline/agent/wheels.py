@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from . import layered_venv
+from . import from_image, layered_venv
 from .pins import canonical, read_pins
 
 _PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input"]
@@ -30,10 +30,10 @@ def resolve(spec: dict[str, Any]) -> None:
     built = {_name(wheel) for wheel in spec["wheels"]}
     extras = f"[{','.join(spec['extras'])}]" if spec["extras"] else ""
     command = [*_PIP, "install", "--progress-bar=off", "--dry-run", "--report", "scratch/report.json"]
-    command += [os.path.abspath(wheel) + extras for wheel in spec["wheels"]]
+    command += [*(os.path.abspath(wheel) + extras for wheel in spec["wheels"]), *spec["requirements"]]
     locked = {re.split("[= ]", line)[0]: line for line in spec["locked"] or ()}
     preferred = {name: line.split(" --hash")[0] for name, line in locked.items()}
-    if spec["isolated"]:
+    if spec["isolated"] and not spec["from_image"]:  # With `from_image`, `install` links what the image has.
         command.append("--ignore-installed")
         # An extension runs only with the PyTorch that it was compiled against.
         for found in metadata.distributions():
@@ -55,11 +55,16 @@ def resolve(spec: dict[str, Any]) -> None:
 
 
 def install(spec: dict[str, Any]) -> None:
-    layered_venv.create(Path("venv").absolute(), layered=not spec["isolated"])
-    pip = [*_PIP, "--python", os.path.abspath("venv/bin/python")]
+    folder = Path(spec["folder"]).absolute()
+    layered_venv.create(folder, layered=not spec["isolated"])
+    pip = [*_PIP, "--python", str(folder / "bin/python")]
     options = ["--quiet", "--no-index", "--no-deps", "--ignore-installed", "--no-compile", "--root-user-action=ignore"]
     subprocess.check_call([*pip, "install", *options, *map(os.path.abspath, spec["wheels"])])
     print("installed", *map(os.path.basename, spec["wheels"]), flush=True)
+    if spec["from_image"]:
+        from_image.link(next(folder.glob("lib/python*/site-packages")), spec["from_image"])
+    if not spec["check"]:
+        return
     # What was already broken in the image, apart from these wheels, is not the project's fault.
     names = {_name(wheel) for wheel in spec["wheels"]}
     checked = subprocess.run([*pip, "check"], stdout=subprocess.PIPE, text=True)

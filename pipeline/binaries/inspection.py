@@ -1,11 +1,13 @@
 """One round of checks, as both the step and the command see it: the subjects, and which checks are chosen."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from pipeline.binaries import profiles, results, static
 from pipeline.binaries.formats.device_code import device_of
+from pipeline.binaries.packages.metadata import normalised
 from pipeline.binaries.packages.model import Package
 from pipeline.binaries.profiles import variables
 from pipeline.binaries.runtime import planning
@@ -45,6 +47,9 @@ class Inspection:
             settings = self.settings if package in with_kernels else replace(self.settings, archs=())
             if profile and package in profiled:
                 settings = profile.applied(settings, package, self.desired)
+            if settings.from_image:
+                declared = dict.fromkeys(map(normalised, settings.from_image), ()) | package.metadata.requires
+                package.metadata = dataclasses.replace(package.metadata, requires=declared)
             neighbours = [other for other in (*packages, *dependencies) if other is not package]
             self.subjects.append(Subject(package, settings, self.python, neighbours))
 

@@ -76,9 +76,14 @@ def _is_ours(folder: Path) -> bool:
 
 def _made_from(plan: Plan, job: Job) -> dict[str, str]:
     target = plan.targets[job.target]
+    settings = msgspec.to_builtins(job.step, order="deterministic")
+    if not settings.get("from-image"):  # Exports from before this key was added have a digest without it.
+        settings.pop("from-image", None)
     return {
         "project's files": digest_of(plan.project.files),
-        "step's settings": digest_of([job.step, target.device, target.toolkit, target.archs, target.python]),
+        "step's settings": digest_of(
+            [msgspec.Raw(msgspec.json.encode(settings)), target.device, target.toolkit, target.archs, target.python]
+        ),
         "options": digest_of(job.options),
         "patches": digest_of([target.sources[name].patches for name in job.sources]),
     }

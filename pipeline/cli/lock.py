@@ -54,7 +54,11 @@ def run(arguments: argparse.Namespace) -> int:
 def _plan(sessions: list[str], building: bool, project: Project, store: Store, progress: Progress) -> Plan:
     """Only a built wheel says what it depends on. So the steps that make wheels run, and then all are resolved."""
     plan = runner.planner(sessions, Flags(), lock=False)(project, store, progress)
-    making = {f"{name}-{job.target}" for job in plan.jobs for name in with_needs(job.install, project.config)}
+    making = {
+        f"{name}-{job.target}"
+        for job in plan.jobs
+        for name in with_needs([job.name] if job.step.has_build_requirements() else job.install, project.config)
+    }
     jobs = [replace(job, cache=True) for job in plan.jobs if job.id in making]
     others = [replace(job, needs=job.install, downloads=()) for job in plan.jobs if job.id not in making]
     return replace(plan, jobs=tuple(jobs if building else jobs + others))

@@ -36,6 +36,7 @@ class Image(Table, frozen=True, kw_only=True):
     pip: tuple[str, ...] = ()
     requirements: tuple[Inside, ...] = ()
     index_url: str | None = None
+    extra_index_url: Labels = ()
     find_links: tuple[str, ...] = ()
 
 
@@ -103,6 +104,14 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
 
     def isolated(self) -> bool:
         """Whether wheels go into an environment that sees none of the image's Python packages."""
+        return False
+
+    def image_packages(self) -> tuple[str, ...]:
+        """The image's Python packages that an isolated environment sees all the same."""
+        return ()
+
+    def has_build_requirements(self) -> bool:
+        """Whether it finds out only while it runs which Python packages it needs."""
         return False
 
 

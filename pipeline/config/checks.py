@@ -24,6 +24,7 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
     sources: tuple[str, ...] | None = ()
     artifacts: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
+    from_image: tuple[str, ...] = ()
     profile: Literal["pytorch"] | None = None
     static: bool = False
     only: tuple[str, ...] = ()
@@ -68,3 +69,6 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
 
     def isolated(self) -> bool:
         return True
+
+    def image_packages(self) -> tuple[str, ...]:
+        return self.from_image

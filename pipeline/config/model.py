@@ -9,8 +9,9 @@ from pipeline.config.base import ONE_OR_MANY, Arch, Image, Inside, Labels, Scala
 from pipeline.config.checks import CheckStep
 from pipeline.config.ci import Ci
 from pipeline.config.testing import CtestStep, PytestStep, ScriptsStep
+from pipeline.config.wheel import WheelStep
 
-AnyStep = ShellStep | PytestStep | CtestStep | ScriptsStep | CheckStep | AnalyzeStep
+AnyStep = ShellStep | WheelStep | PytestStep | CtestStep | ScriptsStep | CheckStep | AnalyzeStep
 
 
 class Target(Table, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name has letters, digits, '-', '_' and
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name has letters, digits and '_'"
 _PACKAGE = r"[a-z0-9][A-Za-z0-9+.:=~*/_-]*", "one package per entry, as NAME or NAME=VERSION"
 _REQUIREMENT = r"[^-\r\n][^\r\n]*", "one requirement per entry; pip's options have keys of their own"
+_INDEX = r"https?://\S+", "an index is an http(s) URL. For a folder of wheels, use `find-links`"
 _IMAGE = r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", "an image is named like debian:12 or registry/name@sha256:..."
 
 
@@ -62,6 +63,8 @@ def _known(key: str, what: str, values: Iterable[str] | None, defined: Iterable[
 def _check_image(key: str, image: Image | Tools) -> None:
     _spelled(f"{key}.packages", image.packages, _PACKAGE)
     _spelled(f"{key}.pip", image.pip, _REQUIREMENT)
+    if isinstance(image, Image):
+        _spelled(f"{key}.extra-index-url", image.extra_index_url, _INDEX)
     if isinstance(image, Image) and image.base is not None:
         _spelled(f"{key}.base", [image.base], _IMAGE)
 

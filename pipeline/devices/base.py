@@ -34,10 +34,27 @@ class Handover:
     ids: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class GpuBuild:
+    """How projects build code for a GPU, on a machine that has none."""
+
+    name: str
+    compiler: str
+    source_suffixes: tuple[str, ...]
+    switches: dict[str, str]
+    """The variables with which projects are told to build device code."""
+    architecture_variables: str
+    torch_module: str
+    """The module whose `is_available()` a setup.py asks."""
+    torch_attribute: str | None = None
+    """The attribute of `torch.version` that names the toolkit which this torch was built for."""
+
+
 class Device(Protocol):
     """A module of this package."""
 
     HAS_GPUS: bool
+    BUILD: GpuBuild | None
 
     def architecture(self, spelling: str) -> str:
         """The one spelling of an architecture. Raises ValueError for anything else."""

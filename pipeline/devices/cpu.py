@@ -6,6 +6,7 @@ from pipeline.devices.base import EngineFacts, Gpu, Handover
 from pipeline.devices.vendors import announce
 
 HAS_GPUS = False
+BUILD = None
 
 
 def architecture(spelling: str) -> str:

@@ -5,10 +5,19 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.devices.base import EngineFacts, Gpu, Handover
+from pipeline.devices.base import EngineFacts, Gpu, GpuBuild, Handover
 from pipeline.devices.vendors import announce, ask, visible
 
 HAS_GPUS = True
+BUILD = GpuBuild(
+    name="CUDA",
+    compiler="nvcc",
+    source_suffixes=(".cu",),
+    switches={"FORCE_CUDA": "1"},
+    architecture_variables="CUDAARCHS and TORCH_CUDA_ARCH_LIST",
+    torch_module="torch.cuda",
+    torch_attribute="cuda",
+)
 CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
 _CDI_KIND = "nvidia.com/gpu"

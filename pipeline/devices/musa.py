@@ -4,11 +4,19 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from pipeline.devices.base import EngineFacts, Gpu, Handover
+from pipeline.devices.base import EngineFacts, Gpu, GpuBuild, Handover
 from pipeline.devices.vendors import announce, ask, visible
 from pipeline.errors import MachineError
 
 HAS_GPUS = True
+BUILD = GpuBuild(
+    name="MUSA",
+    compiler="mcc",
+    source_suffixes=(".mu", ".cu"),  # Many projects port their CUDA sources while they build.
+    switches={"FORCE_MUSA": "1"},
+    architecture_variables="TORCH_MUSA_ARCH_LIST and MUSA_ARCH_FLAGS",
+    torch_module="torch_musa",
+)
 RUNTIME = "mthreads"
 
 _ROW = re.compile(r"^(\d+) +([^|\n]*?) *\|", re.MULTILINE)

@@ -6,6 +6,7 @@ from pipeline.config.base import ShellStep, Step
 from pipeline.context import StepContext
 
 _MODULES = {
+    "wheel": "wheel.step",
     "pytest": "testing.pytest_step",
     "ctest": "testing.ctest_step",
     "scripts": "testing.scripts_step",

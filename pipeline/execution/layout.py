@@ -68,7 +68,8 @@ class Layout:
             self._run.runtime.sweep()  # A killed run's container may still be writing here.
         self._trusted = self._is_trusted()
         self._seal.unlink(missing_ok=True)
-        ours = {"agent", "build", "ccache", "home", "out", "scratch", "sources", "src", "stage", "steps", "venv"}
+        ours = {"agent", "build", "ccache", "home", "out", "scratch", "sources", "src", "stage", "steps"}
+        ours |= {"venv", "requirements"}
         for child in workspace.root.iterdir():
             if child.name not in ours:
                 remove(child)

@@ -12,12 +12,21 @@ from pipeline.trees import Tree, digest_of
 VERSION = 1
 
 
+class Required(msgspec.Struct):
+    """Build requirements that a step asked for while it ran, and the wheels that it got."""
+
+    requirements: tuple[str, ...]
+    pins: tuple[str, ...]
+
+
 class Result(msgspec.Struct, kw_only=True):
     version: int = VERSION
     files: Tree = {}
     generated: dict[str, Tree] = {}
     """By source: what the step wrote into its copy."""
     findings: Findings = msgspec.field(default_factory=Findings)
+    required: list[Required] = []
+    """The result is reused only while these resolve to the same wheels."""
 
     def blobs(self) -> set[str]:
         return {

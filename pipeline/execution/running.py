@@ -1,20 +1,22 @@
 """The StepContext: one step in its workspace."""
 
+import posixpath
 import signal
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Event, Lock
 
 from pipeline.context import BASH, Exit, Output
 from pipeline.devices.base import Gpu
-from pipeline.errors import MachineError, PipelineError, WorkFailed
+from pipeline.errors import MachineError, PipelineError, TransientError, WorkFailed
 from pipeline.execution import kinds, secrets, wheelhouse
 from pipeline.execution.layout import Layout
 from pipeline.execution.pruning import COMPILER_SHARE
+from pipeline.execution.results import Required
 from pipeline.execution.workspace import Workspace
 from pipeline.folders import fingerprint
 from pipeline.locations import ROOT
@@ -36,6 +38,8 @@ class RunningStep:
         self._preparing = Lock()
         self._prepared = False
         self._deadline = time.monotonic() + (job.step.timeout or float("inf"))
+        self._dependencies: Tree = {}
+        self.required: list[Required] = []
         self.was_killed = False
         self.last_command: Command | None = None
 
@@ -45,6 +49,7 @@ class RunningStep:
         self.cpus = workspace.work.cpus
         self.root = root = workspace.root
         self.src, self.workdir = root / job.src, root / job.workdir
+        self.kept: Sequence[Path] = [self.workdir / folder for folder in job.step.keep]
         self.build, self.out, self.scratch = root / "build", root / "out", root / "scratch"
         self.needed: Mapping[str, Path] = {name: root / "steps" / name for name in job.needs}
         self.wheels = [root / path for path in wheels]
@@ -80,39 +85,88 @@ class RunningStep:
     def prepare(self) -> None:
         with self._preparing:
             if not self._prepared:
-                began = time.monotonic()
-                self._install()
-                self._layout.check_out()
-                self._workspace.work.log.tail = ""
-                self._deadline += time.monotonic() - began  # The timeout is for the user's work, not ours.
+                with self._off_the_clock():
+                    self._install()
+                    self._layout.check_out()
                 self._prepared = True
 
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        """For our own work. The step's timeout, and the search for a failure's cause, are about the user's."""
+        began = time.monotonic()
+        yield
+        self._workspace.work.log.tail = ""
+        self._deadline += time.monotonic() - began
+
     def _install(self) -> None:
-        """An environment that holds these very wheels, untouched, is kept, and so are its headers' timestamps."""
-        workspace, run, job = self._workspace, self._run, self.job
-        venv, seal = self.root / "venv", workspace.private / "venv"
         if not self.wheels:
-            return remove(venv)
+            return remove(self.root / "venv")
+        run, job = self._run, self.job
         names = [str(path.relative_to(self.root)) if path.is_relative_to(self.root) else "" for path in self.wheels]
         wheels = {
             name or f"wheelhouse/{path.name}": self._known_wheels.get(name) or Entry("file", run.store.add_file(path))
             for name, path in zip(names, self.wheels, strict=True)
         }
-        needed = wheelhouse.dependencies(run, workspace.work, job, wheels)
-        wheels |= {f"wheelhouse/{name}": entry for name, entry in needed.items()}
+        self._dependencies = wheelhouse.dependencies(run, self._workspace.work, job, wheels)
+        wheels |= {f"wheelhouse/{name}": entry for name, entry in self._dependencies.items()}
+        how = {"isolated": job.step.isolated(), "from_image": job.step.image_packages(), "check": True}
+        self._make_environment("venv", wheels, how, "installing the wheels")
+
+    def require(self, requirements: Sequence[str]) -> str:
+        self.prepare()
+        workspace, asked = self._workspace, tuple(dict.fromkeys(requirements))
+        with self._off_the_clock():
+            found, pins = wheelhouse.resolve(self._run, workspace.work, self.job, self._known_wheels, asked)
+            if not self.required or pins != self.required[-1].pins:
+                wheels = {f"wheelhouse/{n}": entry for n, entry in found.items() if self._dependencies.get(n) != entry}
+                workspace.template = replace(workspace.template, environments=("venv",))
+                if wheels:
+                    # One folder for each call, so that the next run finds each as it needs it.
+                    folder = f"requirements/{len(self.required)}"
+                    how = {"isolated": False, "from_image": (), "check": False, "above": bool(self.wheels)}
+                    self._make_environment(folder, wheels, how, "installing the build requirements")
+                    workspace.template = replace(workspace.template, environments=("venv", folder))
+        self.required.append(Required(asked, pins))
+        return digest_of(pins)
+
+    def _make_environment(self, folder: str, wheels: Tree, how: Mapping[str, object], doing: str) -> None:
+        """An environment that holds these very wheels, untouched, is kept, and so are its headers' timestamps."""
+        workspace = self._workspace
+        venv = real_folder(self.root, posixpath.dirname(folder)) / posixpath.basename(folder)
+        seal = workspace.private / folder.replace("/", "-")
 
         def state() -> str:
             content = fingerprint(venv, lambda path: path.endswith("__pycache__"))
-            return digest_of([wheels, run.images[job.image].id, job.step.isolated(), content])
+            return digest_of([wheels, workspace.template.image.id, how, content])
 
         if venv.is_symlink() or not seal.exists() or seal.read_text() != state():
             remove(venv)
             house = workspace.folder("wheelhouse")
             house.sync({p.removeprefix("wheelhouse/"): e for p, e in wheels.items() if p.startswith("wheelhouse/")})
-            spec = {"wheels": list(wheels), "isolated": job.step.isolated()}
-            workspace.call("wheels", "install", spec, "installing the wheels")
+            workspace.call("wheels", "install", {"folder": folder, "wheels": list(wheels), **how}, doing)
             remove(house.root)
             seal.write_text(state())
+
+    def fetch(self, argv: Sequence[str], doing: str, *, env: Mapping[str, str], workdir: Path) -> None:
+        workspace, step = self._workspace, self.job.step
+
+        def attempt() -> None:
+            workspace.work.log.tail = ""
+            if not workspace.execute(command).ok:
+                failure = workspace.failure(f"{doing} failed")
+                raise TransientError(str(failure)) if NETWORK_FAULT.search(workspace.work.log.tail) else failure
+
+        with self._off_the_clock(), workspace.changed_for_a_while():
+            workspace.connect(self.plan.images[self.job.image], proxy=bool(step.proxy))
+            template, hidden = workspace.template, (*step.secrets, *step.secret_files)
+            command = replace(
+                template,
+                argv=argv,
+                env={name: value for name, value in {**template.env, **env}.items() if name not in hidden},
+                mounts=[mount for mount in template.mounts if not mount.target.startswith("secrets/")],
+                workdir=str(workdir.relative_to(self.root)),
+            )
+            workspace.work.progress.retrying(attempt)
 
     def inside(self, path: Path) -> str:
         return f"{ROOT}/{path.relative_to(self.root)}"
@@ -167,9 +221,12 @@ class RunningStep:
         return ended
 
     def shell(self, script: str, *, env: Mapping[str, str] | None = None) -> None:
+        self.call([*BASH, script], env=env)
+
+    def call(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, workdir: Path | None = None) -> None:
         self.prepare()
         with self.gpus(self.job.gpus, self.job.gpus) if self.job.gpus else nullcontext(()) as gpus:
-            ended = self.run([*BASH, script], env=env, gpus=gpus)
+            ended = self.run(argv, env=env, workdir=workdir, gpus=gpus)
         if not ended.ok:
             self.was_killed = ended.out_of_memory or ended.code == 128 + signal.SIGKILL
             raise self._failure(ended)

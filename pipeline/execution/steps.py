@@ -44,8 +44,10 @@ def perform(run: Run, job: Job, work: Work) -> None:
     last = run.state / "work" / job.target / f"{job.name}.inputs"
     with exclusive(run, work, job.name):
         uncached = _why_uncached(run, job)
-        result = None if uncached else _restore(run, job, inputs.key)
-        if result is not None:
+        result = None if uncached else run.results.get(inputs.key)
+        if result is not None and (uncached := _changed_requirements(run, job, work, wheels, result)):
+            result = None
+        if result is not None and _restore(run, job, result):
             record.status, record.reason, record.findings = "cached", "its inputs did not change", result.findings
         else:
             record.why = [uncached] if uncached else _explain(last, inputs)
@@ -80,14 +82,23 @@ def _explain(last: Path, inputs: Inputs) -> list[str]:
     return [*reasons[:_MOST_REASONS], f"and {more} more"] if more > 0 else reasons
 
 
-def _restore(run: Run, job: Job, key: str) -> Result | None:
-    result = run.results.get(key)
+def _changed_requirements(run: Run, job: Job, work: Work, wheels: Tree, result: Result) -> str | None:
+    """No key can cover build requirements, since only the running step knows them. Its result lists them instead."""
+    for required in result.required:
+        pins = wheelhouse.resolve(run, work, job, wheels, required.requirements)[1]
+        if pins != required.pins:
+            changed = sorted({*pins} - {*required.pins} or {*required.pins} - {*pins})
+            return f"its build requirements changed: {', '.join(pin.split()[0] for pin in changed)}"
+    return None
+
+
+def _restore(run: Run, job: Job, result: Result) -> bool:
     try:
-        if result is not None and not run.explain:
+        if not run.explain:
             _publish(run, job, result.files)
     except Damaged:
-        return None
-    return result
+        return False
+    return True
 
 
 def _publish(run: Run, job: Job, files: Tree) -> None:
@@ -115,6 +126,7 @@ def _execute(run: Run, job: Job, work: Work, inputs: Inputs, files: Tree, wheels
         if job.step.fail_if_dirty:
             layout.require_clean()
         result = _collect(workspace, job, layout)
+        result.required = step.required
     except PipelineError as error:
         if isinstance(error, WorkFailed):
             if not step.was_killed:

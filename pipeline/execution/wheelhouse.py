@@ -1,6 +1,7 @@
 """The wheels that a step installs, and their dependencies, resolved once into a cached folder."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -29,37 +30,49 @@ def built_wheels(run: Run, job: Job) -> Tree:
 
 def dependencies(run: Run, work: Work, job: Job, wheels: Tree) -> Tree:
     """The wheels that these need, by file name."""
+    return resolve(run, work, job, wheels, ())[0]
+
+
+def resolve(run: Run, work: Work, job: Job, wheels: Tree, requirements: Sequence[str]) -> tuple[Tree, tuple[str, ...]]:
+    """What the built wheels and the requirements need beyond the image: the wheels by file name, and their pins."""
+    step = job.step
     asked = {PurePosixPath(path).name.split("-")[0]: _requirements(run, entry.value) for path, entry in wheels.items()}
-    if not any(job.step.extras or not re.search(r"\bextra\s*==", line) for lines in asked.values() for line in lines):
-        return {}
+    declared = (line for lines in asked.values() for line in lines)
+    if not requirements and not any(step.extras or not re.search(r"\bextra\s*==", line) for line in declared):
+        return {}, ()
     image = run.images[job.image]
-    spec = {"extras": job.step.extras, "isolated": job.step.isolated(), "locked": job.locked_wheels}
+    more = {"requirements": requirements, "from_image": step.image_packages()}
+    spec: dict[str, object] = {"extras": step.extras, "isolated": step.isolated(), "locked": job.locked_wheels, **more}
     key = digest_of(["wheels", asked, spec, image.id, image.packages, agent_files(run.store)])
-    request = digest_of([job.image, asked, job.step.extras, job.step.isolated()])
+    # Stored bundles name their wheels by this hash, so a new part counts only where it is used.
+    request = digest_of([job.image, asked, step.extras, step.isolated(), *([more] if any(more.values()) else [])])
     result = run.wheelhouses.get(request) or run.results.get(key)
     if result is None:
         with exclusive(run, work, "resolving"):
             result = Result(files=work.progress.retrying(lambda: _resolve(run, work, job, wheels, spec)))
         run.results.put(key, result)
     run.wheelhouses[request] = result
-    run.wheel_pins[job.id] = pins = tuple(run.store.read(result.files["pins.txt"].value).decode().splitlines())
+    pins = tuple(run.store.read(result.files["pins.txt"].value).decode().splitlines())
+    by_name = {re.split("[= ]", pin)[0]: pin for pin in (*run.wheel_pins.get(job.id, ()), *pins)}
+    run.wheel_pins[job.id] = tuple(sorted(by_name.values()))
     if job.locked_wheels is not None and (unlocked := [pin.split()[0] for pin in pins if pin not in job.locked_wheels]):
         message = f"pipeline.lock is out of date: it lacks {', '.join(unlocked)} for {job.id}. Run `pipeline lock`."
         if run.plan.locked:
             raise ConfigError(f"--locked: {message}")
         work.log(f"warning: {message}")
-    return {path: entry for path, entry in result.files.items() if path.endswith(".whl")}
+    return {path: entry for path, entry in result.files.items() if path.endswith(".whl")}, pins
 
 
 def _resolve(run: Run, work: Work, job: Job, wheels: Tree, spec: dict[str, object]) -> Tree:
-    work.log("resolving the wheels' dependencies")
+    what = "the build requirements" if spec["requirements"] else "the wheels' dependencies"
+    work.log(f"resolving {what}")
     workspace = Workspace(run, work, ".resolving", run.images[job.image])
     workspace.begin()
     workspace.connect(run.plan.images[job.image])
     workspace.folder("stage").sync(wheels)
     try:
         workspace.call(
-            "wheels", "resolve", spec | {"wheels": [f"stage/{path}" for path in wheels]}, "resolving dependencies"
+            "wheels", "resolve", spec | {"wheels": [f"stage/{path}" for path in wheels]}, f"resolving {what}"
         )
     except WorkFailed as error:
         raise TransientError(str(error)) if NETWORK_FAULT.search(work.log.tail) else error from None

@@ -73,6 +73,8 @@ class Workspace:
     def mount(self, source: Path, target: str, *, writable: bool = False) -> None:
         """The mount point is made here: the engine would make it as root, and would follow a link."""
         point = real_folder(self.root, str(Path(target).parent)) / Path(target).name
+        if any(mount.target == target for mount in self.template.mounts):
+            return
         if source != point and self.run.plan.runtime != "host":
             remove(point)
             point.mkdir() if source.is_dir() else point.touch()
@@ -86,12 +88,11 @@ class Workspace:
         self._repositories.append(repositories)
         for repository in repositories:
             mirror = f"mirrors/{mirror_name(repository.url)}"
-            if all(mount.target != mirror for mount in self.template.mounts):
-                self.mount(self.run.store.folder / mirror, mirror)
+            self.mount(self.run.store.folder / mirror, mirror)
         return repository_specs(repositories, "mirrors/{}".format)
 
     def connect(self, recipe: Recipe, *, proxy: bool = True) -> None:
-        """Give the workspace the network as the host has it."""
+        """Give the workspace's commands the network as the host has it."""
         network = host_network()
         self.folder("links/project").sync(recipe.linked_files)
         for index, folder in enumerate(network.link_folders):
@@ -104,6 +105,15 @@ class Workspace:
             (self.root / "scratch/ca.pem").write_bytes(network.certificates)
             self.set(dict.fromkeys(CA_VARIABLES, f"{ROOT}/scratch/ca.pem"))
         self.template = replace(self.template, network=True)
+
+    @contextmanager
+    def changed_for_a_while(self) -> Iterator[None]:
+        """Undoes the mounts, variables and network that were added inside the block."""
+        before = self.template
+        try:
+            yield
+        finally:
+            self.template = before
 
     def execute(
         self, command: Command, output: Output | None = None, timeout: float | None = None, stop: Event | None = None

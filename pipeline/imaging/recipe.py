@@ -41,6 +41,7 @@ def device_data(device: str) -> dict[str, Any]:
 def recipe_digest(recipe: Recipe) -> str:
     """The same on every machine, whatever credentials it has."""
     urls = [without_credentials(url) for url in (recipe.index_url or "", *recipe.find_links)]
+    urls += [f"extra index {without_credentials(url)}" for url in recipe.extra_index_urls]
     return digest_of([recipe.base, recipe.dockerfile, recipe.files, recipe.linked_files, urls])
 
 
@@ -115,6 +116,7 @@ def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: S
         files=context,
         python=target.python,
         index_url=target.image.index_url or common.index_url,
+        extra_index_urls=(*common.extra_index_url, *target.image.extra_index_url),
         find_links=tuple(filter(is_remote, links)),
         linked_files=_linked_files([project.root / local_path(link) for link in links if not is_remote(link)], store),
     )

@@ -37,10 +37,14 @@ class Command:
     memory: int | None = None
     device: str = "cpu"
     gpus: Sequence[Gpu] = ()
+    environments: Sequence[str] = ("venv",)
+    """The workspace's virtual environments. Each one that exists goes to the front of PATH."""
 
     def entry(self) -> list[str]:
         """The command with one stream of output, so that lines keep their order, and the workspace's Python first."""
-        script = 'exec 2>&1; umask 022; [ ! -d "$PIPELINE_ROOT/venv" ] || export PATH=$PIPELINE_ROOT/venv/bin:$PATH; '
+        script = "exec 2>&1; umask 022; "
+        for folder in self.environments:
+            script += f'[ ! -d "$PIPELINE_ROOT/{folder}" ] || export PATH=$PIPELINE_ROOT/{folder}/bin:$PATH; '
         if self.gpus:
             script += f"({devices.get(self.device).confirm(self.gpus)}\n) || {{ echo '{NO_DEVICE}'; exit 125; }}; "
         return ["bash", "-c", script + 'exec "$@"', "nox-pipeline", *self.argv]

@@ -57,7 +57,7 @@ class HostRuntime:
         """An environment with the recipe's Python packages over the host's. The host brings all the rest."""
         python = _python(recipe.python)
         sets = {path: e for path, e in recipe.files.items() if path.startswith((f"{SETS}/project/", f"{SETS}/step/"))}
-        name = digest_of([python, sets, recipe.linked_files])[:20]
+        name = digest_of([python, sets, recipe.linked_files, recipe.index_url, recipe.extra_index_urls])[:20]
         folder = self._store.folder / "environments" / name
         with locked(self._store.lock_path(name), progress.cancelled):
             if built := refresh or not (folder / "complete").exists():

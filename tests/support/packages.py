@@ -4,10 +4,11 @@ import zipfile
 from pathlib import Path
 
 
-def make_wheel(folder, name, version="1.0", code="", requires=()):
+def make_wheel(folder, name, version="1.0", code="", requires=(), files=None):
+    """`files` take the place of the one module, which is named after the package."""
     info = f"{name}-{version}.dist-info"
     files = {
-        f"{name}.py": f"VERSION = {version!r}\n{code}\n",
+        **(files or {f"{name}.py": f"VERSION = {version!r}\n{code}\n"}),
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {requirement}\n" for requirement in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nGenerator: tests\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

@@ -115,7 +115,8 @@ class Images:
 
     def _write_context(self, path: Path, recipe: Recipe, base: str, network: HostNetwork) -> None:
         # The builder's layer cache must miss when the packages would come from elsewhere.
-        origins = digest_of([_origins(network), without_credentials(recipe.index_url or ""), recipe.linked_files])
+        indexes = [without_credentials(url) for url in (recipe.index_url or "", *recipe.extra_index_urls)]
+        origins = digest_of([_origins(network), *indexes, recipe.linked_files])
         contents = {f"{SETS}/{name}/origins": origins.encode() for name in set_names(recipe)}
         contents[f"{OURS}/base/host-ca.pem"] = network.certificates
         contents["Dockerfile"] = f"FROM {base}\n{recipe.dockerfile}".encode()

@@ -1,0 +1,46 @@
+"""Making some of the image's Python packages visible in an environment that sees none of the others."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+from .pins import canonical
+
+
+def link(site: Path, names: Iterable[str]) -> None:
+    """Link these packages into `site`, with all that they and the packages already there require of the image."""
+    present = {canonical(found.metadata["Name"]): found for found in metadata.distributions(path=[str(site)])}
+    image = {canonical(found.metadata["Name"] or ""): found for found in reversed(list(metadata.distributions()))}
+    for name in (name for name in names if canonical(name) not in image):
+        sys.exit(f"error: `from-image` names {name}, which the image does not have. Add it to `pip` under [image].")
+    for name in _with_requirements([*present, *map(canonical, names)], {**image, **present}) - present.keys():
+        for top in {file.parts[0] for file in image[name].files or ()} - {"..", "__pycache__"}:
+            _merge(Path(str(image[name].locate_file(top))), site / top)
+
+
+def _with_requirements(names: list[str], known: dict[str, metadata.Distribution]) -> set[str]:
+    # The standard library cannot evaluate a marker. pip, which this code needs anyway, carries `packaging`.
+    parse = importlib.import_module("pip._vendor.packaging.requirements").Requirement
+    pending, seen = [(name, "") for name in names], set()
+    while pending:
+        name, extra = item = pending.pop()
+        if item not in seen and name in known:
+            seen.add(item)
+            for needed in map(parse, known[name].requires or ()):
+                if needed.marker is None or needed.marker.evaluate({"extra": extra}):
+                    pending += [(canonical(needed.name), each) for each in ("", *needed.extras)]
+    return {name for name, _ in seen}
+
+
+def _merge(source: Path, target: Path) -> None:
+    """Several packages can share a folder, as NVIDIA's do."""
+    if not target.exists():
+        if source.exists():
+            target.symlink_to(source)
+    elif target.is_dir() and not target.is_symlink():
+        for child in source.iterdir():
+            _merge(child, target / child.name)

@@ -1,0 +1,137 @@
+"""Each real backend rebuilds only what changed, and gives what a clean build would."""
+
+import re
+import subprocess
+import zipfile
+
+import pytest
+
+from tests.support.packages import make_wheel
+from tests.support.projects import commit
+from tests.support.servers import serving
+
+pytestmark = pytest.mark.slow
+
+CONFIG = """
+[steps.build]
+kind = "wheel"
+[steps.use]
+install = ["build"]
+run = "python -c 'import answer; print(\\"the answer is\\", answer.get())'"
+"""
+SOURCES = {
+    "module.c": """
+        #include <Python.h>
+        int value(void);
+        static PyObject *get(PyObject *self, PyObject *none) { return PyLong_FromLong(value()); }
+        static PyMethodDef methods[] = {{"get", get, METH_NOARGS}, {0}};
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "answer", 0, -1, methods};
+        PyMODINIT_FUNC PyInit_answer(void) { return PyModule_Create(&module); }
+    """,
+    "value.c": '#include "value.h"\nint value(void) { return VALUE; }\n',
+    "value.h": "#define VALUE 1\n",
+}
+
+
+def pyproject(requirement, backend):
+    system = f'[build-system]\nrequires = ["{requirement}"]\nbuild-backend = "{backend}"\n'
+    return {"pyproject.toml": system + '[project]\nname = "answer"\nversion = "1"\n'}
+
+
+BACKENDS = {
+    "setuptools": pyproject("setuptools", "setuptools.build_meta")
+    | {
+        "setup.py": """
+            from setuptools import Extension, setup
+            setup(libraries=[("value", {"sources": ["value.c"]})], ext_modules=[Extension("answer", ["module.c"])])
+        """
+    },
+    "scikit-build-core": pyproject("scikit-build-core", "scikit_build_core.build")
+    | {
+        "CMakeLists.txt": """
+            cmake_minimum_required(VERSION 3.18)
+            project(answer C)
+            find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+            Python_add_library(answer MODULE WITH_SOABI module.c value.c)
+            install(TARGETS answer DESTINATION .)
+        """
+    },
+    "meson-python": pyproject("meson-python", "mesonpy")
+    | {
+        "meson.build": """
+            project('answer', 'c')
+            import('python').find_installation(pure: false).extension_module(
+              'answer', 'module.c', 'value.c', install: true)
+        """
+    },
+}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_edit_to_a_header_compiles_one_file(project, backend):
+    project.configure(CONFIG, SOURCES | BACKENDS[backend])
+    assert "the answer is 1" in project.run("use-cpu").output
+    ran = project.write({"value.h": "#define VALUE 2\n"}).run("use-cpu")
+    assert "the answer is 2" in ran.output
+    # setuptools asks for every object again, and ccache has the unchanged one. Ninja does not even ask.
+    assert ran.step("build-cpu")["ccache"] == [int(backend == "setuptools"), 1]
+    assert "installed " not in (ran.folder / "logs/build-cpu.log").read_text()
+
+
+RUST = """
+[image]
+packages = ["rustc-web", "cargo-web"]
+[steps.build]
+kind = "wheel"
+"""
+CRATE = '[package]\nname = "{}"\nversion = "1.0.0"\nedition = "2021"\n'
+PROGRAM = pyproject("maturin", "maturin") | {"src/main.rs": 'fn main() { println!("{}", 1 + number::get()); }'}
+LIBRARY = {"Cargo.toml": CRATE.format("number"), "src/lib.rs": "pub fn get() -> i32 { 40 }"}
+
+
+def run_program(project, folder):
+    with zipfile.ZipFile(next(project.out("build").glob("*.whl"))) as wheel:
+        (program := folder / "answer").write_bytes(wheel.read("answer-1.data/scripts/answer"))
+    program.chmod(0o755)
+    return subprocess.check_output([program], text=True).strip()
+
+
+def test_maturin_builds_vendored_crates_once(project, tmp_path):
+    vendored = {f"vendor/number/{name}": text for name, text in LIBRARY.items()} | {
+        "vendor/number/.cargo-checksum.json": '{"files": {}}',
+        ".cargo/config.toml": '[source.crates-io]\nreplace-with = "own"\n[source.own]\ndirectory = "vendor"\n',
+        "Cargo.toml": CRATE.format("answer") + '[dependencies]\nnumber = "1"\n',
+    }
+    with serving(tmp_path) as proxy:  # Should cargo go to a registry after all, it ends here.
+        project.env["CARGO_HTTP_PROXY"] = proxy.url
+        first = project.configure(RUST, PROGRAM | vendored).run("build-cpu").output
+    assert "fetching" not in first
+    assert re.findall(r"Compiling (\w+)", first) == ["number", "answer"]
+    again = project.write({"src/main.rs": PROGRAM["src/main.rs"].replace("1 +", "2 +")}).run("build-cpu").output
+    assert re.findall(r"Compiling (\w+)", again) == ["answer"]
+    assert run_program(project, tmp_path) == "42"
+
+
+def test_crates_that_are_not_vendored_are_fetched_before_the_build(project, tmp_path):
+    commit(tmp_path / "served/number.git", LIBRARY)
+    with serving(tmp_path / "served") as server:
+        manifest = CRATE.format("answer") + f'[dependencies]\nnumber = {{ git = "{server.url}/number.git" }}\n'
+        project.configure(RUST, PROGRAM | {"Cargo.toml": manifest})
+        assert "fetching the crates of Cargo.toml" in project.run("build-cpu").output
+        assert run_program(project, tmp_path) == "41"
+        project.write({"Cargo.toml": manifest.replace("number.git", "absent.git")})
+        assert "fetching the crates of Cargo.toml failed" in project.run("build-cpu", expect=None).output
+
+
+def test_an_extra_index_supplies_the_image_and_the_build(project, tmp_path):
+    for name in ("np_in_image", "np_in_build"):
+        make_wheel(tmp_path / "simple" / name.replace("_", "-"), name)
+    with serving(tmp_path) as server:
+        config = (
+            f'[image]\npip = ["np_in_image"]\nextra-index-url = "{server.url}/simple"\n[steps.build]\nkind = "wheel"'
+        )
+        files = {
+            "pyproject.toml": '[build-system]\nrequires = ["setuptools", "np_in_build"]',
+            "setup.py": "import np_in_build, np_in_image, setuptools\nsetuptools.setup(name='a', version='1')",
+        }
+        assert project.configure(config, files).run("build-cpu").statuses["build-cpu"] == "passed"
