@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import chdir
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import nox
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from pipeline.config.model import Config
 
 _COMMANDS = ("matrix", "repro", "report", "doctor", "clean")
+_OURS = "nox_pipeline"
+"""An attribute that marks our functions."""
 
 
 def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = "") -> None:
@@ -43,8 +45,29 @@ def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = ""
                 )
     except PipelineError as error:
         sys.exit(cli.fail(error))
+    _spare_search_for_uv()
     for name, (description, words) in sessions.items():
         _add(prefix + name, description, [*words, f"--config={file}"])
+
+
+def _spare_search_for_uv() -> None:
+    """nox looks for uv before every session, even one without an environment, and logs each miss."""
+    import nox.sessions
+    import nox.virtualenv
+
+    runner: Any = nox.sessions.SessionRunner
+    create = getattr(runner, "_create_venv", None)
+    if create is None or hasattr(create, _OURS):
+        return
+
+    def create_venv(self: Any) -> None:
+        if hasattr(getattr(self.func, "func", None), _OURS):
+            self.venv = nox.virtualenv.PassthroughEnv()
+        else:
+            create(self)
+
+    setattr(create_venv, _OURS, True)
+    runner._create_venv = create_venv
 
 
 def _describe(config: "Config", step: str, target: str) -> str:
@@ -74,4 +97,5 @@ def _add(name: str, description: str, words: list[str]) -> None:
             session.error(f"exit code {code}")
 
     session.__doc__ = description
+    setattr(session, _OURS, True)
     nox.session(name=name, python=False, default=False)(session)

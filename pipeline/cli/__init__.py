@@ -27,9 +27,20 @@ COMMANDS = {
 }
 
 
+class _Version(argparse.Action):
+    """argparse's own action needs the text beforehand, which would cost every command a call of git."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from pipeline import version
+
+        print(f"nox-pipeline {version.describe()}")
+        parser.exit()
+
+
 def build_parser(only: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
     """The parser, with the flags of the commands in `only`: the others' modules are not imported."""
     parser = argparse.ArgumentParser(prog="pipeline", description="Container pipelines for native ML packages.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and commit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -1,20 +1,14 @@
 """A task's log: masked, written to its file, shown live, and its end kept to name the cause of a failure."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from threading import Lock
 from typing import TextIO
 
+from pipeline.causes import find_cause
 from pipeline.masking import Masker
 
 _TAIL = 1 << 17
-_NOT_TEXT = re.compile(r"\x1b\[[0-9;]*[mK]|[\x00-\x08\x0e-\x1f\x7f]")
-_TELLING = (
-    r"^.*\S:\d+(:\d+)?: (fatal )?error\b.*|^.*\(\d+\): error\b.*|^.*undefined reference.*",  # Compilers and linkers.
-    r"^CMake Error.*\n.*|^.*ERROR: \w+Sanitizer.*",
-    r"^(?!.*subprocess)\s*(\w+Error|error|ERROR|fatal):.*",
-)
 
 
 class Log:
@@ -44,7 +38,4 @@ class Log:
             self._file.close()
 
     def cause(self) -> str:
-        """The line that best says what went wrong: the first error of a kind that we know, or else the last line."""
-        text = "\n".join(line[:400] for line in _NOT_TEXT.sub("", self.tail).strip().splitlines())
-        found = next(filter(None, (re.search(pattern, text, re.MULTILINE) for pattern in _TELLING)), None)
-        return " ".join((found[0] if found else text.rpartition("\n")[2]).split())
+        return find_cause(self.tail)

@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline import devices
+from pipeline.causes import find_cause
 from pipeline.context import Exit
 from pipeline.errors import MachineError, TransientError, WorkFailed
 from pipeline.folders import Folder
@@ -95,7 +96,7 @@ class HostRuntime:
             progress.check()
             if not done.ok:
                 failure = TransientError if NETWORK_FAULT.search(text) else WorkFailed
-                raise failure(f"installing the image's Python packages failed: {text.strip().splitlines()[-1]}")
+                raise failure(f"installing the image's Python packages failed: {find_cause(text)}")
 
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         with self._placed(command) as (argv, env):

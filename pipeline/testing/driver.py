@@ -32,6 +32,7 @@ def testing(context: StepContext) -> Iterator["Driver"]:
         if driver.coverage and not driver.ledger.halted.is_set():
             driver.coverage.finish()
     finally:
+        driver.environment.close()
         driver.publish()
     if found := faults(driver.ledger.suite):
         raise WorkFailed("; ".join(found))
@@ -92,7 +93,9 @@ class Driver:
 
     def publish(self) -> None:
         context, suite = self.context, self.ledger.suite
-        context.findings.summary = suite.summary()
+        context.findings.summary = (
+            "failed before the first test" if suite.problems and not suite.tests else suite.summary()
+        )
         if self._without_gpu:
             context.findings.summary += f" ({self._without_gpu} skipped for lack of GPUs)"
         if self.coverage:

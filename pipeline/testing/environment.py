@@ -8,9 +8,26 @@ from functools import cached_property
 from pathlib import Path
 
 from pipeline.context import StepContext
+from pipeline.trees import remove
 
 _AGENT = Path(__file__).parent / "agent"
-_SITE_FILES = {"testing_startup.py": "sitecustomize.py", "testing_pytest.py": "nox_pipeline_worker.py"}
+_SITE_FILES = {
+    "testing_startup.py": "sitecustomize.py",
+    "testing_imports.py": "nox_pipeline_imports.py",
+    "testing_errors.py": "nox_pipeline_errors.py",
+    "testing_pytest.py": "nox_pipeline_worker.py",
+}
+_PATH_FILE = (
+    "import os, sys; site = os.path.join(os.path.dirname(sys.prefix), 'scratch', 'site'); "
+    "site in sys.path or sys.path.insert(0, site)\n"
+)
+"""A test may start Python with a PYTHONPATH of its own, so the wheels' environment names our folder too."""
+_START = """\
+for site in "$0"/../../venv/lib/python*/site-packages; do
+  ln -s ../../../../scratch/site/nox_pipeline.pth "$site/" 2>/dev/null  # Another worker may have been first.
+done
+PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"
+"""
 
 
 class Environment:
@@ -25,6 +42,9 @@ class Environment:
         self._site.mkdir()
         for source, name in _SITE_FILES.items():
             shutil.copyfile(_AGENT / source, self._site / name)
+        empty = ["-"] if context.wheels and not any(self.installed.values()) else []  # The agent's NO_MODULES.
+        (self._site / "installed").write_text("\n".join([*self.installed, *empty]), "utf-8")
+        (self._site / "nox_pipeline.pth").write_text(_PATH_FILE, "utf-8")
 
     @cached_property
     def installed(self) -> dict[str, list[str]]:
@@ -43,13 +63,14 @@ class Environment:
 
     def command(self, argv: Sequence[str]) -> list[str]:
         """The command, with our `sitecustomize` before whatever the image and the step put on PYTHONPATH."""
-        return [
-            "bash",
-            "-c",
-            'PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"',
-            self._context.inside(self._site),
-            *argv,
-        ]
+        return ["bash", "-c", _START, self._context.inside(self._site), *argv]
+
+    def close(self) -> None:
+        """Leave the wheels' environment as it was installed, so that the next run can keep it."""
+        root = self._context.root.resolve()
+        for folder in root.glob("venv/lib/python*/site-packages"):
+            if folder.resolve() == folder:  # A link that the tests left could lead anywhere.
+                remove(folder / "nox_pipeline.pth")
 
     def variables(self, own: Mapping[str, str]) -> dict[str, str]:
         """Those of one process, of which the runner sets `own`."""
@@ -59,5 +80,4 @@ class Environment:
             **own,
             **self.extra,
             "PIPELINE_SEED": str(self.seed),
-            "PIPELINE_INSTALLED": ",".join(self.installed),
         }

@@ -14,6 +14,7 @@ from pipeline.context import Exit, StepContext
 from pipeline.errors import ConfigError, WorkFailed
 from pipeline.testing.cases import Case
 from pipeline.testing.driver import Driver, testing
+from pipeline.testing.pytest_failures import Explainer, Failure
 from pipeline.testing.worker import Worker, ending
 from pipeline.trees import open_inside
 from pipeline.verdicts import Attempt
@@ -34,6 +35,7 @@ class _Event(msgspec.Struct, gc=False):
     line: int | None = None
     digest: str = ""
     errors: list[str] = []
+    failures: list[Failure] = []
     reason: str = ""
 
 
@@ -43,7 +45,8 @@ _EVENTS = msgspec.json.Decoder(_Event)
 def run(context: StepContext) -> None:
     with testing(context) as driver:
         collection = _Collection(driver)
-        driver.run(lambda worker: _Process(worker, collection).run(), collects=True)
+        explainer = Explainer(context, driver.environment)
+        driver.run(lambda worker: _Process(worker, collection, explainer).run(), collects=True)
 
 
 class _Collection:
@@ -76,8 +79,8 @@ class _Collection:
 class _Process:
     """Follows one pytest process."""
 
-    def __init__(self, worker: Worker, collection: _Collection) -> None:
-        self._worker, self._collection = worker, collection
+    def __init__(self, worker: Worker, collection: _Collection, explainer: Explainer) -> None:
+        self._worker, self._collection, self._explainer = worker, collection, explainer
         self._context, self._ledger = worker.context, worker.ledger
         self._running: str | None = None
         self._started = 0.0
@@ -93,6 +96,7 @@ class _Process:
         argv = [
             "python",
             "-m",
+            "nox_pipeline_errors",
             "pytest",
             "-p",
             "nox_pipeline_worker",
@@ -133,10 +137,10 @@ class _Process:
 
     def _handle(self, event: _Event) -> None:
         self._seen.add(event.event)
-        for error in event.errors:
+        for error in [*self._explainer.collection_errors(event.failures), *event.errors]:
             self._ledger.problem(error, halt=True)
         match event.event:
-            case "collected" if not event.errors:
+            case "collected" if not event.failures:
                 self._collection.offer(event.digest, self._worker.folder / "cases")
             case "more":
                 cases = self._worker.take(_BATCH)
@@ -194,16 +198,27 @@ class _Process:
         return self._ledger.halted.is_set() and bool(self._ledger.suite.problems) and ended.code in (1, 2)
 
     def _never_collected(self, ended: Exit, words: str) -> None:
-        output = self._worker.last_output()
-        if "No module named pytest" in output:
+        if self._ledger.halted.is_set():
+            return
+        output, failure = self._worker.last_output(), self._failure()
+        if failure and failure.missing == "_pytest":
             raise ConfigError('the image has no pytest. Add "pytest" to `pip` under [image].')
-        lines = [line.strip() for line in output.splitlines()]
-        cause = [line for line in lines if line.startswith(("E ", "ERROR: ")) or ": error: " in line][-1:]
-        if ended.code == _USAGE_ERROR and cause and not cause[0].startswith("E ") and not self._ledger.halted.is_set():
-            raise ConfigError(f"pytest refuses its arguments: {cause[0].removeprefix('ERROR: ')}")
-        if not self._ledger.halted.is_set():
-            summary = ": ".join([f"pytest {words} before it had collected the tests", *cause])
-            self._ledger.problem(f"{summary}\n{self._text('stack')}{output}", halt=True)
+        if failure and failure.type == "UsageError":
+            raise ConfigError(self._explainer.refusal(failure.message))
+        if failure:
+            where = f"collection error in {failure.place}" if failure.place else "pytest could not start"
+            summary = f"{where}: {self._explainer.cause(failure)}"
+        elif ended.code == _USAGE_ERROR and "ERROR: " in output:  # Raised after the start, as for a wrong path.
+            raise ConfigError(self._explainer.refusal(output.rpartition("ERROR: ")[2]))
+        else:
+            summary = f"pytest {words} before it had collected the tests"
+        self._ledger.problem(f"{summary}\n{self._text('stack')}{output}", halt=True)
+
+    def _failure(self) -> Failure | None:
+        try:
+            return msgspec.json.decode(self._text("failure"), type=Failure)
+        except msgspec.DecodeError:  # There was none.
+            return None
 
     def _blame(self, test_id: str, attempt: Attempt) -> None:
         attempt.started, attempt.seconds = self._started, round(self._ledger.now() - self._started, 4)

@@ -28,6 +28,18 @@ def test_another_path_and_a_prefix(offline):
     assert output.count("$ exit 7") == 2
 
 
+def test_only_the_users_own_sessions_look_for_uv(offline, tmp_path):
+    uv = tmp_path / "uv"
+    uv.write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\nexit 1\n")
+    uv.chmod(0o755)
+    offline.write({"pipeline.toml": CONFIG, "noxfile.py": OWN.format(name="lint", arguments="")})
+    output = offline.nox("-s", "build-cpu", "--", "--dry-run", env={"UV": str(uv)}).output
+    assert "uv" not in output.split()
+    assert not (tmp_path / "asked").exists()
+    offline.nox("-s", "lint", env={"UV": str(uv)})
+    assert (tmp_path / "asked").exists()
+
+
 def test_a_name_that_the_noxfile_has_is_refused(offline):
     offline.write({"pipeline.toml": CONFIG, "noxfile.py": OWN.format(name="clean", arguments="")})
     assert "'clean' collides" in offline.nox("-l", expect=2).output

@@ -13,6 +13,7 @@ from typing import Any
 import docker.errors
 from docker.types import CancellableStream
 
+from pipeline.causes import known_cause
 from pipeline.errors import MachineError, TransientError, WorkFailed
 from pipeline.progress import DISK_FULL, NETWORK_FAULT, Progress
 from pipeline.runtimes.docker.engine import Engine
@@ -22,7 +23,7 @@ Failure = type[WorkFailed | MachineError]
 
 
 def follow(engine: Engine, start: Start, doing: str, progress: Progress, failure: Failure = MachineError) -> None:
-    lines: deque[str] = deque(maxlen=40)
+    lines: deque[str] = deque(maxlen=2000)
     container = None
     try:
         for event in _events(engine, start, doing, progress):
@@ -31,6 +32,7 @@ def follow(engine: Engine, start: Start, doing: str, progress: Progress, failure
             text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", "")).strip("\n")
             if running := re.match(r" ---> Running in (\w+)", text):
                 container = running[1]
+                lines.clear()  # The earlier instructions succeeded.
             elif text.strip() and not text.startswith((" ---> ", "Removing intermediate")):
                 lines.extend(text.splitlines())
                 progress.log(text)
@@ -81,9 +83,10 @@ def _await_removal(engine: Engine, container: str) -> None:
 
 
 def _failure(message: str, lines: deque[str], failure: Failure) -> Exception:
-    causes = [line.strip() for line in lines if re.match(r"\s*(E:|ERROR|error:|The base image)", line)]
-    message = "\n".join([message, *causes[-3:]])
-    evidence = "\n".join([message, *lines])
+    cause = known_cause("\n".join(lines))
+    ours = [line.strip() for line in lines if line.lstrip().startswith("The base image")]
+    message = "\n".join([message, *(ours or filter(None, [cause]))])
+    evidence = "\n".join([message, *list(lines)[-40:]])
     if DISK_FULL.search(evidence):
         return MachineError(f"{message}\nThe engine's disk is full.")
     return TransientError(message) if NETWORK_FAULT.search(evidence) else failure(message)

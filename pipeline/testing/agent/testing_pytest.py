@@ -9,8 +9,8 @@ PYTEST_DONT_REWRITE: it asserts nothing, and every worker would pay for the rewr
 
 from __future__ import annotations
 
-import contextlib
 import faulthandler
+import functools
 import hashlib
 import importlib
 import itertools
@@ -22,9 +22,13 @@ from collections import Counter, deque
 from typing import Any, BinaryIO, Generator
 
 import _pytest.capture
+import _pytest.config
+import _pytest.doctest
 import _pytest.pathlib
+import _pytest.python
 import pytest
 
+ERRORS: Any = importlib.import_module("nox_pipeline_errors")
 FOLDER = os.environ.pop("PIPELINE_WORKER_FOLDER")
 SRC = os.environ["PIPELINE_SRC"] + os.sep
 MARKER = "pipeline(gpus=, timeout=, together=, alone=, quarantine=): how nox-pipeline runs this test"
@@ -39,16 +43,25 @@ sys.meta_path.sort(key=lambda finder: not hasattr(finder, "nox_pipeline"))
 INSTALLED: Any = sys.meta_path[0]
 
 
-def _import_installed(name: str, *arguments: object, **options: object) -> object:
-    """Under --import-mode=importlib, pytest loads the packages above a test module by their source path."""
-    if INSTALLED.owns(name):
-        with contextlib.suppress(ModuleNotFoundError):
-            return importlib.import_module(name)
-    return _import_by_path(name, *arguments, **options)
+def _import_path(path: Any, *, collected: bool = False, **options: Any) -> object:
+    """pytest imports files by path, and would load the product's packages above a test from the source tree too.
+
+    So a file inside a wheel's package is imported by its name, which leaves each module's origin to our finder.
+    """
+    path, mode = os.path.abspath(path), _pytest.pathlib.ImportMode(options.get("mode", "prepend")).value
+    if collected:
+        INSTALLED.tests.paths.add(os.path.realpath(path))
+    root, name = INSTALLED.locate(path) or ("", "")
+    alone = "." in name and not os.path.exists(os.path.join(os.path.dirname(path), "__init__.py"))
+    if not name or (alone and mode != "importlib" and not options.get("consider_namespace_packages")):
+        return _pytest.pathlib.import_path(path, **options)
+    if mode != "importlib" and root not in sys.path:
+        sys.path.insert(0 if mode == "prepend" else len(sys.path), root)
+    return importlib.import_module(name)
 
 
-_import_by_path: Any = vars(_pytest.pathlib).get("_import_module_using_spec")
-vars(_pytest.pathlib)["_import_module_using_spec"] = _import_installed
+vars(_pytest.config)["import_path"] = vars(_pytest.doctest)["import_path"] = _import_path
+vars(_pytest.python)["import_path"] = functools.partial(_import_path, collected=True)
 
 
 def _named_capture_file(*arguments: object, **options: object) -> BinaryIO:
@@ -65,6 +78,9 @@ vars(_pytest.capture)["TemporaryFile"] = _named_capture_file
 def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     if "PIPELINE_LENT" in os.environ:  # pytest-cov would pause our measurement for its own.
         early_config.known_args_namespace.cov_source = []
+    given = [os.path.abspath(word.partition("::")[0]) for word in early_config.known_args_namespace.file_or_dir]
+    default = [os.path.join(early_config.rootpath, path) for path in early_config.getini("testpaths")]
+    INSTALLED.tests.configure(early_config.getini("python_files"), given or default)
     yield
     vars(_pytest.capture)["TemporaryFile"] = _nameless_capture_file
 
@@ -82,6 +98,10 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
 def pytest_configure(config: Any) -> None:
     config.addinivalue_line("markers", MARKER)
     config.pluginmanager.register(Worker(config), "nox-pipeline-worker")
+
+
+def pytest_internalerror(excinfo: Any) -> None:
+    ERRORS.record(excinfo.value)
 
 
 def _in_project(path: object) -> str | None:
@@ -105,7 +125,7 @@ def _describe(test_id: str, item: Any) -> dict[str, Any]:
     path, line, _ = item.location
     return {
         "id": test_id,
-        "file": _in_project(os.path.join(str(item.config.rootpath), path)),
+        "file": _in_project(os.path.join(str(item.config.rootpath), path)) or _in_project(item.path),
         "line": None if line is None else line + 1,
         "module": item.nodeid.partition("::")[0],
         "gpus": settings.get("gpus"),
@@ -129,7 +149,8 @@ class Worker:
         self.orders = open(os.path.join(FOLDER, "orders"), "rb", buffering=0)  # noqa: SIM115
         self.stack = open(os.path.join(FOLDER, "stack"), "ab", buffering=0)  # noqa: SIM115
         self.skipped_modules: list[dict[str, Any]] = []
-        self.errors: list[str] = []
+        self.failures: list[dict[str, Any]] = []
+        self.raised: dict[str, BaseException] = {}
         self.attempts: list[dict[str, Any]] = [{}]
         self.place: dict[str, Any] = {}
         self.in_fixture = False
@@ -152,9 +173,14 @@ class Worker:
     def pytest_sessionstart(self) -> None:
         faulthandler.enable(self.stack)
 
+    def pytest_exception_interact(self, call: Any, report: Any) -> None:
+        if report.when == "collect":
+            self.raised[report.nodeid] = call.excinfo.value
+
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
-            self.errors.append(f"collection error in {report.nodeid or 'the suite'}\n{report.longreprtext}")
+            error = self.raised.pop(report.nodeid, None) or pytest.Collector.CollectError(report.longreprtext)
+            self.failures.append({**ERRORS.describe(error, report.nodeid), "details": report.longreprtext})
         elif report.skipped:
             file = _in_project(os.path.join(str(self.config.rootpath), report.nodeid.partition("::")[0]))
             self.skipped_modules.append({"id": report.nodeid, "file": file, "skip": _skip_reason(report)})
@@ -170,7 +196,7 @@ class Worker:
         with open(os.path.join(FOLDER, "cases"), "wb") as file:
             file.write(_dumps(cases, ensure_ascii=False).encode(errors="replace"))
         digest = hashlib.sha256(_dumps(sorted(case["id"] for case in cases)).encode()).hexdigest()
-        self.tell("collected", digest=digest, errors=self.errors)
+        self.tell("collected", digest=digest, failures=self.failures)
         return items
 
     @pytest.hookimpl(tryfirst=True)
@@ -256,5 +282,4 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        strays = [f"{file} was imported in place of the installed wheel's module" for file in INSTALLED.strays()]
-        self.tell("finished", errors=self.errors + strays[:1])
+        self.tell("finished", failures=self.failures, errors=INSTALLED.strays()[:1])
