@@ -67,6 +67,7 @@ _FINDERS: tuple[Callable[[str], str | None], ...] = (
     _first(r"^ *error(\[E\d+\])?: .*\n +--> .*|^ *\S+\.(pyx|pxd|pxi):\d+:\d+: .*"),  # rustc, Cython.
     _first(r"^.*\bld: cannot find .*|^.*meson\.(build|options):\d+:\d+: ERROR: .*|^.*ERROR: \w+Sanitizer.*"),
     _first(r"^( *)CMake Error.*(\n\1  .*){0,3}"),
+    _first(r"panicked at .*\n.*"),  # A crate's build script.
     _first(r"^ *error: .*\n\n *Caused by:\n.*"),  # cargo.
     _exception,
     _first(r"^ *(\w+Error|error(\[E\d+\])?|ERROR|fatal|E):.*"),

@@ -80,10 +80,15 @@ def test_a_failed_build(tmp_path, files, command, cause):
             'error: could not compile `a` (bin "a") due to 1 previous error\n',
             "error[E0425]: cannot find value `x` in this scope --> src/main.rs:1:13",
         ),
+        (
+            "error: failed to run custom build command for `a`\n\nCaused by:\n  process didn't exit successfully\n"
+            "  --- stderr\n\n  thread 'main' panicked at build.rs:1:11:\n  no nvcc\n  stack backtrace:\n",
+            "panicked at build.rs:1:11: no nvcc",
+        ),
         ("one\ntwo\n", "two"),
         ("", ""),
     ],
-    ids=["meson", "cargo", "unknown", "empty"],
+    ids=["meson", "cargo", "build-script", "unknown", "empty"],
 )
 def test_tools_that_the_suite_does_not_need_installed(output, cause):
     assert find_cause(output) == cause

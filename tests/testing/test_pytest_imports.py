@@ -127,3 +127,18 @@ def test_the_closing_lines_name_what_stopped_the_collection(suite, files, code, 
     assert run.code == code, run.output
     assert words in closing
     assert "no tests" not in closing or code == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["7.0.1", "8.3.4"])
+def test_older_versions_of_pytest(suite, version):
+    image = f'image.pip = ["pytest=={version}"]\n'
+    files = {f"src/{name}": text for name, text in (PRODUCT | TESTS).items()}
+    files["pytest.ini"] = "[pytest]\npython_files = check_*.py\ntestpaths = src/lib"
+    project = suite(files, image + wheel_of(*PRODUCT, *TESTS, root="src/"))
+    for mode in ("prepend", "importlib"):
+        run = project.run(f"--import-mode={mode}")
+        assert (run.code, run.step.findings.summary) == (0, "5 passed"), run.output
+    assert f"pytest could not start: {ADD}" in project.run("-p", "nowhere").step.reason
+    project.project.write({"conftest.py": "import nowhere"})
+    assert f"collection error in conftest.py: {ADD}" in project.run().step.reason
