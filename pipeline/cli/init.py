@@ -1,14 +1,11 @@
 """`pipeline init`: a pipeline.toml and a noxfile for an existing project."""
 
 import argparse
-import json
 from pathlib import Path
 
-import jinja2
+from packaging.version import InvalidVersion, Version
 
-from pipeline.adoption import survey
 from pipeline.errors import ConfigError
-from pipeline.locations import DATA
 from pipeline.project import CONFIG
 
 _NOXFILE = "import pipeline\n\npipeline.register()\n"
@@ -16,22 +13,44 @@ _NOXFILE = "import pipeline\n\npipeline.register()\n"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="default: the current one")
+    parser.add_argument(
+        "--torch",
+        metavar="VERSION",
+        type=_version,
+        help="the PyTorch to build against. Default: the installed one, else the newest that the project allows",
+    )
+
+
+def _version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a version such as 2.11.0") from None
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pipeline.scaffold.draft import draft
+    from pipeline.scaffold.writing import render
+
     root = arguments.folder.resolve()
+    if not root.is_dir():
+        raise ConfigError(f"{root} is not a folder")
     if (root / CONFIG).exists():
         raise ConfigError(f"{root / CONFIG} exists, and `pipeline init` overwrites nothing")
-    found = survey(root)
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(DATA / "templates"), trim_blocks=True)
-    environment.filters["toml"] = lambda value: json.dumps(value, ensure_ascii=False)
-    text = environment.get_template("pipeline.toml.j2").render(found=found)
-    (root / CONFIG).write_text(f"{text}\n", encoding="utf-8")
-    print(f"Wrote {CONFIG}" + (", with no test step: no tests were found" if found.tests is None else ""))
+    found = draft(root, arguments.torch)
+    (root / CONFIG).write_text(render(found), encoding="utf-8", errors="replace")
+    print(f"Wrote {CONFIG}" + (", with no test step: no tests were found" if found.test is None else ""))
     if (root / "noxfile.py").exists():
         print(f"noxfile.py is left as it is. Add these lines to it:\n\n{_NOXFILE}")
     else:
         (root / "noxfile.py").write_text(_NOXFILE)
         print("Wrote noxfile.py")
-    print("Next: nox -s ci-cpu")
+    if torch := found.torch:
+        toolkit = f" It was built for CUDA {torch.toolkit}." if found.cuda else ""
+        print(f"Pinned torch {torch.version}, {torch.chosen_because}.{toolkit}")
+        if torch.cpu_gets_cuda:
+            print("No CPU build of it was found, so the cpu target will download the CUDA build, which is several GB.")
+    if found.notes:
+        print("Seen in the project, and not translated:", *(f"  {note}" for note in found.notes), sep="\n")
+    print("Next: nox -s ci-cpu" + (", or nox -s build-cuda" if found.cuda else ""))
     return 0

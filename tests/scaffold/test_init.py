@@ -1,0 +1,86 @@
+import random
+import tomllib
+
+import pytest
+
+from pipeline.expressions import render
+from pipeline.scaffold.writing import _literal, _value
+from tests.support.projects import commit
+
+
+def test_pyproject_gives_requirements_extras_and_the_test_folder(init):
+    pyproject = """
+        [build-system]
+        requires = ["scikit-build-core>=0.9", "setuptools_scm; python_version >= '3.8'"]
+        [project.optional-dependencies]
+        test = ["hypothesis"]
+        docs = ["sphinx"]
+        [dependency-groups]
+        base = ["numpy"]
+        tests = [{ include-group = "base" }, "pytest-mock"]
+        [tool.pytest.ini_options]
+        addopts = "--cov=x"
+    """
+    commit(init.root, {"pyproject.toml": pyproject, "python/tests/unit/test_a.py": "", "k.cu": ""})
+    config = init({})
+    build, test = config.steps["build"], config.steps["test"]
+    assert config.image.pip == ()
+    assert test.image.pip == ("numpy", "pytest", "pytest-cov", "pytest-mock")
+    assert (test.args, test.extras, test.gpus) == (("python/tests",), ("test",), 1)
+    assert (build.kind, build.git, build.inputs, build.assume_gpu) == ("wheel", True, None, False)
+    assert list(config.targets) == ["cpu", "cuda"]
+
+
+def test_setup_py_is_read_and_not_run(init):
+    setup = """
+        from Cython.Build import cythonize
+        from setuptools import setup
+        NEEDS = ["cffi"] + ["Cython<4"]
+        raise SystemExit("it ran")
+        setup(setup_requires=NEEDS, ext_modules=cythonize("a.pyx"))
+    """
+    config = init({"setup.py": setup})
+    assert config.image.pip == ("Cython<4",)
+    assert "no tests were found" in init.output
+    assert list(config.steps) == ["build", "check"]
+
+
+def test_nothing_is_overwritten(init):
+    init({"setup.py": "", "noxfile.py": "# mine"})
+    assert "pipeline.register()" in init.output
+    init({"pipeline.toml": "# mine"}, expect=2)
+    assert "overwrites nothing" in init.output
+    assert {(init.root / name).read_text() for name in ("noxfile.py", "pipeline.toml")} == {"# mine"}
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "neither a pyproject.toml nor a setup.py"),
+        ({"a/setup.py": "", "b/setup.py": ""}, "These folders have one: a, b"),
+        ({"setup.py": "print 1"}, "setup.py is not valid Python"),
+        ({"pyproject.toml": "[project"}, "pyproject.toml: Expected ']'"),
+        ({"setup.py": "", "setup.cfg": "name = x"}, "setup.cfg: File contains no section headers"),
+    ],
+)
+def test_a_project_that_cannot_be_read(init, files, message):
+    init(files, expect=2)
+    assert message in init.output
+    assert not (init.root / "pipeline.toml").exists()
+
+
+def test_a_package_in_a_subfolder(init):
+    files = {"pyproject.toml": "[tool.ruff]", "python/setup.py": "", "python/tests/test_a.py": "", "tests/a.cpp": ""}
+    steps = init(files).steps
+    assert (steps["build"].package_dir, steps["test"].workdir, steps["test"].args) == ("python", "python", ("tests",))
+
+
+def test_python_follows_requires_python(init):
+    assert init({"pyproject.toml": '[project]\nrequires-python = ">=3.12"'}).targets["cpu"].python == "3.12"
+
+
+def test_any_text_survives_toml_and_jinja():
+    rng = random.Random(0)
+    for _ in range(500):
+        text = "".join(rng.choices(["{{", "}}", "{", "%", "#", "'", '"', "\\", "\n", "\x7f", "é", " ", "a"], k=6))
+        assert render(tomllib.loads(f"a = {_value(_literal(text))}")["a"], {}) == text
