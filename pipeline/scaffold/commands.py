@@ -56,7 +56,7 @@ def read_commands(where: str, commands: list[str], files: Files, notes: Notes) -
             found.pip += _pip_lines(arguments)
         elif not re.match(r"(apt|apt-get|yum|dnf) (update|clean|makecache)\b", program):
             others.append(command)
-    if all(_can_run_in_a_step(command, files) for command in others):
+    if all(can_run_in_a_step(command, files) for command in others):
         found.script = others
     else:
         reason = "it may need the network, root or a missing file. If the step needs it, put it in `prepare`"
@@ -84,7 +84,7 @@ def _pip_lines(arguments: list[str]) -> list[str]:
     return lines
 
 
-def _can_run_in_a_step(command: str, files: Files) -> bool:
+def can_run_in_a_step(command: str, files: Files) -> bool:
     scripts = re.findall(r"[\w./-]+\.(?:sh|bash|py)\b", command)
     texts = [command.encode(), *(files.source(path) for path in scripts if not path.startswith("/"))]
     present = all(not path.startswith("/") and files.has(path) for path in scripts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from pipeline.scaffold.commands import words_of
+from pipeline.scaffold.commands import can_run_in_a_step, words_of
 from pipeline.scaffold.files import (
     DOC_FOLDERS,
     EXAMPLE_FOLDERS,
@@ -34,6 +34,8 @@ class Tests:
     """The test modules, their helpers and their conftest.py files."""
     settings: dict[str, str]
     """pytest's own configuration."""
+    script: str | None = None
+    """The project's own command, where pytest would find no test."""
 
 
 def pytest_settings(files: Files) -> dict[str, str]:
@@ -60,12 +62,18 @@ def find_tests(files: Files, command: str, notes: Notes) -> Tests | None:
     if "python_files" in settings and collected:
         others = []  # The project has said which files it means.
 
-    paths, options = _from_command(files, command, notes)
+    chosen = _from_command(files, command)
+    paths, options = chosen or ([], [])
     testpaths = [path for path in settings.get("testpaths", "").split() if any(matches(p, [path]) for p in files.paths)]
     roots = paths or testpaths or _roots(files, [*collected, *others])
     modules = [path for path in python if matches(path, roots)]
     tests = [path for path in modules if path in collected or path in others or path in roots]
-    if not tests and not (roots and "--doctest" in settings.get("addopts", "")):
+    found = bool(tests) or (bool(roots) and "--doctest" in settings.get("addopts", ""))
+    if command and not chosen:
+        if not found and can_run_in_a_step(command, files):
+            return Tests([], [path for path in python if path in re.split(r"\s+(?:\./)?", command)], {}, command)
+        notes.add("cibuildwheel's test-command", command, "not a plain pytest command")
+    if not found:
         return None
     if missed := [PurePosixPath(path).name for path in others if path in modules and path not in roots]:
         more = dict.fromkeys("test*.py" if name.startswith("test") else name for name in missed)
@@ -75,7 +83,9 @@ def find_tests(files: Files, command: str, notes: Notes) -> Tests | None:
         options.append(f"--ignore={path}")
         tests.remove(path)
         modules.remove(path)
-    helpers = [path for path in modules if is_within(path, TEST_FOLDERS) or path.endswith("conftest.py")]
+    tests += [path for path in modules if path.endswith("conftest.py")]
+    named = {"__init__", *re.findall(r"\w+", b" ".join(map(files.source, tests)).decode(errors="replace"))}
+    helpers = [path for path in modules if is_within(path, TEST_FOLDERS) and PurePosixPath(path).stem in named]
     args = [] if roots is testpaths else [f"./{root}" if root.startswith("-") else root for root in roots]
     return Tests([*args, *options], sorted({*tests, *helpers, *filter(files.has, ["conftest.py"])}), settings)
 
@@ -124,14 +134,12 @@ def _roots(files: Files, modules: list[str]) -> list[str]:
     return sorted(usual | in_package if usual else roots)
 
 
-def _from_command(files: Files, command: str, notes: Notes) -> tuple[list[str], list[str]]:
+def _from_command(files: Files, command: str) -> tuple[list[str], list[str]] | None:
     """The paths of a plain pytest command, and those of its options that choose tests."""
     words = words_of(command) or []
     start = next((index for index, word in enumerate(words) if word in ("pytest", "py.test")), None)
     if start is None:
-        if command:
-            notes.add("cibuildwheel's test-command", command, "not a plain pytest command")
-        return [], []
+        return None
     paths, options, rest = [], [], iter(words[start + 1 :])
     for word in rest:
         if word in _SELECTING_OPTIONS:

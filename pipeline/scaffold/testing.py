@@ -30,6 +30,7 @@ _REQUIREMENT_FILES = (
 @dataclass(frozen=True)
 class TestStep:
     args: list[str]
+    script: str | None
     in_package_folder: bool
     extras: list[str]
     pip: list[str]
@@ -92,7 +93,7 @@ def draft_test_step(
     for candidates in (
         *(filter(is_wanted, found) for found in declared),
         *(filter(is_used, found) for found in general),
-        [*plugins, *undeclared, Requirement("pytest")],
+        [*plugins, *undeclared, *([Requirement("pytest")] if "pytest" in (tests.script or "pytest") else [])],
     ):
         taken = installed([*chosen, *with_wheel])
         chosen += [item for item in candidates if name_of(item) not in taken]
@@ -102,6 +103,7 @@ def draft_test_step(
     shared = {name: value for name, value in ci.environment().items() if re.search(rf"""["']{name}["']""", code)}
     return TestStep(
         args=tests.args,
+        script=tests.script,
         in_package_folder=files is not project,
         extras=extras,
         pip=sorted(set(map(str, chosen)), key=str.lower),
