@@ -22,7 +22,7 @@ def unused_folders(project: Files, package: Package, also_read: list[str]) -> li
     texts = "\n".join([*also_read, *_build_texts(project, package)])
     unused = []
     for name in (*TEST_FOLDERS, *DOC_FOLDERS):
-        if not re.search(rf"""(?m)(^|[/"'(=,]|(?<=[A-Z]) ){name}($|[/"'),.*])|\s{name}[/)]""", texts):
+        if not re.search(rf"(?<![\w-]){name}(?![\w-])", texts):
             folders = [path for path in dict.fromkeys([name, prefix + name]) if (project.root / path).is_dir()]
             unused += [path for path in folders if not _may_be_shipped(project, package, path)]
     return unused
@@ -41,6 +41,8 @@ def _build_texts(project: Files, package: Package) -> Iterator[str]:
 
 
 def _constants(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return  # A docstring.
     if isinstance(node, ast.Constant) and isinstance(node.value, str) and "://" not in node.value:
         yield node.value
     elif isinstance(node, ast.Import | ast.ImportFrom):
@@ -50,16 +52,16 @@ def _constants(node: ast.AST) -> Iterator[str]:
             yield from _constants(child)
 
 
-def _values(data: object, key: str = "") -> Iterator[str]:
+def _values(data: object) -> Iterator[str]:
     if isinstance(data, dict):
         for name, value in data.items():
             if not _NOT_READ_BY_A_BUILD.search(name) or name == "long_description":
-                yield from _values(value, name)
+                yield from _values(value)
     elif isinstance(data, list):
         for item in data:
-            yield from _values(item, key)
+            yield from _values(item)
     elif isinstance(data, str):
-        yield from (line.strip().removeprefix("file:").strip() for line in data.splitlines())
+        yield data
 
 
 def _may_be_shipped(project: Files, package: Package, folder: str) -> bool:
