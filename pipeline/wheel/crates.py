@@ -22,7 +22,7 @@ CARGO_NET_OFFLINE=false CARGO_NET_RETRY=0 cargo fetch "$@"
 def fetch(context: StepContext, package: Path, configured: str, env: Mapping[str, str]) -> None:
     """cargo itself says whether the crates are there already, vendored or from the last build."""
     for manifest in _manifests(package, configured):
-        arguments = ["cargo", f"--manifest-path={manifest}", *(["--locked"] if context.plan.locked else [])]
+        arguments = ["cargo", f"--manifest-path={manifest}"]
         if not context.run([*BASH, _OFFLINE, *arguments], env=env, workdir=package, output=lambda text: None).ok:
             context.log(f"fetching the crates of {manifest}")
             context.fetch([*BASH, _ONLINE, *arguments], f"fetching the crates of {manifest}", env=env, workdir=package)

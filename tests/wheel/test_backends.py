@@ -1,13 +1,17 @@
 """Each real backend rebuilds only what changed, and gives what a clean build would."""
 
+import hashlib
+import json
 import re
+import shutil
 import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from tests.support.packages import make_wheel
-from tests.support.projects import commit
+from tests.support.projects import write
 from tests.support.servers import serving
 
 pytestmark = pytest.mark.slow
@@ -112,15 +116,20 @@ def test_maturin_builds_vendored_crates_once(project, tmp_path):
     assert run_program(project, tmp_path) == "42"
 
 
-def test_crates_that_are_not_vendored_are_fetched_before_the_build(project, tmp_path):
-    commit(tmp_path / "served/number.git", LIBRARY)
-    with serving(tmp_path / "served") as server:
-        manifest = CRATE.format("answer") + f'[dependencies]\nnumber = {{ git = "{server.url}/number.git" }}\n'
-        project.configure(RUST, PROGRAM | {"Cargo.toml": manifest})
+def test_crates_from_a_registry_are_fetched_before_the_build(project, tmp_path):
+    write(tmp_path / "crate/number-1.0.0", LIBRARY)
+    crate = Path(shutil.make_archive(tmp_path / "number", "gztar", tmp_path / "crate", "number-1.0.0")).read_bytes()
+    entry = {"name": "number", "vers": "1.0.0", "deps": [], "features": {}, "cksum": hashlib.sha256(crate).hexdigest()}
+    with serving(tmp_path / "registry") as server:
+        registry = {"config.json": json.dumps({"dl": f"{server.url}/crates"}), "nu/mb/number": json.dumps(entry)}
+        write(server.root, registry | {"crates/number/1.0.0/download": crate})
+        mirror = f'[source.crates-io]\nreplace-with = "own"\n[source.own]\nregistry = "sparse+{server.url}/"\n'
+        manifest = CRATE.format("answer") + '[dependencies]\nnumber = "1"\n'
+        project.configure(RUST, PROGRAM | {"Cargo.toml": manifest, ".cargo/config.toml": mirror})
         assert "fetching the crates of Cargo.toml" in project.run("build-cpu").output
         assert run_program(project, tmp_path) == "41"
-        project.write({"Cargo.toml": manifest.replace("number.git", "absent.git")})
-        assert "fetching the crates of Cargo.toml failed" in project.run("build-cpu", expect=None).output
+        failed = project.write({"Cargo.toml": manifest + 'absent = "1"'}).run("build-cpu", expect=1)
+    assert re.match("fetching the crates of Cargo.toml failed: .*absent", failed.step("build-cpu")["reason"])
 
 
 def test_an_extra_index_supplies_the_image_and_the_build(project, tmp_path):

@@ -1,0 +1,69 @@
+"""`pipeline init --torch` and `nox -s build-cuda`, with no edit and no GPU, against the real CUDA build of PyTorch."""
+
+import json
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.support.sdists import unpack_sdist
+
+pytestmark = pytest.mark.torch
+
+ONLY_ASKS_TORCH = {
+    "setup.py": """
+        import torch
+        from setuptools import setup
+        from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+        kernels = [CUDAExtension("asks._C", ["kernel.cu"])] if torch.cuda.is_available() else []
+        setup(name="asks", version="1", packages=["asks"], ext_modules=kernels, cmdclass={"build_ext": BuildExtension})
+    """,
+    "kernel.cu": "__global__ void one(int *x) { *x = 1; }",
+    "asks/__init__.py": "import torch",
+}
+
+
+@pytest.fixture(scope="module")
+def cuobjdump(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cuobjdump")
+    subprocess.run([sys.executable, "-m", "pip", "install", "-qt", folder, "nvidia-cuda-cuobjdump==13.*"], check=True)
+    return next(folder.rglob("bin/cuobjdump"))
+
+
+def init_and_build(project):
+    project.pipeline("init", "--torch", "2.11.0", env={"PIPELINE_TORCH_CPU_INDEX": ""})
+    project.nox("-s", "build-cuda")
+    (wheel,) = project.out("build", "cuda").glob("*.whl")
+    checked = project.pipeline("check", wheel, "--only", "gpu-archs", "--archs", "80,90+PTX", "--json")
+    facts = json.loads(checked.output)["checks"][0]["facts"]
+    assert (facts["sass"], facts["ptx"], facts["partial"]) == (["80", "90"], ["90"], {})
+    return wheel
+
+
+@pytest.mark.parametrize(("name", "version"), [("chamferdist", "1.0.3"), ("torch-spline-conv", "1.2.2")])
+def test_an_extension_from_pypi(project, tmp_path, cuobjdump, name, version):
+    unpack_sdist(name, version, project.root)
+    with zipfile.ZipFile(init_and_build(project)) as wheel:
+        libraries = [wheel.extract(member, tmp_path) for member in wheel.namelist() if member.endswith(".so")]
+    listings = (
+        subprocess.run([cuobjdump, "-lelf", "-lptx", each], capture_output=True, text=True) for each in libraries
+    )
+    found = set(re.findall(r"sm_\d+\.(?:cubin|ptx)", "".join(listing.stdout for listing in listings)))
+    assert found == {"sm_80.cubin", "sm_90.cubin", "sm_90.ptx"}
+
+    # Neither wheel declares torch, and both import it.
+    checks = project.run("check-cuda").step("check-cuda")["findings"]["checks"]
+    assert {"imports", "dependencies", "gpu-archs"} <= {
+        check["name"] for check in checks if check["status"] == "passed"
+    }
+
+
+def test_a_setup_py_that_only_asks_torch_for_a_gpu(project):
+    init_and_build(project.write(ONLY_ASKS_TORCH))
+    config = project.root / "pipeline.toml"
+    config.write_text(config.read_text().replace("assume-gpu = true", "assume-gpu = false"))
+    assert (
+        "setup.py asked torch.cuda.is_available()" in project.run("build-cuda", expect=1).step("build-cuda")["reason"]
+    )
