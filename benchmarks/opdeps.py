@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.harness import PIPELINE, Measured, measure, verdict
 from benchmarks.opdeps_program import generate
-from pipeline.opdeps import formats
+from pipeline.steps.analyze import formats
 
 CLANG = "clang++-19"
 EXAMPLE = Path(__file__).parents[1] / "examples/torch-extension"

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from benchmarks.harness import PIPELINE, measure, verdict
-from pipeline.testing.cases import Case
-from pipeline.testing.durations import Durations
-from pipeline.testing.sharding import shards
+from pipeline.steps.testing.cases import Case
+from pipeline.steps.testing.durations import Durations
+from pipeline.steps.testing.sharding import shards
 
 TAILS: dict[str, Callable[[random.Random], float]] = {
     "log-normal": lambda rng: rng.lognormvariate(-2, 1.5),

@@ -17,8 +17,8 @@ from urllib.parse import urljoin
 import requests
 
 from benchmarks.harness import NOX, PIPELINE, verdict
-from pipeline.network import host_network
-from pipeline.record import read_record
+from pipeline.common.network import host_network
+from pipeline.model.record import read_record
 
 BY_BACKEND = {
     "setuptools": """

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import nox
 
-    from pipeline.config.model import Config
+    from pipeline.model.config.file import Config
 
 _COMMANDS = ("matrix", "repro", "report", "doctor", "clean")
 _OURS = "nox_pipeline"
@@ -24,13 +24,14 @@ def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = ""
     """
     import nox.registry
 
-    from pipeline import cli, project
-    from pipeline.config import names
-    from pipeline.errors import ConfigError, PipelineError
+    from pipeline import cli
+    from pipeline.common.errors import ConfigError, PipelineError
+    from pipeline.model.config import names
+    from pipeline.planning.loading import load
 
     caller = sys._getframe(1).f_globals.get("__file__", "noxfile.py")
     try:
-        found = project.load(Path(caller).absolute().parent / path)
+        found = load(Path(caller).absolute().parent / path)
         file = found.root / found.file
         sessions = {
             name: (_describe(found.config, step, target), ["run", name])
@@ -71,7 +72,7 @@ def _spare_search_for_uv() -> None:
 
 
 def _describe(config: "Config", step: str, target: str) -> str:
-    from pipeline.config.names import STAGES
+    from pipeline.model.config.names import STAGES
 
     if step in STAGES:
         return f"{STAGES[step]} for {target}"

@@ -9,10 +9,10 @@ from tests.support.projects import Project
 
 # The slow tests run in two lanes. These have engines or images of their own, and so can run beside the rest.
 APART = (
-    "tests/binaries/",
+    "tests/check/",
     "tests/devices/",
     "tests/engine/test_setup.py",
-    "tests/opdeps/test_step.py",
+    "tests/analyze/test_step.py",
     "tests/reports/",
 )
 
@@ -64,7 +64,7 @@ def private_engine(engine, tmp_path_factory):
     """Starts engines that a test may reconfigure or kill. Each is given the named images of the usual one."""
     from pipeline.runtimes.daemon import Daemon
     from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
-    from pipeline.trees import remove
+    from pipeline.storage.files import remove
 
     started = []
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import msgspec
 
 from pipeline.ci.matrix import Matrix
-from pipeline.errors import ConfigError
-from pipeline.locations import cache_folder
-from pipeline.project import read_text
+from pipeline.ci.merging import Merged, Run
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import cache_folder
 from pipeline.reports import github, html
 from pipeline.reports.annotations import Annotation
 from pipeline.reports.page import Part
-from pipeline.testing.merging import Merged, Run
+from pipeline.storage.files import read_text
 
 
 def conclude(merged: Merged, runs: Sequence[Run], expected: Path | None, output: Path) -> None:

@@ -7,11 +7,11 @@ from typing import Literal
 import msgspec
 
 from pipeline import devices
-from pipeline.ci.layout import locate
-from pipeline.config.testing import TestStep
-from pipeline.errors import ConfigError
-from pipeline.plan import Job, Plan, TargetPlan
-from pipeline.project import Project
+from pipeline.ci.repository import locate
+from pipeline.common.errors import ConfigError
+from pipeline.model.plan import Job, Plan, TargetPlan
+from pipeline.model.project import Project
+from pipeline.steps.testing.settings import TestStep
 
 FILE = "matrix.json"
 MOST_JOBS = 256

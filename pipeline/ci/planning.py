@@ -8,19 +8,20 @@ from typing import NoReturn
 
 import msgspec
 
-from pipeline import runner
 from pipeline.ci.matrix import Matrix, make_matrix
-from pipeline.config.testing import TestStep
-from pipeline.errors import ConfigError, suggest
-from pipeline.flags import Flags, add_run_flags
-from pipeline.locations import cache_folder
-from pipeline.plan import Plan
-from pipeline.progress import Progress
-from pipeline.project import Project, read_text
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.locations import cache_folder
+from pipeline.common.progress import Progress
+from pipeline.execution import runner
+from pipeline.model.flags import Flags, add_run_flags
+from pipeline.model.plan import Plan
+from pipeline.model.project import Project
 from pipeline.sources.pins import is_commit
 from pipeline.sources.resolve import Resolver
-from pipeline.store import Store
-from pipeline.testing import durations
+from pipeline.steps.testing import durations
+from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
 
 _FOR_EVERY_JOB = (
     *("settings", "runtime", "locked", "workers", "coverage", "no_cache", "keep_going", "without_gpu"),

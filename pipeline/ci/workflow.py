@@ -6,11 +6,11 @@ from pathlib import Path
 
 import jinja2
 
-from pipeline.ci.layout import NOXFILE, locate
 from pipeline.ci.planning import job_flags, targets
-from pipeline.errors import ConfigError
-from pipeline.locations import DATA
-from pipeline.project import CONFIG, Project
+from pipeline.ci.repository import NOXFILE, locate
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import DATA
+from pipeline.model.project import CONFIG, Project
 
 DEFAULT_FILE = Path(".github/workflows/pipeline.yml")
 MARK = "# Written by `pipeline workflow"

@@ -5,8 +5,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from pipeline.errors import MachineError, PipelineError
-from pipeline.masking import mask_urls
+from pipeline.common.errors import MachineError, PipelineError
+from pipeline.common.masking import mask_urls
 
 COMMANDS = {
     "run": "run sessions, as nox does, with exact exit codes",
@@ -31,7 +31,7 @@ class _Version(argparse.Action):
     """argparse's own action needs the text beforehand, which would cost every command a call of git."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from pipeline import version
+        from pipeline.common import version
 
         print(f"nox-pipeline {version.describe()}")
         parser.exit()

@@ -5,11 +5,11 @@ import os
 import sys
 from pathlib import Path
 
-from pipeline.config.analysis import AnalyzeStep
-from pipeline.errors import ConfigError
-from pipeline.opdeps import analyser, formats, verdict
-from pipeline.opdeps.graph import closure, operator_names
-from pipeline.trees import write_atomically
+from pipeline.common.errors import ConfigError
+from pipeline.steps.analyze import analyser, formats, verdict
+from pipeline.steps.analyze.graph import closure, operator_names
+from pipeline.steps.analyze.settings import AnalyzeStep
+from pipeline.storage.files import write_atomically
 
 _OUTPUTS = ("output", "closure_output", "bazel", "dot")
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from pipeline.binaries import results
-from pipeline.binaries.inspection import Inspection
-from pipeline.binaries.packages import open_package
-from pipeline.config.checks import CheckStep
-from pipeline.errors import ConfigError
-from pipeline.record import CheckResult
+from pipeline.common.errors import ConfigError
+from pipeline.model.record import CheckResult
+from pipeline.steps.check import results
+from pipeline.steps.check.inspection import Inspection
+from pipeline.steps.check.packages import open_package
+from pipeline.steps.check.settings import CheckStep
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -139,7 +139,7 @@ def _python(text: str) -> str:
 
 
 def _size(text: str) -> int:
-    from pipeline.config.decode import parse_size
+    from pipeline.model.config.decode import parse_size
 
     try:
         return parse_size(text)

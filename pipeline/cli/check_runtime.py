@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline import devices, runner
-from pipeline.binaries import results
-from pipeline.binaries.formats import device_code
-from pipeline.binaries.inspection import Inspection
-from pipeline.binaries.packages import metadata
-from pipeline.binaries.packages.model import Package
-from pipeline.binaries.profiles import variables
-from pipeline.binaries.runtime import layout
-from pipeline.binaries.runtime.planning import Planner
-from pipeline.config.checks import CheckStep
-from pipeline.config.model import Config, Target
-from pipeline.errors import Cancelled, ConfigError, MachineError, PipelineError, WorkFailed
-from pipeline.flags import Flags
-from pipeline.project import Project
-from pipeline.record import CheckResult
+from pipeline import devices
+from pipeline.common.errors import Cancelled, ConfigError, MachineError, PipelineError, WorkFailed
+from pipeline.execution import runner
+from pipeline.model.config.file import Config, Target
+from pipeline.model.flags import Flags
+from pipeline.model.project import Project
+from pipeline.model.record import CheckResult
 from pipeline.reports.base import Silent
+from pipeline.steps.check import results
+from pipeline.steps.check.formats import device_code
+from pipeline.steps.check.inspection import Inspection
+from pipeline.steps.check.packages import metadata
+from pipeline.steps.check.packages.model import Package
+from pipeline.steps.check.probes import installation
+from pipeline.steps.check.probes.planning import Planner
+from pipeline.steps.check.profiles import variables
+from pipeline.steps.check.settings import CheckStep
 
 _ERRORS = {error.exit_code: error for error in (WorkFailed, ConfigError, MachineError)}
 
@@ -67,7 +68,7 @@ def _device(package: Package) -> str | None:
 
 def _python(inspection: Inspection) -> str | None:
     package = inspection.subjects[0].package
-    python = None if layout.interpreter(package) else layout.python_of(package) or inspection.python
+    python = None if installation.interpreter(package) else installation.python_of(package) or inspection.python
     return python and python.rstrip("t")
 
 
@@ -82,7 +83,7 @@ def _copy(files: Files, folder: Path) -> None:
 def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: int) -> CheckStep:
     package, settings = planner.package, inspection.settings
     # An installed package finds its dependencies beside it, so the container gets the folder that holds them all.
-    beside = package.root.parent if package.installed or layout.site(package) == ".." else package.root
+    beside = package.root.parent if package.installed or installation.site(package) == ".." else package.root
     visible = metadata.conda_environment(package.root) or beside
     return replace(
         settings,

@@ -3,15 +3,16 @@
 import argparse
 from contextlib import ExitStack
 
-from pipeline.config.decode import parse_size
-from pipeline.errors import ConfigError, MachineError, suggest
-from pipeline.execution.pruning import prune, size_of
-from pipeline.flags import add_project_flag
-from pipeline.locations import cache_folder
-from pipeline.locks import locked_if_free
-from pipeline.project import Project, find
-from pipeline.store import Store
-from pipeline.trees import remove
+from pipeline.common.errors import ConfigError, MachineError, suggest
+from pipeline.common.locations import cache_folder
+from pipeline.model.config.decode import parse_size
+from pipeline.model.flags import add_project_flag
+from pipeline.model.project import Project
+from pipeline.planning.loading import find
+from pipeline.storage.files import remove
+from pipeline.storage.locks import locked_if_free
+from pipeline.storage.pruning import prune, size_of
+from pipeline.storage.store import Store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

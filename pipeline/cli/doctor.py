@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from pipeline import devices, machine
-from pipeline.errors import MachineError, PipelineError
-from pipeline.flags import add_project_flag
-from pipeline.locations import cache_folder
+from pipeline import devices
+from pipeline.common import machine
+from pipeline.common.errors import MachineError, PipelineError
+from pipeline.common.locations import cache_folder
+from pipeline.model.flags import add_project_flag
 from pipeline.runtimes.daemon import Daemon
 from pipeline.runtimes.debian import BOOTSTRAPPED, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine, connect

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from pipeline.errors import ConfigError
-from pipeline.project import CONFIG
+from pipeline.common.errors import ConfigError
+from pipeline.model.project import CONFIG
 
 _NOXFILE = "import pipeline\n\npipeline.register()\n"
 

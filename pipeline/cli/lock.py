@@ -5,18 +5,20 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from pipeline import lockfile, runner
-from pipeline.errors import ConfigError, suggest
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.progress import Progress
+from pipeline.execution import runner
 from pipeline.execution.state import Run
-from pipeline.flags import Flags, add_project_flag
-from pipeline.plan import Plan
+from pipeline.model.flags import Flags, add_project_flag
+from pipeline.model.plan import Plan
+from pipeline.model.project import Project
+from pipeline.planning import lockfile
 from pipeline.planning.jobs import with_needs
+from pipeline.planning.loading import find
 from pipeline.planning.planner import applicable_sessions, make_target
-from pipeline.progress import Progress
-from pipeline.project import Project, find
 from pipeline.reports.aside import Aside
-from pipeline.store import Store
-from pipeline.trees import write_atomically
+from pipeline.storage.files import write_atomically
+from pipeline.storage.store import Store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

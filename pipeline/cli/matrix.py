@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline import project
 from pipeline.ci import matrix
 from pipeline.ci.planning import plan_jobs
-from pipeline.flags import add_project_flag
-from pipeline.masking import mask_urls
-from pipeline.testing import durations
-from pipeline.trees import write_atomically
+from pipeline.common.masking import mask_urls
+from pipeline.model.flags import add_project_flag
+from pipeline.planning.loading import find
+from pipeline.steps.testing import durations
+from pipeline.storage.files import write_atomically
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    planned = plan_jobs(project.find(arguments.config), arguments.passed_on, arguments.durations, _note)
+    planned = plan_jobs(find(arguments.config), arguments.passed_on, arguments.durations, _note)
     data = msgspec.json.format(msgspec.json.encode(planned.matrix)) + b"\n"
     if arguments.export:
         write_atomically(arguments.export / matrix.FILE, data)

@@ -6,21 +6,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pipeline import lockfile
 from pipeline.agent.repository import GitError
-from pipeline.errors import ConfigError, MachineError, suggest
-from pipeline.flags import Flags, add_plan_flags
-from pipeline.locations import cache_folder
-from pipeline.plan import SourcePlan, TargetPlan
+from pipeline.common.errors import ConfigError, MachineError, suggest
+from pipeline.common.locations import cache_folder
+from pipeline.common.progress import Progress
+from pipeline.model.flags import Flags, add_plan_flags
+from pipeline.model.plan import SourcePlan, TargetPlan
+from pipeline.model.project import Project, blaming
+from pipeline.planning import lockfile
+from pipeline.planning.loading import find
 from pipeline.planning.planner import make_target
 from pipeline.planning.upstreams import make_source, patch_folders
-from pipeline.progress import Progress
-from pipeline.project import Project, blaming, find
 from pipeline.sources import editing
 from pipeline.sources.pins import parse_ref
 from pipeline.sources.resolve import Resolver
-from pipeline.store import Store
-from pipeline.trees import remove
+from pipeline.storage.files import remove
+from pipeline.storage.store import Store
 
 _ACTIONS = {
     "check": "show which patches apply, also to a newer upstream",

@@ -3,17 +3,18 @@
 import argparse
 from pathlib import Path
 
-from pipeline import project
 from pipeline.ci import gate
-from pipeline.errors import WorkFailed
-from pipeline.flags import add_project_flag
-from pipeline.locations import STATE
+from pipeline.ci.merging import Merged, find_runs, merge
+from pipeline.common.errors import WorkFailed
+from pipeline.common.locations import STATE
+from pipeline.model.flags import add_project_flag
+from pipeline.model.project import CONFIG
+from pipeline.planning.loading import find
 from pipeline.reports import junit
-from pipeline.testing import durations
-from pipeline.testing.coverage import folder as coverage_folder
-from pipeline.testing.coverage.lcov import Coverage, percent
-from pipeline.testing.merging import Merged, find_runs, merge
-from pipeline.trees import remove
+from pipeline.steps.testing import durations
+from pipeline.steps.testing.coverage import folder as coverage_folder
+from pipeline.steps.testing.coverage.lcov import Coverage, percent
+from pipeline.storage.files import remove
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,8 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _state(config: Path | None) -> Path:
     """Downloaded runs can be merged where there is no project."""
     here = Path.cwd()
-    if config or any((folder / project.CONFIG).exists() for folder in (here, *here.parents)):
-        return project.find(config).state()
+    if config or any((folder / CONFIG).exists() for folder in (here, *here.parents)):
+        return find(config).state()
     return Path(STATE)
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pipeline.flags import add_project_flag, assignment
+from pipeline.model.flags import add_project_flag, assignment
 from pipeline.replay.request import Request
 from pipeline.replay.session import replay
 

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from pipeline import project, runner
-from pipeline.flags import Flags, add_run_flags
+from pipeline.execution import runner
+from pipeline.model.flags import Flags, add_run_flags
+from pipeline.planning.loading import find
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,14 +19,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found, flags = project.find(arguments.config), Flags.from_arguments(arguments)
+    found, flags = find(arguments.config), Flags.from_arguments(arguments)
     sessions = [*arguments.sessions, *arguments.more]
     if flags.dry_run:
         runner.dry_run(found, sessions, flags)
         return 0
     hooks = None
     if arguments.imports or arguments.export:
-        from pipeline.ci.exchange import Exchange
+        from pipeline.execution.exchange import Exchange
 
         hooks = Exchange(arguments.imports, arguments.export)
     return runner.run(found, sessions, flags, hooks=hooks).exit_code

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.config.model import Config
+from pipeline.model.config.file import Config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from pipeline import runner
-from pipeline.flags import Flags, add_run_flags
-from pipeline.project import find
+from pipeline.execution import runner
+from pipeline.model.flags import Flags, add_run_flags
+from pipeline.planning.loading import find
 from pipeline.reports.aside import Aside
 
 

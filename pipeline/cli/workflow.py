@@ -4,13 +4,13 @@ import argparse
 import difflib
 from pathlib import Path
 
-from pipeline import project
 from pipeline.ci import workflow
-from pipeline.ci.layout import locate
-from pipeline.errors import ConfigError, WorkFailed
-from pipeline.flags import add_project_flag
+from pipeline.ci.repository import locate
+from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.model.flags import add_project_flag
+from pipeline.planning.loading import find
 from pipeline.reports.console import shown
-from pipeline.trees import write_atomically
+from pipeline.storage.files import read_text, write_atomically
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = project.find(arguments.config)
+    found = find(arguments.config)
     path, text = arguments.output or locate(found).top / workflow.DEFAULT_FILE, workflow.render(found)
-    before = project.read_text(path) if path.exists() else ""
+    before = read_text(path) if path.exists() else ""
     if arguments.check:
         if before == text:
             print(f"{shown(path)} is up to date")

@@ -3,8 +3,8 @@
 import importlib
 from typing import cast
 
+from pipeline.common.locations import DATA
 from pipeline.devices.base import Device
-from pipeline.locations import DATA
 
 
 def names() -> list[str]:

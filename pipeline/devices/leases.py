@@ -15,8 +15,8 @@ from threading import Event
 from urllib.parse import quote
 
 from pipeline import devices
+from pipeline.common.errors import Cancelled, MachineError
 from pipeline.devices.base import Gpu
-from pipeline.errors import Cancelled, MachineError
 
 
 @contextmanager

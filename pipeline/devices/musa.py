@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+from pipeline.common.errors import MachineError
 from pipeline.devices.base import EngineFacts, Gpu, GpuBuild, Handover
 from pipeline.devices.vendors import announce, ask, visible
-from pipeline.errors import MachineError
 
 HAS_GPUS = True
 BUILD = GpuBuild(

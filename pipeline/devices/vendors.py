@@ -4,8 +4,8 @@ import os
 import subprocess
 from collections.abc import Callable, Sequence
 
+from pipeline.common.errors import MachineError
 from pipeline.devices.base import Gpu
-from pipeline.errors import MachineError
 
 _PATIENCE = 60
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.config.testing import TestStep
-from pipeline.errors import ConfigError
-from pipeline.execution import kinds
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import PACKAGE
 from pipeline.execution.state import Run
 from pipeline.execution.workspace import agent_files
-from pipeline.folders import fingerprint
 from pipeline.imaging.recipe import recipe_digest
-from pipeline.locations import PACKAGE
-from pipeline.plan import Job
-from pipeline.trees import Tree, digest_of, file_digest, matches, walk
+from pipeline.model.plan import Job
+from pipeline.model.trees import Tree, digest_of, matches
+from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.files import file_digest, walk
+from pipeline.storage.folders import fingerprint
 
 Section = dict[str, str]
 
@@ -65,7 +65,7 @@ def gather(run: Run, job: Job, files: Tree, dependencies: Tree) -> Inputs:
             raise ConfigError(f"steps.{job.name}.mounts.{name}: {path} does not exist")
     sections = {
         "runtime": {"": run.plan.runtime},
-        "nox-pipeline": {"": _short([agent_files(run.store), _code(kinds.package(job.step))])},
+        "nox-pipeline": {"": _short([agent_files(run.store), _code("/".join(job.step.package.split(".")[1:]))])},
         "image": {"recipe": recipe_digest(run.plan.images[job.image]), "base": image.base},
         "package": image.packages,
         "key": {key: _short(value) for key, value in (settings | {"workdir": job.workdir}).items()},

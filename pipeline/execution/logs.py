@@ -5,8 +5,8 @@ from pathlib import Path
 from threading import Lock
 from typing import TextIO
 
-from pipeline.causes import find_cause
-from pipeline.masking import Masker
+from pipeline.common.causes import find_cause
+from pipeline.common.masking import Masker
 
 _TAIL = 1 << 17
 

@@ -10,21 +10,22 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event, Lock
 
-from pipeline.context import BASH, Exit, Output
+from pipeline.common.errors import MachineError, PipelineError, TransientError, WorkFailed
+from pipeline.common.locations import ROOT
+from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
-from pipeline.errors import MachineError, PipelineError, TransientError, WorkFailed
-from pipeline.execution import kinds, secrets, wheelhouse
-from pipeline.execution.layout import Layout
-from pipeline.execution.pruning import COMPILER_SHARE
-from pipeline.execution.results import Required
+from pipeline.execution import secrets, wheelhouse
+from pipeline.execution.step_files import Layout
 from pipeline.execution.workspace import Workspace
-from pipeline.folders import fingerprint
-from pipeline.locations import ROOT
-from pipeline.plan import Job
+from pipeline.model.plan import Job
+from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.planning.variables import download_path, job_variables
-from pipeline.progress import NETWORK_FAULT
-from pipeline.runtimes.base import NO_DEVICE, Command
-from pipeline.trees import Entry, Tree, digest_of, open_inside, real_folder, remove, write_atomically
+from pipeline.runtimes.base import NO_DEVICE, Command, Exit
+from pipeline.steps.context import BASH, Output
+from pipeline.storage.files import open_inside, real_folder, remove, write_atomically
+from pipeline.storage.folders import fingerprint
+from pipeline.storage.pruning import COMPILER_SHARE
+from pipeline.storage.results import Required
 
 _JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
@@ -59,7 +60,7 @@ class RunningStep:
         """Give the workspace its files, mounts and variables."""
         workspace, run, job, step = self._workspace, self._run, self.job, self.job.step
         self._layout.place_files()
-        workspace.begin(kinds.package(step))
+        workspace.begin(step.package)
         if job.needs:
             workspace.mount(self.root / "steps", "steps")
         for name in job.downloads:

@@ -8,11 +8,11 @@ from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 
-from pipeline import machine
-from pipeline.errors import Cancelled, MachineError, PipelineError, WorkFailed
+from pipeline.common import machine
+from pipeline.common.errors import Cancelled, MachineError, PipelineError, WorkFailed
 from pipeline.execution.logs import Log
 from pipeline.execution.state import Run, Work
-from pipeline.record import Status, StepRecord
+from pipeline.model.record import Status, StepRecord
 from pipeline.reports.base import Reporter
 
 _MEMORY_PER_CPU = 2 << 30

@@ -6,11 +6,11 @@ import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from pipeline.config.base import Step
-from pipeline.errors import ConfigError
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import ROOT, STATE
 from pipeline.execution.workspace import Workspace
-from pipeline.locations import ROOT, STATE
-from pipeline.project import Project
+from pipeline.model.config.base import Step
+from pipeline.model.project import Project
 from pipeline.sources.snapshot import ignored
 
 SHORTEST = 6

@@ -5,16 +5,17 @@ from typing import Literal
 
 import msgspec
 
-from pipeline.errors import ConfigError, WorkFailed
-from pipeline.execution.results import Result
+from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.execution.state import Patched, Run, Work
 from pipeline.execution.workspace import Workspace, agent_files, exclusive
-from pipeline.plan import SourcePlan
+from pipeline.model.plan import SourcePlan
+from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.sources import downloads
 from pipeline.sources.mirrors import DAMAGE
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import patch_spec
-from pipeline.trees import Entry, Tree, digest_of, real_folder, remove
+from pipeline.storage.files import real_folder, remove
+from pipeline.storage.results import Result
 
 
 class PatchOutcome(msgspec.Struct):

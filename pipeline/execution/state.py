@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Lock
 
+from pipeline.common.masking import Masker
+from pipeline.common.progress import Progress
 from pipeline.execution.logs import Log
-from pipeline.execution.results import Result, Results
-from pipeline.flags import Flags
-from pipeline.masking import Masker
-from pipeline.plan import Plan, Repository, SourcePlan
-from pipeline.progress import Progress
-from pipeline.record import BuiltImage, StepRecord
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Plan, Repository, SourcePlan
+from pipeline.model.record import BuiltImage, StepRecord
+from pipeline.model.trees import Tree
 from pipeline.runtimes.base import Runtime
-from pipeline.store import Store
-from pipeline.trees import Tree
+from pipeline.storage.results import Result, Results
+from pipeline.storage.store import Store
 
 
 @dataclass(frozen=True)

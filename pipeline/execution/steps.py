@@ -1,5 +1,6 @@
 """One job: restore its result, or run it and keep what it left."""
 
+import importlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,21 +10,22 @@ from pathlib import Path
 import msgspec
 
 from pipeline import devices
-from pipeline.config.testing import TestStep
-from pipeline.errors import MachineError, PipelineError, WorkFailed
-from pipeline.execution import kinds, secrets, wheelhouse
+from pipeline.common.errors import MachineError, PipelineError, WorkFailed
+from pipeline.common.progress import DISK_FULL
+from pipeline.execution import secrets, wheelhouse
 from pipeline.execution.inputs import Inputs, differences, gather, visible_files
-from pipeline.execution.layout import Layout
-from pipeline.execution.results import Result
 from pipeline.execution.running import RunningStep
 from pipeline.execution.state import Run, Work
+from pipeline.execution.step_files import Layout
 from pipeline.execution.terminal import open_shell
 from pipeline.execution.workspace import Workspace, exclusive, publish
-from pipeline.folders import Folder
-from pipeline.plan import Job
-from pipeline.progress import DISK_FULL
-from pipeline.store import Damaged
-from pipeline.trees import Tree, digest_of, real_folder, remove, walk, write_atomically
+from pipeline.model.plan import Job
+from pipeline.model.trees import Tree, digest_of
+from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.files import real_folder, remove, walk, write_atomically
+from pipeline.storage.folders import Folder
+from pipeline.storage.results import Result
+from pipeline.storage.store import Damaged
 
 _MOST_REASONS = 50
 
@@ -122,7 +124,7 @@ def _execute(run: Run, job: Job, work: Work, inputs: Inputs, files: Tree, wheels
         run.shells.append(partial(open_shell, workspace, step))
         return Result()
     try:
-        kinds.run(step)
+        importlib.import_module(f"{job.step.package}.{job.step.MODULE}").run(step)
         if job.step.fail_if_dirty:
             layout.require_clean()
         result = _collect(workspace, job, layout)

@@ -7,8 +7,8 @@ from pipeline.execution import stages, steps
 from pipeline.execution.scheduler import Task
 from pipeline.execution.state import Run, Work
 from pipeline.execution.workspace import exclusive, publish
-from pipeline.plan import Job
-from pipeline.trees import digest_of
+from pipeline.model.plan import Job
+from pipeline.model.trees import digest_of
 
 
 def make_tasks(run: Run) -> list[Task]:

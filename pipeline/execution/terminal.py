@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from pipeline.config.base import ShellStep
-from pipeline.config.testing import PytestStep
-from pipeline.context import BASH
-from pipeline.errors import WorkFailed
+from pipeline.common.errors import WorkFailed
+from pipeline.common.locations import ROOT
 from pipeline.execution.running import RunningStep
 from pipeline.execution.workspace import Workspace, exclusive
-from pipeline.locations import ROOT
+from pipeline.steps.context import BASH
+from pipeline.steps.shell.settings import ShellStep
+from pipeline.steps.testing.settings import PytestStep
 
 _MOST_TESTS = 200
 

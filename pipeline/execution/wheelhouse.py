@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from pipeline.errors import ConfigError, TransientError, WorkFailed
-from pipeline.execution.results import Result
+from pipeline.common.errors import ConfigError, TransientError, WorkFailed
+from pipeline.common.progress import NETWORK_FAULT
 from pipeline.execution.state import Run, Work
 from pipeline.execution.workspace import Workspace, agent_files, exclusive
-from pipeline.plan import Job
-from pipeline.progress import NETWORK_FAULT
-from pipeline.trees import Tree, digest_of
+from pipeline.model.plan import Job
+from pipeline.model.trees import Tree, digest_of
+from pipeline.storage.results import Result
 
 
 def built_wheels(run: Run, job: Job) -> Tree:

@@ -10,23 +10,25 @@ from threading import Event
 
 import msgspec
 
-from pipeline.context import Exit, Output
-from pipeline.errors import MachineError, PipelineError, WorkFailed
+from pipeline.common.errors import MachineError, PipelineError, WorkFailed
+from pipeline.common.locations import PACKAGE, ROOT
+from pipeline.common.masking import MaskedLines
+from pipeline.common.network import CA_VARIABLES, host_network
+from pipeline.common.progress import DISK_FULL
 from pipeline.execution.state import Run, Work
-from pipeline.folders import Folder
-from pipeline.locations import PACKAGE, ROOT
-from pipeline.locks import locked
-from pipeline.masking import MaskedLines
-from pipeline.network import CA_VARIABLES, host_network, pip_variables
-from pipeline.plan import Recipe, Repository
-from pipeline.progress import DISK_FULL
-from pipeline.record import BuiltImage
-from pipeline.runtimes.base import Command, Mount
+from pipeline.imaging.requirements import pip_variables
+from pipeline.model.plan import Recipe, Repository
+from pipeline.model.record import BuiltImage
+from pipeline.model.trees import Entry, Tree
+from pipeline.runtimes.base import Command, Exit, Mount
 from pipeline.sources.mirrors import DAMAGE, mirror_name
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import repository_specs
-from pipeline.store import Store
-from pipeline.trees import Entry, Tree, real_folder, remove, walk
+from pipeline.steps.context import Output
+from pipeline.storage.files import real_folder, remove, walk
+from pipeline.storage.folders import Folder
+from pipeline.storage.locks import locked
+from pipeline.storage.store import Store
 
 _CORE = "nox_pipeline_core"
 """The name of pipeline/agent in a container, where `pipeline` may be the project's own."""
@@ -35,7 +37,7 @@ _CORE = "nox_pipeline_core"
 @cache
 def agent_files(store: Store, package: str = "") -> Tree:
     """The in-container code of one of our packages, or the core's."""
-    folder = PACKAGE / package / "agent"
+    folder = PACKAGE.joinpath(*package.split(".")[1:], "agent")
     found = walk(folder, lambda path: path.endswith("__pycache__")) if folder.is_dir() else ()
     return {(path if package else f"{_CORE}/{path}"): Entry("file", store.add_file(folder / path)) for path, _ in found}
 

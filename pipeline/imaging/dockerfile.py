@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from pipeline.errors import ConfigError
+from pipeline.common.errors import ConfigError
 
 _REFUSED = {
     r"RUN\s+--(mount|network|security)": "RUN's flags need BuildKit, and docker-py drives the classic builder",

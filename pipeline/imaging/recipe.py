@@ -11,18 +11,19 @@ from typing import Any, TypeVar
 import jinja2
 from msgspec.structs import replace
 
-from pipeline.config.base import Tools
-from pipeline.config.decode import BadKey
-from pipeline.errors import ConfigError, suggest
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.locations import DATA, PACKAGE
+from pipeline.common.masking import mask_urls, without_credentials
+from pipeline.common.network import is_remote, local_path
 from pipeline.imaging.dockerfile import copied, refuse_unsupported
 from pipeline.imaging.requirements import read_requirements, set_files
-from pipeline.locations import DATA, PACKAGE
-from pipeline.masking import mask_urls, without_credentials
-from pipeline.network import is_remote, local_path
-from pipeline.plan import Recipe
-from pipeline.project import Project, read_text
-from pipeline.store import Store
-from pipeline.trees import Entry, Tree, digest_of, matches
+from pipeline.model.config.base import Tools
+from pipeline.model.config.decode import BadKey
+from pipeline.model.plan import Recipe
+from pipeline.model.project import Project
+from pipeline.model.trees import Entry, Tree, digest_of, matches
+from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
 
 T = TypeVar("T")
 

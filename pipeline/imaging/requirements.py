@@ -1,11 +1,13 @@
-"""Requirement files, read as the lines that pip would see."""
+"""Requirement files, read as the lines that pip would see, and where pip looks for packages."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.errors import ConfigError
-from pipeline.project import read_text
+from pipeline.common.errors import ConfigError
+from pipeline.common.network import HostNetwork
+from pipeline.model.plan import Recipe
+from pipeline.storage.files import read_text
 
 CONSTRAINT = "#constraint "
 """Marks a line that came from a `-c` file, until the set is written."""
@@ -34,3 +36,11 @@ def set_files(lines: list[str]) -> dict[str, str]:
     if not constraints:
         return {"requirements.txt": "".join(f"{line}\n" for line in wanted)}
     return set_files([*wanted, "-c constraints.txt"]) | {"constraints.txt": "\n".join(constraints) + "\n"}
+
+
+def pip_variables(network: HostNetwork, recipe: Recipe, links: list[str]) -> dict[str, str]:
+    """The host's settings for pip, under the project's. `links` are the local folders, as the reader reaches them."""
+    links = [*links, *recipe.find_links, *network.link_urls]
+    extra = " ".join([*recipe.extra_index_urls, *network.index.get("PIP_EXTRA_INDEX_URL", "").split()])
+    variables = {"PIP_INDEX_URL": recipe.index_url, "PIP_EXTRA_INDEX_URL": extra, "PIP_FIND_LINKS": " ".join(links)}
+    return network.index | {name: value for name, value in variables.items() if value}

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from pipeline import devices
-from pipeline.config.base import Step, Tools
-from pipeline.config.model import AnyStep, Config
-from pipeline.expressions import holds
-from pipeline.network import local_path
-from pipeline.plan import Job, TargetPlan
+from pipeline.common.network import local_path
+from pipeline.model.config.base import Step, Tools
+from pipeline.model.config.file import Config
+from pipeline.model.config.kinds import AnyStep
+from pipeline.model.expressions import holds
+from pipeline.model.plan import Job, TargetPlan
+from pipeline.model.project import Project
 from pipeline.planning.variables import at_key, environment, target_variables
-from pipeline.project import Project
 
 
 def with_needs(names: Iterable[str], config: Config) -> list[str]:

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from pipeline.errors import ConfigError, suggest
-from pipeline.flags import Flags
-from pipeline.plan import Plan, SourcePlan
-from pipeline.project import Project
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Plan, SourcePlan
+from pipeline.model.project import Project
 
 
 def with_overrides(plan: Plan, project: Project, flags: Flags) -> Plan:

@@ -5,21 +5,23 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from pipeline import lockfile
-from pipeline.config import names
-from pipeline.config.base import ShellStep, Tools
-from pipeline.config.model import Download
-from pipeline.config.testing import TestStep
-from pipeline.errors import ConfigError, suggest
-from pipeline.flags import Flags
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.network import is_remote, local_path
 from pipeline.imaging.recipe import make_recipe
-from pipeline.network import is_remote, local_path
-from pipeline.plan import Job, Plan, ProjectState, Selection, TargetPlan
+from pipeline.model.config import names
+from pipeline.model.config.base import Tools
+from pipeline.model.config.file import Download
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Job, Plan, ProjectState, Selection, TargetPlan
+from pipeline.model.project import Project, blaming
+from pipeline.planning import lockfile
 from pipeline.planning.jobs import make_job, with_needs
 from pipeline.planning.upstreams import make_source
 from pipeline.planning.variables import parse_settings
-from pipeline.project import Project, blaming, read_text
-from pipeline.store import Store
+from pipeline.steps.shell.settings import ShellStep
+from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
 
 
 def make_plan(project: Project, sessions: Sequence[str], flags: Flags, state: ProjectState, store: Store) -> Plan:
@@ -119,7 +121,7 @@ def _selection(flags: Flags, jobs: list[Job], store: Store) -> Selection:
         raise ConfigError(f"unknown arguments, and no test step to pass them to: {' '.join(flags.passed_on)}")
     durations = None
     if flags.durations:
-        from pipeline.testing.durations import parse
+        from pipeline.steps.testing.durations import parse
 
         parse(data := read_text(flags.durations).encode(), str(flags.durations))
         durations = store.add_bytes(data)

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from pipeline.config.model import PatchFolder
-from pipeline.expressions import holds
-from pipeline.plan import Patch, SourcePlan, TargetPlan
+from pipeline.model.config.file import PatchFolder
+from pipeline.model.expressions import holds
+from pipeline.model.plan import Patch, SourcePlan, TargetPlan
+from pipeline.model.project import Project
 from pipeline.planning.variables import at_key, target_variables
-from pipeline.project import Project, read_text
 from pipeline.sources.pins import parse_pin, parse_ref
 from pipeline.sources.resolve import is_local
 from pipeline.sources.series import read_series
-from pipeline.store import Store
+from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
 
 
 def patch_folders(name: str, target: TargetPlan, project: Project) -> list[str]:

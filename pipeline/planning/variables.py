@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from pipeline import devices
-from pipeline.config.base import Scalar
-from pipeline.config.decode import BadKey
-from pipeline.config.model import Config, Download
-from pipeline.config.names import variable
-from pipeline.errors import ConfigError, suggest
-from pipeline.expressions import Named, render, text
-from pipeline.locations import ROOT
-from pipeline.plan import Job, TargetPlan
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.locations import ROOT
+from pipeline.model.config.base import Scalar
+from pipeline.model.config.decode import BadKey
+from pipeline.model.config.file import Config, Download
+from pipeline.model.config.names import variable
+from pipeline.model.expressions import Named, render, text
+from pipeline.model.plan import Job, TargetPlan
 from pipeline.sources.downloads import file_name
 
 _BOOLEANS = dict.fromkeys(("true", "1", "on", "yes"), True) | dict.fromkeys(("false", "0", "off", "no"), False)

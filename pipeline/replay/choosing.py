@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from pipeline.errors import ConfigError
+from pipeline.common.errors import ConfigError
 from pipeline.execution.tasks import image_task
-from pipeline.plan import Plan
-from pipeline.record import Record, StepRecord
-from pipeline.verdicts import Suite
+from pipeline.model.plan import Plan
+from pipeline.model.record import Record, StepRecord
+from pipeline.model.verdicts import Suite
 
 
 def failures(record: Record) -> list[StepRecord]:

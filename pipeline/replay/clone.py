@@ -8,13 +8,14 @@ from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.config.decode import decode
-from pipeline.config.model import Config
-from pipeline.errors import ConfigError
-from pipeline.network import is_remote, local_path
-from pipeline.project import CONFIG, read_text
+from pipeline.common.errors import ConfigError
+from pipeline.common.network import is_remote, local_path
+from pipeline.model.config.decode import decode
+from pipeline.model.config.file import Config
+from pipeline.model.project import CONFIG
 from pipeline.sources.git import ask
 from pipeline.sources.resolve import is_local
+from pipeline.storage.files import read_text
 
 _MAIN_BRANCHES = ("refs/remotes/origin/HEAD", "refs/remotes/origin/main", "refs/heads/main", "refs/heads/master")
 

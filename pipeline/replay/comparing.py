@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from pipeline.errors import MachineError
-from pipeline.record import BuiltImage, Record, StepRecord
+from pipeline.common.errors import MachineError
+from pipeline.model.record import BuiltImage, Record, StepRecord
 from pipeline.replay.choosing import failures
 
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from pipeline.errors import ConfigError, suggest
-from pipeline.network import host_network
-from pipeline.plan import Job, Plan
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.network import host_network
+from pipeline.model.plan import Job, Plan
 from pipeline.replay.request import Request
 
 _FOR_THE_RUNTIME = re.compile(r"\w+_VISIBLE_DEVICES|(NVIDIA|MTHREADS)_(DRIVER|MIG|IMEX|GDS|MOFED|GDRCOPY|NVSWITCH).*")

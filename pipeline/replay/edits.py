@@ -5,18 +5,19 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from pipeline import project
-from pipeline.errors import ConfigError
-from pipeline.folders import Folder
-from pipeline.locations import STATE
-from pipeline.plan import Job, Patch, Plan, TargetPlan
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import STATE
+from pipeline.model.plan import Job, Patch, Plan, TargetPlan
+from pipeline.model.project import Project
+from pipeline.model.trees import Tree
 from pipeline.planning.jobs import make_job
+from pipeline.planning.loading import load
 from pipeline.planning.upstreams import patch_folders
 from pipeline.replay.clone import Clone
 from pipeline.sources.git import ask, commit_of, git, split
 from pipeline.sources.series import read_series
-from pipeline.store import Store
-from pipeline.trees import Tree
+from pipeline.storage.folders import Folder
+from pipeline.storage.store import Store
 
 
 def with_edits(plan: Plan, ancestors: Sequence[str], clone: Clone, store: Store, log: Callable[[str], None]) -> Plan:
@@ -30,7 +31,7 @@ def with_edits(plan: Plan, ancestors: Sequence[str], clone: Clone, store: Store,
     if not changed:
         raise ConfigError("--edits: none of your edits differs from the recorded project")
     log(f"with your edits to {', '.join(changed[:10])}" + (f" and {len(changed) - 10} more" if changed[10:] else ""))
-    own = project.load(clone.root / clone.file)
+    own = load(clone.root / clone.file)
     targets = {name: _with_patches(target, own, files, changed, store) for name, target in plan.targets.items()}
     jobs = [_as_configured(job, targets[job.target], own) if clone.file in changed else job for job in plan.jobs]
     return replace(plan, project=replace(plan.project, files=files), targets=targets, jobs=tuple(jobs))
@@ -48,9 +49,7 @@ def _edited(clone: Clone, ancestors: Sequence[str]) -> set[str]:
     return {path for path in (*split(tracked), *split(untracked)) if not path.endswith("/")}
 
 
-def _with_patches(
-    target: TargetPlan, own: project.Project, files: Tree, changed: list[str], store: Store
-) -> TargetPlan:
+def _with_patches(target: TargetPlan, own: Project, files: Tree, changed: list[str], store: Store) -> TargetPlan:
     sources = dict(target.sources)
     for name in sources.keys() & own.config.sources.keys():
         known = replace(target, options=own.config.options | target.options)
@@ -73,7 +72,7 @@ def _series(folders: list[str], files: Tree, store: Store) -> list[Patch]:
     return series
 
 
-def _as_configured(job: Job, target: TargetPlan, own: project.Project) -> Job:
+def _as_configured(job: Job, target: TargetPlan, own: Project) -> Job:
     """The step as the user's pipeline.toml has it now, in the recorded image."""
     if job.name not in own.config.steps or target.name not in own.config.targets:
         return job

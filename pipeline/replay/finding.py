@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from pipeline.errors import ConfigError, MachineError, suggest
-from pipeline.locations import STATE
-from pipeline.recording.bundle import NAME
+from pipeline.common.errors import ConfigError, MachineError, suggest
+from pipeline.common.locations import STATE
+from pipeline.execution.bundle import NAME
 
 _ARTIFACT = "pipeline-run-"
 _LARGEST = 4 << 30

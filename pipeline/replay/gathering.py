@@ -11,13 +11,13 @@ from urllib.parse import quote
 from git import Git
 from msgspec.structs import replace
 
-from pipeline.config.model import Download
-from pipeline.errors import ConfigError, MachineError
-from pipeline.locations import cache_folder
-from pipeline.network import is_remote
-from pipeline.plan import Plan, Repository, SourcePlan
-from pipeline.progress import Progress
-from pipeline.recording.bundle import Manifest, named_content
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.locations import cache_folder
+from pipeline.common.network import is_remote
+from pipeline.common.progress import Progress
+from pipeline.execution.bundle import Manifest, named_content
+from pipeline.model.config.file import Download
+from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.replay.clone import Clone, located
 from pipeline.replay.request import Request
 from pipeline.sources import downloads
@@ -25,7 +25,7 @@ from pipeline.sources.git import GitFailed, git
 from pipeline.sources.mirrors import Mirror, mirror_name
 from pipeline.sources.pins import is_commit
 from pipeline.sources.resolve import Resolver
-from pipeline.store import Store
+from pipeline.storage.store import Store
 
 
 @dataclass

@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline import devices
-from pipeline.errors import ConfigError, MachineError
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.progress import Progress
 from pipeline.imaging.recipe import SETS, device_data, pinned, set_names
-from pipeline.plan import Plan, Recipe
-from pipeline.progress import Progress
-from pipeline.record import BuiltImage
+from pipeline.model.plan import Plan, Recipe
+from pipeline.model.record import BuiltImage
 from pipeline.replay.clone import Clone
 from pipeline.replay.request import Request
 from pipeline.replay.vetting import vet_dockerfile
@@ -20,7 +20,7 @@ from pipeline.runtimes.base import Command
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.registry import Registry
 from pipeline.runtimes.docker.runtime import DockerRuntime
-from pipeline.store import Store
+from pipeline.storage.store import Store
 
 NAMESPACE = "nox-pipeline-replay"
 _APART = "LABEL nox-pipeline.replay=true\n"

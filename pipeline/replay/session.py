@@ -7,18 +7,15 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline import runner
-from pipeline.config.model import Config
-from pipeline.execution.results import Result
+from pipeline.common.masking import mask_urls
+from pipeline.common.progress import Progress
+from pipeline.execution import bundle, hardware, runner
 from pipeline.execution.state import Run
-from pipeline.flags import Flags
-from pipeline.locks import locked, locked_if_free
-from pipeline.masking import mask_urls
-from pipeline.plan import Plan
-from pipeline.progress import Progress
-from pipeline.project import Project
-from pipeline.record import Record
-from pipeline.recording import archive, bundle, hardware
+from pipeline.model.config.file import Config
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Plan
+from pipeline.model.project import Project
+from pipeline.model.record import Record
 from pipeline.replay import comparing, confinement
 from pipeline.replay.choosing import narrow
 from pipeline.replay.clone import Clone, find_clone
@@ -31,8 +28,11 @@ from pipeline.replay.vetting import vet
 from pipeline.reports.live import open_console
 from pipeline.runtimes import open_runtime
 from pipeline.runtimes.base import Runtime
-from pipeline.store import Store
-from pipeline.trees import file_digest, remove
+from pipeline.storage import archive
+from pipeline.storage.files import file_digest, remove
+from pipeline.storage.locks import locked, locked_if_free
+from pipeline.storage.results import Result
+from pipeline.storage.store import Store
 
 _KEPT = 3
 _WHAT = "a bundle of nox-pipeline"

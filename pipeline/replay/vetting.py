@@ -8,17 +8,17 @@ from decimal import Decimal
 import msgspec
 
 from pipeline import devices
-from pipeline.config.checks import CheckStep
-from pipeline.config.decode import BadKey, decode
-from pipeline.config.model import Config, Source, Target
-from pipeline.config.validate import validate
-from pipeline.errors import ConfigError
-from pipeline.plan import Job, Plan, Recipe, Repository, SourcePlan
-from pipeline.recording.archive import faulty, is_digest, is_plain_path
-from pipeline.recording.bundle import Manifest
+from pipeline.common.errors import ConfigError
+from pipeline.execution.bundle import Manifest
+from pipeline.model.config.decode import BadKey, decode
+from pipeline.model.config.file import Config, Source, Target
+from pipeline.model.config.validate import validate
+from pipeline.model.plan import Job, Plan, Recipe, Repository, SourcePlan
+from pipeline.model.trees import Tree
 from pipeline.sources.downloads import file_name
 from pipeline.sources.pins import is_commit, is_ref
-from pipeline.trees import Tree
+from pipeline.steps.check.settings import CheckStep
+from pipeline.storage.archive import faulty, is_digest, is_plain_path
 
 _MOST_WORKERS = 1024
 _MOST_SHARDS = 10_000

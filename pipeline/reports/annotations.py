@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from pipeline.locations import ROOT
-from pipeline.plan import Job, Plan
-from pipeline.record import Record, StepRecord
+from pipeline.common.locations import ROOT
+from pipeline.model.plan import Job, Plan
+from pipeline.model.record import Record, StepRecord
 from pipeline.reports.page import plain
 
 _MOST = 10

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from pipeline.record import Record
+from pipeline.model.record import Record
 from pipeline.reports.base import Silent
 from pipeline.reports.console import prefixed
 

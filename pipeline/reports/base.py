@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from pipeline.record import Record, StepRecord
+from pipeline.model.record import Record, StepRecord
 
 
 class Reporter(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from threading import Lock
 
-from pipeline.record import Record, StepRecord
+from pipeline.model.record import Record, StepRecord
 
 
 def duration(seconds: float) -> str:

@@ -10,8 +10,8 @@ from threading import RLock
 
 import msgspec
 
-from pipeline.plan import Plan
-from pipeline.record import Record, StepRecord
+from pipeline.model.plan import Plan
+from pipeline.model.record import Record, StepRecord
 from pipeline.reports.annotations import annotate, escaped
 from pipeline.reports.console import PlainConsole, duration, remarks
 from pipeline.reports.page import plain

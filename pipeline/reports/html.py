@@ -8,11 +8,11 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from pipeline.locations import DATA
-from pipeline.record import Record
+from pipeline.common.locations import DATA
+from pipeline.model.record import Record
 from pipeline.reports import page
 from pipeline.reports.console import duration, remarks
-from pipeline.trees import write_atomically
+from pipeline.storage.files import write_atomically
 
 
 def write(record: Record, parts: Sequence[page.Part], path: Path, cache: Path) -> None:

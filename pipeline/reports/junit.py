@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from pipeline.record import Record, StepRecord
-from pipeline.trees import write_atomically
-from pipeline.verdicts import Attempt, Suite, TestResult
+from pipeline.model.record import Record, StepRecord
+from pipeline.model.verdicts import Attempt, Suite, TestResult
+from pipeline.storage.files import write_atomically
 
 _NOT_XML = re.compile("\x1b\\[[0-9;]*[A-Za-z]|[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}

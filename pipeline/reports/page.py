@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from pipeline.errors import WorkFailed
-from pipeline.record import Record, StepRecord
-from pipeline.trees import open_inside
-from pipeline.verdicts import TestResult
+from pipeline.common.errors import WorkFailed
+from pipeline.model.record import Record, StepRecord
+from pipeline.model.verdicts import TestResult
+from pipeline.storage.files import open_inside
 
 _LOG_HEAD, _LOG_TAIL = 8 << 10, 56 << 10
 _MOST_BARS = 200

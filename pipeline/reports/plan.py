@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from pipeline.config.base import ShellStep
-from pipeline.expressions import text
 from pipeline.imaging.recipe import recipe_digest
-from pipeline.plan import Job, Plan
+from pipeline.model.expressions import text
+from pipeline.model.plan import Job, Plan
 
 
 def describe(plan: Plan) -> Iterator[str]:
@@ -39,5 +38,4 @@ def _job(job: Job) -> Iterator[str]:
     yield from (
         f"    {name}={value}" for name, value in job.env.items() if name in job.step.env or ("ARCH" in name and value)
     )
-    if isinstance(job.step, ShellStep):
-        yield from (f"    $ {line}" for line in job.step.run.strip().splitlines())
+    yield from (f"    $ {line}" for line in job.step.script().strip().splitlines())

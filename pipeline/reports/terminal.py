@@ -9,7 +9,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.record import Record, StepRecord
+from pipeline.model.record import Record, StepRecord
 from pipeline.reports.console import conclusion, duration, prefixed, remarks
 
 _COLOURS = {"passed": "green", "cached": "cyan", "failed": "bold red", "error": "bold red"}

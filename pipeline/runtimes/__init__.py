@@ -1,7 +1,7 @@
 """Where commands run: in containers, or on the host when the user says so."""
 
 from pipeline.runtimes.base import Runtime
-from pipeline.store import Store
+from pipeline.storage.store import Store
 
 
 def open_runtime(name: str, store: Store) -> Runtime:

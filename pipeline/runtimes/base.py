@@ -6,13 +6,27 @@ from pathlib import Path
 from typing import Protocol
 
 from pipeline import devices
-from pipeline.context import Exit
+from pipeline.common.progress import Progress
 from pipeline.devices.base import Gpu
-from pipeline.plan import Recipe
-from pipeline.progress import Progress
-from pipeline.record import BuiltImage
+from pipeline.model.plan import Recipe
+from pipeline.model.record import BuiltImage
 
 NO_DEVICE = "nox-pipeline: the GPUs did not reach the container"
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a command ended."""
+
+    code: int
+    timed_out: bool = False
+    out_of_memory: bool = False
+    stopped: bool = False
+    """The caller's `stop` event ended it."""
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0 and not (self.timed_out or self.out_of_memory or self.stopped)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pipeline.errors import MachineError
-from pipeline.locks import locked
-from pipeline.trees import digest_of
+from pipeline.common.errors import MachineError
+from pipeline.model.trees import digest_of
+from pipeline.storage.locks import locked
 
 _NO_NETWORK_CHANGES = (
     "--bridge=none",

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from pipeline.errors import MachineError
+from pipeline.common.errors import MachineError
+from pipeline.model.trees import digest_of
 from pipeline.runtimes.daemon import SYSTEM_PATH
-from pipeline.trees import digest_of
 
 _RECIPE = ("--variant=minbase", "--include=ca-certificates", "--dpkgopt=force-unsafe-io", "bookworm")
 

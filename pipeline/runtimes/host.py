@@ -16,20 +16,21 @@ from pathlib import Path
 import msgspec
 
 from pipeline import devices
-from pipeline.causes import find_cause
-from pipeline.context import Exit
-from pipeline.errors import MachineError, TransientError, WorkFailed
-from pipeline.folders import Folder
+from pipeline.common.causes import find_cause
+from pipeline.common.errors import MachineError, TransientError, WorkFailed
+from pipeline.common.locations import PACKAGE, ROOT
+from pipeline.common.network import host_network
+from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.imaging.recipe import SETS
-from pipeline.locations import PACKAGE, ROOT
-from pipeline.locks import locked
-from pipeline.network import host_network, pip_variables
-from pipeline.plan import Recipe
-from pipeline.progress import NETWORK_FAULT, Progress
-from pipeline.record import BuiltImage
-from pipeline.runtimes.base import Command
-from pipeline.store import Store
-from pipeline.trees import digest_of, real_folder, remove
+from pipeline.imaging.requirements import pip_variables
+from pipeline.model.plan import Recipe
+from pipeline.model.record import BuiltImage
+from pipeline.model.trees import digest_of
+from pipeline.runtimes.base import Command, Exit
+from pipeline.storage.files import real_folder, remove
+from pipeline.storage.folders import Folder
+from pipeline.storage.locks import locked
+from pipeline.storage.store import Store
 
 _TOOLCHAIN = (
     *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PKG_CONFIG_PATH", "CONDA_PREFIX"),

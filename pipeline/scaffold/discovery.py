@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from pipeline.model.trees import matches
 from pipeline.scaffold.commands import can_run_in_a_step, words_of
 from pipeline.scaffold.files import (
     DOC_FOLDERS,
@@ -18,7 +19,6 @@ from pipeline.scaffold.files import (
 )
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.python_source import parse, top_level_imports
-from pipeline.trees import matches
 
 _PYTEST_FILES = ["test_*.py", "*_test.py"]
 _DEFINES_TESTS = re.compile(rb"^\s*(async\s+)?def test|^\s*class (Test|\w+\([^)]*Test)", re.MULTILINE)

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pipeline.errors import ConfigError
-from pipeline.project import blaming, read_text
+from pipeline.common.errors import ConfigError
+from pipeline.model.project import blaming
 from pipeline.sources.snapshot import ignored, is_litter
-from pipeline.trees import walk
+from pipeline.storage.files import read_text, walk
 
 TEST_FOLDERS = ("tests", "test", "testing", "unittests", "unit_tests")
 DOC_FOLDERS = ("docs", "doc")

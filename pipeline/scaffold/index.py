@@ -19,9 +19,9 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from pipeline.errors import MachineError
-from pipeline.masking import mask_urls
-from pipeline.network import HostNetwork, is_remote
+from pipeline.common.errors import MachineError
+from pipeline.common.masking import mask_urls
+from pipeline.common.network import HostNetwork, is_remote
 
 _DEFAULT_INDEX = "https://pypi.org/simple"
 _TIMEOUT = (5, 60)

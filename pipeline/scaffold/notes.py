@@ -1,6 +1,6 @@
 """What `init` saw and did not translate. It is printed, and written at the end of pipeline.toml."""
 
-from pipeline.masking import mask_urls
+from pipeline.common.masking import mask_urls
 
 _LONGEST_QUOTE = 100
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from pipeline.errors import ConfigError
+from pipeline.common.errors import ConfigError
 from pipeline.scaffold.files import Files, strings, table
 
 

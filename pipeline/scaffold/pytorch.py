@@ -13,10 +13,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pipeline.errors import ConfigError, MachineError
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.masking import without_credentials
+from pipeline.common.network import host_network
 from pipeline.imaging.recipe import device_data
-from pipeline.masking import without_credentials
-from pipeline.network import host_network
 from pipeline.scaffold.files import NOT_BUILT, VENDOR_FOLDERS, Files
 from pipeline.scaffold.index import Indexes, Wheel
 from pipeline.scaffold.package import Package

@@ -8,9 +8,9 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pipeline.errors import ConfigError
+from pipeline.common.errors import ConfigError
+from pipeline.common.masking import mask_urls
 from pipeline.imaging.requirements import CONSTRAINT, read_requirements
-from pipeline.masking import mask_urls
 from pipeline.scaffold.files import table
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import PYTHONS, Package

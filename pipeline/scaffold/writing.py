@@ -6,7 +6,7 @@ import textwrap
 
 import jinja2
 
-from pipeline.locations import DATA
+from pipeline.common.locations import DATA
 from pipeline.scaffold.draft import Draft
 
 _LONGEST_INLINE_LIST = 80

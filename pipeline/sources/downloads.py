@@ -6,15 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from pipeline.config.model import Download
-from pipeline.errors import ConfigError, MachineError, TransientError
-from pipeline.folders import fingerprint
-from pipeline.locks import locked
-from pipeline.masking import mask_urls
-from pipeline.network import is_remote, local_path
-from pipeline.progress import Progress, stall_seconds
-from pipeline.store import Store
-from pipeline.trees import file_digest, is_inside, remove
+from pipeline.common.errors import ConfigError, MachineError, TransientError
+from pipeline.common.masking import mask_urls
+from pipeline.common.network import is_remote, local_path
+from pipeline.common.progress import Progress, stall_seconds
+from pipeline.model.config.file import Download
+from pipeline.model.trees import is_inside
+from pipeline.storage.files import file_digest, remove
+from pipeline.storage.folders import fingerprint
+from pipeline.storage.locks import locked
+from pipeline.storage.store import Store
 
 
 def file_name(download: Download) -> str:

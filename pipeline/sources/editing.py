@@ -14,12 +14,13 @@ import msgspec
 
 from pipeline.agent import patching
 from pipeline.agent.repository import GitError, Repository
-from pipeline.errors import ConfigError
-from pipeline.plan import Patch, SourcePlan
+from pipeline.common.errors import ConfigError
+from pipeline.model.plan import Patch, SourcePlan
+from pipeline.model.trees import digest_of
 from pipeline.sources.series import is_patch, write_series
 from pipeline.sources.specs import patch_spec
-from pipeline.store import Store
-from pipeline.trees import digest_of, file_digest, write_atomically
+from pipeline.storage.files import file_digest, write_atomically
+from pipeline.storage.store import Store
 
 _TRAILER = re.compile(r"^Patch: (.+)\n?", re.MULTILINE)
 _NOTES = "pipeline-edit.json"

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.errors import MachineError
-from pipeline.masking import mask_urls
-from pipeline.progress import Progress, stall_seconds
+from pipeline.common.errors import MachineError
+from pipeline.common.masking import mask_urls
+from pipeline.common.progress import Progress, stall_seconds
 
 IDENTITY = {
     f"GIT_{role}_{part}": value

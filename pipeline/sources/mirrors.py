@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.errors import ConfigError, MachineError, TransientError
-from pipeline.locks import locked
-from pipeline.masking import without_credentials
-from pipeline.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.common.errors import ConfigError, MachineError, TransientError
+from pipeline.common.masking import without_credentials
+from pipeline.common.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.model.trees import digest_of
 from pipeline.sources.git import GitFailed, ask, commit_of, git
 from pipeline.sources.pins import is_commit
-from pipeline.store import Store
-from pipeline.trees import digest_of, remove
+from pipeline.storage.files import remove
+from pipeline.storage.locks import locked
+from pipeline.storage.store import Store
 
 DAMAGE = re.compile(
     r"is corrupt|bad (object|tree|config)|unable to (read|unpack) (sha1|tree|[0-9a-f]{40})|inflate|packfile|"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from pipeline.errors import ConfigError
+from pipeline.common.errors import ConfigError
 
 _FORMS = "a full commit hash, a branch, tags/NAME, pull/N/head or #N for a pull request"
 

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from pipeline.errors import ConfigError, WorkFailed
-from pipeline.progress import Progress
+from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.common.progress import Progress
 from pipeline.sources.git import IDENTITY, GitFailed, ask, commit_of, git, split
 from pipeline.sources.mirrors import NoSuchRef, transfer
 from pipeline.sources.pins import is_ref
 from pipeline.sources.resolve import is_local
 from pipeline.sources.snapshot import prefix_in_repository
-from pipeline.trees import remove
+from pipeline.storage.files import remove
 
 
 class _Copy:

@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pipeline.errors import ConfigError
-from pipeline.plan import Repository, SourcePlan
-from pipeline.progress import Progress
+from pipeline.common.errors import ConfigError
+from pipeline.common.progress import Progress
+from pipeline.model.plan import Repository, SourcePlan
+from pipeline.model.trees import Entry, digest_of, is_inside
 from pipeline.sources.git import GitFailed, ask, commit_of, git, split
 from pipeline.sources.mirrors import DAMAGE, Mirror
-from pipeline.store import Store
-from pipeline.trees import Entry, digest_of, is_inside
+from pipeline.storage.store import Store
 
 
 def is_local(url: str) -> bool:

@@ -4,10 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from pipeline.errors import ConfigError
-from pipeline.plan import Patch
-from pipeline.project import read_text
-from pipeline.store import Store
+from pipeline.common.errors import ConfigError
+from pipeline.model.plan import Patch
+from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
 
 SUFFIXES = (".patch", ".diff")
 _LINE = re.compile(r"([^#].*?)(?:\s+-p\s*(\d))?(?:\s+#.*)?")

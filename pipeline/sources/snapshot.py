@@ -5,14 +5,14 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.errors import MachineError
-from pipeline.folders import Folder
-from pipeline.locations import STATE
-from pipeline.plan import ProjectState
-from pipeline.project import Project
+from pipeline.common.errors import MachineError
+from pipeline.common.locations import STATE
+from pipeline.model.plan import ProjectState
+from pipeline.model.project import Project
 from pipeline.sources.git import GitFailed, ask, commit_of, git, split
-from pipeline.store import Store
-from pipeline.trees import walk
+from pipeline.storage.files import walk
+from pipeline.storage.folders import Folder
+from pipeline.storage.store import Store
 
 _NEVER_INPUT = frozenset({STATE, ".git", ".nox", "__pycache__"})
 

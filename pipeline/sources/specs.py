@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pipeline.plan import Repository, SourcePlan
+from pipeline.model.plan import Repository, SourcePlan
 from pipeline.sources.mirrors import mirror_name
 
 _GIT_MODES = {"file": "100644", "exec": "100755", "link": "120000"}

@@ -4,7 +4,7 @@ import pty
 
 import pytest
 
-from pipeline import machine
+from pipeline.common import machine
 from tests.support.projects import commit, git
 from tests.support.servers import serving
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from pipeline.masking import MaskedLines, Masker
+from pipeline.common.masking import MaskedLines, Masker
 from tests.support.inprocess import call
 from tests.support.projects import commit
 

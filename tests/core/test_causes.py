@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from pipeline import version
-from pipeline.causes import find_cause
+from pipeline.common import version
+from pipeline.common.causes import find_cause
 from tests.support.projects import commit, write
 
 PIP = [sys.executable, "-m", "pip", "--isolated", "install", "--dry-run", "--no-index", "--find-links=."]

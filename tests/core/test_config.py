@@ -4,7 +4,7 @@ import tomllib
 import jsonschema
 import pytest
 
-from pipeline import project
+from pipeline.planning.loading import load
 from tests.support.inprocess import call
 from tests.support.projects import REPOSITORY
 
@@ -68,15 +68,15 @@ def test_a_fault_exits_2_and_names_the_file_and_key(offline, text, key, problem)
 def test_spellings_of_an_architecture_are_one(offline):
     archs = '[80, "8.0", "sm_80", 8.0, "90a", "9.0a", "9.0+PTX", "12.0", "sm_100"]'
     offline.write({"pipeline.toml": f"{CUDA}archs = {archs}\ntoolkit = 12.8\npython = 3.12"})
-    target = project.load(offline.root).config.targets["cpu"]
+    target = load(offline.root).config.targets["cpu"]
     assert (target.archs, target.toolkit, target.python) == (("80", "90a", "90+PTX", "120", "100"), "12.8", "3.12")
 
 
 def test_a_file_saved_on_windows_is_the_same(offline):
     text = '[steps.build]\nrun = """\necho é\necho b\n"""\nmemory = "1.5 GB"\n'
-    clean = project.load(offline.write({"pipeline.toml": text}).root).config
+    clean = load(offline.write({"pipeline.toml": text}).root).config
     offline.write({"pipeline.toml": text.replace("\n", "\r\n").encode("utf-8-sig")})
-    assert project.load(offline.root).config == clean
+    assert load(offline.root).config == clean
     assert clean.steps["build"].memory == 3 << 29
     offline.write({"pipeline.toml": text.encode("utf-16")})
     assert "Save it as UTF-8" in call(offline, "run", "build-cpu", expect=2)

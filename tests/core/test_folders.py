@@ -3,10 +3,11 @@ import random
 
 import pytest
 
-from pipeline import machine
-from pipeline.folders import Folder
-from pipeline.store import Store
-from pipeline.trees import Entry, matches, remove, walk
+from pipeline.common import machine
+from pipeline.model.trees import Entry, matches
+from pipeline.storage.files import remove, walk
+from pipeline.storage.folders import Folder
+from pipeline.storage.store import Store
 from tests.support.projects import write
 
 

@@ -1,19 +1,20 @@
 import msgspec
 import pytest
 
-from pipeline import project, runner
-from pipeline.flags import Flags
+from pipeline.common.progress import Progress
+from pipeline.execution import runner
 from pipeline.imaging.recipe import recipe_digest
-from pipeline.plan import Plan
-from pipeline.progress import Progress
-from pipeline.store import Store
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Plan
+from pipeline.planning.loading import load
+from pipeline.storage.store import Store
 from tests.support.inprocess import call
 
 STEP = '[steps.build]\nrun = "make"\n'
 
 
 def plan(offline, session="build-cpu", **flags):
-    return runner.planner([session], Flags(**flags))(project.load(offline.root), Store(offline.cache), Progress())
+    return runner.planner([session], Flags(**flags))(load(offline.root), Store(offline.cache), Progress())
 
 
 def recipe(offline, text, files=None):

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline import history
-from pipeline.record import BuiltImage
+from pipeline.model.record import BuiltImage
 from pipeline.replay import session
 from pipeline.replay.clone import Clone
 from pipeline.runtimes.base import Command, Mount
 from pipeline.runtimes.host import HostRuntime
-from pipeline.store import Store
-from pipeline.trees import real_folder
+from pipeline.storage import run_folders
+from pipeline.storage.files import real_folder
+from pipeline.storage.store import Store
 from tests.support.projects import write
 
 
@@ -42,9 +42,9 @@ def test_several_make_one_folder(tmp_path, before):
 
 
 def test_simultaneous_runs_drop_the_oldest_records(tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "KEPT", 10)
+    monkeypatch.setattr(run_folders, "KEPT", 10)
     write(tmp_path / "runs", {f"2000{run:04}/logs/{log}": "" for run in range(60) for log in range(10)})
-    made = together(history.new_run_folder, tmp_path)
+    made = together(run_folders.new_run_folder, tmp_path)
     assert all((folder / "logs").is_dir() for folder in made)
     assert len(list((tmp_path / "runs").glob("[0-9]*"))) == 10
 

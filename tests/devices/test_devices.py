@@ -8,10 +8,10 @@ from threading import Event
 
 import pytest
 
+from pipeline.common.errors import Cancelled, MachineError
 from pipeline.devices import cuda, musa
 from pipeline.devices.base import EngineFacts
 from pipeline.devices.leases import lease
-from pipeline.errors import Cancelled, MachineError
 from tests.devices.stand_ins import CUDA_IDS, UUIDS, program, vendor_tools
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.locks import locked_if_free
+from pipeline.storage.locks import locked_if_free
 from tests.support.projects import git
 
 

@@ -7,8 +7,9 @@ import tomllib
 
 import pytest
 
-from pipeline import cli, project
+from pipeline import cli
 from pipeline.cli.schema import schema
+from pipeline.planning.loading import load
 from tests.support.projects import REPOSITORY
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")])
@@ -68,4 +69,4 @@ def test_links_lead_somewhere_and_toml_parses(page):
 
 def test_the_readmes_configuration_is_valid(offline):
     offline.write({"pipeline.toml": blocks(REPOSITORY / "README.md", "toml")[0]})
-    assert "cuda" in project.load(offline.root).config.targets
+    assert "cuda" in load(offline.root).config.targets

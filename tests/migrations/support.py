@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
 
-from pipeline.verdicts import Suite
+from pipeline.model.verdicts import Suite
 from tests.support.projects import REPOSITORY, Project, commit
 
 

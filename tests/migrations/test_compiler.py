@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.network import PROXIES
+from pipeline.common.network import PROXIES
 from tests.migrations.support import edit, log, serving, suite, verdicts, wheel
 from tests.support.projects import commit, git
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.testing.coverage.lcov import Coverage
+from pipeline.steps.testing.coverage.lcov import Coverage
 from tests.devices.stand_ins import vendor_tools
 from tests.migrations.support import edit, log, serving, suite, verdicts
 from tests.support.projects import commit, git

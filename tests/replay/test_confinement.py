@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from pipeline.errors import ConfigError
+from pipeline.common.errors import ConfigError
 from pipeline.replay.vetting import vet_dockerfile
 from tests.replay.recorded import clone_of, doctored, verdict
 from tests.support.inprocess import call

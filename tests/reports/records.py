@@ -1,7 +1,7 @@
 """Records to report on."""
 
-from pipeline.record import Findings, Record, StepRecord
-from pipeline.verdicts import Attempt, Process, Suite, TestResult
+from pipeline.model.record import Findings, Record, StepRecord
+from pipeline.model.verdicts import Attempt, Process, Suite, TestResult
 
 
 def result(name, *outcomes, seconds=0.01, text="", process=0, **more):

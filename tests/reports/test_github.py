@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from pipeline.record import StepRecord
+from pipeline.model.record import StepRecord
 from pipeline.reports.annotations import annotate
 from pipeline.reports.github import GitHubConsole, summarise
 from tests.reports.records import record_of, result, suite_step

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from pipeline.record import CheckResult, Findings, StepRecord
+from pipeline.model.record import CheckResult, Findings, StepRecord
 from pipeline.reports import html
 from pipeline.reports.page import Part
 from pipeline.runtimes.debian import ensure_installed

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from pipeline import project
+from pipeline.planning.loading import load
 from tests.support.inprocess import call
 
 
@@ -26,7 +26,7 @@ def init(offline, tmp_path):
         if expect:
             return None
         run.text = (offline.root / "pipeline.toml").read_text()
-        return project.load(offline.root).config
+        return load(offline.root).config
 
     run.root, run.links = offline.root, tmp_path / "links"
     return run

@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.expressions import render
-from pipeline.trees import matches
+from pipeline.model.expressions import render
+from pipeline.model.trees import matches
 
 
 def test_cibuildwheel(init):

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from pipeline.expressions import render
+from pipeline.model.expressions import render
 from pipeline.scaffold.writing import _literal, _value
 from tests.support.projects import commit
 

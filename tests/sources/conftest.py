@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.progress import Progress
+from pipeline.common.progress import Progress
 from pipeline.sources.resolve import Resolver
-from pipeline.store import Store
+from pipeline.storage.store import Store
 
 
 @pytest.fixture

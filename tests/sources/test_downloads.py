@@ -6,9 +6,9 @@ import zipfile
 
 import pytest
 
-from pipeline.config.model import Download
-from pipeline.errors import ConfigError, MachineError
-from pipeline.progress import Progress
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.progress import Progress
+from pipeline.model.config.file import Download
 from pipeline.sources.downloads import fetch
 from tests.support.projects import write
 from tests.support.servers import serving

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from pipeline.errors import ConfigError, MachineError
-from pipeline.plan import SourcePlan
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.model.plan import SourcePlan
 from pipeline.sources.mirrors import mirror_name
 from tests.support.projects import commit, git
 from tests.support.servers import serving

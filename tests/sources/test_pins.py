@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.errors import ConfigError
-from pipeline.project import read_text
+from pipeline.common.errors import ConfigError
 from pipeline.sources.pins import Pin, parse_pin
+from pipeline.storage.files import read_text
 
 HASH = "0123456789abcdef0123456789abcdef01234567"
 

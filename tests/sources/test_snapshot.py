@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from pipeline.config.model import Config
-from pipeline.errors import ConfigError, WorkFailed
-from pipeline.progress import Progress
-from pipeline.project import Project
+from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.common.progress import Progress
+from pipeline.model.config.file import Config
+from pipeline.model.project import Project
 from pipeline.sources.rebase import rebase
 from pipeline.sources.snapshot import snapshot
 from tests.support.projects import commit, git, write
@@ -39,7 +39,7 @@ def test_a_subfolder_a_worktree_an_ignored_folder_and_no_git(tmp_path, store):
 
 def test_an_edit_with_the_same_size_and_timestamp_is_seen(tmp_path, store, monkeypatch):
     write(root := tmp_path / "plain", {"a": "1"})
-    monkeypatch.setattr("pipeline.folders._SETTLED_NS", 0)
+    monkeypatch.setattr("pipeline.storage.folders._SETTLED_NS", 0)
     time.sleep(0.02)
     before, status = files(root, store), (root / "a").stat()
     write(root, {"a": "2"})

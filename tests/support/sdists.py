@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 import requests
 from pip._internal.models.index import PyPI
 
-from pipeline.network import host_network
+from pipeline.common.network import host_network
 
 
 def unpack_sdist(name, version, root):

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pipeline.locks import locked
+from pipeline.storage.locks import locked
 
 _INSTALL = """
 import asyncio, os, sys, rattler

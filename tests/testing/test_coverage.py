@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.testing.coverage.lcov import Coverage
+from pipeline.steps.testing.coverage.lcov import Coverage
 from tests.testing.suites import CMAKE_STEP, WHEEL_STEP
 
 LIBRARY = """\

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pipeline.errors import ConfigError
-from pipeline.testing.ctest_formats import split_arguments
+from pipeline.common.errors import ConfigError
+from pipeline.steps.testing.ctest_formats import split_arguments
 from tests.testing.suites import CMAKE_STEP
 
 HEAD = "cmake_minimum_required(VERSION 3.19)\nproject(sample {})\nenable_testing()\n"

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pipeline.errors import ConfigError
-from pipeline.record import CheckResult, Findings, Record, StepRecord
+from pipeline.common.errors import ConfigError
+from pipeline.model.record import CheckResult, Findings, Record, StepRecord
+from pipeline.model.verdicts import Attempt, Suite
+from pipeline.model.verdicts import TestResult as Result
 from pipeline.reports import junit
-from pipeline.testing import durations
-from pipeline.testing.junit_input import read_cases
-from pipeline.verdicts import Attempt, Suite
-from pipeline.verdicts import TestResult as Result
+from pipeline.steps.testing import durations
+from pipeline.steps.testing.junit_input import read_cases
 
 
 def result(*outcomes, **facts):

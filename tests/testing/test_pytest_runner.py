@@ -5,10 +5,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from pipeline import runner
-from pipeline.flags import Flags
-from pipeline.plan import Selection
-from pipeline.project import load
+from pipeline.execution import runner
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Selection
+from pipeline.planning.loading import load
 from pipeline.reports.base import Silent
 from tests.testing.suites import WHEEL_STEP
 

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from pipeline.testing.merging import find_runs, merge
+from pipeline.ci.merging import find_runs, merge
 from tests.testing.suites import Sample
 
 STEPS = """

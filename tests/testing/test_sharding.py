@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from pipeline.testing.cases import Case, bundle, distinct, selects
-from pipeline.testing.durations import SECOND, Durations
-from pipeline.testing.queues import Queues
-from pipeline.testing.sharding import shards
+from pipeline.steps.testing.cases import Case, bundle, distinct, selects
+from pipeline.steps.testing.durations import SECOND, Durations
+from pipeline.steps.testing.queues import Queues
+from pipeline.steps.testing.sharding import shards
 
 ODD_NAMES = ["a b", "x::y", "[1-2]", "#", "é", "\n", "*", "", "\\", "'\""]
 

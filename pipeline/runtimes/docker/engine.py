@@ -16,9 +16,9 @@ import urllib3
 from docker.context.config import get_current_context_name
 from docker.utils import kwargs_from_env
 
+from pipeline.common.errors import MachineError, TransientError
+from pipeline.common.progress import DISK_FULL
 from pipeline.devices.base import EngineFacts
-from pipeline.errors import MachineError, TransientError
-from pipeline.progress import DISK_FULL
 from pipeline.runtimes.daemon import Daemon, listens
 
 _SYSTEM_SOCKET = "/var/run/docker.sock"

@@ -12,20 +12,21 @@ from typing import Any
 import docker
 import msgspec
 
-from pipeline.errors import MachineError, WorkFailed
+from pipeline.common.errors import MachineError, WorkFailed
+from pipeline.common.masking import without_credentials
+from pipeline.common.network import CA_VARIABLES, HostNetwork, host_network
+from pipeline.common.progress import Progress
 from pipeline.imaging.recipe import OURS, SETS, recipe_digest, set_names
-from pipeline.locks import locked
-from pipeline.masking import without_credentials
-from pipeline.network import CA_VARIABLES, HostNetwork, host_network, pip_variables
-from pipeline.plan import Recipe
-from pipeline.progress import Progress
-from pipeline.record import BuiltImage
+from pipeline.imaging.requirements import pip_variables
+from pipeline.model.plan import Recipe
+from pipeline.model.record import BuiltImage
+from pipeline.model.trees import digest_of
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine
 from pipeline.runtimes.docker.registry import Registry
 from pipeline.runtimes.docker.streams import follow
-from pipeline.store import Store
-from pipeline.trees import digest_of
+from pipeline.storage.locks import locked
+from pipeline.storage.store import Store
 
 NAMESPACE = "nox-pipeline"
 _INSIDE = "/usr/local/lib/pipeline"

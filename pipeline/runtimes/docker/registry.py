@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from pipeline.config.ci import REGISTRY_PASSWORD, REGISTRY_USER
-from pipeline.errors import MachineError
-from pipeline.progress import Progress
+from pipeline.common.errors import MachineError
+from pipeline.common.progress import Progress
+from pipeline.model.config.ci import REGISTRY_PASSWORD, REGISTRY_USER
 from pipeline.runtimes.docker.engine import Engine
 from pipeline.runtimes.docker.streams import follow
 

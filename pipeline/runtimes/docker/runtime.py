@@ -12,19 +12,19 @@ from typing import Any
 import docker.errors
 from docker import types
 
-from pipeline import devices, machine
-from pipeline.context import Exit
-from pipeline.errors import MachineError
-from pipeline.locations import ROOT
-from pipeline.plan import Recipe
-from pipeline.progress import Progress
-from pipeline.record import BuiltImage
+from pipeline import devices
+from pipeline.common import machine
+from pipeline.common.errors import MachineError
+from pipeline.common.locations import ROOT
+from pipeline.common.progress import Progress
+from pipeline.model.plan import Recipe
+from pipeline.model.record import BuiltImage
 from pipeline.runtimes import owner
-from pipeline.runtimes.base import Command
+from pipeline.runtimes.base import Command, Exit
 from pipeline.runtimes.docker import podman
 from pipeline.runtimes.docker.engine import Engine, connect
 from pipeline.runtimes.docker.images import Images
-from pipeline.store import Store
+from pipeline.storage.store import Store
 
 OWNER = "nox-pipeline.owner"
 WORKSPACE = "nox-pipeline.workspace"

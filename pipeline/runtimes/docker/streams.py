@@ -13,9 +13,9 @@ from typing import Any
 import docker.errors
 from docker.types import CancellableStream
 
-from pipeline.causes import known_cause
-from pipeline.errors import MachineError, TransientError, WorkFailed
-from pipeline.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.common.causes import known_cause
+from pipeline.common.errors import MachineError, TransientError, WorkFailed
+from pipeline.common.progress import DISK_FULL, NETWORK_FAULT, Progress
 from pipeline.runtimes.docker.engine import Engine
 
 Start = Callable[[docker.APIClient], Iterator[dict[str, Any]]]

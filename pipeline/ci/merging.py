@@ -1,0 +1,236 @@
+"""Joining the runs of a suite's shards, and judging the whole."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import STATE
+from pipeline.model.plan import Job, Plan
+from pipeline.model.record import Findings, Record, StepRecord, read_record
+from pipeline.model.verdicts import Suite
+from pipeline.steps.testing.cases import digest_of_ids
+from pipeline.steps.testing.coverage import folder as coverage_folder
+from pipeline.steps.testing.ledger import faults
+from pipeline.steps.testing.settings import ScriptsStep, TestStep
+
+
+@dataclass
+class Run:
+    folder: Path
+    record: Record
+    plan: Plan
+
+    @property
+    def commit(self) -> str | None:
+        """Each machine's rebase makes a commit of its own. The files show whether those are alike."""
+        return self.plan.project.rebased_onto or self.plan.project.commit
+
+
+@dataclass
+class Shard:
+    """One test step of one run."""
+
+    run: Run
+    job: Job
+    step: StepRecord
+
+    @property
+    def number(self) -> tuple[int, int]:
+        return self.run.plan.selection.shard
+
+    @property
+    def results(self) -> Path:
+        return self.run.folder / "results" / self.job.target / self.job.name
+
+    @property
+    def measured_coverage(self) -> bool:
+        """A shard that passed must have it. One that failed may not have got that far."""
+        assert isinstance(self.job.step, TestStep)
+        asked = self.job.step.coverage or self.run.plan.selection.coverage
+        return asked and (self.step.succeeded or coverage_folder.exists(self.results / coverage_folder.NAME))
+
+    def identity(self) -> dict[str, object]:
+        """What the shards of one suite have in common. A machine's name for an image, or its workers, may differ."""
+        plan, target = self.run.plan, self.run.plan.targets[self.job.target]
+        return {
+            "commit": self.run.commit,
+            "project's files": plan.project.files,
+            "upstream commits": [
+                (repository.commit, source.patches, source.edits)
+                for name, source in sorted(target.sources.items())
+                if name in self.job.sources
+                for repository in source.repositories
+            ],
+            "step's settings": (
+                self.job.step,
+                {name: value for name, value in self.job.env.items() if name not in self.job.step.pass_env},
+                target.device,
+                target.toolkit,
+                target.archs,
+                target.python,
+            ),
+            "options": self.job.options,
+            "filter": plan.selection.args,
+            "durations file": plan.selection.durations,
+            "--coverage": plan.selection.coverage,
+            "number of shards": self.number[1],
+        }
+
+
+@dataclass
+class Merged:
+    record: Record
+    shards: dict[str, list[Shard]] = field(default_factory=dict)
+    """By step id."""
+
+
+def find_runs(paths: Sequence[Path]) -> list[Run]:
+    """A path is a run's folder, its run.json, or a folder with runs somewhere below it."""
+    runs = []
+    for path in paths:
+        if path.is_file():
+            found = [path]
+        elif (path / "run.json").is_file():
+            found = [path / "run.json"]
+        else:
+            found = sorted({file.resolve() for file in path.rglob("run.json") if file.with_name("plan.json").is_file()})
+        if not found:
+            raise ConfigError(f"{path} holds no run. A run's folder is {STATE}/runs/<id>, and has run.json.")
+        runs += [Run(file.parent, read_record(file), _read_plan(file.with_name("plan.json"))) for file in found]
+    return runs
+
+
+def _read_plan(path: Path) -> Plan:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Plan)
+    except (OSError, msgspec.DecodeError) as error:
+        raise ConfigError(f"{path} is not a readable plan: {error}") from None
+
+
+def merge(runs: Sequence[Run]) -> Merged:
+    """One record with each step once. It has passed only if every run has, and every suite is whole."""
+    shards: dict[str, list[Shard]] = defaultdict(list)
+    steps: dict[str, StepRecord] = {}
+    for run in runs:
+        recorded = {step.id: step for step in run.record.steps}
+        for job in run.plan.jobs:
+            if isinstance(job.step, TestStep):
+                missing = StepRecord(name=job.name, target=job.target, status="cancelled", reason="it never started")
+                shards[job.id].append(Shard(run, job, recorded.get(job.id, missing)))
+        for step in run.record.steps:
+            steps[step.id] = max(steps.get(step.id, step), step, key=_weight)
+    steps |= {step_id: _join(sorted(parts, key=lambda part: part.number)) for step_id, parts in shards.items()}
+    reasons = [f"{step.id}: {step.reason}" for step in steps.values() if _weight(step) == 2]
+    reasons = reasons or [
+        f"the run in {run.folder} did not pass: {run.record.reason or run.record.status}"
+        for run in runs
+        if run.record.exit_code or run.record.status not in ("passed", "cached", "skipped")
+    ]
+    if not reasons and len({run.commit for run in runs}) > 1:
+        reasons.append("the runs are from different commits")
+    record = Record(
+        id="merged",
+        status="failed" if reasons else "passed",
+        exit_code=1 if reasons else 0,
+        reason="\n".join(reasons) or None,
+        sessions=tuple(dict.fromkeys(session for run in runs for session in run.record.sessions)),
+        runtime=runs[0].record.runtime,
+        commit=runs[0].record.commit,
+        started=min(run.record.started for run in runs),
+        seconds=max(run.record.seconds for run in runs),
+        steps=list(steps.values()),
+    )
+    return Merged(record, shards)
+
+
+def _weight(step: StepRecord) -> int:
+    """Of several runs of one step, a failure stands for all."""
+    return 0 if step.status == "skipped" else 1 if step.succeeded else 2
+
+
+def _join(parts: list[Shard]) -> StepRecord:
+    first = parts[0].step
+    if all(part.step.status == "skipped" for part in parts):
+        return first
+    suites = [part.step.findings.tests for part in parts if part.step.findings.tests]
+    whole = _concatenate(suites)
+    whole.problems += list(_mismatches(parts)) or _gaps(suites, whole) or _idle_scripts(parts[0].job, whole)
+    reasons = faults(whole) or [
+        f"shard {_name(part)} {part.step.status}: {part.step.reason}" for part in parts if not part.step.succeeded
+    ]
+    return StepRecord(
+        name=first.name,
+        target=first.target,
+        status="failed" if reasons else "passed",
+        exit_code=1 if reasons else 0,
+        reason="; ".join(reasons) or None,
+        seconds=max(part.step.seconds for part in parts),
+        image=first.image,
+        findings=Findings(summary=whole.summary(), tests=whole),
+    )
+
+
+def _concatenate(suites: Sequence[Suite]) -> Suite:
+    first = next((suite for suite in suites if suite.collected_digest), Suite())
+    whole = Suite(runner=first.runner, collected=first.collected, collected_digest=first.collected_digest)
+    for suite in suites:
+        processes, workers = len(whole.processes), max((process.worker for process in whole.processes), default=0)
+        for test in suite.tests:
+            attempts = [replace(attempt, process=attempt.process + processes) for attempt in test.attempts]
+            whole.tests.append(replace(test, attempts=attempts))
+        whole.processes += [replace(process, worker=process.worker + workers) for process in suite.processes]
+        whole.problems += [problem for problem in suite.problems if problem not in whole.problems]
+    return whole
+
+
+def _name(part: Shard) -> str:
+    return "{}/{}".format(*part.number)
+
+
+def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
+    first, expected = parts[0], parts[0].identity()
+    for part in parts:
+        if differing := [what for what, value in part.identity().items() if value != expected[what]]:
+            files = part.run.plan.project.files.items() ^ first.run.plan.project.files.items()
+            example = f" (such as {min(path for path, _ in files)})" if files else ""
+            kind = "commit" if "commit" in differing else "plan"
+            yield (
+                f"shard {_name(part)} is from another {kind} than shard {_name(first)}: they differ in the "
+                f"{', the '.join(differing)}{example}\n{part.run.folder} and {first.run.folder}"
+            )
+        if part.run.plan.selection.replay:
+            yield f"{part.run.folder} is a replay, not a shard"
+        suite = part.step.findings.tests
+        if suite is None or not (suite.collected_digest or suite.problems):
+            yield f"shard {_name(part)} ran no tests ({part.step.status}: {part.step.reason})"
+    count, seen = first.number[1], Counter(part.number[0] for part in parts)
+    for index in range(1, count + 1):
+        if seen[index] != 1:
+            yield f"shard {index}/{count} is " + (f"doubled: {seen[index]} runs hold it" if seen[index] else "missing")
+
+
+def _gaps(suites: Sequence[Suite], whole: Suite) -> list[str]:
+    """The proof that does not rely on the split: the shards' tests, together, are exactly those collected."""
+    if whole.problems:
+        return []
+    if len({suite.collected_digest for suite in suites}) > 1:
+        counts = ", ".join(str(suite.collected) for suite in suites)
+        return [f"the shards collected different tests ({counts}), so they did not split one suite"]
+    planned = [test.id for test in whole.tests if test.script is None]
+    if digest_of_ids(planned) != whole.collected_digest:
+        missing, doubled = whole.collected - len(set(planned)), len(planned) - len(set(planned))
+        return [f"the shards split differently: {missing} tests are in none, and {doubled} in several"]
+    return []
+
+
+def _idle_scripts(job: Job, whole: Suite) -> Iterator[str]:
+    """A script that splits itself may have no test on one shard, but not on all."""
+    for name, script in job.step.scripts.items() if isinstance(job.step, ScriptsStep) else ():
+        parts = {test.id for test in whole.tests if test.id.rpartition("[")[0] == name and test.verdict == "passed"}
+        if script.junit and parts and not any(test.script in parts for test in whole.tests):
+            yield f"the script {name} handed over no test on any shard"

@@ -1,0 +1,75 @@
+"""How the host reaches the network: its CA bundle, proxies and package index, which builds need too."""
+
+import configparser
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from pipeline.common.masking import credentials
+
+PROXIES = (
+    *(case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)),
+    "CARGO_HTTP_PROXY",
+)
+CA_VARIABLES = ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+
+
+@dataclass(frozen=True)
+class HostNetwork:
+    certificates: bytes
+    proxies: dict[str, str]
+    index: dict[str, str]
+    """pip's variables for the package index. They may hold credentials."""
+    link_urls: tuple[str, ...]
+    link_folders: tuple[Path, ...]
+
+    def secrets(self) -> list[str]:
+        return credentials(" ".join([*self.proxies.values(), *self.index.values(), *self.link_urls]))
+
+    def linked_files(self) -> dict[str, Path]:
+        return {file.name: file for folder in self.link_folders for file in sorted(folder.iterdir()) if file.is_file()}
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def local_path(location: str) -> Path:
+    return Path(unquote(urlparse(location).path) if location.startswith("file:") else location).expanduser()
+
+
+def _pip_settings() -> dict[str, str]:
+    """pip's own configuration: its files in its order, then its variables."""
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    user = Path(os.environ.get("XDG_CONFIG_HOME", "~/.config")) / "pip/pip.conf"
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", user, f"{sys.prefix}/pip.conf", chosen]
+    parser = configparser.RawConfigParser(strict=False)
+    parser.read([] if chosen == os.devnull else map(os.path.expanduser, map(str, files)), encoding="utf-8")
+    settings = {
+        f"PIP_{key.upper().replace('-', '_')}": value
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for key, value in parser.items(section)
+    }
+    return settings | {name: value for name, value in os.environ.items() if value}
+
+
+def host_network() -> HostNetwork:
+    settings = _pip_settings()
+    bundles = dict.fromkeys([*(settings.get(name, "") for name in CA_VARIABLES), *_SYSTEM_BUNDLES])
+    links = settings.get("PIP_FIND_LINKS", "").split()
+    index = {
+        name: " ".join(filter(is_remote, settings.get(name, "").split()))
+        for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")
+    } | {name: settings.get(name, "") for name in ("PIP_TRUSTED_HOST", "PIP_NO_INDEX", "PIP_DEFAULT_TIMEOUT")}
+    folders = (local_path(link).resolve() for link in links if not is_remote(link))
+    return HostNetwork(
+        certificates=b"\n".join(Path(bundle).read_bytes() for bundle in bundles if os.path.isfile(bundle)),
+        proxies={name: os.environ[name] for name in PROXIES if name in os.environ},
+        index={name: value for name, value in index.items() if value},
+        link_urls=tuple(filter(is_remote, links)),
+        link_folders=tuple(folder for folder in folders if folder.is_dir()),
+    )

@@ -1,0 +1,161 @@
+"""repro.tar.gz: the executed plan of a failed run, with the content that no other machine could fetch."""
+
+import hashlib
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.common.masking import MASK
+from pipeline.common.progress import Progress
+from pipeline.execution import hardware
+from pipeline.execution.state import Run
+from pipeline.model.plan import Plan, Repository, SourcePlan
+from pipeline.model.record import Record
+from pipeline.model.trees import Entry, Tree
+from pipeline.sources.git import ask, git, split
+from pipeline.sources.mirrors import mirror_name
+from pipeline.sources.resolve import Resolver, is_local
+from pipeline.storage import archive
+from pipeline.storage.pruning import size_of
+from pipeline.storage.run_folders import encode
+from pipeline.storage.store import Store
+
+NAME = "repro.tar.gz"
+VERSION = 1
+
+WHOLE_PROJECT = 16 << 20
+"""A project up to this size travels whole, so that a replay needs none of its commits."""
+_LOCAL_UPSTREAM = 16 << 20
+_WHEELS = 64 << 20
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    plan: Plan
+    record: Record
+    hardware: dict[str, str] = {}
+    ancestors: list[str] = []
+    """The checkout's commit, before any rebase, and the newest ones behind it."""
+    in_git: dict[str, str] = {}
+    """The project's files that are left out because that commit has them: git's object id by digest."""
+    packs: dict[str, str] = {}
+    """By commit: the digest of a git pack with what no server has of it."""
+    wheelhouses: dict[str, Tree] = {}
+    wheel_pins: dict[str, tuple[str, ...]] = {}
+    redacted: list[str] = []
+    """The files in which a secret was masked."""
+
+
+def write(run: Run, plan: Plan, record: Record) -> None:
+    store, plan = run.store, _completed(plan, run)
+    ancestors = (ask(run.checkout, "rev-list", "--max-count=200", "HEAD") or "").split() if plan.project.commit else []
+    wheelhouses = {request: result.files for request, result in run.wheelhouses.items()}
+    wheels = {path: entry for files in wheelhouses.values() for path, entry in files.items()}
+    manifest = Manifest(
+        plan=plan,
+        record=record,
+        hardware=hardware.describe(target.device for target in plan.targets.values()),
+        ancestors=ancestors,
+        in_git=_in_git(run) if ancestors and _size(plan.project.files, store) > WHOLE_PROJECT else {},
+        packs=dict(_packs(plan, store)),
+        wheelhouses=wheelhouses if _size(wheels, store) <= _WHEELS else {},
+        wheel_pins=run.wheel_pins,
+    )
+    content = {name: entry for name, entry in named_content(manifest).items() if entry.value not in manifest.in_git}
+    masked = dict(_masked(content, run))
+    manifest.redacted = [name for name, entry in content.items() if entry.value in masked]
+    data = encode(manifest, run.masker.exact)
+    for digest, substitute in masked.items():
+        data = data.replace(digest.encode(), substitute.encode())
+    content = {name: Entry(entry.kind, masked.get(entry.value, entry.value)) for name, entry in content.items()}
+    archive.write(run.folder / NAME, data, content, store)
+
+
+def _completed(plan: Plan, run: Run) -> Plan:
+    """A replay builds the steps that this run imported, so it needs the commits that only this machine has."""
+    resolver = Resolver(run.store, Progress())
+
+    def resolved(_: str, source: SourcePlan) -> SourcePlan:
+        return resolver.resolve(source) if run.imported and is_local(source.url) else source
+
+    history = plan.project.history
+    if history is None and any(job.step.git for job in plan.jobs if job.id in run.imported):
+        history = resolver.history(run.tree)
+    jobs = tuple(job for job in plan.jobs if job.name != "shell")
+    return replace(plan.with_sources(resolved), project=replace(plan.project, history=history), jobs=jobs)
+
+
+def named_content(manifest: Manifest) -> Tree:
+    """Every file that a replay reads from the store."""
+    plan = manifest.plan
+    content = archive.under("project", plan.project.files)
+    for key, recipe in plan.images.items():
+        content |= archive.under(f"images/{key}", recipe.files | archive.under("links", recipe.linked_files))
+    for target in plan.targets.values():
+        for name, source in target.sources.items():
+            content |= {f"patches/{patch.name}": Entry("file", patch.digest) for patch in source.patches}
+            content |= archive.under(f"edits/{name}", {path: entry for path, entry in source.edits.items() if entry})
+    for request, files in manifest.wheelhouses.items():
+        content |= archive.under(f"wheels/{request[:8]}", files)
+    content |= {f"git/{commit}.pack": Entry("file", digest) for commit, digest in manifest.packs.items()}
+    if plan.selection.durations:
+        content["durations.json"] = Entry("file", plan.selection.durations)
+    return {name: entry for name, entry in content.items() if entry.is_file}
+
+
+def _size(tree: Tree, store: Store) -> int:
+    return sum(os.path.getsize(store.path(entry.value)) for entry in tree.values() if entry.is_file)
+
+
+def _in_git(run: Run) -> dict[str, str]:
+    """By content, not by git's status: a filter, such as LFS, makes a clean file differ from its object."""
+    committed = set(split(git(run.checkout, "ls-tree", "-r", "-z", "--format=%(objectname)", "HEAD")))
+    found = {}
+    for digest in {entry.value for entry in run.plan.project.files.values() if entry.is_file}:
+        with open(path := run.store.path(digest), "rb") as file:
+            header = hashlib.sha1(b"blob %d\0" % os.path.getsize(path), usedforsecurity=False)
+            if (name := hashlib.file_digest(file, header.copy).hexdigest()) in committed:
+                found[digest] = name
+    return found
+
+
+def _packs(plan: Plan, store: Store) -> Iterator[tuple[str, str]]:
+    """A rebase's commits exist only here, and an upstream at a path of this machine may too."""
+    if plan.project.history and plan.project.rebased_onto:
+        yield _pack(plan.project.history, [f"^{plan.project.rebased_onto}"], store)
+    for repositories in {s.repositories[0].commit: s.repositories for s in plan.sources() if s.repositories}.values():
+        mirrors = [_mirror(repository, store) for repository in repositories]
+        is_whole = not any((mirror / "shallow").exists() for mirror in mirrors)
+        if is_whole and all(is_local(r.url) for r in repositories) and sum(map(size_of, mirrors)) <= _LOCAL_UPSTREAM:
+            yield from (_pack(repository, list(repository.tags.values()), store) for repository in repositories)
+
+
+def _mirror(repository: Repository, store: Store) -> Path:
+    return store.folder / "mirrors" / mirror_name(repository.url)
+
+
+def _pack(repository: Repository, revisions: list[str], store: Store) -> tuple[str, str]:
+    with store.temporary() as folder:
+        folder.mkdir()
+        wanted = "".join(f"{revision}\n" for revision in (repository.commit, *revisions)).encode()
+        arguments = ["--git-dir=.", "pack-objects", "--quiet", "--revs", str(folder / "all")]
+        name = git(_mirror(repository, store), *arguments, stdin=wanted)
+        return repository.commit, store.add_file(folder / f"all-{name}.pack")
+
+
+def _masked(content: Tree, run: Run) -> Iterator[tuple[str, str]]:
+    """For each file that holds a secret, its digest and that of a masked copy."""
+    secrets = [value.encode(errors="surrogateescape") for value in run.masker.values]
+    for digest in {entry.value for entry in content.values()} if secrets else ():
+        if os.path.getsize(path := run.store.path(digest)):
+            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                found = [secret for secret in secrets if mapped.find(secret) >= 0]
+            if found:
+                data = run.store.read(digest)
+                for secret in found:
+                    data = data.replace(secret, MASK.encode())
+                yield digest, run.store.add_bytes(data)

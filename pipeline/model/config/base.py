@@ -1,0 +1,127 @@
+"""What every table of pipeline.toml is made of."""
+
+from typing import Annotated, ClassVar
+
+import msgspec
+from msgspec import Meta
+
+# A title names a natural spelling, which config/decode.py accepts and the JSON Schema allows.
+Scalar = bool | int | str
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+Size = Annotated[int, Meta(ge=1, title="size")]
+"""Bytes. The file may also say "512m" or "4 GB"."""
+Version = Annotated[str, Meta(title="version")]
+Arch = Annotated[str, Meta(title="architecture")]
+Inside = Annotated[str, Meta(title="relative path")]
+"""A path or glob that may not leave the folder it is relative to."""
+ONE_OR_MANY = Meta(title="one or many")
+Labels = Annotated[tuple[str, ...], ONE_OR_MANY]
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
+    """A table of pipeline.toml. A ValueError from `__post_init__` is reported with the table's name.
+
+    msgspec does not inherit `frozen` or `kw_only`, so each subclass repeats them.
+    """
+
+
+class Image(Table, frozen=True, kw_only=True):
+    """What goes into a container image."""
+
+    base: str | None = None
+    template: Inside | None = None
+    packages: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+    requirements: tuple[Inside, ...] = ()
+    index_url: str | None = None
+    extra_index_url: Labels = ()
+    find_links: tuple[str, ...] = ()
+
+
+class Tools(Table, frozen=True, kw_only=True):
+    """What one step adds on top of its target's image, so that other steps keep theirs."""
+
+    packages: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+
+
+class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
+    """The keys that every kind of step has."""
+
+    MODULE: ClassVar[str] = "step"
+    """The module of the kind's package whose `run(context)` carries it out. It is imported only when needed."""
+
+    description: str | None = None
+    needs: tuple[str, ...] = ()
+    install: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    image: Tools = Tools()
+
+    inputs: tuple[Inside, ...] | None = None
+    sources: tuple[str, ...] | None = None
+    downloads: tuple[str, ...] | None = None
+    options: tuple[str, ...] | None = None
+    git: bool = False
+
+    workdir: Inside | None = None
+    outputs: tuple[Inside, ...] = ()
+    keep: tuple[Inside, ...] = ()
+    fail_if_dirty: bool = False
+
+    when: str | None = None
+    default: bool = True
+    cache: bool | None = None
+
+    env: dict[str, Scalar] = {}
+    pass_env: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    secret_files: tuple[str, ...] = ()
+    mounts: dict[str, str] = {}
+
+    network: bool | str = False
+    proxy: bool | str = True
+    """A string is a condition, as `when` is. The Plan holds what it came to."""
+    gpus: Count = 0
+    cpus: Positive | None = None
+    timeout: Seconds | None = None
+    memory: Size | None = None
+    runs_on: Labels = ()
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def package(self) -> str:
+        """The kind's package, such as `pipeline.steps.wheel`."""
+        return type(self).__module__.rpartition(".")[0]
+
+    def script(self) -> str:
+        """The user's bash script, where that is all that the step runs."""
+        return ""
+
+    def tools(self) -> Tools:
+        """What this step needs beyond the target's image. A kind adds its own tools here."""
+        return self.image
+
+    def uses_gpus(self) -> bool:
+        """Whether any part of it asks for a GPU, on a target that has them."""
+        return self.gpus > 0
+
+    def installs(self) -> tuple[str, ...]:
+        """The steps whose wheels are installed before this one runs."""
+        return self.install
+
+    def isolated(self) -> bool:
+        """Whether wheels go into an environment that sees none of the image's Python packages."""
+        return False
+
+    def image_packages(self) -> tuple[str, ...]:
+        """The image's Python packages that an isolated environment sees all the same."""
+        return ()
+
+    def has_build_requirements(self) -> bool:
+        """Whether it finds out only while it runs which Python packages it needs."""
+        return False

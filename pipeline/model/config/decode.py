@@ -1,0 +1,139 @@
+"""From parsed TOML to the typed model, with natural spellings accepted and every fault named by its key."""
+
+import re
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.model.trees import is_inside
+
+T = TypeVar("T")
+
+_SHAPES: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
+    inspect.BoolType: ((bool,), "true or false"),
+    inspect.IntType: ((int,), "a whole number"),
+    inspect.FloatType: ((int, Decimal), "a number"),
+    inspect.StrType: ((str,), "a string"),
+    inspect.LiteralType: ((str, int), "a string"),
+    inspect.VarTupleType: ((list,), "a list"),
+    inspect.ListType: ((list,), "a list"),
+    inspect.DictType: ((dict,), "a table"),
+    inspect.StructType: ((dict,), "a table"),
+}
+
+
+class BadKey(ConfigError):
+    """A fault at one key. The loader puts the file's name before it."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}" if key else problem)
+
+
+def decode(data: dict[str, Any], model: type[T]) -> T:
+    """`data` holds its floats as Decimal, so that 3.10 can be told from 3.1."""
+    result: T = _convert(data, inspect.type_info(model), "")
+    return result
+
+
+def parse_size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", text.strip().lower())):
+        raise ValueError(f'{text!r} is not a size such as "512m" or "4 GB"')
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _version(value: object) -> object:
+    if isinstance(value, Decimal) and re.fullmatch(r"\d+\.[1-9]0", str(value)):
+        raise ValueError(f'TOML reads {value} as the number {float(value)}. Quote it: "{value}"')
+    text = str(value).strip() if type(value) in (int, Decimal, str) else value
+    if isinstance(text, str) and not re.fullmatch(r"\d+(\.\d+){0,2}", text):
+        raise ValueError(f'{value!r} is not a version such as "3.12" or "13.0"')
+    return text
+
+
+def _respell(value: object, title: str | None) -> object:
+    match title, value:
+        case "size", str(text):
+            return parse_size(text)
+        case "version", _:
+            return _version(value)
+        case "architecture", int() | Decimal():
+            return str(value)
+        case "one or many", str():
+            return [value]
+        case "relative path", str(path) if not is_inside(path.removeprefix("!")):
+            raise ValueError(f"{path!r} must be a relative path without '..'")
+    return value
+
+
+def _convert(value: Any, wanted: inspect.Type, key: str) -> Any:
+    if isinstance(wanted, inspect.Metadata):
+        try:
+            return _convert(_respell(value, (wanted.extra_json_schema or {}).get("title")), wanted.type, key)
+        except ValueError as error:
+            raise BadKey(key, str(error)) from None
+    if isinstance(wanted, inspect.UnionType):
+        return _convert(value, _member(value, wanted, key), key)
+    if not _fits(value, wanted):
+        raise _wrong_type(value, [wanted], key)
+    match wanted:
+        case inspect.StructType():
+            return _table(value, wanted, key)
+        case inspect.DictType():
+            return {name: _convert(item, wanted.value_type, f"{key}.{name}") for name, item in value.items()}
+        case inspect.VarTupleType() | inspect.ListType():
+            return [_convert(item, wanted.item_type, f"{key}[{index}]") for index, item in enumerate(value)]
+        case inspect.LiteralType() if value not in wanted.values:
+            raise BadKey(key, f"unknown value {value!r}. {suggest(str(value), map(str, wanted.values))}")
+        case inspect.StrType() if "\0" in value:
+            raise BadKey(key, "a string cannot hold a NUL character")
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _bare(wanted: inspect.Type) -> inspect.Type:
+    return wanted.type if isinstance(wanted, inspect.Metadata) else wanted
+
+
+def _fits(value: object, wanted: inspect.Type) -> bool:
+    shape = _SHAPES.get(type(_bare(wanted)))
+    return shape is None or type(value) in shape[0]
+
+
+def _wrong_type(value: object, choices: list[inspect.Type], key: str) -> BadKey:
+    expected = " or ".join(dict.fromkeys(_SHAPES[type(_bare(choice))][1] for choice in choices))
+    found = "a table" if isinstance(value, dict) else msgspec.json.Encoder(decimal_format="number").encode(value)
+    return BadKey(key, f"expected {expected}, found {found if isinstance(found, str) else found.decode()[:60]}")
+
+
+def _member(value: Any, union: inspect.UnionType, key: str) -> inspect.Type:
+    members = [member for member in union.types if not isinstance(member, inspect.NoneType)]
+    fitting = members if len(members) == 1 else [member for member in members if _fits(value, member)]
+    if not fitting:
+        raise _wrong_type(value, members, key)
+    kinds = {str(member.tag): member for member in fitting if isinstance(member, inspect.StructType) and member.tag}
+    if not kinds:
+        return fitting[0]
+    kind = str(value.get("kind", "shell"))
+    if kind not in kinds:
+        raise BadKey(f"{key}.kind", f"unknown kind {kind!r}. {suggest(kind, kinds)}")
+    return kinds[kind]
+
+
+def _table(value: dict[str, Any], wanted: inspect.StructType, key: str) -> Any:
+    fields = {field.encode_name: field for field in wanted.fields}
+    prefix = f"{key}." if key else ""
+    given = {name: item for name, item in value.items() if name != wanted.tag_field}
+    for name in sorted(given.keys() - fields.keys()):
+        where = f" for a {wanted.tag} step" if wanted.tag else ""
+        raise BadKey(prefix + name, f"unknown key{where}. {suggest(name, fields)}")
+    for name, field in fields.items():
+        if field.required and name not in given:
+            raise BadKey(prefix + name, "this key is required")
+    converted = {name: _convert(item, fields[name].type, prefix + name) for name, item in given.items()}
+    try:
+        return msgspec.convert(converted, wanted.cls)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        raise BadKey(prefix + path.rstrip("`") if path else key, problem) from None

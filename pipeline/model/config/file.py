@@ -1,0 +1,69 @@
+"""pipeline.toml as typed data."""
+
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from pipeline.model.config.base import ONE_OR_MANY, Arch, Image, Inside, Labels, Scalar, Size, Table, Version
+from pipeline.model.config.ci import Ci
+from pipeline.model.config.kinds import AnyStep
+
+
+class Target(Table, frozen=True, kw_only=True):
+    """One device, toolkit and Python to build for."""
+
+    device: str = "cpu"
+    toolkit: Version | None = None
+    archs: tuple[Arch, ...] = ()
+    components: tuple[str, ...] = ()
+    python: Version | None = None
+    image: Image = Image()
+    env: dict[str, Scalar] = {}
+    options: dict[str, Scalar] = {}
+    runs_on: Labels = ()
+
+
+class PatchFolder(Table, frozen=True, kw_only=True):
+    """A folder of patches that applies under a condition."""
+
+    path: Inside
+    when: str | None = None
+
+
+class Source(Table, frozen=True, kw_only=True):
+    """An upstream git repository."""
+
+    url: str
+    ref: str = "HEAD"
+    pin_file: Inside | None = None
+    patches: Annotated[tuple[Inside | PatchFolder, ...], ONE_OR_MANY] = ()
+    submodules: bool = True
+    project_at: Inside | None = None
+
+
+class Download(Table, frozen=True, kw_only=True):
+    """A file that is fetched once and verified."""
+
+    url: str
+    sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
+    unpack: bool = False
+    proxy: bool = True
+
+
+class Cache(Table, frozen=True, kw_only=True):
+    """Limits of the user's cache folder."""
+
+    max_size: Size = 20 << 30
+
+
+class Config(Table, frozen=True, kw_only=True):
+    """A nox-pipeline project."""
+
+    image: Image = Image()
+    targets: dict[str, Target] = field(default_factory=lambda: {"cpu": Target()})
+    options: dict[str, Scalar] = {}
+    sources: dict[str, Source] = {}
+    downloads: dict[str, Download] = {}
+    steps: dict[str, AnyStep] = {}
+    cache: Cache = Cache()
+    ci: Ci = Ci()

@@ -1,0 +1,30 @@
+"""The names that a configuration gives rise to: sessions and variables."""
+
+import ast
+
+from pipeline.model.config.file import Config
+
+STAGES = {
+    "ci": "Run every default step",
+    "image": "Build the image",
+    "clone": "Check out the upstream sources",
+    "patch": "Check out and patch the upstream sources",
+    "shell": "Open a shell in the container",
+}
+
+
+def variable(name: str) -> str:
+    return name.upper().replace("-", "_").replace(".", "_")
+
+
+def sessions(config: Config) -> dict[str, tuple[str, str]]:
+    """The step or stage, and the target, of each session."""
+    return {f"{step}-{target}": (step, target) for target in config.targets for step in (*STAGES, *config.steps)}
+
+
+def as_nox_compares(session: str) -> str:
+    """nox compares names as Python syntax, so that `b-12.10` also selects `b-12.1`."""
+    try:
+        return ast.dump(ast.parse(session))
+    except SyntaxError:
+        return session

@@ -1,0 +1,128 @@
+"""The rules that span several keys of pipeline.toml."""
+
+import graphlib
+import re
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from pipeline import devices
+from pipeline.common.errors import suggest
+from pipeline.common.masking import mask_urls
+from pipeline.model.config import names
+from pipeline.model.config.base import Image, Step, Tools
+from pipeline.model.config.decode import BadKey
+from pipeline.model.config.file import Config, Target
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name has letters, digits, '-', '_' and '.'"
+_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name has letters, digits and '_'"
+_PACKAGE = r"[a-z0-9][A-Za-z0-9+.:=~*/_-]*", "one package per entry, as NAME or NAME=VERSION"
+_REQUIREMENT = r"[^-\r\n][^\r\n]*", "one requirement per entry; pip's options have keys of their own"
+_INDEX = r"https?://\S+", "an index is an http(s) URL. For a folder of wheels, use `find-links`"
+_IMAGE = r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", "an image is named like debian:12 or registry/name@sha256:..."
+
+
+def validate(config: Config) -> Config:
+    """The configuration with its architectures in their one spelling."""
+    if not config.targets:
+        raise BadKey("targets", "at least one target is needed")
+    for table in ("targets", "options", "sources", "downloads", "steps"):
+        _spelled(table, getattr(config, table), _NAME)
+    for table in ("options", "sources", "downloads", "steps"):
+        _distinct(table, getattr(config, table), names.variable, "give the same variable name")
+    _check_image("image", config.image)
+    _check_sources(config)
+    for name, step in config.steps.items():
+        _check_step(f"steps.{name}", step, config)
+    _check_graph(config)
+    sessions = [f"{step}-{target}" for target in config.targets for step in (*names.STAGES, *config.steps)]
+    _distinct("steps", sessions, names.as_nox_compares, "are one session name to nox; rename a step or target")
+    return replace(config, targets={n: _target(f"targets.{n}", t, config) for n, t in config.targets.items()})
+
+
+def _spelled(key: str, values: Iterable[str], rule: tuple[str, str]) -> None:
+    for value in values:
+        if not re.fullmatch(rule[0], value):
+            raise BadKey(key, f"{mask_urls(value)!r} is not valid: {rule[1]}")
+
+
+def _distinct(key: str, values: Iterable[str], identity: Callable[[str], str], problem: str) -> None:
+    seen: dict[str, str] = {}
+    for value in values:
+        if identity(value) in seen:
+            raise BadKey(key, f"{seen[identity(value)]!r} and {value!r} {problem}")
+        seen[identity(value)] = value
+
+
+def _known(key: str, what: str, values: Iterable[str] | None, defined: Iterable[str]) -> None:
+    for value in values or ():
+        if value not in defined:
+            raise BadKey(key, f"unknown {what} {value!r}. {suggest(value, defined)}")
+
+
+def _check_image(key: str, image: Image | Tools) -> None:
+    _spelled(f"{key}.packages", image.packages, _PACKAGE)
+    _spelled(f"{key}.pip", image.pip, _REQUIREMENT)
+    if isinstance(image, Image):
+        _spelled(f"{key}.extra-index-url", image.extra_index_url, _INDEX)
+    if isinstance(image, Image) and image.base is not None:
+        _spelled(f"{key}.base", [image.base], _IMAGE)
+
+
+def _check_sources(config: Config) -> None:
+    hosts = [name for name, source in config.sources.items() if source.project_at]
+    if len(hosts) > 1:
+        raise BadKey(f"sources.{hosts[1]}.project-at", f"the project is already placed inside {hosts[0]}")
+    for name, source in config.sources.items():
+        if source.project_at is not None and source.project_at.strip("./") == "":
+            raise BadKey(f"sources.{name}.project-at", "name a folder inside the source")
+
+
+def _check_step(key: str, step: Step, config: Config) -> None:
+    _known(f"{key}.needs", "step", step.needs, config.steps)
+    _known(f"{key}.install", "step", step.install, config.steps)
+    _known(f"{key}.sources", "source", step.sources, config.sources)
+    _known(f"{key}.downloads", "download", step.downloads, config.downloads)
+    _known(f"{key}.options", "option", step.options, config.options)
+    _check_image(f"{key}.image", step.image)
+    for field in ("env", "pass-env", "secrets", "secret-files"):
+        _spelled(f"{key}.{field}", getattr(step, field.replace("-", "_")), _VARIABLE)
+    _spelled(f"{key}.mounts", step.mounts, _NAME)
+    _distinct(f"{key}.mounts", step.mounts, names.variable, "give the same variable name")
+    for secret in sorted({*step.secrets, *step.secret_files} & {*step.pass_env, *step.env}):
+        raise BadKey(f"{key}.secrets", f"{secret} is a secret, so it cannot also be in env or pass-env")
+    start = (step.workdir or "").split("/")[0]
+    if start in config.sources and step.sources is not None and start not in step.sources:
+        raise BadKey(f"{key}.workdir", f"the step starts in the source {start!r}, which its `sources` leaves out")
+    if step.memory is not None and step.memory < 6 << 20:
+        raise BadKey(f"{key}.memory", f'{step.memory} bytes is too little for a container. Give a unit, as in "4g"')
+    for folder in step.keep:
+        if folder.strip("./") == "" or re.search(r"[*?[]", folder):
+            raise BadKey(f"{key}.keep", f"{folder!r} must name a folder below the step's workdir, without wildcards")
+
+
+def _check_graph(config: Config) -> None:
+    for name in config.steps.keys() & {*names.STAGES, "download"}:
+        raise BadKey(f"steps.{name}", f"the session names {name}-<target> belong to a built-in stage. Rename the step")
+    try:
+        graphlib.TopologicalSorter({n: (*s.needs, *s.install) for n, s in config.steps.items()}).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        raise BadKey(f"steps.{cycle[0]}.needs", f"the steps form a cycle: {' -> '.join(cycle)}") from None
+
+
+def _target(key: str, target: Target, config: Config) -> Target:
+    _known(f"{key}.device", "device", [target.device], devices.names())
+    _known(f"{key}.options", "option", target.options, config.options)
+    _spelled(f"{key}.env", target.env, _VARIABLE)
+    _check_image(f"{key}.image", target.image)
+    for name, value in target.options.items():
+        if type(value) is not type(config.options[name]):
+            raise BadKey(f"{key}.options.{name}", f"expected the same type as its default, {config.options[name]!r}")
+    if target.python is not None and not re.fullmatch(r"3\.([89]|\d\d)(\.\d+)?", target.python):
+        raise BadKey(f"{key}.python", f'{target.python} is not a Python version from 3.8 on, such as "3.10"')
+    try:
+        archs = dict.fromkeys(devices.get(target.device).architecture(arch) for arch in target.archs)
+    except ValueError as error:
+        raise BadKey(f"{key}.archs", str(error)) from None
+    return replace(target, archs=tuple(archs))

@@ -1,0 +1,73 @@
+"""Jinja in `when` conditions and `env` values."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import jinja2
+import jinja2.sandbox
+
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.model.config.base import Scalar
+
+
+class _Unknown(jinja2.StrictUndefined):
+    """Says which name is unknown, and the near one."""
+
+    @property
+    def _undefined_message(self) -> str:
+        name, known = str(self._undefined_name), self._undefined_obj
+        if isinstance(known, Named):
+            return f"unknown {known.what} {name!r}. {suggest(name, known.values)}"
+        return f"unknown name {name!r}"
+
+
+class Named:
+    """A table whose names can be written with a dot, with `_` for `-`, and hide behind no method of dict."""
+
+    __slots__ = ("values", "what")
+
+    def __init__(self, what: str, values: Mapping[str, object]) -> None:
+        self.what = what
+        self.values = values
+
+
+class _Environment(jinja2.sandbox.SandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return self.getitem(obj, attribute) if isinstance(obj, Named) else super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if not isinstance(obj, Named):
+            return super().getitem(obj, argument)
+        values = {name.replace("-", "_"): value for name, value in obj.values.items()} | dict(obj.values)
+        return values[argument] if argument in values else self.undefined(obj=obj, name=argument)
+
+
+_JINJA = _Environment(undefined=_Unknown, keep_trailing_newline=True, finalize=lambda value: text(value))
+
+
+def text(value: object) -> str:
+    """A value as a variable holds it: booleans are spelled as in TOML."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@cache
+def _condition(expression: str) -> Callable[..., object]:
+    bare = expression.strip().removeprefix("{{").removesuffix("}}")
+    return _JINJA.compile_expression(bare, undefined_to_none=False)
+
+
+def holds(expression: str, variables: Mapping[str, object]) -> bool:
+    try:
+        return bool(_condition(expression)(**variables))
+    except (jinja2.TemplateError, TypeError, ArithmeticError) as error:
+        raise ConfigError(f"{error} (in {expression!r})") from None
+
+
+def render(template: Scalar, variables: Mapping[str, object]) -> str:
+    if not isinstance(template, str) or ("{{" not in template and "{%" not in template):
+        return text(template)
+    try:
+        return _JINJA.from_string(template).render(variables)
+    except (jinja2.TemplateError, TypeError, ArithmeticError) as error:
+        raise ConfigError(f"{error} (in {template!r})") from None

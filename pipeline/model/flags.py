@@ -1,0 +1,106 @@
+"""What a user can ask of a run on the command line."""
+
+import argparse
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from pipeline.model.config.ci import REPOSITORY
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags:
+    settings: list[tuple[str, str]] = field(default_factory=list)
+    sources: list[tuple[str, str]] = field(default_factory=list)
+    rebase_onto: str | None = None
+    pins: list[tuple[str, str]] = field(default_factory=list)
+    locked: bool = False
+    registry: str | None = None
+    push: bool = False
+    shard: tuple[int, int] = (1, 1)
+    durations: Path | None = None
+    workers: int | None = None
+    coverage: bool = False
+    update_expected: bool = False
+    no_cache: bool = False
+    keep_going: bool = False
+    without_gpu: bool = False
+    runtime: str = "docker"
+    dry_run: bool = False
+    shell_on_failure: bool = False
+    passed_on: list[str] = field(default_factory=list)
+    """For the test runner."""
+
+    @classmethod
+    def from_arguments(cls, arguments: argparse.Namespace) -> "Flags":
+        given = {each.name: getattr(arguments, each.name, None) for each in fields(cls)}
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N")
+    return int(match[1]), int(match[2])
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 on")
+    return int(text)
+
+
+def _pin(text: str) -> tuple[str, str]:
+    name, commit = assignment(text)
+    if not re.fullmatch(r"[0-9a-fA-F]{40}", commit.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=COMMIT with a full hash")
+    return name, commit.strip().lower()
+
+
+def _repository(text: str) -> str:
+    if not re.fullmatch(REPOSITORY, text):
+        raise argparse.ArgumentTypeError("expected a repository without a tag, such as ghcr.io/owner/images")
+    return text
+
+
+def add_project_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", type=Path, metavar="PATH", help="pipeline.toml or its folder (default: the nearest)"
+    )
+
+
+def add_plan_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that change what is built."""
+    add_project_flag(parser)
+    add = parser.add_argument
+    add("--set", dest="settings", action="append", type=assignment, metavar="NAME=VALUE", help="set an option")
+    add("--source", dest="sources", action="append", type=assignment, metavar="NAME=PATH", help="use a local checkout")
+    add("--runtime", choices=["docker", "host"], help="host runs the same plan without a container")
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add_plan_flags(parser)
+    add = parser.add_argument
+    add("--rebase-onto", metavar="REF", help="build the project rebased on this ref, in a copy")
+    add("--pin", dest="pins", action="append", type=_pin, metavar="NAME=COMMIT", help="take a source at this commit")
+    add("--registry", type=_repository, metavar="REPOSITORY", help="look for images there before building them")
+    add("--push", action="store_true", help="push the images that --registry lacks")
+    add("--locked", action="store_true", help="fail if pipeline.lock is missing or out of date")
+    add("--shard", type=_shard, metavar="I/N", help="run this machine's part of the tests")
+    add("--durations", type=Path, metavar="FILE", help="the frozen test durations that the split reads")
+    add("--workers", type=_positive, metavar="N", help="test processes on this machine")
+    add("--coverage", action="store_true", help="measure the tests' coverage")
+    add("--update-expected", action="store_true", help="rewrite an analyze step's expected file")
+    add("--no-cache", action="store_true", help="run every step, from empty build folders")
+    add("--keep-going", action="store_true", help="after a failure, still run what does not depend on it")
+    add("--without-gpu", action="store_true", help="skip what needs a GPU that this machine lacks")
+    add("--dry-run", action="store_true", help="print the plan and run nothing")
+    add("--shell-on-failure", action="store_true", help="open a shell in the container of a step that failed")
+    parser.set_defaults(passed_on=[])

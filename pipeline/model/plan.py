@@ -1,0 +1,179 @@
+"""The Plan: everything that a run does, as frozen data that can be stored and read back."""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.model.config.base import Scalar
+from pipeline.model.config.file import Download
+from pipeline.model.config.kinds import AnyStep
+from pipeline.model.trees import Entry, Tree
+
+
+class Data(msgspec.Struct, frozen=True, kw_only=True):
+    """Plain, immutable, serialisable."""
+
+
+class Recipe(Data, frozen=True, kw_only=True):
+    """All that goes into an image. The Dockerfile has no FROM line: the engine decides on the default base."""
+
+    device: str
+    base: str | None
+    dockerfile: str
+    files: Tree
+    """The build context, by content. The bytes are in the store."""
+    python: str | None = None
+    index_url: str | None = None
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    """The URLs among the project's `find-links`."""
+    linked_files: Tree = {}
+    """What the folders among them hold."""
+    locked_packages: dict[str, str] = {}
+    """The distribution's package versions when the lock was written, to report drift."""
+    registry: str | None = None
+    """Where the image is looked for before it is built. This and `push` do not change its content."""
+    push: bool = False
+
+
+class TargetPlan(Data, frozen=True, kw_only=True):
+    name: str
+    device: str
+    toolkit: str | None
+    archs: tuple[str, ...]
+    python: str | None
+    options: dict[str, Scalar]
+    runs_on: tuple[str, ...] = ()
+    sources: dict[str, "SourcePlan"] = {}
+
+
+class Repository(Data, frozen=True, kw_only=True):
+    """One commit of one repository: a source itself (`path` is empty) or one of its submodules."""
+
+    path: str
+    url: str
+    commit: str
+    tags: dict[str, str] = {}
+    described: str = ""
+    """What `git describe --tags` says, which is how tags reach a build's result."""
+
+
+class Patch(Data, frozen=True, kw_only=True):
+    name: str
+    digest: str
+    strip: int = 1
+
+
+class SourcePlan(Data, frozen=True, kw_only=True):
+    url: str
+    ref: str
+    pull_request: int | None = None
+    """Wins over `ref` until it has landed there."""
+    submodules: bool = True
+    patches: tuple[Patch, ...] = ()
+    local: bool = False
+    """`url` is a checkout given with --source, to be taken as it is on disk."""
+    repositories: tuple[Repository, ...] = ()
+    """What `ref` resolved to. Empty until the clone stage has run; a filled one is never resolved again."""
+    edits: dict[str, Entry | None] = {}
+    """A local checkout's uncommitted changes. None is a deletion."""
+
+    @property
+    def commit(self) -> str:
+        """What `ref` resolved to, or else `ref` itself."""
+        return self.repositories[0].commit if self.repositories else self.ref
+
+
+class Job(Data, frozen=True, kw_only=True):
+    """One step on one target."""
+
+    name: str
+    target: str
+    step: AnyStep
+    image: str
+    """A key of `Plan.images`."""
+    needs: tuple[str, ...] = ()
+    """The steps of the same target whose results it reads, those that it installs included."""
+    install: tuple[str, ...] = ()
+    """The steps whose wheels it installs, upstream first."""
+    locked_wheels: tuple[str, ...] | None = None
+    """The locked dependencies of those wheels, as requirement lines with hashes."""
+    options: dict[str, Scalar] = {}
+    sources: tuple[str, ...] = ()
+    downloads: tuple[str, ...] = ()
+    shares: tuple[str, ...] = ()
+    """The sources in which another step may look at what this one generates."""
+    env: dict[str, str] = {}
+    src: str
+    """Its copy of the project, relative to the workspace."""
+    workdir: str
+    """Where it starts, relative to the workspace."""
+    mounts: dict[str, str] = {}
+    """Host folders by name."""
+    gpus: int = 0
+    cache: bool = True
+    skip: str | None = None
+    """Why it does not apply."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.name}-{self.target}"
+
+
+class ProjectState(Data, frozen=True, kw_only=True):
+    """The project's files as they were when the run began. The bytes are in the store."""
+
+    files: Tree = {}
+    commit: str | None = None
+    prefix: str = ""
+    """The project's folder within its repository."""
+    rebased_onto: str | None = None
+    history: Repository | None = None
+    """Where steps with `git = true` get their history."""
+
+
+class Selection(Data, frozen=True, kw_only=True):
+    """Which tests run, and how. It is part of a test step's cache key."""
+
+    shard: tuple[int, int] = (1, 1)
+    workers: int | None = None
+    durations: str | None = None
+    """The store's digest of the file given with --durations."""
+    args: tuple[str, ...] = ()
+    """Passed on to the runner, such as `-k expr`."""
+    coverage: bool = False
+    without_gpu: bool = False
+    update_expected: bool = False
+    replay: dict[str, tuple[tuple[str, ...], ...]] = {}
+    """By job id: exactly these tests, as one ordered list for each process. Wins over the shard."""
+    seed: int = 0
+    """For PYTHONHASHSEED and plugins that shuffle. Not in the cache key."""
+
+
+class Plan(Data, frozen=True, kw_only=True):
+    version: int = 1
+    sessions: tuple[str, ...]
+    runtime: str = "docker"
+    locked: bool = False
+    """A dependency that the lock file lacks is an error."""
+    project: ProjectState
+    targets: dict[str, TargetPlan]
+    images: dict[str, Recipe]
+    downloads: dict[str, Download] = {}
+    jobs: tuple[Job, ...] = ()
+    """Each after those that it needs."""
+    stages: tuple[tuple[str, str], ...] = ()
+    """Built-in stages asked for by name, as (stage, target)."""
+    selection: Selection = Selection()
+
+    def sources(self) -> list[SourcePlan]:
+        return [source for target in self.targets.values() for source in target.sources.values()]
+
+    def with_sources(self, change: Callable[[str, SourcePlan], SourcePlan]) -> "Plan":
+        """The plan with each source of each target changed. `change` is given its name too."""
+        targets = {
+            name: replace(target, sources={n: change(n, source) for n, source in target.sources.items()})
+            for name, target in self.targets.items()
+        }
+        return replace(self, targets=targets)

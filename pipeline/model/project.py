@@ -1,0 +1,47 @@
+"""A user's project: its folder and its validated pipeline.toml."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import STATE
+from pipeline.model.config.decode import BadKey
+from pipeline.model.config.file import Config
+
+CONFIG = "pipeline.toml"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: Config
+    file: str = CONFIG
+    """The configuration's name within `root`."""
+    copy: Path | None = None
+    """A rebased copy, to be read in place of `root`."""
+    rebased_onto: str | None = None
+
+    @property
+    def tree(self) -> Path:
+        """Where the project's files are read."""
+        return self.copy or self.root
+
+    def state(self) -> Path:
+        """The folder `.pipeline`, made on first use."""
+        folder = self.root / STATE
+        if not (folder / ".gitignore").exists():
+            folder.mkdir(exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        return folder
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Put the file's name before any fault of a key."""
+    try:
+        yield
+    except (BadKey, tomllib.TOMLDecodeError) as error:
+        raise ConfigError(f"{path}: {error}") from None

@@ -1,0 +1,103 @@
+"""The Record: what a run saw. It is stored as run.json, and every report is a view of it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from pipeline.common.errors import ConfigError
+from pipeline.model.verdicts import Suite
+
+VERSION = 1
+
+Status = Literal["passed", "cached", "failed", "error", "skipped", "cancelled"]
+
+
+class CheckResult(msgspec.Struct, kw_only=True):
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str
+    facts: dict[str, Any] = {}
+
+
+class Findings(msgspec.Struct, kw_only=True):
+    """What a step has to say beyond its status. It is cached with the step's results."""
+
+    summary: str = ""
+    """A few words for the closing table, such as "12 passed, 1 flaky"."""
+    tests: Suite | None = None
+    checks: list[CheckResult] = []
+
+
+class StepRecord(msgspec.Struct, kw_only=True):
+    name: str
+    target: str
+    status: Status
+    seconds: float = 0.0
+    image: str | None = None
+    reason: str | None = None
+    exit_code: int = 0
+    """What this step makes the run exit with."""
+    started: float = 0.0
+    """Seconds after the start of the run."""
+    key: str | None = None
+    result: str | None = None
+    """The digest of its results."""
+    why: list[str] = []
+    """How its inputs differ from those of its last successful run."""
+    log: str | None = None
+    """Relative to the run's folder."""
+    ccache: tuple[int, int] | None = None
+    """Hits and misses."""
+    findings: Findings = msgspec.field(default_factory=Findings)
+
+    @property
+    def id(self) -> str:
+        return f"{self.name}-{self.target}"
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("passed", "cached")
+
+
+class BuiltImage(msgspec.Struct, frozen=True, kw_only=True):
+    """An image as the engine has it."""
+
+    tag: str
+    id: str
+    base: str
+    """The base's digest, or the name of a bootstrapped base, which holds the hash of its recipe."""
+    packages: dict[str, str] = {}
+    """What is installed, such as {"deb:gcc": "4:12.2.0-3", "pip:pytest": "9.2.0"}."""
+    pins: dict[str, tuple[str, ...]] = {}
+    """What each of the recipe's requirement sets installed, as requirement lines with hashes."""
+    digests: tuple[str, ...] = ()
+    """Its names in registries, as `repository@sha256:...`."""
+
+
+class Record(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    id: str
+    status: Status
+    exit_code: int = 0
+    sessions: tuple[str, ...] = ()
+    runtime: str = "docker"
+    commit: str | None = None
+    started: str = ""
+    seconds: float = 0.0
+    reason: str | None = None
+    steps: list[StepRecord] = []
+    images: dict[str, BuiltImage] = {}
+    """By key of `Plan.images`."""
+    replay: str | None = None
+    """The command that replays its failure."""
+
+
+def read_record(path: Path) -> Record:
+    try:
+        record = msgspec.json.decode(path.read_bytes(), type=Record)
+    except (OSError, msgspec.DecodeError) as error:
+        raise ConfigError(f"{path} is not a readable run record: {error}") from None
+    if record.version > VERSION:
+        raise ConfigError(f"{path} has format version {record.version}. Upgrade nox-pipeline to read it.")
+    return record

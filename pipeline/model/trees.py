@@ -1,0 +1,54 @@
+"""A folder's content as data, and globs over it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal
+
+import msgspec
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    kind: Literal["file", "exec", "link", "dir"]
+    value: str = ""
+    """A file's SHA-256, or a link's target."""
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind in ("file", "exec")
+
+
+Tree = dict[str, Entry]
+"""By relative path. Only empty folders are listed."""
+
+
+def digest_of(data: object) -> str:
+    """The SHA-256 of any serialisable value."""
+    return hashlib.sha256(msgspec.json.encode(data, order="deterministic")).hexdigest()
+
+
+def is_inside(path: str) -> bool:
+    """Whether a relative path stays below the folder that it is relative to."""
+    return not path.startswith("/") and ".." not in path.split("/") and "\0" not in path
+
+
+@cache
+def _glob(pattern: str) -> re.Pattern[str]:
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    parts = re.split(r"(\*\*/|\*\*|\*|\?|\[[^]/]+\])", os.path.normpath(pattern))
+    body = "".join(
+        wildcards.get(part) or part.replace("[!", "[^", 1) if index % 2 else re.escape(part)
+        for index, part in enumerate(parts)
+    )
+    return re.compile(".*" if parts == ["."] else f"{body}(?:/.*)?", re.DOTALL)
+
+
+def matches(path: str, patterns: Sequence[str]) -> bool:
+    """Whether globs select a path. A folder selects all below it, `!glob` deselects, and the last match wins."""
+    selected = bool(patterns) and patterns[0].startswith("!")
+    for pattern in patterns:
+        if _glob(pattern.removeprefix("!")).fullmatch(path):
+            selected = not pattern.startswith("!")
+    return selected

@@ -1,0 +1,100 @@
+"""pipeline.lock: what refs, bases and requirements resolved to, each beside the hash of what was asked for."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.common.errors import ConfigError
+from pipeline.common.masking import without_credentials
+from pipeline.imaging.recipe import pinned, recipe_digest
+from pipeline.model.plan import Job, Plan, Recipe, SourcePlan
+from pipeline.model.trees import digest_of
+from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
+
+NAME = "pipeline.lock"
+VERSION = 1
+
+
+class LockedSource(msgspec.Struct):
+    asked: str
+    commit: str
+
+
+class LockedImage(msgspec.Struct):
+    asked: str
+    base: str
+    pip: dict[str, tuple[str, ...]]
+    system: dict[str, str]
+    """Recorded to report drift: a distribution drops old versions, so they cannot be pinned."""
+
+
+class Lock(msgspec.Struct):
+    version: int = VERSION
+    sources: dict[str, LockedSource] = {}
+    images: dict[str, LockedImage] = {}
+    wheels: dict[str, tuple[str, ...]] = {}
+    """By job id: the dependencies of the wheels that it installs, and its build requirements."""
+
+
+def read_lock(folder: Path) -> Lock | None:
+    if not (path := folder / NAME).exists():
+        return None
+    try:
+        lock = msgspec.json.decode(read_text(path), type=Lock)
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{path} is damaged ({error}). Delete it and run `pipeline lock`.") from None
+    if lock.version > VERSION:
+        raise ConfigError(f"{path} has format version {lock.version}. Upgrade nox-pipeline to read it.")
+    return lock
+
+
+def encode(lock: Lock) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(lock, order="deterministic")) + b"\n"
+
+
+def source_request(url: str, source: SourcePlan) -> str:
+    """`url` is as configured: a relative one is the same in every clone."""
+    return digest_of([without_credentials(url), source.ref, source.pull_request])[:16]
+
+
+def image_request(recipe: Recipe) -> str:
+    return recipe_digest(recipe)[:16]
+
+
+def locked_source(lock: Lock, name: str, url: str, source: SourcePlan) -> SourcePlan | None:
+    """The source at its locked commit, or None if the lock is out of date for it. --source overrides the lock."""
+    entry = lock.sources.get(name)
+    if entry and entry.asked == source_request(url, source):
+        return replace(source, ref=entry.commit, pull_request=None)
+    return source if source.local else None
+
+
+def honour(plan: Plan, lock: Lock, urls: dict[str, str], store: Store) -> tuple[Plan, list[str]]:
+    """The plan with every entry of the lock that still answers it, and the names of those that do not."""
+    stale: list[str] = []
+
+    def source(name: str, planned: SourcePlan) -> SourcePlan:
+        if locked := locked_source(lock, name, urls[name], planned):
+            return locked
+        stale.append(f"source {name}")
+        return planned
+
+    def image(name: str, recipe: Recipe) -> Recipe:
+        entry = lock.images.get(name)
+        if entry and entry.asked == image_request(recipe):
+            return replace(pinned(recipe, entry.pip, store), base=entry.base, locked_packages=entry.system)
+        stale.append(f"image {name}")
+        return recipe
+
+    def job(planned: Job) -> Job:
+        resolves = planned.install or planned.step.has_build_requirements()
+        return replace(planned, locked_wheels=lock.wheels.get(planned.id, ())) if resolves else planned
+
+    targets = {
+        name: replace(target, sources={n: source(n, s) for n, s in target.sources.items()})
+        for name, target in plan.targets.items()
+    }
+    images = {name: image(name, recipe) for name, recipe in plan.images.items()}
+    return replace(plan, targets=targets, images=images, jobs=tuple(map(job, plan.jobs))), list(dict.fromkeys(stale))

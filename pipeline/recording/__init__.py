@@ -1,1 +1,0 @@
-"""Writing what lets another machine go on from a run: the bundle of a failure, and the archive that holds it."""

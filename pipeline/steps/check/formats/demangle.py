@@ -1,0 +1,44 @@
+"""C++ names as people write them. Demanglers run in a child: a crafted name can crash one, or never finish."""
+
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.common.errors import MachineError
+from pipeline.steps.check.formats.base import Malformed
+
+_CHILD = (sys.executable, "-I", "-S", str(Path(__file__).with_name("demangle_child.py")))
+_NO_LIBRARY = 3
+_SECONDS = 20
+_STILL_MANGLED = re.compile(r"_Z[\w.]{1,1024}", re.ASCII)
+
+
+def demangle(names: Sequence[bytes]) -> list[str]:
+    """In the same order. A name that is not C++ comes back as it is. Raises Malformed."""
+    readable = _through(_CHILD, names, b"\0")
+    # libstdc++ is on every host, but an older one does not know all of C++20's manglings. binutils often does.
+    rest = [index for index, name in enumerate(readable) if _STILL_MANGLED.fullmatch(name)]
+    if rest and (cxxfilt := shutil.which("c++filt")):
+        for index, name in zip(rest, _through([cxxfilt, "-n"], [names[index] for index in rest], b"\n"), strict=True):
+            readable[index] = name
+    return readable
+
+
+def _through(command: Sequence[str], names: Sequence[bytes], end: bytes) -> list[str]:
+    import subprocess
+
+    if not names:
+        return []
+    try:
+        child = subprocess.run(
+            command, input=end.join(names) + end, capture_output=True, timeout=_SECONDS + len(names) / 1000
+        )
+    except subprocess.TimeoutExpired:
+        raise Malformed("it is corrupt: a symbol's name does not demangle in any reasonable time") from None
+    if child.returncode == _NO_LIBRARY:
+        raise MachineError("reading C++ names needs libstdc++.so.6. Install your distribution's libstdc++ package.")
+    if child.returncode:
+        raise Malformed("it is corrupt: a symbol's name crashes the C++ demangler")
+    return child.stdout.decode(errors="replace").split(end.decode())[:-1]

@@ -1,0 +1,202 @@
+"""ELF, read as the dynamic loader reads it, so that a file without section headers works too."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.steps.check.formats.base import Data, Library, Malformed, Span, mapped, records, text, unpack, within
+
+MAGIC = b"\x7fELF"
+
+_MACHINES = {
+    3: "i686",
+    21: "ppc64",
+    22: "s390x",
+    40: "armv7l",
+    62: "x86_64",
+    183: "aarch64",
+    243: "riscv64",
+    258: "loongarch64",
+}
+ET_DYN = 3
+STB_WEAK = 2
+PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
+SHT_NULL, SHT_SYMTAB, SHT_NOBITS, SHT_DYNSYM = 0, 2, 8, 11
+DT_NULL, DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SONAME, DT_RPATH = 0, 1, 4, 5, 6, 10, 14, 15
+DT_RUNPATH, DT_GNU_HASH, DT_VERSYM, DT_VERNEED, DT_VERNEEDNUM = 29, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFE, 0x6FFFFFFF
+_MOST_ENTRIES = 4096
+"""Of the dynamic section, and of version needs. Real files have dozens."""
+
+
+class Segment(NamedTuple):
+    type: int
+    offset: int
+    address: int
+    size: int
+
+
+class Section(NamedTuple):
+    name: int
+    type: int
+    offset: int
+    size: int
+    link: int
+
+
+class Import(NamedTuple):
+    name: str
+    version: str | None
+    is_weak: bool
+
+
+def is_shared_object(head: bytes) -> bool:
+    header = Header(head)
+    is_program = any(segment.type == PT_INTERP for segment in header.segments)
+    return header.type == ET_DYN and header.machine_number in _MACHINES and not is_program
+
+
+def imports(library: Library) -> list[Import]:
+    """The symbols that a library leaves to others."""
+    with mapped(library.file) as data:
+        return Elf(data).imports()
+
+
+class Header:
+    """What the first page of a file tells."""
+
+    def __init__(self, data: Data) -> None:
+        self.data = data
+        bits, order = unpack(data, "4xBB", 0, "the ELF header")
+        if bits not in (1, 2) or order not in (1, 2):
+            raise Malformed("it is corrupt: its ELF header states no word size or byte order")
+        self.wide = bits == 2
+        self.order = "<" if order == 1 else ">"
+        fields = unpack(data, self.layout("16xHH12xQQ8xH2xHH", "16xHH8xII8xH2xHH"), 0, "the ELF header")
+        self.type, self.machine_number, segments_at, self.sections_at, segments, self.section_count = fields[:6]
+        self.names_index: int = fields[6]
+        rows = records(data, self.layout("I4xQQ8xQ16x", "III4xI12x"), segments_at, segments, "the program headers")
+        self.segments = [Segment(*row) for row in rows]
+
+    def layout(self, wide: str, narrow: str | None = None) -> str:
+        return self.order + (wide if self.wide else narrow or wide)
+
+    @property
+    def machine(self) -> str:
+        name = _MACHINES.get(self.machine_number, f"machine {self.machine_number}")
+        return "ppc64le" if name == "ppc64" and self.order == "<" else name
+
+
+class Elf(Header):
+    def __init__(self, data: Data) -> None:
+        super().__init__(data)
+        for segment in self.segments:
+            if segment.size:
+                within(data, segment.offset, segment.size, "a segment")
+        self.sections = self._sections()
+        self.dynamic = self._dynamic()
+        self.tags = dict(self.dynamic)
+        self.strings = Span(0, 0)
+        if DT_STRTAB in self.tags:
+            self.strings = within(data, self._offset(DT_STRTAB), self.tags.get(DT_STRSZ, 0), "the dynamic strings")
+
+    def library(self, path: str, file: Path) -> Library:
+        library = Library(path, file, "linux", [self.machine], loadable=self.type == ET_DYN and bool(self.dynamic))
+        library.soname = next(iter(self._texts(DT_SONAME)), None)
+        library.needed = self._texts(DT_NEEDED)
+        library.shares_rpaths = DT_RUNPATH not in self.tags
+        lists = self._texts(DT_RPATH if library.shares_rpaths else DT_RUNPATH)
+        library.rpaths = [entry for entries in lists for entry in entries.split(":")]
+        for needed, version, _ in self._version_needs():
+            library.versions.setdefault(needed, []).append(version)
+        symbol_tables = [section for section in self.sections if section.type == SHT_SYMTAB]
+        library.string_tables = [self.strings, *(self._span(table.link) for table in symbol_tables[:1])]
+        if self.sections and self.names_index:
+            names = self._span(self.names_index)
+            library.sections = {
+                text(self.data, names, section.name): Span(section.offset, section.size)
+                for section in self.sections
+                if section.type not in (SHT_NULL, SHT_NOBITS)
+            }
+        return library
+
+    def imports(self) -> list[Import]:
+        if DT_SYMTAB not in self.tags:
+            return []
+        count = self._symbol_count()
+        symbols = records(self.data, self.layout("IBxH16x", "I8xBxH"), self._offset(DT_SYMTAB), count, "the symbols")
+        numbers = [0] * count
+        if DT_VERSYM in self.tags:
+            rows = records(self.data, self.layout("H"), self._offset(DT_VERSYM), count, "the symbol versions")
+            numbers = [number & 0x7FFF for (number,) in rows]
+        versions = {number: version for _, version, number in self._version_needs()}
+        return [
+            Import(text(self.data, self.strings, name), versions.get(number), info >> 4 == STB_WEAK)
+            for (name, info, section), number in zip(symbols, numbers, strict=True)
+            if name and not section
+        ]
+
+    def _sections(self) -> list[Section]:
+        layout = self.layout("II16xQQI20x", "II8xIII12x")
+        count = self.section_count if self.sections_at else 0
+        sections = [Section(*row) for row in records(self.data, layout, self.sections_at, count, "the section headers")]
+        for section in sections:
+            if section.type not in (SHT_NULL, SHT_NOBITS):
+                within(self.data, section.offset, section.size, "a section")
+        return sections
+
+    def _span(self, index: int) -> Span:
+        if index >= len(self.sections):
+            raise Malformed(f"it is corrupt: it refers to section {index} of {len(self.sections)}")
+        return within(self.data, self.sections[index].offset, self.sections[index].size, "a string table")
+
+    def _dynamic(self) -> list[tuple[int, int]]:
+        segment = next((segment for segment in self.segments if segment.type == PT_DYNAMIC and segment.size), None)
+        if segment is None:
+            return []
+        layout = self.layout("QQ", "II")
+        count = min(segment.size // struct.calcsize(layout), _MOST_ENTRIES)
+        entries: list[tuple[int, int]] = []
+        for tag, value in records(self.data, layout, segment.offset, count, "the dynamic section"):
+            if tag == DT_NULL:
+                return entries
+            entries.append((tag, value))
+        raise Malformed("it is corrupt: its dynamic section has no end")
+
+    def _texts(self, wanted: int) -> list[str]:
+        return [text(self.data, self.strings, value) for tag, value in self.dynamic if tag == wanted]
+
+    def _offset(self, tag: int) -> int:
+        """Where in the file the table is whose address a dynamic entry gives."""
+        address = self.tags[tag]
+        for segment in self.segments:
+            if segment.type == PT_LOAD and segment.address <= address < segment.address + segment.size:
+                return address - segment.address + segment.offset
+        raise Malformed(f"it is corrupt: address {address:#x} is in no segment")
+
+    def _version_needs(self) -> Iterator[tuple[str, str, int]]:
+        """Each needed version as (library, version, the number by which symbols refer to it)."""
+        if DT_VERNEED not in self.tags:
+            return
+        position, seen = self._offset(DT_VERNEED), 0
+        for _ in range(self.tags.get(DT_VERNEEDNUM, 0)):
+            count, file, first, following = unpack(self.data, self.layout("2xHIII"), position, "the version needs")
+            if (seen := seen + count + 1) > _MOST_ENTRIES:
+                raise Malformed("it is corrupt: its version needs have no end")
+            entry = position + first
+            for _ in range(count):
+                number, name, step = unpack(self.data, self.layout("6xHII"), entry, "the version needs")
+                yield text(self.data, self.strings, file), text(self.data, self.strings, name), number
+                entry += step
+            position += following
+
+    def _symbol_count(self) -> int:
+        """Enough of the dynamic symbols to take in every undefined one."""
+        for section in self.sections:
+            if section.type == SHT_DYNSYM:
+                return section.size // (24 if self.wide else 16)
+        # The second word of either table serves: GNU's is the first hashed symbol, and undefined ones come before it.
+        for tag in (DT_HASH, DT_GNU_HASH):
+            if tag in self.tags:
+                return int(unpack(self.data, self.layout("4xI"), self._offset(tag), "the hash table")[0])
+        return 0

@@ -1,0 +1,82 @@
+"""One round of checks, as both the step and the command see it: the subjects, and which checks are chosen."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.model.record import CheckResult
+from pipeline.steps.check import profiles, results, static
+from pipeline.steps.check.formats.device_code import device_of
+from pipeline.steps.check.packages.metadata import normalised
+from pipeline.steps.check.packages.model import Package
+from pipeline.steps.check.probes import planning
+from pipeline.steps.check.profiles import variables
+from pipeline.steps.check.settings import CheckStep
+from pipeline.steps.check.static import gpu_archs
+from pipeline.steps.check.static.subject import Subject
+
+
+class Inspection:
+    def __init__(self, settings: CheckStep, environment: Mapping[str, str], python: str | None = None) -> None:
+        """Refuses wrong settings, before anything is unpacked."""
+        self.settings = settings
+        self.desired = variables.read(environment) if settings.profile else variables.Desired()
+        self.python = python or self.desired.python
+        self.subjects: list[Subject] = []
+        for spelling in (*(settings.archs or ()), *settings.partial_archs):
+            gpu_archs.architecture(spelling)
+        known = (*static.CHECKS, *planning.names(settings))
+        for name in (*settings.only, *settings.skip):
+            if name not in known:
+                raise ConfigError(f"there is no check {name!r}. {suggest(name, known)}")
+            if settings.static and name in settings.only and name not in static.CHECKS:
+                raise ConfigError(f"{name!r} is a run-time check, which `static` leaves out")
+
+    @property
+    def is_static(self) -> bool:
+        return self.settings.static or (bool(self.settings.only) and set(self.settings.only) <= set(static.CHECKS))
+
+    def take(self, packages: Sequence[Package], dependencies: Sequence[Package] = ()) -> None:
+        """Among several packages, a profile is for the one that it is about, and `archs` for those with GPU code."""
+        profile = profiles.load(self.settings.profile) if self.settings.profile else None
+        profiled = [package for package in packages if profile and profile.is_about(package)] or packages
+        with_kernels = [package for package in packages if any(map(device_of, package.libraries))] or packages
+        for package in sorted(packages, key=lambda package: package not in profiled):
+            settings = self.settings if package in with_kernels else replace(self.settings, archs=())
+            if profile and package in profiled:
+                settings = profile.applied(settings, package, self.desired)
+            if settings.from_image:
+                declared = dict.fromkeys(map(normalised, settings.from_image), ()) | package.metadata.requires
+                package.metadata = dataclasses.replace(package.metadata, requires=declared)
+            neighbours = [other for other in (*packages, *dependencies) if other is not package]
+            self.subjects.append(Subject(package, settings, self.python, neighbours))
+
+    def static_results(self) -> list[CheckResult]:
+        found = []
+        for subject in self.subjects:
+            names = self._chosen(static.applicable(subject.settings), list(static.CHECKS))
+            for result in self.with_left_out(static.run(subject, self.to_run(names)), names):
+                if len(self.subjects) > 1:
+                    result.detail = f"{subject.package.path.name}: {result.detail}"
+                    result.facts["artifact"] = subject.package.path.name
+                found.append(result)
+        return found
+
+    def planner(self, *, runtime: str, has_gpu: bool) -> planning.Planner:
+        return planning.Planner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu)
+
+    def runtime_names(self, planner: planning.Planner) -> list[str]:
+        return self._chosen(planner.applicable(), planning.names(self.settings))
+
+    def to_run(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name not in self.settings.skip]
+
+    def with_left_out(self, found: Sequence[CheckResult], names: Sequence[str]) -> list[CheckResult]:
+        """A check that the user turned off is still listed, so that nobody takes it for passed."""
+        by_name = {result.name: result for result in found}
+        return [by_name.get(name) or results.skipped(name, "turned off by `skip`") for name in names]
+
+    def _chosen(self, applicable: list[str], known: list[str]) -> list[str]:
+        return [name for name in known if name in self.settings.only] if self.settings.only else applicable

@@ -1,0 +1,120 @@
+"""A package of any kind, as the checks see it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pipeline.steps.check.formats.base import Library
+
+MAX_BYTES = 32 << 30
+MAX_MEMBERS = 500_000
+HEAD = 1 << 16
+"""The bytes that tell what a file is. The first slice of a universal Mach-O file starts within them."""
+
+LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib)$")
+_VENDORED = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
+_CONDA_BASICS = re.compile(r"python(-abi)?|lib(gcc|stdcxx)(-ng)?|-.*")
+"""Normalised. The last are the virtual packages, such as __glibc."""
+_MOST_LINKS = 40
+
+Kind = Literal["wheel", "archive", "folder", "library"]
+
+
+class Member(NamedTuple):
+    size: int = 0
+    file: Path | None = None
+    """Where it can be read. Most members of an archive are not unpacked."""
+    link: str | None = None
+
+
+@dataclass
+class Metadata:
+    """What a package says about itself."""
+
+    name: str = ""
+    platforms: tuple[str, ...] = ()
+    """Wheel platform tags. A conda package's subdir is spelt as one."""
+    pythons: tuple[str, ...] = ()
+    """The CPython builds that it is for, such as `311` or `313t`. Empty if it is for many."""
+    any_python: bool = False
+    """It claims to work on many versions, as abi3 and py3 wheels do."""
+    minimum_python: str | None = None
+    requires: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Its declared dependencies by normalised name, each with the extras that it asks for."""
+    conda: bool = False
+
+    def conda_only(self) -> list[str]:
+        """The dependencies that no ordinary image has."""
+        return [name for name in self.requires if self.conda and not _CONDA_BASICS.fullmatch(name)]
+
+
+@dataclass(eq=False)
+class Package:
+    path: Path
+    kind: Kind
+    root: Path
+    """The folder that members' names are relative to."""
+    members: dict[str, Member]
+    metadata: Metadata = field(default_factory=Metadata)
+    libraries: list[Library] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Why, for each member that should be a library and is not."""
+    installed: bool = False
+    """It lies where it is used, so the files around it are those that the loader will find."""
+    prefix: str | None = None
+    """The conda environment that it belongs in, relative to the root."""
+
+    @property
+    def system(self) -> str | None:
+        systems = [library.system for library in self.libraries]
+        return max(sorted(set(systems)), key=systems.count, default=None)
+
+    @property
+    def machine(self) -> str | None:
+        """The machine that most of its libraries are for."""
+        machines = [machine for library in self.libraries for machine in library.machines]
+        return max(dict.fromkeys(machines), key=machines.count, default=None)
+
+    @cached_property
+    def folders(self) -> set[str]:
+        parts = {tuple(name.split("/")[:-1]) for name in self.members}
+        return {"/".join(path[: end + 1]) for path in parts for end in range(len(path))}
+
+    def own_libraries(self) -> list[Library]:
+        """Without those that auditwheel or delocate copied in."""
+        return [library for library in self.libraries if not _VENDORED.search(library.path)]
+
+    def text(self, name: str) -> str:
+        file = self.members[name].file
+        if file is None:
+            return ""
+        with open(file, encoding="utf-8-sig", errors="replace") as opened:
+            return opened.read(16 << 20)
+
+
+def is_cmake_config(name: str) -> bool:
+    return name.endswith(".cmake") and bool(re.search(r"(config|targets)[^/]*$", name, re.IGNORECASE))
+
+
+def follow(members: Mapping[str, Member], path: str) -> str | None:
+    """The name that a path leads to, which need not exist. None if it leaves the package or loops."""
+    done: list[str] = []
+    pending, links = path.split("/")[::-1], 0
+    while pending:
+        part = pending.pop()
+        if part == "..":
+            if not done:
+                return None
+            done.pop()
+        elif part not in ("", "."):
+            member = members.get("/".join((*done, part)))
+            if member is None or member.link is None:
+                done.append(part)
+            elif member.link.startswith("/") or (links := links + 1) > _MOST_LINKS:
+                return None
+            else:
+                pending += member.link.split("/")[::-1]
+    return "/".join(done)

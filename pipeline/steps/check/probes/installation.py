@@ -1,0 +1,92 @@
+"""Where an installed package has its modules, headers and libraries, and whether it can run here at all."""
+
+import platform
+import re
+import sys
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from pipeline.common.errors import ConfigError
+from pipeline.steps.check import results
+from pipeline.steps.check.packages.model import Package, is_cmake_config
+from pipeline.steps.check.probes.protocol import Build
+from pipeline.steps.check.settings import Abi, Consumer
+from pipeline.steps.check.static import file_format, platforms
+
+_MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.py|\.cpython-[^/]*\.so|\.abi3\.so)|(?!lib)(\w+)\.so")
+_NOT_THE_PRODUCT = {"test", "tests", "testing", "docs", "examples", "benchmarks", "setup", "conftest", "noxfile"}
+
+
+def obstacle(package: Package, runtime: str) -> str | None:
+    """Why none of the package's code can be run here."""
+    if package.kind == "library":
+        return "a single library is not a package that can be installed"
+    system = "macos" if sys.platform == "darwin" and runtime == "host" else "linux"
+    machine = platform.machine().replace("arm64", "aarch64") if system == "linux" else platform.machine()
+    tags = [platforms.parse(tag) for tag in package.metadata.platforms if tag != "any"]
+    if tags and not any(tag and (tag.system, machine in tag.machines) == (system, True) for tag in tags):
+        return f"it is for {package.metadata.platforms[0]}, and this is {machine} {system}"
+    if package.libraries and not any(lib.system == system and machine in lib.machines for lib in package.libraries):
+        return f"it is for {package.machine} {package.system}, and this is {machine} {system}"
+    if others := package.metadata.conda_only():
+        return f"only conda can install {results.few(others)}: install the package, and check the installed folder"
+    return None
+
+
+def python_of(package: Package) -> str | None:
+    """The one version that can import it, if there is just one."""
+    pythons = package.metadata.pythons or tuple(filter(None, map(file_format.extension_python, package.libraries)))
+    return file_format.dotted(pythons[0]) if len(set(pythons)) == 1 else None
+
+
+def interpreter(package: Package) -> str | None:
+    """A package in a conda environment finds its libraries through that environment's own Python."""
+    python = f"{package.prefix}/bin/python"
+    return python if package.installed and package.prefix and (package.root / python).exists() else None
+
+
+def site(package: Package) -> str:
+    """The folder that belongs on sys.path, relative to the root."""
+    if "__init__.py" in package.members:
+        return ".."
+    pattern = re.compile(r"(lib/python[^/]+/)?site-packages(?=/)")
+    return next((match[0] for name in package.members if (match := pattern.match(name))), ".")
+
+
+def modules(package: Package) -> list[str]:
+    """Its top-level modules and packages."""
+    folder = site(package)
+    if folder == "..":
+        return [package.root.name]
+    if folder == "." and not package.metadata.name:
+        return []
+    names = (name.removeprefix(f"{folder}/") for name in package.members)
+    found = {match[1] or match[2] for name in names if (match := _MODULE.fullmatch(name))}
+    return sorted(name for name in found - _NOT_THE_PRODUCT if name.isidentifier() and not name.startswith("__"))
+
+
+def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: bool) -> Build:
+    """How to compile and link a program against the package."""
+    folders = sorted(package.folders)
+    include = [folder for glob in consumer.include for folder in _matching(glob, folders)]
+    if package.installed and package.prefix:
+        include += [f"{package.prefix}/{glob.removeprefix('**/')}" for glob in consumer.include]
+    stems = {lib.path: lib.name[3:].partition(".")[0] for lib in package.own_libraries() if lib.name.startswith("lib")}
+    linked = {stems[path]: path for glob in consumer.libraries for path in stems if fnmatchcase(stems[path], glob)}
+    if in_project and consumer.libraries and not linked:
+        raise ConfigError(
+            f"consumer.libraries matches no library of {package.path.name}: {results.few(stems.values())}"
+        )
+    configs = (package.text(name) for name in package.members if is_cmake_config(name))
+    stated = [found for text in configs for found in re.findall(r"(?:CXX_STANDARD |cxx_std_)([12]\d)\b", text)]
+    flags = [f"-std=gnu++{max(['17', *stated])}", *consumer.flags]
+    if abi:
+        flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(abi == 'cxx11')}")
+    return Build(in_project=in_project, include=include, libraries=list(linked.values()), flags=flags)
+
+
+def _matching(glob: str, folders: list[str]) -> list[str]:
+    """A plain path is kept as it is: it may be a dependency's, such as torch/include."""
+    if not re.search(r"[*?[]", glob):
+        return [glob]
+    return sorted((folder for folder in folders if PurePosixPath(folder).match(glob.removeprefix("**/"))), key=len)

@@ -1,0 +1,146 @@
+"""Which probes each run-time check needs, or why it cannot run."""
+
+import posixpath
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+from pipeline.steps.check import profiles
+from pipeline.steps.check.probes import installation
+from pipeline.steps.check.probes.protocol import Build, Probe
+from pipeline.steps.check.profiles.variables import Desired
+from pipeline.steps.check.settings import Abi, CheckStep
+from pipeline.steps.check.static import abi_symbols, dependencies
+from pipeline.steps.check.static.cxx_abi import OTHER
+from pipeline.steps.check.static.subject import Subject
+
+Planned = list[Probe] | str
+"""A check's probes, or the reason to skip it."""
+
+CONSUMER, WRONG_ABI = "consumer", "consumer-wrong-abi"
+LIBRARIES, DEPENDENCY_ABI = "dependency-libraries", "dependency-abi"
+GENERAL = ("imports", "assertions", "scripts", LIBRARIES, DEPENDENCY_ABI, CONSUMER, WRONG_ABI)
+
+
+def names(settings: CheckStep) -> list[str]:
+    """Every run-time check that `only` and `skip` may name."""
+    of_profile = [check.name for check in profiles.load(settings.profile).checks] if settings.profile else []
+    return list(dict.fromkeys((*GENERAL, *of_profile)))
+
+
+class Planner:
+    """The subjects are installed together. The consumer and the profile are about the first."""
+
+    def __init__(self, subjects: Sequence[Subject], desired: Desired, *, runtime: str, has_gpu: bool) -> None:
+        self.subjects = subjects
+        self.package, self.settings = subjects[0].package, subjects[0].settings
+        self.profile = profiles.load(self.settings.profile) if self.settings.profile else None
+        self.desired = desired
+        self.runtime = runtime
+        self.has_gpu = has_gpu
+
+    def applicable(self) -> list[str]:
+        """The checks that run unless `only` chooses others."""
+        has_consumer = self.settings.consumer or self.profile
+        optional = {
+            "assertions": self.settings.assertions,
+            "scripts": self.settings.scripts,
+            LIBRARIES: self.borrowed,
+            DEPENDENCY_ABI: self.borrowed,
+            CONSUMER: has_consumer,
+            WRONG_ABI: has_consumer,
+        }
+        return [name for name in names(self.settings) if optional.get(name, True)]
+
+    def plan(self, name: str) -> Planned:
+        if obstacle := installation.obstacle(self.package, self.runtime):
+            return obstacle
+        planners: dict[str, Callable[[], Planned]] = {
+            "imports": self._imports,
+            "assertions": self._assertions,
+            "scripts": self._scripts,
+            LIBRARIES: partial(self._locate, LIBRARIES),
+            DEPENDENCY_ABI: partial(self._locate, DEPENDENCY_ABI),
+            CONSUMER: self._consumer,
+            WRONG_ABI: self._wrong_abi,
+        }
+        planned = planners.get(name, partial(self._of_profile, name))()
+        for probe in planned if isinstance(planned, list) else ():
+            probe.timeout = probe.timeout or self.settings.check_timeout
+        return planned
+
+    @cached_property
+    def modules(self) -> list[str]:
+        if self.settings.imports is not None:
+            return list(self.settings.imports)
+        return [module for subject in self.subjects for module in installation.modules(subject.package)]
+
+    @cached_property
+    def abi(self) -> Abi | None:
+        if self.package.system != "linux":
+            return None
+        return self.settings.abi or abi_symbols.gather(self.package, self.settings.namespaces).abi
+
+    @cached_property
+    def borrowed(self) -> dict[Subject, dict[str, str]]:
+        """For each wheel, the libraries that it expects from dependencies, with the dependency's name."""
+        found = {}
+        for subject in (subject for subject in self.subjects if subject.package.kind == "wheel"):
+            needs = {
+                posixpath.basename(name): origin.removeprefix(dependencies.DEPENDENCY)
+                for origins in dependencies.listing(subject).values()
+                for name, origin in origins.items()
+                if origin.startswith(dependencies.DEPENDENCY)
+            }
+            if needs:
+                found[subject] = needs
+        return found
+
+    def _imports(self) -> Planned:
+        return [Probe(check="imports", kind="import", text=name) for name in self.modules] or "it has no Python module"
+
+    def _assertions(self) -> Planned:
+        probes = [
+            Probe(check="assertions", kind="assertion", text=code, alone=False) for code in self.settings.assertions
+        ]
+        return probes or "no assertion is given"
+
+    def _scripts(self) -> Planned:
+        return [
+            Probe(check="scripts", kind="script", text=path) for path in self.settings.scripts
+        ] or "no script is given"
+
+    def _locate(self, check: str) -> Planned:
+        files = sorted({name for needs in self.borrowed.values() for name in needs})
+        return [Probe(check=check, kind="locate", arguments=files)] if files else "it needs no dependency's library"
+
+    def _consumer(self) -> Planned:
+        if not (consumer := self.settings.consumer or (self.profile and self.profile.consumer)):
+            return "no consumer is given"
+        build = installation.build(self.package, consumer, self.abi, in_project=bool(self.settings.consumer))
+        return [Probe(check=CONSUMER, kind="program", text=consumer.source, build=build)]
+
+    def _wrong_abi(self) -> Planned:
+        if not (consumer := self.settings.consumer or (self.profile and self.profile.consumer)):
+            return "no consumer is given"
+        if self.abi is None:
+            return "the package does not depend on the libstdc++ ABI"
+        build = installation.build(self.package, consumer, OTHER[self.abi], in_project=bool(self.settings.consumer))
+        return [Probe(check=WRONG_ABI, kind="wrong-abi", text=consumer.source, build=build)]
+
+    def _of_profile(self, name: str) -> Planned:
+        assert self.profile
+        traits = profiles.traits(self.package, self.desired)
+        obstacles = [(check, check.obstacle(traits)) for check in self.profile.checks if check.name == name]
+        check, obstacle = next((pair for pair in obstacles if not pair[1]), obstacles[-1])
+        if obstacle:
+            return obstacle
+        if check.gpu and not self.has_gpu:
+            return "it needs a GPU, and has none"
+        if check.program:
+            build: Build = installation.build(self.package, self.profile.consumer, self.abi, in_project=False)
+            return [Probe(check=name, kind="program", text=check.program, build=build)]
+        arguments = [argument.format(abi=self.abi or "", **traits) for argument in check.arguments]
+        function, timeout = f"{self.profile.functions}:{check.function}", check.timeout or 0
+        return [
+            Probe(check=name, kind="function", text=function, arguments=arguments, alone=check.alone, timeout=timeout)
+        ]

@@ -1,0 +1,101 @@
+"""From the outcomes of probes to the result of a check."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pipeline.model.record import CheckResult
+from pipeline.steps.check import formats, results
+from pipeline.steps.check.formats.base import Malformed
+from pipeline.steps.check.packages.model import Package
+from pipeline.steps.check.probes.planning import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI
+from pipeline.steps.check.probes.protocol import Outcome, Probe
+from pipeline.steps.check.static import abi_symbols, providers
+from pipeline.steps.check.static.subject import Subject
+
+Borrowed = Mapping[Subject, Mapping[str, str]]
+
+_MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file|(\S+), needed by \S+, not found")
+_UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?(.*?)'?$")
+
+
+def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool) -> CheckResult:
+    failures = [(probe, outcome) for probe, outcome in seen if not outcome.ok]
+    excused = [] if has_gpu else [pair for pair in failures if _lacks_driver(pair[1])]
+    if faults := [_fault(*pair) for pair in failures if pair not in excused]:
+        return results.failed(name, faults)
+    if excused:
+        return results.skipped(name, f"it needs the GPU driver, and has no GPU: {_fault(*excused[0])}")
+    probe, outcome = seen[0]
+    if probe.kind == "assertion":
+        return results.passed(name, f"{results.counted(len(seen), 'assertion')} held")
+    if probe.kind in ("import", "script"):
+        return results.passed(name, ", ".join(probe.text for probe, _ in seen))
+    return results.passed(
+        name, "\n".join(filter(None, ["compiled, linked and ran" if probe.build else "", outcome.detail]))
+    )
+
+
+def of_wrong_abi(wrong: Outcome, right: Outcome) -> CheckResult:
+    """The two builds differ in one macro, so a symbol that only this one lacks is one of the ABI's."""
+    if right.stage not in ("run", "done"):
+        if _lacks_driver(right):
+            return results.skipped(WRONG_ABI, f"the {CONSUMER} cannot be linked without the GPU driver")
+        return results.failed(WRONG_ABI, [f"it proves nothing, since with the right ABI {right.detail}"])
+    if wrong.ok:
+        why = "it calls nothing that takes a string or list, the package has both ABIs, or the compiler has only one"
+        return results.failed(WRONG_ABI, [f"the consumer links with the wrong ABI too: {why}"])
+    symbols = sorted({match[1] for line in wrong.undefined if (match := _UNDEFINED.search(line))})
+    if wrong.stage != "link" or not symbols:
+        return results.failed(WRONG_ABI, [f"it should fail on undefined symbols, but {wrong.detail}"])
+    detail = f"the link failed on {results.counted(len(symbols), 'symbol')}, such as {min(symbols, key=len)}"
+    return results.passed(WRONG_ABI, detail, undefined=symbols)
+
+
+def of_libraries(borrowed: Borrowed, files: Mapping[str, str]) -> CheckResult:
+    needs = {name: dependency for found in borrowed.values() for name, dependency in found.items()}
+    faults = [
+        f"{name} is not in {needs[name]} as installed, nor in another dependency" for name in needs - files.keys()
+    ]
+    return results.judged(LIBRARIES, sorted(faults), f"installed: {results.few(needs, 20)}", libraries=needs)
+
+
+def of_dependency_abi(borrowed: Borrowed, files: Mapping[str, Path]) -> CheckResult:
+    """Compare each wheel with its dependencies' libraries, in the namespaces in which it calls them."""
+    faults, agreed = [], set()
+    for subject, needs in borrowed.items():
+        package = subject.package
+        if not (namespaces := abi_symbols.imported_namespaces(package)):
+            continue
+        ours = (
+            abi_symbols.gather(package, namespaces).abi or abi_symbols.gather(package, subject.settings.namespaces).abi
+        )
+        for name in sorted(needs.keys() & files.keys()) if ours else ():
+            try:
+                theirs = abi_symbols.gather(_alone(files[name]), namespaces)
+            except Malformed as error:
+                faults.append(f"{name} of {needs[name]}: {error}")
+                continue
+            if theirs.abi == ours:
+                agreed.add(f"{ours}, like {needs[name]}")
+            elif theirs.abi:
+                example = min((symbol for _, symbol in theirs.of(theirs.abi)), key=len)
+                faults.append(f"{package.path.name} is {ours}, but {name} of {needs[name]} is {theirs.abi}: {example}")
+    if not faults and not agreed:
+        return results.skipped(DEPENDENCY_ABI, "no symbol shows the ABI of both it and an installed dependency")
+    return results.judged(DEPENDENCY_ABI, faults, "; ".join(sorted(agreed)))
+
+
+def _alone(file: Path) -> Package:
+    return Package(file, "library", file.parent, {}, libraries=[formats.read(file.name, file)])
+
+
+def _fault(probe: Probe, outcome: Outcome) -> str:
+    labels = {"import": f"import {probe.text}: ", "assertion": f"{' '.join(probe.text.split())[:200]}: "}
+    label = "" if probe.kind in ("function", "locate") else labels.get(probe.kind, f"{probe.text}: ")
+    return label + outcome.detail.removeprefix("AssertionError: ")
+
+
+def _lacks_driver(outcome: Outcome) -> bool:
+    match = _MISSING_LIBRARY.search(outcome.detail)
+    return match is not None and providers.is_driver(match[1] or match[2])

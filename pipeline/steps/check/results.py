@@ -1,0 +1,73 @@
+"""How a check words its result."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pipeline.model.record import CheckResult
+
+SHOWN = 10
+"""The faults that a detail spells out. The facts have all of them."""
+
+
+def passed(name: str, detail: str, **facts: Any) -> CheckResult:
+    return CheckResult(name=name, status="passed", detail=_printable(detail), facts=facts)
+
+
+def skipped(name: str, reason: str, **facts: Any) -> CheckResult:
+    return CheckResult(name=name, status="skipped", detail=_printable(reason), facts=facts)
+
+
+def failed(name: str, faults: Sequence[str], **facts: Any) -> CheckResult:
+    lines = [*faults[:SHOWN], *([f"and {len(faults) - SHOWN} more"] if len(faults) > SHOWN else [])]
+    return CheckResult(
+        name=name, status="failed", detail=_printable("\n".join(lines)), facts=facts | {"faults": faults}
+    )
+
+
+def judged(name: str, faults: Sequence[str], detail: str, **facts: Any) -> CheckResult:
+    """Failed with the faults if there are any, or else passed with the detail."""
+    return failed(name, faults, **facts) if faults else passed(name, detail, **facts)
+
+
+def counted(number: int, noun: str) -> str:
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def few(items: Iterable[str], shown: int = 5) -> str:
+    ordered = sorted(items)
+    return ", ".join(ordered[:shown]) + (f" and {len(ordered) - shown} more" if len(ordered) > shown else "")
+
+
+def line(result: CheckResult) -> str:
+    """The result as the console and the log show it."""
+    head = f"{result.status:<8}{result.name:<21} "
+    return head + result.detail.replace("\n", "\n" + " " * 10)
+
+
+def listing(result: CheckResult) -> str:
+    """Library by library, the needs that `dependencies` found or the entries that `rpath` found."""
+    needs, entries = result.facts.get("needs", {}), result.facts.get("entries", {})
+    lines = [f"{path} needs {name}: {origin}" for path, found in needs.items() for name, origin in found.items()]
+    lines += [f"{path} searches {':'.join(folders)}" for path, folders in entries.items()]
+    return _printable("".join(f"{' ' * 12}{text}\n" for text in lines))
+
+
+def summary(results: Sequence[CheckResult]) -> str:
+    statuses = [result.status for result in results]
+    counts = [f"{statuses.count(status)} {status}" for status in ("passed", "failed", "skipped") if status in statuses]
+    return ", ".join(counts)
+
+
+def objection(results: Sequence[CheckResult]) -> str | None:
+    """Why these results are not a pass."""
+    if failures := [result for result in results if result.status == "failed"]:
+        return "; ".join(f"{result.name}: {result.detail.splitlines()[0]}" for result in failures)
+    if not any(result.status == "passed" for result in results):
+        return "every check was skipped, so nothing was checked"
+    return None
+
+
+def _printable(text: str) -> str:
+    """Names come from the artifact, and must not steer a terminal."""
+    return "".join(char if char == "\n" or char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,95 @@
+"""`format`: each library is a whole ELF or Mach-O file for the right machine and Python."""
+
+import re
+from collections.abc import Iterator
+
+from pipeline.model.record import CheckResult
+from pipeline.steps.check import results
+from pipeline.steps.check.formats.base import Library
+from pipeline.steps.check.static import platforms
+from pipeline.steps.check.static.subject import NO_LIBRARIES, Subject
+
+NAME = "format"
+
+_FORMATS = {"linux": "ELF", "macos": "Mach-O"}
+_EXTENSION = re.compile(r"\.cpython-(\d\d+t?)[dmu]*(?:-(\w+)-linux-\w+|-\w+)?\.so$")
+_SPELLINGS = {"i386": "i686", "arm": "armv7l", "powerpc64le": "ppc64le", "powerpc64": "ppc64"}
+
+
+def check(subject: Subject) -> CheckResult:
+    package = subject.package
+    faults = [f"{name}: {why}" for name, why in package.unreadable.items()]
+    if not package.libraries:
+        return results.failed(NAME, faults) if faults else results.skipped(NAME, NO_LIBRARIES)
+    faults += _stated_python_faults(subject)
+    for library in package.libraries:
+        found = (*_machine_faults(library, subject), *_python_faults(library, subject))
+        faults += [f"{library.path}: {fault}" for fault in dict.fromkeys(found)]
+    machines = sorted({machine for library in package.libraries for machine in library.machines})
+    kind = _FORMATS[package.libraries[0].system]
+    detail = f"{results.counted(len(package.libraries), f'whole {kind} library')} for {' and '.join(machines)}"
+    return results.judged(NAME, faults, detail, libraries=[lib.path for lib in package.libraries], machines=machines)
+
+
+def extension_python(library: Library) -> str | None:
+    """The Python, such as `311`, that alone will import a file of this name."""
+    match = _EXTENSION.search(library.path)
+    return match[1] if match else None
+
+
+def dotted(python: str) -> str:
+    return f"{python[0]}.{python[1:]}"
+
+
+def _machine_faults(library: Library, subject: Subject) -> Iterator[str]:
+    package = subject.package
+    actual = f"{_FORMATS[library.system]} for {' and '.join(library.machines)}"
+    if not library.loadable:
+        yield "it is a program or an object file, not a shared library"
+    for tag in subject.platforms:
+        platform = platforms.parse(tag)
+        if not platform or platform.system != library.system or not set(platform.machines) <= set(library.machines):
+            yield f"it is {actual}, but the package is tagged {tag}"
+            return
+    if not subject.platforms and (library.system != package.system or package.machine not in library.machines):
+        yield f"it is {actual}, but the other libraries are for {package.machine} {package.system}"
+    named = match[2] if (match := _EXTENSION.search(library.path)) else None
+    if named and _SPELLINGS.get(named, named) not in library.machines:
+        yield f"it is {actual}, but its name says {named}"
+
+
+def _stated_python_faults(subject: Subject) -> list[str]:
+    metadata, wanted = subject.package.metadata, _wanted(subject)
+    if wanted and metadata.pythons and not any(_fits(python, wanted) for python in metadata.pythons):
+        return [f"{subject.package.path.name} is for Python {dotted(metadata.pythons[0])}, not {dotted(wanted)}"]
+    if wanted and metadata.minimum_python and int(wanted.rstrip("t")) < int(metadata.minimum_python):
+        return [f"{subject.package.path.name} needs Python {dotted(metadata.minimum_python)}, not {dotted(wanted)}"]
+    return []
+
+
+def _python_faults(library: Library, subject: Subject) -> Iterator[str]:
+    python, metadata, wanted = extension_python(library), subject.package.metadata, _wanted(subject)
+    if not python or _has_twin(library, subject):
+        return
+    if metadata.pythons and python not in metadata.pythons:
+        yield f"only Python {dotted(python)} imports it, but the package is for {dotted(metadata.pythons[0])}"
+    elif metadata.any_python:
+        yield f"only Python {dotted(python)} imports it, but the package is tagged for other versions too"
+    elif wanted and not metadata.pythons and not _fits(python, wanted):
+        yield f"only Python {dotted(python)} imports it, not {dotted(wanted)}"
+
+
+def _has_twin(library: Library, subject: Subject) -> bool:
+    """A wheel for many Pythons may carry one build of a module for each."""
+    stem = library.path.partition(".cpython-")[0] + ".cpython-"
+    others = (other for other in subject.package.libraries if other is not library)
+    return subject.package.metadata.any_python and any(other.path.startswith(stem) for other in others)
+
+
+def _wanted(subject: Subject) -> str | None:
+    match = re.match(r"(\d)\.(\d+)(?:\.\d+)?(t?)", subject.python or "")
+    return "".join(match.groups()) if match else None
+
+
+def _fits(python: str, wanted: str) -> bool:
+    return wanted in (python, python.rstrip("t"))

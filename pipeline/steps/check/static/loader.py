@@ -1,0 +1,83 @@
+"""Where the dynamic loader would find each needed library, worked out without running it."""
+
+import posixpath
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipeline.steps.check.formats.base import Library
+from pipeline.steps.check.packages.model import Package, follow
+
+ORIGIN = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path)(?=/|$)")
+
+
+@dataclass(frozen=True)
+class Lookup:
+    found: str | None
+    """Relative to the package's root."""
+    tried: tuple[str, ...] = ()
+
+
+def resolve(package: Package) -> dict[Library, dict[str, Lookup]]:
+    """Load each library that no other one needs, as an import would. A need counts as found if it always is."""
+    loader = _Loader(package)
+    needed = {posixpath.basename(name) for library in package.libraries for name in library.needed}
+    for library in sorted(package.libraries, key=lambda lib: not needed.isdisjoint(_names(lib))):
+        if library not in loader.lookups:
+            loader.load(library)
+    return {library: loader.lookups[library] for library in package.libraries}
+
+
+def _names(library: Library) -> tuple[str, str]:
+    return library.name, posixpath.basename(library.soname or library.name)
+
+
+def _expand(entry: str, library: Library) -> str | None:
+    """An entry as a path from the package's root. None if it does not depend on where the library is."""
+    match = ORIGIN.match(entry)
+    return (posixpath.dirname(library.path) or ".") + entry[match.end() :] if match else None
+
+
+class _Loader:
+    def __init__(self, package: Package) -> None:
+        self.package = package
+        self.by_path = {library.path: library for library in package.libraries}
+        self.lookups: dict[Library, dict[str, Lookup]] = {}
+
+    def load(self, first: Library) -> None:
+        """Breadth first, as ld.so does: a name that is already loaded is not searched for again."""
+        loaded = {first.soname: first.path} if first.soname else {}
+        seen = {first}
+        # Conda's programs, its Python among them, search the environment's lib folder.
+        queue = deque([(first, [f"{self.package.prefix}/lib"] if self.package.prefix else [])])
+        while queue:
+            library, inherited = queue.popleft()
+            own = [folder for entry in library.rpaths if (folder := _expand(entry, library))]
+            searched = list(dict.fromkeys(own + inherited)) if library.shares_rpaths else own
+            lookups = self.lookups.setdefault(library, {})
+            for name in library.needed:
+                lookup = Lookup(loaded[name]) if name in loaded else self._search(name, library, searched)
+                if name not in lookups or not lookup.found:
+                    lookups[name] = lookup
+                if lookup.found and not ORIGIN.match(name):
+                    loaded[name] = lookup.found
+                if (child := self.by_path.get(lookup.found or "")) and child not in seen:
+                    seen.add(child)
+                    queue.append((child, searched if library.shares_rpaths else inherited))
+
+    def _search(self, name: str, library: Library, folders: Sequence[str]) -> Lookup:
+        tried = tuple(_candidates(name, library, folders))
+        for path in tried:
+            if (member := follow(self.package.members, path)) in self.package.members:
+                return Lookup(member)
+            if self.package.installed and posixpath.isfile(self.package.root / path):
+                return Lookup(posixpath.normpath(path))
+        return Lookup(None, tuple(map(posixpath.normpath, tried)))
+
+
+def _candidates(name: str, library: Library, folders: Sequence[str]) -> Iterator[str]:
+    if direct := _expand(name, library):
+        yield direct
+    elif name.startswith("@rpath/") or (library.system == "linux" and "/" not in name):
+        yield from (f"{folder}/{name.removeprefix('@rpath/')}" for folder in folders)

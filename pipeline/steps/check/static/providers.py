@@ -1,0 +1,74 @@
+"""Who supplies a library that is not in the package: the platform, the GPU driver or a declared dependency."""
+
+import posixpath
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pipeline.steps.check.formats.base import Library
+from pipeline.steps.check.packages.metadata import normalised
+from pipeline.steps.check.static import platforms
+from pipeline.steps.check.static.loader import Lookup
+from pipeline.steps.check.static.subject import Subject, named_by
+
+_LOADERS = ("ld-linux*", "ld64.so.*", "ld-musl-*")
+_MACOS_SYSTEM = ("/usr/lib/", "/System/Library/")
+
+
+def is_driver(name: str) -> bool:
+    return named_by(name, _table()["machine"]["drivers"]) is not None
+
+
+def is_on_platform(name: str, library: Library, subject: Subject) -> bool:
+    if library.system == "macos":
+        return posixpath.normpath(name).startswith(_MACOS_SYSTEM)
+    return "/" not in name and named_by(name, _platform_libraries(subject.platforms)) is not None
+
+
+def dependency_with(name: str, lookup: Lookup, subject: Subject) -> str | None:
+    """The declared dependency that supplies a library. One that is at hand is opened; the rest go by their names."""
+    if name.startswith("/"):
+        return None
+    file, metadata = posixpath.basename(name), subject.package.metadata
+    opened = {neighbour.metadata.name: neighbour for neighbour in subject.neighbours}
+    stated = {normalised(dependency): globs for dependency, globs in subject.settings.libraries_from.items()}
+    # An archive or a bare library has no place to declare anything, so there the settings declare.
+    declared = metadata.requires if metadata.name else dict.fromkeys((*stated, *opened), ())
+    for dependency, extras in declared.items():
+        if dependency in opened:
+            if any(posixpath.basename(member) == file for member in opened[dependency].members):
+                return dependency or opened[dependency].path.name
+        elif named_by(file, stated.get(dependency, ())) or any(_brings(part, file) for part in (dependency, *extras)):
+            return dependency
+    # An rpath into a folder that the package leaves to a dependency is its own word for where the library is.
+    elsewhere = (path for path in lookup.tried if posixpath.dirname(path) not in subject.package.folders)
+    owners = tuple(f"{normalised(path.partition('/')[0])}-" for path in elsewhere)
+    return next((each for each in declared if f"{each}-".startswith(owners) and each not in opened), None)
+
+
+def _brings(dependency: str, file: str) -> bool:
+    if any(fnmatchcase(dependency, key) and named_by(file, globs) for key, globs in _table()["dependencies"].items()):
+        return True
+    bare = re.sub(r"^(nvidia-)?(cuda-)?|-cu\d+$", "", dependency)
+    stem = normalised(file.partition(".")[0])
+    if stem in (bare, f"lib{bare}", f"lib{bare.removeprefix('py')}", bare.rstrip("0123456789")):
+        return True
+    return stem.partition("-")[0] == f"lib{bare.rpartition('-')[2].removeprefix('lib')}"  # boost has libboost_system.
+
+
+@cache
+def _platform_libraries(tags: tuple[str, ...]) -> tuple[str, ...]:
+    """What every one of the tags guarantees. A tag that guarantees nothing gets the newest manylinux set."""
+    policies = [policy for tag in tags if (platform := platforms.parse(tag)) and (policy := platform.policy())]
+    if not policies:
+        return (*platforms.policies("manylinux")[-1].lib_whitelist, *_LOADERS, "libc.musl-*")
+    names = set.intersection(*(set(policy.lib_whitelist) for policy in policies))
+    return (*names, *_LOADERS, *(["libc.musl-*"] if "libc.so" in names else []))
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))

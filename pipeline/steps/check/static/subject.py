@@ -1,0 +1,31 @@
+"""What a static check is given."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from pipeline.steps.check.packages.model import Package
+from pipeline.steps.check.settings import CheckStep
+
+NO_LIBRARIES = "it holds no ELF or Mach-O library"
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    package: Package
+    settings: CheckStep
+    """With the profile's and the target's values filled in."""
+    python: str | None = None
+    """The version that it must be for, such as 3.11."""
+    neighbours: Sequence[Package] = ()
+    """Packages at hand that may be among its dependencies."""
+
+    @property
+    def platforms(self) -> tuple[str, ...]:
+        return (self.settings.platform_tag,) if self.settings.platform_tag else self.package.metadata.platforms
+
+
+def named_by(library: str, globs: Iterable[str]) -> str | None:
+    """The first glob that matches a library's path or file name, in any case."""
+    names = (library.lower(), library.lower().rpartition("/")[2])
+    return next((glob for glob in globs if any(fnmatchcase(name, glob.lower()) for name in names)), None)

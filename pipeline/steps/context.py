@@ -1,0 +1,118 @@
+"""What the executor hands to a kind of step.
+
+A kind is a module with `run(context: StepContext) -> None`, listed in `execution/kinds.py`. It returns when the step
+passed and raises a `PipelineError` when it did not. The files of its package's `agent/` folder are in the container
+under `AGENT`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from threading import Event
+from typing import Protocol
+
+from pipeline.common.locations import ROOT
+from pipeline.devices.base import Gpu
+from pipeline.model.plan import Job, Plan
+from pipeline.model.record import Findings
+from pipeline.runtimes.base import Exit
+
+AGENT = f"{ROOT}/agent"
+BASH = ("bash", "-euo", "pipefail", "-c")
+
+Output = Callable[[str], None]
+
+
+class StepContext(Protocol):
+    """One running step. Every `Path` is on the host; `inside` gives the container's name for it.
+
+    Containers write below `root`, so the host reads there with `trees.open_inside`, which follows no link out of it.
+    """
+
+    plan: Plan
+    job: Job
+    variables: Mapping[str, object]
+    """What Jinja sees in this step's `when` and `env`."""
+    findings: Findings
+    """Filled in by the kind, also when it goes on to fail."""
+    cpus: int
+    """This step's share of the machine."""
+
+    root: Path
+    """The workspace, which is `/pipeline` in the container."""
+    src: Path
+    """The step's clean copy of the project."""
+    workdir: Path
+    kept: Sequence[Path]
+    """The step's `keep` folders."""
+    build: Path
+    """PIPELINE_BUILD: kept between runs."""
+    out: Path
+    """PIPELINE_OUT: the results. They are published when the step fails too, but not cached."""
+    scratch: Path
+    """Empty at the start, and no part of the results."""
+    needed: Mapping[str, Path]
+    """The results of the needed steps, by step name. Read-only in the container."""
+    wheels: list[Path]
+    """The wheels that the first `run` installs. A kind may add to them before that."""
+    memory: Path
+    """A folder that no container sees, in which this step can remember things for its next run."""
+
+    def inside(self, path: Path) -> str:
+        """The container's path for a path below `root`.
+
+        The host runtime maps `/pipeline/...` in arguments and variables, but not in files: code that reads paths
+        from a file joins them to $PIPELINE_ROOT.
+        """
+
+    def log(self, text: str) -> None:
+        """Add whole lines to the step's log, which the console shows too. Secrets are masked."""
+
+    def mask(self, text: str) -> str:
+        """The text without secrets."""
+
+    def stored(self, digest: str) -> bytes:
+        """The content that the plan names by digest."""
+
+    def write_back(self, path: str, data: bytes) -> None:
+        """Write one file of the user's checkout. Only for --update-expected, by which the user asks for that."""
+
+    def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
+        """Lease GPUs of the target's device, waiting for other runs. `at_most=None` takes all that are free."""
+
+    def prepare(self) -> None:
+        """Check out the sources and install the wheels, unless that is done. The first command does it too."""
+
+    def require(self, requirements: Sequence[str]) -> str:
+        """Give later commands these Python packages, from the image where it has them. Returns a hash of what came.
+
+        They are resolved outside the step, which so needs no network, and the lock file pins them.
+        """
+
+    def fetch(self, argv: Sequence[str], doing: str, *, env: Mapping[str, str], workdir: Path) -> None:
+        """Run a package manager's download with the host's network, and without the step's secrets."""
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        workdir: Path | None = None,
+        gpus: Sequence[Gpu] = (),
+        timeout: float | None = None,
+        output: Output | None = None,
+        stop: Event | None = None,
+    ) -> Exit:
+        """Run a command in a new container of this step, and wait for it. Threads may call this at once.
+
+        The first call checks out the sources and installs the wheels; `python` then sees them. `env` adds to the
+        step's. `output` gets the masked text of both streams in whole lines, in place of the log. Each container has
+        its own /tmp. `timeout` and `stop` kill it, and the `Exit` says so. The step's own timeout raises
+        `WorkFailed`, a cancelled run `Cancelled`, and a failed engine `MachineError`.
+        """
+
+    def call(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, workdir: Path | None = None) -> None:
+        """Run a command with the step's GPUs, and raise `WorkFailed` with the cause unless it passes."""
+
+    def shell(self, script: str, *, env: Mapping[str, str] | None = None) -> None:
+        """As `call`, for a user's bash script."""

@@ -1,0 +1,1 @@
+"""The `shell` kind of step, which is the default."""

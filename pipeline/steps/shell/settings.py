@@ -1,0 +1,12 @@
+"""The shell step of pipeline.toml."""
+
+from pipeline.model.config.base import Step
+
+
+class ShellStep(Step, frozen=True, kw_only=True, tag="shell"):
+    """Runs a bash script."""
+
+    run: str
+
+    def script(self) -> str:
+        return self.run

@@ -1,0 +1,198 @@
+"""Running one shard of a suite on this machine, for any runner: plan, workers, retries, results."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+from pipeline import devices
+from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.model.verdicts import Suite
+from pipeline.reports import junit
+from pipeline.steps.context import StepContext
+from pipeline.steps.testing import durations, sharding
+from pipeline.steps.testing.cases import ALL_GPUS, Case, Unit, apply_settings, bundle
+from pipeline.steps.testing.coverage.measure import Measurement
+from pipeline.steps.testing.environment import Environment
+from pipeline.steps.testing.ledger import Ledger, faults
+from pipeline.steps.testing.pool import Launch, Pool, seats
+from pipeline.steps.testing.queues import Queues
+from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.files import open_inside, real_folder
+
+
+@contextmanager
+def testing(context: StepContext) -> Iterator["Driver"]:
+    """Around a runner's work. The results are written however it ends, and then judged."""
+    driver = Driver(context)
+    try:
+        if driver.step.prepare:
+            context.shell(driver.step.prepare)
+        yield driver
+        if driver.coverage and not driver.ledger.halted.is_set():
+            driver.coverage.finish()
+    finally:
+        driver.environment.close()
+        driver.publish()
+    if found := faults(driver.ledger.suite):
+        raise WorkFailed("; ".join(found))
+
+
+class Driver:
+    def __init__(self, context: StepContext) -> None:
+        assert isinstance(context.job.step, TestStep)
+        self.context, self.step, self.selection = context, context.job.step, context.plan.selection
+        self._replay = self.selection.replay.get(context.job.id)
+        suite = Suite(runner=self.step.kind, shard=self.selection.shard)
+        context.findings.tests = suite
+        self.ledger = Ledger(suite, context.mask, context.log)
+        self.environment = Environment(context)
+        measures = self.step.coverage or self.selection.coverage
+        self.coverage = Measurement(context, self.environment) if measures else None
+        self.cases: dict[str, Case] = {}
+        """This shard's, once they are planned."""
+        self._replayed: list[list[Case]] = []
+        self._without_gpu = 0
+        self._device = devices.get(context.plan.targets[context.job.target].device)
+        self._frozen = self._frozen_durations()
+        self._history = durations.History.load(context.memory / "tests.json")
+
+    def plan(self, collected: Sequence[Case]) -> None:
+        """Choose this machine's tests from all that there are."""
+        if (unused := apply_settings(collected, self.step)) and not self.selection.args:
+            self.context.log(f"note: these patterns name no planned test: {', '.join(unused)}\n")
+        index, count = self.selection.shard
+        if self._replay is None:
+            mine = sharding.shards(collected, count, self._frozen)[index - 1]
+        else:
+            mine = self._resolve_replay(collected, self._replay)
+        for case in mine:
+            self._settle_gpus(case)
+        self.cases = {case.id: case for case in mine}
+        self._estimates = (self._frozen | self._history.durations).estimate(mine)
+        self.ledger.plan(collected, mine)
+        self.context.log(
+            f"{len(mine)} of {len(collected)} tests planned" + f" for shard {index}/{count}" * (count > 1) + "\n"
+        )
+
+    def run(self, launch: Launch, *, collects: bool = False) -> None:
+        """Run the planned tests. With `collects`, the first process to know the tests calls `plan`.
+
+        That saves a separate collection, which in a large suite takes minutes.
+        """
+        if collects:
+            gpus, replaying = self.context.job.gpus, self._replay is not None
+            workers = 1 if replaying else self.most_workers(gpus)
+            self._phase(launch, gpus, workers, lambda: [] if replaying else self._kinds(self._waiting())[gpus, False])
+        if self._replay is None:
+            self._run_all(launch, self._waiting(), one_unit=False)
+            for _ in range(self.step.retries):
+                self._run_all(launch, self._to_retry(), one_unit=True)
+        for unit in filter(None, ([case for case in cases if case.skip is None] for cases in self._replayed)):
+            self._phase(launch, _gpus_of(unit), 1, [unit].copy)
+
+    def publish(self) -> None:
+        context, suite = self.context, self.ledger.suite
+        context.findings.summary = (
+            "failed before the first test" if suite.problems and not suite.tests else suite.summary()
+        )
+        if self._without_gpu:
+            context.findings.summary += f" ({self._without_gpu} skipped for lack of GPUs)"
+        if self.coverage:
+            context.findings.summary += self.coverage.summary
+        out = real_folder(context.root, context.out.name)
+        junit.write_suites([(context.job.id, suite)], out / "junit.xml")
+        measured = {context.job.name: {context.job.target: durations.measured(suite.tests)}}
+        durations.DurationsFile(steps=measured).save(out / durations.DEFAULT_FILE)
+        self._history.save_with(suite.tests, context.memory / "tests.json")
+
+    def _resolve_replay(self, collected: Sequence[Case], processes: Sequence[Sequence[str]]) -> list[Case]:
+        """The ids come from a record, where they are masked."""
+        known = {self.context.mask(case.id): case for case in collected} | {case.id: case for case in collected}
+        if missing := {test_id for ids in processes for test_id in ids} - known.keys():
+            self.ledger.problem(f"{len(missing)} test(s) to replay do not exist, such as {min(missing)}", halt=True)
+            return []
+        self._replayed = [[known[test_id] for test_id in dict.fromkeys(ids)] for ids in processes]
+        return list({case.id: case for cases in self._replayed for case in cases}.values())
+
+    def _frozen_durations(self) -> durations.Durations:
+        """Read from the step's copy of the project, so that the cache key covers the file."""
+        context = self.context
+        path = context.src / (self.step.durations or durations.DEFAULT_FILE)
+        if self.selection.durations:
+            found = durations.parse(context.stored(self.selection.durations), "the file given with --durations")
+        elif path.exists():
+            with open_inside(context.root, path) as file:
+                found = durations.parse(file.read(), path.name)
+        elif self.step.durations:
+            raise ConfigError(f"steps.{context.job.name}.durations: the step's inputs hold no {self.step.durations}")
+        else:
+            found = durations.DurationsFile()
+        return found.lookup(context.job.name, context.job.target)
+
+    @cached_property
+    def _gpus_present(self) -> int:
+        return len(self._device.find())
+
+    def _settle_gpus(self, case: Case) -> None:
+        if not self._device.HAS_GPUS:
+            case.gpus = 0
+        elif case.gpus is None:
+            case.gpus = self.context.job.gpus
+        elif case.gpus == ALL_GPUS:
+            case.gpus = max(self._gpus_present, 1)
+        if self.selection.without_gpu and case.skip is None and case.gpus and case.gpus > self._gpus_present:
+            self._without_gpu += 1
+            case.skip = f"needs {case.gpus} GPU(s), and this machine shows {self._gpus_present} (--without-gpu)"
+
+    def _waiting(self) -> list[Case]:
+        return [case for case in self.cases.values() if not self.ledger.results[case.id].attempts]
+
+    def _to_retry(self) -> list[Case]:
+        """The failed tests, and those that they rely on."""
+        units = {case.id: unit for unit in bundle(list(self.cases.values()), lambda case: case.groups) for case in unit}
+        unseen = [key for key in self.cases if (result := self.ledger.results[key]).attempts and result.fails_step]
+        wanted = set(unseen)
+        while unseen:
+            case = self.cases[unseen.pop()]
+            needed = {other.id for other in units[case.id]} if case.needs is None else case.needs & self.cases.keys()
+            unseen += needed - wanted
+            wanted |= needed
+        return [case for case in self.cases.values() if case.id in wanted and case.skip is None]
+
+    def _kinds(self, cases: Sequence[Case]) -> dict[tuple[int, bool], list[Unit]]:
+        """The units by the GPUs that they need, and by whether they need the machine for themselves."""
+        kinds: dict[tuple[int, bool], list[Unit]] = defaultdict(list)
+        for unit in bundle(cases, lambda case: case.groups + case.locks):
+            kinds[_gpus_of(unit), any(case.alone for case in unit)].append(unit)
+        return kinds
+
+    def _run_all(self, launch: Launch, cases: Sequence[Case], *, one_unit: bool) -> None:
+        kinds = self._kinds(cases)
+        urgent = {kind for kind in kinds if any(c.id in self._history.failed for unit in kinds[kind] for c in unit)}
+        for gpus, alone in sorted(kinds, key=lambda kind: (kind not in urgent, kind)):
+            units = kinds[gpus, alone]
+            workers = 1 if alone else self.most_workers(gpus, len(units))
+            self._phase(launch, gpus, workers, units.copy, one_unit=one_unit or alone)
+
+    def most_workers(self, gpus: int, units: int | None = None) -> int:
+        room = max(self._gpus_present // gpus, 1) if gpus else self.context.cpus
+        asked = self.selection.workers or self.step.workers or room
+        return min(asked, units or asked)
+
+    def _phase(
+        self, launch: Launch, gpus: int, workers: int, units: Callable[[], Sequence[Unit]], *, one_unit: bool = False
+    ) -> None:
+        """Run units that need the same number of GPUs. `units` is asked once the tests are planned."""
+        if self.ledger.halted.is_set():
+            return
+        with seats(self.context, gpus, workers) as taken:
+
+            def queues() -> Queues:
+                return Queues(units(), len(taken), self._estimates, self._history.failed)
+
+            Pool(self.context, self.ledger, self.environment, taken, queues, one_unit).run(launch)
+
+
+def _gpus_of(unit: Unit) -> int:
+    return max(case.gpus or 0 for case in unit)

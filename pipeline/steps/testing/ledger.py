@@ -1,0 +1,97 @@
+"""Accounting: every planned test, what became of it, and whether that is a pass."""
+
+import time
+from collections.abc import Callable, Sequence
+from threading import Event
+
+from pipeline.common.masking import mask_urls
+from pipeline.model.verdicts import Attempt, Suite, TestResult
+from pipeline.steps.testing.cases import Case, digest_of_ids
+
+_LONGEST_MESSAGE = 500
+_LONGEST_TEXT = 16_000
+
+
+class Ledger:
+    """Fills in a Suite. Workers' threads write to it, and no two hold the same test at once."""
+
+    def __init__(self, suite: Suite, mask: Callable[[str], str], log: Callable[[str], None]) -> None:
+        self.suite = suite
+        self.results: dict[str, TestResult] = {}
+        self.halted = Event()
+        """No further test is started."""
+        self._mask, self._log = mask, log
+        self._began = time.monotonic()
+
+    def now(self) -> float:
+        return round(time.monotonic() - self._began, 4)
+
+    def public(self, test_id: str) -> str:
+        """The id without secrets. A URL among a test's parameters is none, and stays as it is."""
+        masked = self._mask(test_id)
+        return test_id if masked == test_id or masked == mask_urls(test_id) else masked
+
+    def plan(self, collected: Sequence[Case], mine: Sequence[Case]) -> None:
+        self.suite.collected = len(collected)
+        self.suite.collected_digest = digest_of_ids(self.public(case.id) for case in collected)
+        for case in mine:
+            self.add(
+                TestResult(id=case.id, file=case.file, line=case.line, module=case.module, quarantined=case.quarantined)
+            )
+            if case.skip is not None:
+                self.record(case.id, Attempt(outcome="skipped", message=case.skip))
+
+    def add(self, result: TestResult) -> None:
+        self.results[result.id] = result
+        result.id = self.public(result.id)
+        self.suite.tests.append(result)
+
+    def record(self, test_id: str, attempt: Attempt) -> None:
+        if attempt.message or attempt.failed:
+            attempt.message = self._mask(attempt.message).strip().partition("\n")[0][:_LONGEST_MESSAGE]
+            attempt.stack, attempt.output = _shorten(self._mask(attempt.stack)), _shorten(self._mask(attempt.output))
+        self.results[test_id].attempts.append(attempt)
+        if attempt.failed:
+            self._log(f"{attempt.outcome.upper()} {test_id}: {attempt.message}\n")
+
+    def problem(self, text: str, *, halt: bool = False) -> None:
+        """Note a fault that is no test's. Several workers may meet the same one."""
+        if (text := _shorten(self._mask(text).strip())) not in self.suite.problems:
+            self.suite.problems.append(text)
+            self._log(text + "\n")
+        if halt:
+            self.halted.set()
+
+
+def _shorten(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def faults(suite: Suite) -> list[str]:
+    """Why the suite fails, a line each. One shard of several may be empty or all skipped; the whole may not."""
+    found = [problem.partition("\n")[0] for problem in suite.problems]
+    if failed := [test for test in suite.tests if test.fails_step and test.attempts]:
+        found.append(f"{len(failed)} of {len(suite.tests)} tests failed: {_some(failed)}")
+    if missed := [test for test in suite.tests if not test.attempts]:
+        found.append(f"{len(missed)} planned test(s) did not run: {_some(missed)}")
+    if not found and not suite.collected:
+        found.append("no tests were found")
+    if not found and suite.shard[1] == 1:
+        found += _nothing_ran(suite.tests)
+    return found
+
+
+def _nothing_ran(tests: Sequence[TestResult]) -> list[str]:
+    """A script that handed over cases counts through them."""
+    scripts = {test.script for test in tests}
+    counted = [test for test in tests if test.id not in scripts]
+    if any(test.verdict != "skipped" for test in counted):
+        return []
+    reason = counted[0].attempts[-1].message if counted else ""
+    return [f"all {len(counted)} tests were skipped" + (f", the first because: {reason}" if reason else "")]
+
+
+def _some(tests: Sequence[TestResult]) -> str:
+    named = [f"{test.id} ({test.verdict})" if test.attempts else test.id for test in tests[:3]]
+    return ", ".join(named) + (f" and {len(tests) - 3} more" if len(tests) > 3 else "")

@@ -1,0 +1,25 @@
+"""From the paths that tools print in a container to the project's own."""
+
+import posixpath
+from pathlib import PurePosixPath
+
+from pipeline.common.locations import ROOT
+from pipeline.steps.context import StepContext
+
+
+def in_workspace(context: StepContext, path: str) -> str | None:
+    """An absolute path, relative to the workspace of whichever step printed it."""
+    root = context.root if context.plan.runtime == "host" else PurePosixPath(ROOT)
+    parts = PurePosixPath(posixpath.normpath(path)).parts
+    depth = len(root.parts)
+    # On the host each step has a workspace of its own, and all lie equally deep.
+    return "/".join(parts[depth:]) if parts[:2] == root.parts[:2] else None
+
+
+def in_project(context: StepContext, path: str) -> str | None:
+    """The project's file that a path names. A relative path starts in the step's workdir."""
+    below = in_workspace(context, path) if path.startswith("/") else posixpath.normpath(f"{context.job.workdir}/{path}")
+    for src in {context.job.src, *(job.src for job in context.plan.jobs)}:
+        if below and below.startswith(f"{src}/") and (file := below[len(src) + 1 :]) in context.plan.project.files:
+            return file
+    return None

@@ -1,0 +1,89 @@
+"""The workers of one machine: a thread each, which starts processes until no test is left."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from threading import Lock, Thread
+
+from pipeline.devices.base import Gpu
+from pipeline.steps.context import StepContext
+from pipeline.steps.testing.environment import Environment
+from pipeline.steps.testing.ledger import Ledger
+from pipeline.steps.testing.queues import Queues
+from pipeline.steps.testing.worker import Worker
+
+Launch = Callable[[Worker], None]
+"""Runs one process: takes tests from the worker, and records what became of them."""
+
+
+@contextmanager
+def seats(context: StepContext, gpus: int, workers: int) -> Iterator[list[Sequence[Gpu]]]:
+    """Each worker's own GPUs. There are fewer workers where fewer GPUs are free."""
+    if not gpus:
+        yield [()] * workers
+        return
+    with context.gpus(gpus, gpus * workers) as held:
+        yield [held[first : first + gpus] for first in range(0, len(held) - gpus + 1, gpus)]
+
+
+@dataclass
+class Pool:
+    context: StepContext
+    ledger: Ledger
+    environment: Environment
+    seats: Sequence[Sequence[Gpu]]
+    make_queues: Callable[[], Queues]
+    """Called once, when the tests are known."""
+    one_unit: bool
+    """Each unit gets a process of its own."""
+
+    _queues: Queues | None = None
+    _workers: list[Worker] = field(default_factory=list)
+    _errors: list[BaseException] = field(default_factory=list)
+    _lock: Lock = field(default_factory=Lock)
+
+    def run(self, launch: Launch) -> None:
+        collecting = not self.ledger.suite.collected_digest
+        threads = [Thread(target=self._work, args=(launch, slot, collecting)) for slot in range(len(self.seats))]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        if self._errors:
+            raise self._errors[0]
+
+    def queues(self) -> Queues:
+        with self._lock:
+            self._queues = self._queues or self.make_queues()
+            return self._queues
+
+    def _work(self, launch: Launch, slot: int, collecting: bool) -> None:
+        try:
+            while not self.ledger.halted.is_set() and (collecting or self.queues().has_work(slot)):
+                collecting = False
+                worker = self._new_worker(slot)
+                launch(worker)
+                worker.close()
+                if worker.pending and not worker.finished and not self.ledger.halted.is_set():
+                    # Another process would do the same, for ever.
+                    self.ledger.problem(f"a worker ran none of its tests\n{worker.last_output()}", halt=True)
+        except BaseException as error:
+            self._errors.append(error)
+            self.ledger.halted.set()
+            for other in self._workers:
+                other.stop.set()
+
+    def _new_worker(self, slot: int) -> Worker:
+        with self._lock:
+            worker = Worker(
+                self.context,
+                self.ledger,
+                self.environment,
+                queues=self.queues,
+                slot=slot,
+                peers=len(self.seats),
+                gpus=self.seats[slot],
+                one_unit=self.one_unit,
+            )
+            self._workers.append(worker)
+            return worker

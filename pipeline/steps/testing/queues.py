@@ -1,0 +1,81 @@
+"""Handing tests to the workers of one machine. Each has a queue, and helps the busiest when its own is empty."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from threading import Lock
+
+from pipeline.model.verdicts import Attempt
+from pipeline.steps.testing.cases import Case, Unit
+from pipeline.steps.testing.durations import SECOND, Estimates
+from pipeline.steps.testing.sharding import split
+
+
+class Queues:
+    """Workers are numbered from 0. Every test that `take` gives out comes back through `done` or `give_back`."""
+
+    def __init__(self, units: Sequence[Unit], workers: int, estimates: Estimates, urgent: Collection[str]) -> None:
+        self._estimates = estimates
+        self._queues = [
+            deque(sorted(part, key=lambda unit: not any(case.id in urgent for case in unit)))
+            for part in split(units, workers, estimates)
+        ]
+        self._queued = [sum(map(estimates.of, queue)) for queue in self._queues]
+        self._in_hand = [0] * workers
+        self._restart_cost = 0
+        self._lock = Lock()
+
+    def has_work(self, worker: int) -> bool:
+        with self._lock:
+            return bool(self._queues[worker] or self._steal(worker))
+
+    def take(self, worker: int, share: float, at_least: float = 0) -> list[Unit]:
+        """The worker's next units: at least one if there is any, and up to a share of its queue or some seconds."""
+        with self._lock:
+            queue = self._queues[worker]
+            if not queue and not self._steal(worker):
+                return []
+            wanted = max(self._queued[worker] * share, at_least * SECOND)
+            units = [queue.popleft()]
+            taken = self._estimates.of(units[0])
+            while queue and taken + (more := self._estimates.of(queue[0])) <= wanted:
+                units.append(queue.popleft())
+                taken += more
+            self._queued[worker] -= taken
+            self._in_hand[worker] += taken
+            return units
+
+    def done(self, worker: int, case: Case, attempt: Attempt | None) -> None:
+        with self._lock:
+            self._in_hand[worker] -= self._estimates.tests[case.id]
+            if attempt and (attempt.module_setup or attempt.session_setup):
+                modules = self._estimates.modules
+                modules[case.module] = max(modules[case.module], round(attempt.module_setup * SECOND))
+                self._restart_cost = max(self._restart_cost, round(attempt.session_setup * SECOND))
+
+    def give_back(self, worker: int, units: Sequence[Unit]) -> None:
+        """Put tests that a process never reached at the front of its worker's queue."""
+        with self._lock:
+            returned = sum(map(self._estimates.of, units))
+            self._queues[worker].extendleft(reversed(units))
+            self._queued[worker] += returned
+            self._in_hand[worker] -= returned
+
+    def _steal(self, thief: int) -> bool:
+        """Take from the end of the busiest worker's queue, as long as that lets the two finish sooner."""
+        busy = [worker for worker, queue in enumerate(self._queues) if queue]
+        if not busy:
+            return False
+        victim = max(busy, key=lambda worker: self._queued[worker] + self._in_hand[worker])
+        source, modules = self._queues[victim], set[str]()
+        # A worker that ran out of tests has torn down its session's fixtures.
+        finish = self._in_hand[thief] or self._restart_cost
+        while source:
+            weight, module = self._estimates.of(source[-1]), source[-1][0].module
+            finish += weight + (0 if module in modules else self._estimates.modules[module])
+            if finish >= self._queued[victim] + self._in_hand[victim]:
+                break
+            modules.add(module)
+            self._queues[thief].appendleft(source.pop())
+            self._queued[victim] -= weight
+            self._queued[thief] += weight
+        return bool(modules)

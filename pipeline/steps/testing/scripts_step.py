@@ -1,0 +1,163 @@
+"""The scripts runner: each named command is a test, and so is each case of the JUnit files that it hands over."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.model import expressions
+from pipeline.model.verdicts import Attempt, TestResult
+from pipeline.runtimes.base import Exit
+from pipeline.steps.context import AGENT, StepContext
+from pipeline.steps.testing.cases import ALL_GPUS, Case, distinct, selects
+from pipeline.steps.testing.driver import Driver, testing
+from pipeline.steps.testing.junit_input import read_cases
+from pipeline.steps.testing.paths import in_project
+from pipeline.steps.testing.settings import Script, ScriptsStep
+from pipeline.steps.testing.worker import Worker, ending
+from pipeline.storage.files import open_inside
+
+_Matches = dict[str, dict[str, str]]
+"""By glob: the names of the copies, and the paths that they were copied from."""
+
+
+def run(context: StepContext) -> None:
+    with testing(context) as driver:
+        scripts = _Scripts(driver)
+        driver.plan(list(scripts.cases()))
+        driver.run(scripts.launch)
+
+
+def _keywords(args: Sequence[str]) -> list[str]:
+    """The patterns of `-k PATTERN`. Other arguments are for the run's other test steps."""
+    words = [word for arg in args for word in (("-k", arg[2:]) if arg.startswith("-k") and arg[2:] else (arg,))]
+    if words[-1:] == ["-k"] or (words and "-k" not in words):
+        raise ConfigError(f"a scripts step takes only `-k PATTERN` as a filter, not: {' '.join(args)}")
+    return [words[index + 1] for index, word in enumerate(words) if word == "-k"]
+
+
+class _Scripts:
+    def __init__(self, driver: Driver) -> None:
+        assert isinstance(driver.step, ScriptsStep)
+        self._driver, self._context, self._step = driver, driver.context, driver.step
+        self._scripts: dict[str, Script] = {}
+
+    def cases(self) -> Iterator[Case]:
+        keywords, count = _keywords(self._driver.selection.args), self._driver.selection.shard[1]
+        for name, script in self._step.scripts.items():
+            if keywords and not any(selects(f"*{keyword}*", name) for keyword in keywords):
+                continue
+            applies = script.when is None or expressions.holds(script.when, self._context.variables)
+            for shard in range(1, count + 1) if applies and script.splits_itself and count > 1 else (None,):
+                test_id = f"{name}[{shard}/{count}]" if shard else name
+                self._scripts[test_id] = script
+                yield Case(
+                    id=test_id,
+                    shard=shard,
+                    gpus=ALL_GPUS if script.gpus == "all" else script.gpus,
+                    timeout=script.timeout,
+                    skip=None if applies else f"`when` is false: {script.when}",
+                    locks=self._contested(script),
+                )
+
+    def _globs(self, script: Script) -> tuple[str, ...]:
+        return script.junit + (script.lcov if self._driver.coverage else ())
+
+    def _contested(self, script: Script) -> tuple[str, ...]:
+        """Scripts that may write the same files cannot run at once."""
+        others = [glob for other in self._step.scripts.values() for glob in self._globs(other)]
+        return tuple(
+            o for o in others if any(o == own or fnmatchcase(own, o.replace("**/", "*")) for own in self._globs(script))
+        )
+
+    def launch(self, worker: Worker) -> None:
+        """One process runs one script. The rest of its unit goes back to the queue."""
+        for case in worker.take(share=0)[:1]:
+            script = self._scripts[case.id]
+            task = {"run": script.run, "globs": self._globs(script)}
+            (worker.folder / "script.json").write_bytes(msgspec.json.encode(task))
+            worker.gpus = worker.gpus[: case.gpus]
+            worker.start(case.id)
+            argv = ["python", f"{AGENT}/testing_script.py", self._context.inside(worker.folder)]
+            try:
+                ended = worker.run(argv, self._variables(case, script), timeout=case.timeout)
+            except WorkFailed as error:
+                self._record(worker, case, Attempt(outcome="timeout", message=str(error)))
+                raise
+            if not ended.stopped:
+                self._record(worker, case, self._judge(worker, case, ended))
+
+    def _variables(self, case: Case, script: Script) -> dict[str, str]:
+        """A script that runs on one shard only is told that it has all the work."""
+        index, count = self._driver.selection.shard if case.shard else (1, 1)
+        return {
+            **{name: expressions.render(value, self._context.variables) for name, value in script.env.items()},
+            "PIPELINE_SHARD": f"{index}/{count}",
+            "PIPELINE_SHARD_INDEX": str(index),
+            "PIPELINE_SHARD_COUNT": str(count),
+            "PIPELINE_COVERAGE": "1" if self._driver.coverage else "",
+        }
+
+    def _record(self, worker: Worker, case: Case, attempt: Attempt) -> None:
+        attempt.started, attempt.seconds = worker.process.started, worker.process.seconds
+        attempt.output = worker.last_output() if attempt.failed else ""
+        worker.record(case.id, attempt)
+
+    def _judge(self, worker: Worker, case: Case, ended: Exit) -> Attempt:
+        outcome, words = ending(ended)
+        if not (listing := worker.folder / "matches.json").exists():
+            return Attempt(outcome=outcome, message=f"it {words}")
+        with open_inside(self._context.root, listing) as file:
+            matches = msgspec.json.decode(file.read(), type=_Matches)
+        handed, flaws = self._take_over(worker, case, matches)
+        if not ended.ok:
+            return Attempt(
+                outcome="failed" if 0 < ended.code <= 128 and outcome == "crashed" else outcome, message=f"it {words}"
+            )
+        if flaws:
+            return Attempt(outcome="error", message="; ".join(flaws))
+        if failed := [test.id for test in handed if test.fails_step]:
+            return Attempt(outcome="failed", message=f"it exited with code 0, but {failed[0]} did not pass")
+        return Attempt(outcome="passed")
+
+    def _take_over(self, worker: Worker, case: Case, matches: _Matches) -> tuple[list[TestResult], list[str]]:
+        """Read the files that a script wrote. Returns its cases, and what is wrong with the files."""
+        script = self._scripts[case.id]
+        flaws = [f"it wrote no file that matches {glob}" for glob in self._globs(script) if not matches.get(glob)]
+        found: list[TestResult] = []
+        for copy, name in _files(worker, matches, script.junit):
+            try:
+                with open_inside(self._context.root, copy) as file:
+                    found += read_cases(file)
+            except ValueError as error:
+                flaws.append(f"{name} is not usable as JUnit XML: {error}")
+        if coverage := self._driver.coverage:
+            for copy, name in _files(worker, matches, script.lcov):
+                try:
+                    coverage.add(copy)
+                except ValueError as error:
+                    flaws.append(f"{name} is not usable as LCOV: {error}")
+        if script.junit and not found and not flaws and not case.shard:
+            flaws.append("its JUnit files hold no test")
+        return self._enter(worker, case, found), flaws
+
+    def _enter(self, worker: Worker, case: Case, found: list[TestResult]) -> list[TestResult]:
+        """A retry's cases join those of the earlier attempts."""
+        ledger = worker.ledger
+        for test, test_id in zip(found, distinct(f"{case.id}::{test.id}" for test in found), strict=True):
+            if test_id not in ledger.results:
+                names = (test_id, f"{case.id.rpartition('[')[0] if case.shard else case.id}::{test.id}")
+                tolerated = case.quarantined or any(selects(p, name) for p in self._step.quarantine for name in names)
+                file = test.file and in_project(self._context, test.file)
+                ledger.add(TestResult(id=test_id, script=case.id, file=file, line=test.line, quarantined=tolerated))
+            for attempt in test.attempts:
+                attempt.started = worker.process.started
+                worker.record(test_id, attempt)
+        return [test for test in list(ledger.results.values()) if test.script == case.id]
+
+
+def _files(worker: Worker, matches: _Matches, globs: Sequence[str]) -> list[tuple[Path, str]]:
+    """Each once, however many globs match it."""
+    return list({worker.folder / copy: name for glob in globs for copy, name in matches.get(glob, {}).items()}.items())

@@ -1,0 +1,81 @@
+"""The test steps of pipeline.toml."""
+
+from typing import Annotated, Literal
+
+from msgspec.structs import force_setattr
+
+from pipeline.model.config.base import ONE_OR_MANY, Count, Inside, Positive, Scalar, Seconds, Step, Table
+
+Globs = Annotated[tuple[str, ...], ONE_OR_MANY]
+
+
+class TestStep(Step, frozen=True, kw_only=True):
+    """The keys that every test runner has."""
+
+    prepare: str | None = None
+    shards: Positive = 1
+    workers: Positive | None = None
+    durations: Inside | None = None
+    retries: Count = 0
+    test_timeout: Seconds | None = None
+    coverage: bool = False
+
+    together: tuple[str, ...] = ()
+    alone: tuple[str, ...] = ()
+    quarantine: tuple[str, ...] = ()
+    test_gpus: dict[str, Count] = {}
+
+    def uses_gpus(self) -> bool:
+        return self.gpus > 0 or any(self.test_gpus.values())
+
+
+class PytestStep(TestStep, frozen=True, kw_only=True, tag="pytest"):
+    """Runs pytest against the installed wheels."""
+
+    MODULE = "pytest_step"
+
+    args: tuple[str, ...] = ()
+
+
+class CtestStep(TestStep, frozen=True, kw_only=True, tag="ctest"):
+    """Runs the tests of a CMake build."""
+
+    MODULE = "ctest_step"
+
+    build: Inside | None = None
+    args: tuple[str, ...] = ()
+
+
+class Script(Table, frozen=True, kw_only=True):
+    """One named command of a scripts step."""
+
+    run: str
+    env: dict[str, Scalar] = {}
+    when: str | None = None
+    gpus: Count | Literal["all"] | None = None
+    timeout: Seconds | None = None
+    sharded: bool | None = None
+    junit: Globs = ()
+    lcov: Globs = ()
+
+    @property
+    def splits_itself(self) -> bool:
+        """Whether it runs on every shard, and picks its own part there."""
+        return "PIPELINE_SHARD" in self.run if self.sharded is None else self.sharded
+
+
+class ScriptsStep(TestStep, frozen=True, kw_only=True, tag="scripts"):
+    """Runs named commands as tests."""
+
+    MODULE = "scripts_step"
+
+    scripts: dict[str, Script]
+
+    def __post_init__(self) -> None:
+        if not self.scripts:
+            raise ValueError("`scripts` names no script")
+        if not self.gpus and all(script.gpus for script in self.scripts.values()):
+            force_setattr(self, "gpus", 1)  # So that --without-gpu skips the step, and does not find it all skipped.
+
+    def uses_gpus(self) -> bool:
+        return super().uses_gpus() or any(script.gpus for script in self.scripts.values())

@@ -1,0 +1,101 @@
+"""Reading and writing files, also in folders that a container wrote, where no link can be trusted."""
+
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from pipeline.common.errors import ConfigError, WorkFailed
+
+_LARGEST_TEXT = 16 << 20
+
+
+def read_text(path: Path) -> str:
+    """A file that a user wrote, without a BOM and with plain line ends."""
+    try:
+        if path.stat().st_size > _LARGEST_TEXT:
+            raise ConfigError(f"{path} is larger than {_LARGEST_TEXT >> 20} MiB")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+
+
+def file_digest(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def walk(root: Path, skip: Callable[[str], bool] = lambda path: False) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything below `root` but the folders that hold something, following no link."""
+    pending = [""]
+    while pending:
+        folder = pending.pop()
+        with os.scandir(root / folder) as found:
+            children = list(found)
+        if folder and not children:
+            yield folder[:-1], os.lstat(root / folder)
+        for child in children:
+            path = folder + child.name
+            if skip(path):
+                continue
+            if child.is_dir(follow_symlinks=False):
+                pending.append(path + "/")
+            else:
+                yield path, child.stat(follow_symlinks=False)
+
+
+def _is_real_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
+def remove(path: Path) -> None:
+    """Remove whatever is there, read-only folders too (Bazel and Go leave those)."""
+    if not _is_real_folder(path):
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(stat.S_IRWXU)
+        for child in path.iterdir():
+            remove(child)
+        path.rmdir()
+
+
+def real_folder(root: Path, relative: str) -> Path:
+    """Make `root/relative` a folder with no link on the way, whatever a container left there."""
+    folder = root
+    for part in Path(relative).parts:
+        folder /= part
+        if not _is_real_folder(folder):
+            try:
+                folder.unlink(missing_ok=True)
+            except OSError:
+                if not _is_real_folder(folder):  # A parallel step may just have made it.
+                    raise
+            folder.mkdir(exist_ok=True)
+    return folder
+
+
+def open_inside(root: Path, path: Path) -> BinaryIO:
+    """Open a regular file that a container wrote, unless a link leads out of `root`."""
+    real = path.resolve()
+    if not real.is_relative_to(root.resolve()) or (real.exists() and not real.is_file()):
+        raise WorkFailed(f"{path.name} is not a regular file inside the step's workspace")
+    return open(real, "rb")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Readers see the old content or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

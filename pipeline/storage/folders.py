@@ -1,0 +1,136 @@
+"""Between folders and Trees: reading a folder into the store, and making a folder equal to a Tree."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from pipeline.common.errors import ConfigError
+from pipeline.model.trees import Entry, Tree, digest_of
+from pipeline.storage.files import file_digest, real_folder, remove, walk, write_atomically
+from pipeline.storage.store import Store
+
+Stamp = tuple[int, int, int, int]
+_SETTLED_NS = 2 * 10**9
+"""A file this old cannot change again within the same tick of any file system's clock."""
+
+
+def stamp(status: os.stat_result) -> Stamp:
+    """No program can change a file and keep this: the change time cannot be set."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def fingerprint(path: Path, skip: Callable[[str], bool] = lambda path: False) -> str:
+    """Changes whenever anything at or below the path does. Reads no content."""
+    if not path.is_dir():
+        return digest_of(stamp(path.stat()) if path.exists() else None)
+    files = (item for item in walk(path, skip) if not stat.S_ISDIR(item[1].st_mode))
+    return digest_of(sorted((os.fsencode(name), stamp(status)) for name, status in files))
+
+
+class Folder:
+    """A folder, with a memory of which content each of its files had at which stamp."""
+
+    def __init__(self, root: Path, memory: Path, store: Store) -> None:
+        self.root = root
+        self._memory = memory
+        self._store = store
+        try:
+            self.known = msgspec.msgpack.decode(memory.read_bytes(), type=dict[str, tuple[Entry, Stamp]])
+        except (OSError, msgspec.DecodeError):
+            self.known = {}
+
+    def read(self, found: Iterable[tuple[str, os.stat_result]]) -> Tree:
+        """Put the given files into the store. Only those with a new stamp are read."""
+        tree: Tree = {}
+        known: dict[str, tuple[Entry, Stamp]] = {}
+        settled = time.time_ns() - _SETTLED_NS
+        for path, status in found:
+            entry, seen = self.known.get(path, (None, None))
+            if entry is None or seen != stamp(status) or (entry.is_file and not self._store.has(entry.value)):
+                entry = self._entry(path, status, self._store.add_file)
+            if entry is not None:
+                tree[path] = entry
+                if status.st_ctime_ns < settled:
+                    known[path] = entry, stamp(status)
+        self._remember(known)
+        return tree
+
+    def _entry(self, path: str, status: os.stat_result, digest: Callable[[str], str]) -> Entry | None:
+        full = f"{self.root}/{path}"
+        if not path.isascii() and path != path.encode(errors="replace").decode():
+            raise ConfigError(f"the name of {full!a} is not UTF-8. Rename the file, or let git ignore it.")
+        if stat.S_ISLNK(status.st_mode):
+            return Entry("link", os.readlink(full))
+        if stat.S_ISREG(status.st_mode):
+            return Entry("exec" if status.st_mode & stat.S_IXUSR else "file", digest(full))
+        return Entry("dir") if stat.S_ISDIR(status.st_mode) else None
+
+    def sync(self, tree: Tree, spare: Callable[[str], bool] = lambda path: False) -> None:
+        """Make the folder hold the tree and nothing else but what `spare` names.
+
+        A file that is already right keeps its timestamp. Any other gets the present time, also when its content goes
+        back to an older one, so that make and Ninja rebuild exactly what changed.
+        """
+        self.root.mkdir(parents=True, exist_ok=True)
+        for path, _ in list(walk(self.root, spare)):
+            if path not in tree:
+                remove(self.root / path)
+                self._drop_empty_parents(path)
+        self.add(tree)
+
+    def add(self, tree: Tree) -> None:
+        """Write the tree's files, and leave all others."""
+        known: dict[str, tuple[Entry, Stamp]] = {}
+        folders: set[str] = set()
+        for path, entry in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
+            full = f"{self.root}/{path}"
+            with suppress(OSError):
+                if self.known.get(path) == (entry, stamp(os.lstat(full))):
+                    known[path] = self.known[path]
+                    continue
+            if entry.kind == "link" or (parent := os.path.dirname(path)) not in folders:
+                real_folder(self.root, parent := os.path.dirname(path))
+                folders.add(parent)
+            self._write(path, entry)
+            known[path] = entry, stamp(os.lstat(full))
+        self._remember(known)
+
+    def _write(self, path: str, entry: Entry) -> None:
+        target = self.root / path
+        if entry.kind == "dir":
+            real_folder(self.root, path)
+            return
+        remove(target)
+        if entry.kind == "link":
+            target.symlink_to(entry.value)
+            return
+        with target.open("xb") as file:
+            self._store.copy(entry.value, file)
+            os.fchmod(file.fileno(), 0o755 if entry.kind == "exec" else 0o644)
+
+    def _drop_empty_parents(self, path: str) -> None:
+        with suppress(OSError):
+            while path := os.path.dirname(path):
+                os.rmdir(self.root / path)
+
+    def changes(self, spare: Callable[[str], bool]) -> dict[str, str]:
+        """How the folder differs from the tree that it was last given, by path."""
+        changes = {path: "deleted" for path, (entry, _) in self.known.items() if not spare(path) and entry.value}
+        for path, status in walk(self.root, spare):
+            changes.pop(path, None)
+            entry, seen = self.known.get(path, (None, None))
+            if entry is None and not stat.S_ISDIR(status.st_mode):
+                changes[path] = "added"
+            elif entry is not None and seen != stamp(status) and entry != self._entry(path, status, file_digest):
+                changes[path] = "changed"
+        return changes
+
+    def _remember(self, known: dict[str, tuple[Entry, Stamp]]) -> None:
+        if known != self.known:
+            write_atomically(self._memory, msgspec.msgpack.encode(known))
+        self.known = known

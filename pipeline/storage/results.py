@@ -1,0 +1,65 @@
+"""The step cache: what a step left, by the hash of its inputs."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from pipeline.model.record import Findings
+from pipeline.model.trees import Tree, digest_of
+from pipeline.storage.store import Store
+
+VERSION = 1
+
+
+class Required(msgspec.Struct):
+    """Build requirements that a step asked for while it ran, and the wheels that it got."""
+
+    requirements: tuple[str, ...]
+    pins: tuple[str, ...]
+
+
+class Result(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    files: Tree = {}
+    generated: dict[str, Tree] = {}
+    """By source: what the step wrote into its copy."""
+    findings: Findings = msgspec.field(default_factory=Findings)
+    required: list[Required] = []
+    """The result is reused only while these resolve to the same wheels."""
+
+    def blobs(self) -> set[str]:
+        return {
+            entry.value for tree in (self.files, *self.generated.values()) for entry in tree.values() if entry.is_file
+        }
+
+
+def read_result(path: Path) -> Result | None:
+    """None for an entry that is missing or damaged. Its first line is the hash of the rest."""
+    with suppress(OSError, msgspec.DecodeError):
+        seal, _, body = path.read_bytes().partition(b"\n")
+        if seal == _seal(path, body):
+            result = msgspec.json.decode(body, type=Result)
+            return result if result.version == VERSION else None
+    return None
+
+
+def _seal(path: Path, body: bytes) -> bytes:
+    return digest_of([path.name, msgspec.Raw(body)]).encode()
+
+
+class Results:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.folder = store.folder / "results"
+
+    def get(self, key: str) -> Result | None:
+        result = read_result(self.folder / key)
+        if result is None or not all(map(self._store.has, result.blobs())):
+            return None
+        (self.folder / key).touch()  # The cache drops what was used longest ago.
+        return result
+
+    def put(self, key: str, result: Result) -> None:
+        body = msgspec.json.encode(result)
+        self._store.write(self.folder / key, _seal(self.folder / key, body) + b"\n" + body)

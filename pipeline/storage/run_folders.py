@@ -1,0 +1,51 @@
+"""The folders of runs, under .pipeline/runs."""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from pipeline.common.masking import Masker, mask_urls, without_credentials
+from pipeline.storage.files import remove, write_atomically
+from pipeline.storage.locks import locked
+
+KEPT = 100
+
+
+def new_run_folder(state: Path) -> Path:
+    """Its name is the run's id. Ids sort by time."""
+    runs = state / "runs"
+    seconds, fraction = divmod(time.time(), 1)
+    name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{int(fraction * 256):02x}{os.urandom(2).hex()}"
+    (runs / name / "logs").mkdir(parents=True)
+    link = runs / name / "latest"
+    link.symlink_to(name)
+    link.replace(runs / "latest")
+    with locked(state / "locks/runs"):
+        for old in sorted(runs.glob("[0-9]*"))[:-KEPT]:
+            remove(old)
+    return runs / name
+
+
+def write_json(path: Path, value: object, masker: Masker) -> None:
+    write_atomically(path, encode(value, masker))
+
+
+def encode(value: object, masker: Masker) -> bytes:
+    """A plan or a record, without a secret or a URL's credentials in any of its strings."""
+
+    def scrubbed(item: object) -> object:
+        match item:
+            case str():
+                return masker.in_data(without_credentials(item))
+            case dict():
+                return {key: scrubbed(each) for key, each in item.items()}
+            case list() | tuple():
+                return [scrubbed(each) for each in item]
+        return item
+
+    data = msgspec.json.encode(value)
+    if masker.values or mask_urls(text := data.decode()) != text:
+        data = msgspec.json.encode(scrubbed(msgspec.to_builtins(value)))
+    return msgspec.json.format(data) + b"\n"

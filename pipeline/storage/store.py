@@ -1,0 +1,129 @@
+"""The user's cache folder, and in it the content of files by SHA-256."""
+
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from pipeline.common.errors import MachineError
+from pipeline.storage.files import file_digest, remove, walk
+from pipeline.storage.locks import locked, locked_if_free
+
+_SEAL = 315532800 * 10**9
+"""The modification time of a verified blob. Any write to the blob moves it, so one stat shows most damage."""
+
+
+class Damaged(MachineError):
+    """Stored content is gone or wrong. It has been dropped, so that the next attempt makes it again."""
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.grew = False
+        self._blobs = str(folder / "blobs")
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep pruning away, after sweeping up what killed runs left half-written."""
+        with self.alone() as alone:
+            if alone:
+                remove(self.folder / "tmp")
+        with locked(self.folder / "lock", shared=True):
+            yield
+
+    @contextmanager
+    def alone(self) -> Iterator[bool]:
+        """Yields whether no run uses the cache. If so, none starts to until the block ends."""
+        with locked_if_free(self.folder / "lock") as taken:
+            yield taken
+
+    def lock_path(self, name: str) -> Path:
+        return self.folder / "locks" / name
+
+    @contextmanager
+    def temporary(self) -> Iterator[Path]:
+        """An unused path on the cache's file system. What is still there at the end is removed."""
+        (self.folder / "tmp").mkdir(parents=True, exist_ok=True)
+        path = self.folder / "tmp" / os.urandom(8).hex()
+        try:
+            yield path
+        finally:
+            remove(path)
+
+    def write(self, path: Path, data: bytes) -> None:
+        """Write a file of the cache whole or not at all."""
+        with self.temporary() as partial:
+            partial.write_bytes(data)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(path)
+
+    def path(self, digest: str) -> str:
+        return f"{self._blobs}/{digest[:2]}/{digest[2:]}"
+
+    def has(self, digest: str) -> bool:
+        path = self.path(digest)
+        try:
+            if os.stat(path).st_mtime_ns == _SEAL:
+                return True
+            if file_digest(path) != digest:
+                return False
+            os.utime(path, ns=(_SEAL, _SEAL))
+        except OSError:
+            return False
+        return True
+
+    def add(self, source: BinaryIO) -> str:
+        digest = _copy(source, None)
+        if self.has(digest):
+            return digest
+        source.seek(0)
+        with self.temporary() as partial:
+            with partial.open("wb") as target:
+                digest = _copy(source, target)  # The file may have changed since it was hashed.
+            os.utime(partial, ns=(_SEAL, _SEAL))
+            os.makedirs(os.path.dirname(self.path(digest)), exist_ok=True)
+            partial.replace(self.path(digest))
+        self.grew = True
+        return digest
+
+    def add_bytes(self, data: bytes) -> str:
+        return self.add(io.BytesIO(data))
+
+    def add_file(self, path: str | Path) -> str:
+        with open(path, "rb") as file:
+            return self.add(file)
+
+    def copy(self, digest: str, target: BinaryIO) -> None:
+        try:
+            with open(self.path(digest), "rb") as source:
+                if _copy(source, target) == digest:
+                    return
+            self._scrub()
+        except FileNotFoundError:
+            pass
+        raise Damaged(f"a file in the cache ({digest[:12]}) was damaged and has been dropped. Run again.")
+
+    def _scrub(self) -> None:
+        """Damage that left a blob's time alone may have hit others, and the next run should meet none of them."""
+        for name, status in walk(Path(self._blobs)):
+            if stat.S_ISREG(status.st_mode) and file_digest(f"{self._blobs}/{name}") != name.replace("/", ""):
+                remove(Path(self._blobs, name))
+
+    def read(self, digest: str) -> bytes:
+        buffer = io.BytesIO()
+        self.copy(digest, buffer)
+        return buffer.getvalue()
+
+
+def _copy(source: BinaryIO, target: BinaryIO | None) -> str:
+    digest = hashlib.sha256()
+    while chunk := source.read(1 << 20):
+        digest.update(chunk)
+        if target is not None:
+            target.write(chunk)
+    return digest.hexdigest()

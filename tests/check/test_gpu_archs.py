@@ -1,0 +1,104 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.check.artifacts import fat_binary, offload_bundle, unzip
+
+KERNEL = "__global__ void {0}(int *p) {{ *p = 1; }} void run_{0}(int *p) {{ {0}<<<1, 1>>>(p); }}"
+
+
+@pytest.fixture
+def cuda_library(compiler):
+    return lambda *units: compiler.with_section("libkernels.so", ".nv_fatbin", b"".join(units))
+
+
+def test_what_is_asked_for_must_be_there(cuda_library, only):
+    library = cuda_library(fat_binary(sass=[80, 90], ptx=[90]))
+    result = only("gpu-archs", library, "--archs", "sm_80, 9.0+PTX")
+    assert (result.status, result.facts["sass"], result.facts["ptx"]) == ("passed", ["80", "90"], ["90"])
+    assert result.facts["runs_on"] == ["80", "86", "89", "90", "100", "103", "110", "120", "121"]
+    assert "A100" in result.detail
+    assert only("gpu-archs", library, "--archs", "75").detail.startswith("no machine code for 75 in libkernels.so")
+    assert only("gpu-archs", library, "--archs", "80+PTX").detail.startswith("no PTX for 80")
+
+
+def test_an_architecture_of_only_some_kernels_is_flagged(cuda_library, only):
+    library = cuda_library(fat_binary(sass=[80, 86, 90]), bytes(8), fat_binary(sass=[80]))
+    listed = only("gpu-archs", library, "--archs", "80,86")
+    assert (listed.status, listed.facts["partial"], listed.facts["runs_partly_on"]) == (
+        "passed",
+        {"86": 1, "90": 1},
+        ["90"],
+    )
+    assert "only some kernels have 90" in only("gpu-archs", library, "--archs", "80,90").detail
+    assert only("gpu-archs", library, "--archs", "80,90", "--partial-archs", "90").status == "passed"
+
+
+def test_no_device_code_is_a_skip_unless_some_is_wanted(compiler, only):
+    library = compiler.library("libplain.so")
+    assert only("gpu-archs", library).status == "skipped"
+    assert only("gpu-archs", library, "--archs", "80").status == "failed"
+
+
+def test_corrupt_device_code_fails(cuda_library, only):
+    assert "CUDA code is corrupt" in only("gpu-archs", cuda_library(fat_binary(sass=[80])[:-4])).detail
+
+
+def test_musa_bundles_are_read_and_marked_as_unconfirmed(compiler, only):
+    library = compiler.with_section(
+        "libkernels.so", ".mt_fatbin", offload_bundle(21, 22) + bytes(5) + offload_bundle(22)
+    )
+    result = only("gpu-archs", library, "--archs", "mp_22")
+    assert (result.status, result.facts["musa"], result.facts["runs_on"]) == ("passed", ["21", "22"], ["22"])
+    assert "unconfirmed" in result.detail
+    assert only("gpu-archs", library, "--archs", "21").status == "failed"
+
+
+@pytest.fixture(scope="module")
+def toolkit(tmp_path_factory):
+    root = tmp_path_factory.mktemp("toolkit")
+    packages = ["cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*", "nvidia-cuda-cuobjdump==13.*"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", root, *packages], check=True)
+    return root / "nvidia/cu13"
+
+
+def listed_by_cuobjdump(toolkit, library):
+    text = subprocess.check_output([toolkit / "bin/cuobjdump", "--list-elf", "--list-ptx", library], text=True)
+    return [set(re.findall(rf"sm_(\w+)\.{suffix}$", text, re.MULTILINE)) for suffix in ("cubin", "ptx")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["-Xfatbin=-compress-all"]])
+def test_nvccs_output_is_read_as_cuobjdump_reads_it(toolkit, only, tmp_path, flags):
+    def nvcc(*arguments):
+        subprocess.run(
+            [toolkit / "bin/nvcc", f"-L{toolkit}/lib", "-Xcompiler=-fPIC", *arguments], cwd=tmp_path, check=True
+        )
+
+    codes = {
+        "wide": ["80,code=sm_80", "90a,code=[sm_90a,compute_90a]", "100f,code=sm_100f"],
+        "narrow": ["80,code=sm_80"],
+    }
+    for name, targets in codes.items():
+        (tmp_path / f"{name}.cu").write_text(KERNEL.format(name))
+        nvcc("-c", f"{name}.cu", *flags, *(f"-gencode=arch=compute_{target}" for target in targets))
+    nvcc("-shared", "wide.o", "-o", "libwhole.so")
+    nvcc("-shared", "wide.o", "narrow.o", "-o", "libpart.so")
+
+    whole = only("gpu-archs", tmp_path / "libwhole.so", "--archs", "80,90a+PTX,100f")
+    assert (whole.status, whole.facts["partial"], whole.facts["family"]) == ("passed", {}, ["100f"])
+    assert [set(whole.facts["sass"]), set(whole.facts["ptx"])] == listed_by_cuobjdump(toolkit, tmp_path / "libwhole.so")
+    assert "75" in whole.facts["sass"], "nvcc links an empty image for its default architecture"
+    assert only("gpu-archs", tmp_path / "libwhole.so", "--archs", "75").status == "failed"
+    assert "only some kernels have 90a" in only("gpu-archs", tmp_path / "libpart.so", "--archs", "80,90a").detail
+
+
+@pytest.mark.slow
+def test_a_large_library_is_read_as_cuobjdump_reads_it(toolkit, pypi, only, tmp_path):
+    library = unzip(pypi("nvidia-cublas==13.0.2.14"), tmp_path) / "nvidia/cu13/lib/libcublasLt.so.13"
+    facts = only("gpu-archs", library).facts
+    assert [set(facts["sass"]), set(facts["ptx"])] == listed_by_cuobjdump(toolkit, library)
+    assert "90a" in facts["partial"]
+    library.unlink()
