@@ -28,7 +28,7 @@ def _within(folders: Iterable[str]) -> Callable[[str], bool]:
 
 
 class Layout:
-    """The kept folders survive only while that is safe: see `_is_trusted`, and docs/caching.md."""
+    """The kept folders survive only while that is safe: see `_is_trusted`, and docs/guides/caching.md."""
 
     def __init__(self, workspace: Workspace, job: Job, files: Tree, foundation: str) -> None:
         self._workspace = workspace

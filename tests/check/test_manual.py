@@ -17,5 +17,5 @@ def test_the_manual_names_every_check_key_and_flag():
     }
     keys |= {f"consumer.{field.encode_name}" for field in msgspec.structs.fields(Consumer)}
     names = [*static.CHECKS, *planning.names(CheckStep(profile="pytorch")), *keys, *parser._option_string_actions]
-    manual = (REPOSITORY / "docs/binary-checks.md").read_text()
+    manual = (REPOSITORY / "docs/guides/binary-checks.md").read_text()
     assert [name for name in names if f"`{name}`" not in manual and f"`{name} " not in manual] == []

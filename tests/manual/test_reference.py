@@ -12,8 +12,8 @@ from pipeline.cli.schema import schema
 from pipeline.planning.loading import load
 from tests.support.projects import REPOSITORY
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")])
-MANUAL = "\n".join(page.read_text() for page in REPOSITORY.glob("docs/*.md"))
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), *REPOSITORY.glob("examples/*/README.md")])
+MANUAL = "\n".join(page.read_text() for page in REPOSITORY.glob("docs/**/*.md"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 
 
@@ -31,7 +31,7 @@ def flags(parser):
 def test_every_key_is_documented_and_every_documented_key_exists():
     keys = {key for table in schema()["$defs"].values() for key in table["properties"]}
     assert not [key for key in keys if not re.search(rf"[`\[.{{] ?{re.escape(key)}[`\]. ]", MANUAL)]
-    tables = re.findall(r"^\| key \|.*?\n\n", (REPOSITORY / "docs/configuration.md").read_text(), re.M | re.S)
+    tables = re.findall(r"^\| key \|.*?\n\n", (REPOSITORY / "docs/reference/configuration.md").read_text(), re.M | re.S)
     documented = {
         key for row in "".join(tables).splitlines() if row for key in re.findall(r"`(.*?)`", row.split("|")[1])
     }
@@ -40,7 +40,7 @@ def test_every_key_is_documented_and_every_documented_key_exists():
 
 
 def test_every_command_and_flag_is_documented_and_every_documented_flag_exists():
-    page, known = (REPOSITORY / "docs/commands.md").read_text(), set(flags(cli.build_parser()))
+    page, known = (REPOSITORY / "docs/reference/commands.md").read_text(), set(flags(cli.build_parser()))
     assert set(re.findall(r"^\| `pipeline (\w+)", page, re.MULTILINE)) == set(cli.COMMANDS)
     assert not [flag for flag in known if not re.search(rf"{flag}\b(?!-)", MANUAL)]
     assert set(re.findall(r"--[a-z][a-z-]+", page)) <= known
