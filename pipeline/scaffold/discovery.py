@@ -18,7 +18,7 @@ from pipeline.scaffold.files import (
     table,
 )
 from pipeline.scaffold.notes import Notes
-from pipeline.scaffold.python_source import parse, top_level_imports
+from pipeline.scaffold.python_source import parse, sibling_imports, top_level_imports
 
 _PYTEST_FILES = ["test_*.py", "*_test.py"]
 _DEFINES_TESTS = re.compile(rb"^\s*(async\s+)?def test|^\s*class (Test|\w+\([^)]*Test)", re.MULTILINE)
@@ -113,8 +113,11 @@ def _without_helpers(files: Files, tests: list[str]) -> dict[str, str]:
     present = {PurePosixPath(part).stem for path in files.named(".py") for part in path.split("/")}
     found = {}
     for path in tests if files.has("PKG-INFO") else ():
-        imported = top_level_imports([parse(files, path)], optional=False) - present
-        if missing := sorted(filter(_HELPER.fullmatch, imported)):
+        tree = parse(files, path)
+        imported = set(filter(_HELPER.fullmatch, top_level_imports([tree], optional=False)))
+        if not files.has(str(PurePosixPath(path).with_name("__init__.py"))):  # It could define these names.
+            imported |= set(sibling_imports(tree))
+        if missing := sorted(imported - present):
             found[path] = missing[0]
     return found if len(found) < len(tests) else {}
 

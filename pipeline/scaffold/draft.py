@@ -6,6 +6,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from pipeline.imaging.recipe import device_data
+from pipeline.scaffold import known
 from pipeline.scaffold.building import BuildStep, draft_build_step
 from pipeline.scaffold.cibuildwheel import Cibuildwheel
 from pipeline.scaffold.files import Files, package_folder
@@ -33,6 +34,8 @@ class Draft:
     cuda: Cuda | None
     build: BuildStep
     test: TestStep | None
+    system_libraries: list[str]
+    """Those that the image's Debian packages provide, and the wheel does not carry."""
     notes: list[str]
 
 
@@ -60,5 +63,6 @@ def draft(root: Path, torch_version: Version | None) -> Draft:
         cuda=Cuda(toolkit, components) if native.has_cuda else None,
         build=build,
         test=draft_test_step(project, package, ci, pinned, notes),
+        system_libraries=[library for name in build.packages for library in known.LIBRARIES.get(name, ())],
         notes=notes.lines,
     )

@@ -11,6 +11,7 @@ PYTEST_PLUGINS: dict[str, dict[str, str]] = _DATA["pytest-plugins"]
 CUDA_COMPONENTS: dict[str, str] = _DATA["cuda-components"]
 DEBIAN_BY_HEADER: dict[str, str] = {row["header"]: name for name, row in _DATA["debian"].items() if "header" in row}
 DEBIAN_BY_RPM: dict[str, str] = {row["rpm"]: name for name, row in _DATA["debian"].items()}
+LIBRARIES: dict[str, list[str]] = {name: row.get("libraries", []) for name, row in _DATA["debian"].items()}
 
 
 def is_not_for_tests(name: str) -> bool:

@@ -14,7 +14,7 @@ def parse(files: Files, path: str, *, strict: bool = False) -> ast.Module:
     """A file that is not valid Python is empty, unless `strict`."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(files.source(path))
+            return ast.parse(files.source(path), path)
     except (SyntaxError, ValueError, RecursionError) as error:
         if strict:
             raise ConfigError(f"{files.root / path} is not valid Python: {error}") from None
@@ -36,6 +36,13 @@ def imports(node: ast.AST, *, optional: bool = True) -> Iterator[str]:
 
 def top_level_imports(trees: list[ast.Module], *, optional: bool = True) -> set[str]:
     return {name.partition(".")[0] for tree in trees for name in imports(tree, optional=optional)}
+
+
+def sibling_imports(tree: ast.Module) -> Iterator[str]:
+    """The `a` of `from . import a` and `from .a import b`."""
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom) and node.level == 1:
+            yield from [node.module.partition(".")[0]] if node.module else (alias.name for alias in node.names)
 
 
 def build_scripts(files: Files) -> dict[str, ast.Module]:

@@ -52,9 +52,10 @@ def draft_test_step(
     code = b"\n".join(map(files.source, tests.modules)).decode(errors="replace")
     trees = [parse(files, path) for path in tests.modules]
     own = {PurePosixPath(part).stem for path in project.named(".py", ".pyx", ".pyi") for part in path.split("/")}
-    imported = top_level_imports(trees) | set(re.findall(r"""importorskip\(\s*["'](\w+)""", code))
-    used = {_provider(module) for module in imported - own}
     plugins = _plugins(tests, code)
+    for_coverage = _coverage_plugins(files) if "pytest-cov" in map(name_of, plugins) else set()
+    imported = for_coverage | top_level_imports(trees) | set(re.findall(r"""importorskip\(\s*["'](\w+)""", code))
+    used = {_provider(module) for module in imported - own}
 
     def is_wanted(requirement: Requirement) -> bool:
         name = name_of(requirement)
@@ -80,7 +81,7 @@ def draft_test_step(
     ]
     general = [*_lists(package, reader, _FOR_DEVELOPMENT), *map(reader.extra, package.extras)]
     general += [reader.file(path) for path in ("requirements.txt",) if package.files.has(path)]
-    required = top_level_imports(trees, optional=False) - own - sys.stdlib_module_names
+    required = (for_coverage | top_level_imports(trees, optional=False)) - own - sys.stdlib_module_names
     undeclared = [Requirement(known.MODULES[module]) for module in sorted(required & known.MODULES.keys())]
 
     chosen: list[Requirement] = []
@@ -125,6 +126,16 @@ def _plugins(tests: Tests, code: str) -> list[Requirement]:
         if any(re.search(sign, texts[where], re.MULTILINE) for where, sign in signs.items()):
             names.append(name)
     return list(map(Requirement, names))
+
+
+def _coverage_plugins(files: Files) -> set[str]:
+    """The modules that coverage.py imports as it starts."""
+    settings = (
+        table(files.ini(".coveragerc"), "run")
+        or table(files.setup_cfg | files.ini("tox.ini"), "coverage:run")
+        or table(files.pyproject, "tool", "coverage", "run")
+    )
+    return set(re.findall(r"(?<![\w.])\w+", " ".join(strings(settings.get("plugins")))))
 
 
 def _lists(package: Package, reader: Reader, names: tuple[str, ...]) -> list[list[Requirement]]:

@@ -55,6 +55,10 @@ def test_compilers_and_libraries(init, files, packages):
     assert (config.image.packages, list(config.targets)) == (packages, ["cpu"])
 
 
+def test_the_check_step_allows_a_library_that_init_put_into_the_image(init):
+    assert init({"setup.py": "", "a.c": "#include <yaml.h>"}).steps["check"].allow_libraries == ("libyaml-0.so*",)
+
+
 def test_declared_build_requirements_stay_out_of_the_image(init):
     files = {
         "pyproject.toml": '[build-system]\nrequires = ["Cython"]',

@@ -136,8 +136,15 @@ def test_the_projects_own_command_runs_where_pytest_would_find_nothing(init):
     assert (found.scripts["test-command"].run, found.image.pip) == ("python ./check.py", ("numpy",))
 
 
-@pytest.mark.parametrize("is_sdist", [True, False])
-def test_a_module_whose_helper_an_sdist_lacks_is_ignored_and_listed(init, step, is_sdist):
-    found = step({"tests/test_b.py": "from helper import x"} | ({"PKG-INFO": ""} if is_sdist else {}))
+@pytest.mark.parametrize(
+    ("line", "is_sdist"), [("from helper import x", True), ("from . import helper", True), ("import helper", False)]
+)
+def test_a_module_whose_helper_an_sdist_lacks_is_ignored_and_listed(init, step, line, is_sdist):
+    found = step({"tests/test_b.py": line} | ({"PKG-INFO": ""} if is_sdist else {}))
     assert ("--ignore=tests/test_b.py" in found.args) == is_sdist
     assert "`import helper`" in init.output
+
+
+def test_the_plugins_of_coverage_count_where_pytest_starts_it(step):
+    files = {"pytest.ini": "[pytest]\naddopts = --cov", ".coveragerc": "[run]\nplugins = Cython.Coverage"}
+    assert step(files | {"requirements/ci.txt": "cython==3.0.6"}).image.pip == ("cython==3.0.6", "pytest", "pytest-cov")
