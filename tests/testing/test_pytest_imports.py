@@ -142,3 +142,10 @@ def test_older_versions_of_pytest(suite, version):
     assert f"pytest could not start: {ADD}" in project.run("-p", "nowhere").step.reason
     project.project.write({"conftest.py": "import nowhere"})
     assert f"collection error in conftest.py: {ADD}" in project.run().step.reason
+
+
+@pytest.mark.slow
+def test_pytest_6_and_a_test_that_is_defined_outside_the_project(suite):
+    files = {"test_a.py": "import platform\nclass TestA:\n    test_it = staticmethod(platform.system)"}
+    run = suite(files, 'image.pip = ["pytest==6.2.5"]\n').run()
+    assert (run.code, run.step.findings.summary) == (0, "1 passed"), run.output

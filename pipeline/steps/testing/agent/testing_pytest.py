@@ -123,9 +123,10 @@ def _describe(test_id: str, item: Any) -> dict[str, Any]:
     settings = _settings(item)
     groups = [str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in item.iter_markers("xdist_group")]
     path, line, _ = item.location
+    module = item.path if hasattr(item, "path") else item.fspath  # pytest 6 has only the latter.
     return {
         "id": test_id,
-        "file": _in_project(os.path.join(str(item.config.rootpath), path)) or _in_project(item.path),
+        "file": _in_project(os.path.join(str(item.config.rootpath), path)) or _in_project(module),
         "line": None if line is None else line + 1,
         "module": item.nodeid.partition("::")[0],
         "gpus": settings.get("gpus"),
