@@ -85,7 +85,7 @@ def _add(name: str, description: str, words: list[str]) -> None:
     from pipeline import cli
 
     def session(session: "nox.Session") -> None:
-        for library in ("docker", "git", "urllib3"):  # nox would show their debug lines, credentials and all.
+        for library in ("docker", "urllib3"):  # nox would show their debug lines, credentials and all.
             logging.getLogger(library).setLevel(logging.ERROR)
         try:
             with chdir(session.invoked_from):  # nox moved to the noxfile, but the user's paths start here.

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 
-from .repository import GitError
+from .git import GitError
 
 function = getattr(importlib.import_module(f".{sys.argv[1]}", __package__), sys.argv[2])
 os.chdir("..")

@@ -7,7 +7,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .repository import GitError, Repository
+from .git import GitError
+from .repository import LocalRepository
 
 
 def checkout(spec: dict[str, Any]) -> None:
@@ -21,9 +22,9 @@ def checkout(spec: dict[str, Any]) -> None:
         _add_history(spec["history"])
 
 
-def _patched(source: dict[str, Any]) -> Repository:
+def _patched(source: dict[str, Any]) -> LocalRepository:
     """The patched tree has an index of its own. The repository's shows the patches as uncommitted changes."""
-    return Repository(Path(source["folder"]), Path(source["index"]))
+    return LocalRepository(Path(source["folder"]), Path(source["index"]))
 
 
 def _update(source: dict[str, Any]) -> bool:
@@ -38,11 +39,11 @@ def _update(source: dict[str, Any]) -> bool:
         patched.index.unlink()
         before = {""}
     patched.git("read-tree", "--reset", "-u", source["tree"])
-    plain = Repository(patched.folder)
+    plain = LocalRepository(patched.folder)
     shutil.copy2(patched.index, plain.index)
     plain.git("read-tree", "--reset", "HEAD")
     for submodule in submodules:
-        nested = Repository(patched.folder / submodule["path"])
+        nested = LocalRepository(patched.folder / submodule["path"])
         nested.create([submodule["mirror"]], submodule["commit"], submodule["tags"])
         nested.git("read-tree", "HEAD")
     return bool(before) and not before <= patched.files()
@@ -77,7 +78,7 @@ def _clean(source: dict[str, Any], keep: list[str]) -> None:
 
 
 def _add_history(history: dict[str, Any]) -> None:
-    repository = Repository(Path(history["folder"]))
+    repository = LocalRepository(Path(history["folder"]))
     repository.create([history["mirror"]], history["commit"], history["tags"])
     if history["prefix"]:  # The project is a subfolder: let the commit seem to hold only that.
         try:

@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .repository import GitError, Repository
+from .git import GitError
+from .repository import LocalRepository
 
 _DAMAGE = {
     rb"\A.{0,8}\0": "it is UTF-16: save it as UTF-8",
@@ -17,7 +18,7 @@ _DAMAGE = {
 }
 
 
-def start(repository: Repository, source: dict[str, Any]) -> None:
+def start(repository: LocalRepository, source: dict[str, Any]) -> None:
     """Fill the index with the upstream, its submodules as plain folders, and a local checkout's edits."""
     top, *submodules = source["repositories"]
     repository.create([each["mirror"] for each in source["repositories"]], top["commit"], top["tags"])
@@ -34,7 +35,7 @@ def start(repository: Repository, source: dict[str, Any]) -> None:
         repository.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(records)))
 
 
-def readings(data: bytes) -> list[tuple[bytes, str]]:
+def variants(data: bytes) -> list[tuple[bytes, str]]:
     """The ways to take a patch that an editor has saved, the likeliest first, each with what to say of it."""
     data = data[3:] if data.startswith(b"\xef\xbb\xbf") else data
     crlf = _saved_with_crlf(data)
@@ -44,9 +45,9 @@ def readings(data: bytes) -> list[tuple[bytes, str]]:
     return [as_lf, (data, "")] if crlf else [(data, "")]
 
 
-def apply(repository: Repository, name: str, data: bytes, strip: int) -> tuple[str, str]:
+def apply(repository: LocalRepository, name: str, data: bytes, strip: int) -> tuple[str, str]:
     """The outcome (applied, contained or failed), and what there is to say about it."""
-    forms = readings(data)
+    forms = variants(data)
     command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}"]
     errors = []
     for form, remark in forms:
@@ -99,7 +100,7 @@ def _hunk_number(data: bytes, file: str, line: str) -> str:
 
 def patch(spec: dict[str, Any]) -> None:
     """Leave the patched tree's hash and each patch's outcome in out/, with the objects that upstream lacks."""
-    repository = Repository(Path("scratch/patching"))
+    repository = LocalRepository(Path("scratch/patching"))
     start(repository, spec)
     outcomes = []
     for each in spec["patches"]:

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-_ENVIRONMENT = {
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "LC_ALL": "C",
-    **{f"GIT_{role}_NAME": "nox-pipeline" for role in ("AUTHOR", "COMMITTER")},
-    **{f"GIT_{role}_EMAIL": "nox-pipeline@invalid" for role in ("AUTHOR", "COMMITTER")},
-}
+from .git import IDENTITY, run_git
+
+_ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **IDENTITY}
 
 
-class GitError(Exception):
-    pass
-
-
-class Repository:
+class LocalRepository:
     def __init__(self, folder: Path, index: Path | None = None) -> None:
         self.folder = folder.absolute()
         self.git_dir = self.folder / ".git"
@@ -52,11 +43,7 @@ class Repository:
     def git_bytes(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """GIT_DIR is explicit: in a folder nested in another repository, `git apply` would skip patches silently."""
         where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder), "GIT_INDEX_FILE": str(self.index)}
-        env = {**os.environ, **_ENVIRONMENT, **where}
-        done = subprocess.run(["git", *arguments], cwd=self.folder, env=env, input=stdin, capture_output=True)
-        if done.returncode:
-            raise GitError(done.stderr.decode(errors="replace").strip())
-        return done.stdout
+        return run_git(self.folder, arguments, {**_ENVIRONMENT, **where}, stdin)
 
     def files(self) -> set[str]:
         return set(self.git("ls-files", "-z").split("\0")) - {""}

@@ -16,7 +16,7 @@ from pipeline.execution import runner
 from pipeline.model.flags import Flags, add_run_flags
 from pipeline.model.plan import Plan
 from pipeline.model.project import Project
-from pipeline.sources.pins import is_commit
+from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
 from pipeline.steps.testing import durations
 from pipeline.steps.testing.settings import TestStep

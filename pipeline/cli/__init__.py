@@ -31,7 +31,7 @@ class _Version(argparse.Action):
     """argparse's own action needs the text beforehand, which would cost every command a call of git."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from pipeline.common import version
+        from pipeline.cli import version
 
         print(f"nox-pipeline {version.describe()}")
         parser.exit()

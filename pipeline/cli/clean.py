@@ -49,7 +49,7 @@ def _clean_project(project: Project, targets: list[str]) -> int:
 
 
 def _clean_cache(store: Store, limit: int) -> int:
-    with store.alone() as alone:
-        if not alone:
+    with store.lock_if_idle() as idle:
+        if not idle:
             raise MachineError("a run is using the cache. Try again when it has ended.")
         return prune(store, limit)

@@ -69,7 +69,7 @@ def _gpus(name: str, engine: Engine | None) -> Finding:
         if not (gpus := device.find()):
             return "note", subject, "none. Building needs none, and --without-gpu skips the steps that do."
         if engine is not None:
-            device.handover(gpus, engine.facts)
+            device.assign(gpus, engine.facts)
     except PipelineError as error:
         return "FAULT", subject, str(error)
     return "ok", subject, ", ".join(f"{gpu.name} ({gpu.id})".strip() for gpu in gpus)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pipeline.agent.repository import GitError
+from pipeline.agent.git import GitError
 from pipeline.common.errors import ConfigError, MachineError, suggest
 from pipeline.common.locations import cache_folder
 from pipeline.common.progress import Progress
@@ -18,7 +18,7 @@ from pipeline.planning.loading import find
 from pipeline.planning.planner import make_target
 from pipeline.planning.upstreams import make_source, patch_folders
 from pipeline.sources import editing
-from pipeline.sources.pins import parse_ref
+from pipeline.sources.pin_files import parse_ref
 from pipeline.sources.resolve import Resolver
 from pipeline.storage.files import remove
 from pipeline.storage.store import Store

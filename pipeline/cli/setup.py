@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     private = Daemon.default()
     if arguments.stop:
-        if private.wanted or private.running:
+        if private.enabled or private.running:
             debian.require_root("Stopping the private engine", "--stop")
         print("The private engine is stopped." if private.stop() else "The private engine is not running.")
         return 0
@@ -40,7 +40,7 @@ def _find_or_start(private: Daemon) -> Engine:
     named = named_engine()
     if named and named[0] != private.host:
         return connect()
-    if not (named or private.wanted):
+    if not (named or private.enabled):
         with suppress(NoEngine):
             return connect()
     if not private.running:

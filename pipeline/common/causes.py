@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 
-_NOT_TEXT = re.compile(r"\x1b\[[0-9;]*[mK]|[\x00-\x08\x0e-\x1f\x7f]")
+from pipeline.common.ansi import strip_ansi
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _LONGEST_LINE = 400
 _ONLY_REPEATS = re.compile(
     r"subprocess|CalledProcessError|returned non-zero exit status|metadata-generation-failed|failed-wheel-build"
@@ -26,7 +28,8 @@ def known_cause(output: str) -> str | None:
 
 
 def _clean(output: str) -> str:
-    return "\n".join(line[:_LONGEST_LINE] for line in _NOT_TEXT.sub("", output).strip().splitlines())
+    text = _CONTROL_CHARACTERS.sub("", strip_ansi(output))
+    return "\n".join(line[:_LONGEST_LINE] for line in text.strip().splitlines())
 
 
 def _first(pattern: str) -> Callable[[str], str | None]:

@@ -42,7 +42,10 @@ def local_path(location: str) -> Path:
 
 
 def _pip_settings() -> dict[str, str]:
-    """pip's own configuration: its files in its order, then its variables."""
+    """pip's settings as PIP_* variables: those of its configuration files, overridden by the environment.
+
+    Every run needs them, so pip is not asked: `pip config list` takes 0.6 s, which is more than a whole cached run.
+    """
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     user = Path(os.environ.get("XDG_CONFIG_HOME", "~/.config")) / "pip/pip.conf"
     files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", user, f"{sys.prefix}/pip.conf", chosen]

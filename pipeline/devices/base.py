@@ -24,7 +24,7 @@ class EngineFacts:
 
 
 @dataclass(frozen=True)
-class Handover:
+class GpuAssignment:
     """How a container, or a host process, gets exactly some GPUs."""
 
     env: dict[str, str] = field(default_factory=dict)
@@ -65,8 +65,8 @@ class Device(Protocol):
     def find(self) -> list[Gpu]:
         """The GPUs that this process may use."""
 
-    def handover(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
+    def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         """Show these GPUs, which may be none, and hide all others. `engine` is None for the host runtime."""
 
-    def confirm(self, gpus: Sequence[Gpu]) -> str:
+    def verification_script(self, gpus: Sequence[Gpu]) -> str:
         """Bash that fails, saying why, unless it runs where these GPUs are. An engine can ignore a request."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from pipeline.devices.base import EngineFacts, Gpu, Handover
-from pipeline.devices.vendors import announce
+from pipeline.devices.base import EngineFacts, Gpu, GpuAssignment
+from pipeline.devices.vendors import gpu_variables
 
 HAS_GPUS = False
 BUILD = None
@@ -21,9 +21,9 @@ def find() -> list[Gpu]:
     return []
 
 
-def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
-    return Handover(env=announce(gpus))
+def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
+    return GpuAssignment(env=gpu_variables(gpus))
 
 
-def confirm(gpus: Sequence[Gpu]) -> str:
+def verification_script(gpus: Sequence[Gpu]) -> str:
     return "true"

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.devices.base import EngineFacts, Gpu, GpuBuild, Handover
-from pipeline.devices.vendors import announce, ask, visible
+from pipeline.devices.base import EngineFacts, Gpu, GpuAssignment, GpuBuild
+from pipeline.devices.vendors import gpu_variables, tool_output, visible
 
 HAS_GPUS = True
 BUILD = GpuBuild(
@@ -46,24 +46,24 @@ def build_environment(archs: Sequence[str]) -> dict[str, str]:
 def find() -> list[Gpu]:
     """A GPU that MIG has partitioned counts as its instances, which share its index."""
     gpus: list[Gpu] = []
-    for index, name, uuid, rest in _LISTED.findall(ask("nvidia-smi", "-L")):
+    for index, name, uuid, rest in _LISTED.findall(tool_output("nvidia-smi", "-L")):
         instances = [Gpu("cuda", part, f"{name} {size}", index) for size, part in _INSTANCE.findall(rest)]
         gpus += instances or [Gpu("cuda", uuid, name, index)]
     return visible(gpus, "CUDA_VISIBLE_DEVICES", lambda gpu: gpu.id)
 
 
-def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
+def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
     ids = tuple(gpu.id for gpu in gpus)
-    env = announce(gpus) | {"CUDA_VISIBLE_DEVICES": ",".join(ids)}
+    env = gpu_variables(gpus) | {"CUDA_VISIBLE_DEVICES": ",".join(ids)}
     if engine is None:
-        return Handover(env)
+        return GpuAssignment(env)
     # NVIDIA's images preset "all", which a default nvidia runtime would obey.
     hidden = env | {"NVIDIA_VISIBLE_DEVICES": "void"}
     if not gpus:
-        return Handover(hidden)
+        return GpuAssignment(hidden)
     if engine.cdi and (names := _cdi_names(gpus)):
-        return Handover(hidden, driver="cdi", ids=names)
-    return Handover(env | {"NVIDIA_VISIBLE_DEVICES": ",".join(ids)}, driver="nvidia", ids=ids)
+        return GpuAssignment(hidden, driver="cdi", ids=names)
+    return GpuAssignment(env | {"NVIDIA_VISIBLE_DEVICES": ",".join(ids)}, driver="nvidia", ids=ids)
 
 
 def _cdi_names(gpus: Sequence[Gpu]) -> tuple[str, ...]:
@@ -75,7 +75,7 @@ def _cdi_names(gpus: Sequence[Gpu]) -> tuple[str, ...]:
     return tuple(f"{_CDI_KIND}={gpu.id if gpu.id in specification else gpu.index}" for gpu in gpus)
 
 
-def confirm(gpus: Sequence[Gpu]) -> str:
+def verification_script(gpus: Sequence[Gpu]) -> str:
     return f"""
 listed=$(nvidia-smi -L 2>&1) || true
 for id in {shlex.join(gpu.id for gpu in gpus)}; do

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from pipeline.common.errors import MachineError
-from pipeline.devices.base import EngineFacts, Gpu, GpuBuild, Handover
-from pipeline.devices.vendors import announce, ask, visible
+from pipeline.devices.base import EngineFacts, Gpu, GpuAssignment, GpuBuild
+from pipeline.devices.vendors import gpu_variables, tool_output, visible
 
 HAS_GPUS = True
 BUILD = GpuBuild(
@@ -42,15 +42,15 @@ def build_environment(archs: Sequence[str]) -> dict[str, str]:
 
 def find() -> list[Gpu]:
     """The container runtime takes indices, so UUIDs only serve to read the user's choice."""
-    gpus = [Gpu("musa", index, name, index) for index, name in _ROW.findall(ask("mthreads-gmi"))]
-    uuids = cache(lambda: dict(_LISTED.findall(ask("mthreads-gmi", "-L"))))
+    gpus = [Gpu("musa", index, name, index) for index, name in _ROW.findall(tool_output("mthreads-gmi"))]
+    uuids = cache(lambda: dict(_LISTED.findall(tool_output("mthreads-gmi", "-L"))))
     return visible(gpus, "MUSA_VISIBLE_DEVICES", lambda gpu: uuids().get(gpu.index, ""))
 
 
-def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
+def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
     ids = ",".join(gpu.id for gpu in gpus)
     if engine is None:
-        return Handover(announce(gpus) | {"MUSA_VISIBLE_DEVICES": ids})
+        return GpuAssignment(gpu_variables(gpus) | {"MUSA_VISIBLE_DEVICES": ids})
     if gpus and RUNTIME not in engine.runtimes:
         raise MachineError(
             f"the container engine has no {RUNTIME!r} runtime, so it cannot hand over a MUSA GPU. "
@@ -60,10 +60,10 @@ def handover(gpus: Sequence[Gpu], engine: EngineFacts | None) -> Handover:
         "MTHREADS_VISIBLE_DEVICES": ids or "void",  # Some images preset "all".
         "MUSA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),  # A container numbers its own from 0.
     }
-    return Handover(announce(gpus) | env, runtime=RUNTIME if gpus else None)
+    return GpuAssignment(gpu_variables(gpus) | env, runtime=RUNTIME if gpus else None)
 
 
-def confirm(gpus: Sequence[Gpu]) -> str:
+def verification_script(gpus: Sequence[Gpu]) -> str:
     """A container that sees more GPUs than it was given would use another worker's."""
     return f"""
 seen=$(ls /dev 2>&1 | grep -c '^mtgpu\\.[0-9]') || seen=$(mthreads-gmi 2>&1 | grep -cE '^[0-9]+ [^|]+[|]') || true

@@ -10,7 +10,7 @@ from pipeline.devices.base import Gpu
 _PATIENCE = 60
 
 
-def ask(*argv: str) -> str:
+def tool_output(*argv: str) -> str:
     """What a vendor's tool prints. Its exit code says little: it fails with no GPU, and with one bad GPU of eight."""
     try:
         return subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=_PATIENCE).stdout
@@ -36,6 +36,6 @@ def visible(gpus: list[Gpu], variable: str, uuid: Callable[[Gpu], str]) -> list[
     return list(dict.fromkeys(chosen))
 
 
-def announce(gpus: Sequence[Gpu]) -> dict[str, str]:
+def gpu_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
     """The variables that tell a command its GPUs, whoever made them."""
     return {"PIPELINE_GPUS": str(len(gpus)), "PIPELINE_GPU_IDS": ",".join(gpu.id for gpu in gpus)}

@@ -16,7 +16,7 @@ from pipeline.execution.state import Run
 from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.model.record import Record
 from pipeline.model.trees import Entry, Tree
-from pipeline.sources.git import ask, git, split
+from pipeline.sources.git import git, split_nul, try_git
 from pipeline.sources.mirrors import mirror_name
 from pipeline.sources.resolve import Resolver, is_local
 from pipeline.storage import archive
@@ -52,7 +52,9 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 def write(run: Run, plan: Plan, record: Record) -> None:
     store, plan = run.store, _completed(plan, run)
-    ancestors = (ask(run.checkout, "rev-list", "--max-count=200", "HEAD") or "").split() if plan.project.commit else []
+    ancestors = (
+        (try_git(run.checkout, "rev-list", "--max-count=200", "HEAD") or "").split() if plan.project.commit else []
+    )
     wheelhouses = {request: result.files for request, result in run.wheelhouses.items()}
     wheels = {path: entry for files in wheelhouses.values() for path, entry in files.items()}
     manifest = Manifest(
@@ -113,7 +115,7 @@ def _size(tree: Tree, store: Store) -> int:
 
 def _in_git(run: Run) -> dict[str, str]:
     """By content, not by git's status: a filter, such as LFS, makes a clean file differ from its object."""
-    committed = set(split(git(run.checkout, "ls-tree", "-r", "-z", "--format=%(objectname)", "HEAD")))
+    committed = set(split_nul(git(run.checkout, "ls-tree", "-r", "-z", "--format=%(objectname)", "HEAD")))
     found = {}
     for digest in {entry.value for entry in run.plan.project.files.values() if entry.is_file}:
         with open(path := run.store.path(digest), "rb") as file:

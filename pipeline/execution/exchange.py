@@ -12,7 +12,7 @@ from pipeline.execution.state import Run
 from pipeline.model.plan import Job, Plan, SourcePlan
 from pipeline.model.record import BuiltImage, Record
 from pipeline.model.trees import Tree, digest_of, matches
-from pipeline.sources.pins import is_commit
+from pipeline.sources.pin_files import is_commit
 from pipeline.steps.testing.settings import TestStep
 from pipeline.storage import archive
 from pipeline.storage.files import remove, walk
@@ -126,7 +126,9 @@ def _import(run: Run, path: Path) -> None:
                 f"--import: {job.id} was built from something else: the {', the '.join(differing)} differ"
             )
         trees = (found.result.files, *found.result.generated.values())
-        if any(archive.faulty(tree.items()) for tree in trees) or not all(map(run.store.has, found.result.blobs())):
+        if any(archive.first_unsafe_path(tree.items()) for tree in trees) or not all(
+            map(run.store.has, found.result.blobs())
+        ):
             raise ConfigError(f"--import: {path} is damaged: the files of {job.id} are not as listed")
         run.imported[job.id] = found.result
         run.images.setdefault(job.image, found.image)

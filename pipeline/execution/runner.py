@@ -240,6 +240,6 @@ def rebased(project: Project, flags: Flags, progress: Progress) -> Iterator[Proj
 
 def _keep_within_limit(store: Store, limit: int) -> None:
     if store.grew:
-        with store.alone() as alone:
-            if alone:
+        with store.lock_if_idle() as idle:
+            if idle:
                 prune(store, limit)

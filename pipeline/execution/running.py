@@ -25,7 +25,7 @@ from pipeline.steps.context import BASH, Output
 from pipeline.storage.files import open_inside, real_folder, remove, write_atomically
 from pipeline.storage.folders import fingerprint
 from pipeline.storage.pruning import COMPILER_SHARE
-from pipeline.storage.results import Required
+from pipeline.storage.results import BuildRequirements
 
 _JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
@@ -40,7 +40,7 @@ class RunningStep:
         self._prepared = False
         self._deadline = time.monotonic() + (job.step.timeout or float("inf"))
         self._dependencies: Tree = {}
-        self.required: list[Required] = []
+        self.required: list[BuildRequirements] = []
         self.was_killed = False
         self.last_command: Command | None = None
 
@@ -127,7 +127,7 @@ class RunningStep:
                     how = {"isolated": False, "from_image": (), "check": False, "above": bool(self.wheels)}
                     self._make_environment(folder, wheels, how, "installing the build requirements")
                     workspace.template = replace(workspace.template, environments=("venv", folder))
-        self.required.append(Required(asked, pins))
+        self.required.append(BuildRequirements(asked, pins))
         return digest_of(pins)
 
     def _make_environment(self, folder: str, wheels: Tree, how: Mapping[str, object], doing: str) -> None:

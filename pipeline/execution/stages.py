@@ -11,7 +11,7 @@ from pipeline.execution.workspace import Workspace, agent_files, exclusive
 from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.sources import downloads
-from pipeline.sources.mirrors import DAMAGE
+from pipeline.sources.mirrors import CORRUPTION
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import patch_spec
 from pipeline.storage.files import real_folder, remove
@@ -124,7 +124,7 @@ def _patch_in_container(run: Run, work: Work, source: SourcePlan) -> Tree:
         workspace.call("patching", "patch", spec, "patching")
         files = workspace.collect()
         details = " ".join(each.detail for each in _read_series(run, files).patches)
-        if not (DAMAGE.search(details) and workspace.repair()):  # A damaged file looks like a patch that fails.
+        if not (CORRUPTION.search(details) and workspace.repair()):  # A damaged file looks like a patch that fails.
             return files
 
 

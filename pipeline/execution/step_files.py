@@ -66,7 +66,7 @@ class Layout:
         """The part that needs no container."""
         workspace, job = self._workspace, self._job
         if not self._seal.exists() and self._project.known:
-            self._run.runtime.sweep()  # A killed run's container may still be writing here.
+            self._run.runtime.remove_orphans()  # A killed run's container may still be writing here.
         self._trusted = self._is_trusted()
         self._seal.unlink(missing_ok=True)
         ours = {"agent", "build", "ccache", "home", "out", "scratch", "sources", "src", "stage", "steps"}
@@ -154,7 +154,7 @@ class Layout:
     def require_clean(self) -> None:
         root = real_folder(self._workspace.root, self._job.src)
         is_kept = _within([*_below(self._job.src, self._kept), ".git"])
-        changes = self._project.changes(lambda path: is_kept(path) or snapshot.is_litter(root, path))
+        changes = self._project.changes(lambda path: is_kept(path) or snapshot.is_venv_or_cache(root, path))
         added = [path for path, change in changes.items() if change == "added"]
         for path in snapshot.ignored(self._run.tree, added) if added else ():
             del changes[path]

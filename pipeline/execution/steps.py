@@ -25,7 +25,7 @@ from pipeline.steps.testing.settings import TestStep
 from pipeline.storage.files import real_folder, remove, walk, write_atomically
 from pipeline.storage.folders import Folder
 from pipeline.storage.results import Result
-from pipeline.storage.store import Damaged
+from pipeline.storage.store import DamagedBlob
 
 _MOST_REASONS = 50
 
@@ -98,7 +98,7 @@ def _restore(run: Run, job: Job, result: Result) -> bool:
     try:
         if not run.explain:
             _publish(run, job, result.files)
-    except Damaged:
+    except DamagedBlob:
         return False
     return True
 

@@ -21,7 +21,7 @@ from pipeline.model.plan import Recipe, Repository
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import Entry, Tree
 from pipeline.runtimes.base import Command, Exit, Mount
-from pipeline.sources.mirrors import DAMAGE, mirror_name
+from pipeline.sources.mirrors import CORRUPTION, mirror_name
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import repository_specs
 from pipeline.steps.context import Output
@@ -143,7 +143,7 @@ class Workspace:
             self.work.log.tail = ""
             if self.execute(replace(self.template, argv=argv, workdir="agent", memory=None)).ok:
                 return
-            if not (may_repair and DAMAGE.search(self.work.log.tail) and self.repair()):
+            if not (may_repair and CORRUPTION.search(self.work.log.tail) and self.repair()):
                 raise self.failure(f"{doing} failed")
 
     def repair(self) -> bool:

@@ -27,9 +27,9 @@ from pipeline.storage.store import Store
 
 T = TypeVar("T")
 
-OURS = ".pipeline"
+OWN_FOLDER = ".pipeline"
 """The folder of the build context that holds our files. The project's keep their own paths."""
-SETS = f"{OURS}/sets"
+SETS = f"{OWN_FOLDER}/sets"
 
 _HASH = "--hash="
 
@@ -147,7 +147,7 @@ def _render(project: Path, template: str | None, variables: dict[str, Any], stor
     dockerfile = "".join(f"{line.rstrip()}\n" for line in rendered.splitlines() if line.strip())
     if template:
         refuse_unsupported(dockerfile, template, source)
-        if f"COPY {OURS}/base/" not in dockerfile:
+        if f"COPY {OWN_FOLDER}/base/" not in dockerfile:
             raise ConfigError(f"{template} must begin with {{% extends device_template %}} and fill a block")
     return dockerfile
 
@@ -155,9 +155,9 @@ def _render(project: Path, template: str | None, variables: dict[str, Any], stor
 def _context_files(source: str, files: Tree, store: Store) -> Tree:
     if source.startswith(f"{SETS}/"):
         return {}
-    if source.startswith(f"{OURS}/"):
-        shipped = list((DATA / "images" / source.removeprefix(f"{OURS}/")).iterdir())
-        shipped += [PACKAGE / "agent/pins.py"] if source == f"{OURS}/base/" else []
+    if source.startswith(f"{OWN_FOLDER}/"):
+        shipped = list((DATA / "images" / source.removeprefix(f"{OWN_FOLDER}/")).iterdir())
+        shipped += [PACKAGE / "agent/pins.py"] if source == f"{OWN_FOLDER}/base/" else []
         return {source + file.name: Entry("exec", store.add_file(file)) for file in shipped if file.is_file()}
     if not (found := {path: entry for path, entry in files.items() if matches(path, [source])}):
         raise ConfigError(f"the image's template copies {source!r}, which is not among the project's files")

@@ -7,7 +7,7 @@ from pipeline.model.expressions import holds
 from pipeline.model.plan import Patch, SourcePlan, TargetPlan
 from pipeline.model.project import Project
 from pipeline.planning.variables import at_key, target_variables
-from pipeline.sources.pins import parse_pin, parse_ref
+from pipeline.sources.pin_files import parse_pin, parse_ref
 from pipeline.sources.resolve import is_local
 from pipeline.sources.series import read_series
 from pipeline.storage.files import read_text

@@ -14,7 +14,7 @@ from pipeline.planning.jobs import make_job
 from pipeline.planning.loading import load
 from pipeline.planning.upstreams import patch_folders
 from pipeline.replay.clone import Clone
-from pipeline.sources.git import ask, commit_of, git, split
+from pipeline.sources.git import commit_of, git, split_nul, try_git
 from pipeline.sources.series import read_series
 from pipeline.storage.folders import Folder
 from pipeline.storage.store import Store
@@ -43,10 +43,10 @@ def _edited(clone: Clone, ancestors: Sequence[str]) -> set[str]:
         raise ConfigError("--edits needs a git checkout with a commit")
     asked = "".join(f"{commit}\n" for commit in ancestors).encode()
     known = set(git(clone.root, "cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n")) & {*ancestors}
-    base = (ask(clone.root, "merge-base", "HEAD", *known) if known else None) or "HEAD"
+    base = (try_git(clone.root, "merge-base", "HEAD", *known) if known else None) or "HEAD"
     tracked = git(clone.root, "diff", "-z", "--name-only", "--no-renames", "--relative", base, "--")
     untracked = git(clone.root, "ls-files", "-z", "--others", "--exclude-standard", f"--exclude={STATE}/")
-    return {path for path in (*split(tracked), *split(untracked)) if not path.endswith("/")}
+    return {path for path in (*split_nul(tracked), *split_nul(untracked)) if not path.endswith("/")}
 
 
 def _with_patches(target: TargetPlan, own: Project, files: Tree, changed: list[str], store: Store) -> TargetPlan:

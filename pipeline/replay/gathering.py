@@ -1,14 +1,12 @@
 """Filling a replay's own cache with what the bundle only names: commits, large files and downloads."""
 
-import io
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from git import Git
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, MachineError
@@ -21,9 +19,9 @@ from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.replay.clone import Clone, located
 from pipeline.replay.request import Request
 from pipeline.sources import downloads
-from pipeline.sources.git import GitFailed, git
+from pipeline.sources.git import GitFailed, git, read_objects
 from pipeline.sources.mirrors import Mirror, mirror_name
-from pipeline.sources.pins import is_commit
+from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
 from pipeline.storage.store import Store
 
@@ -57,10 +55,8 @@ class Gatherer:
     def _project_files(self) -> None:
         missing = {digest: name for digest, name in self.manifest.in_git.items() if not self.store.has(digest)}
         for folder in self._project_repositories() if missing else ():
-            with closing(_Objects(folder)) as objects:
-                for digest, name in list(missing.items()):
-                    if (data := objects.read(name)) is not None and self.store.add(io.BytesIO(data)) == digest:
-                        del missing[digest]
+            for data in read_objects(folder, list(missing.values())):
+                missing.pop(self.store.add_bytes(data), None)
             if not missing:
                 return
 
@@ -141,22 +137,6 @@ class Gatherer:
     def _nowhere(self, name: str) -> str:
         """An address for what is in the cache already, and must not be fetched from where the bundle says."""
         return f"{self.store.folder}/recorded/{name}"
-
-
-class _Objects:
-    """One git process that reads many objects."""
-
-    def __init__(self, folder: Path) -> None:
-        self._git = Git(folder)
-
-    def read(self, name: str) -> bytes | None:
-        try:
-            return self._git.get_object_data(name)[3]
-        except ValueError:
-            return None
-
-    def close(self) -> None:
-        self._git.clear_cache()
 
 
 def _as_recorded(repository: Repository, mirror: Mirror) -> Repository:

@@ -16,9 +16,9 @@ from pipeline.model.config.validate import validate
 from pipeline.model.plan import Job, Plan, Recipe, Repository, SourcePlan
 from pipeline.model.trees import Tree
 from pipeline.sources.downloads import file_name
-from pipeline.sources.pins import is_commit, is_ref
+from pipeline.sources.pin_files import is_commit, is_ref
 from pipeline.steps.check.settings import CheckStep
-from pipeline.storage.archive import faulty, is_digest, is_plain_path
+from pipeline.storage.archive import first_unsafe_path, is_digest, is_plain_path
 
 _MOST_WORKERS = 1024
 _MOST_SHARDS = 10_000
@@ -73,7 +73,7 @@ def _strings(value: object) -> Iterable[str]:
 
 
 def _tree(tree: Tree) -> None:
-    _require((path := faulty(tree.items())) is None, "the path", path)
+    _require((path := first_unsafe_path(tree.items())) is None, "the path", path)
 
 
 def _commits(commits: Iterable[str]) -> None:
@@ -94,7 +94,7 @@ def _repository(repository: Repository) -> None:
 def _source(source: SourcePlan) -> None:
     _require(is_ref(source.ref), "the ref", source.ref)
     _digests(patch.digest for patch in source.patches)
-    _require((path := faulty(source.edits.items())) is None, "the path", path)
+    _require((path := first_unsafe_path(source.edits.items())) is None, "the path", path)
     for repository in source.repositories:
         _repository(repository)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from pipeline.common.ansi import strip_ansi
 from pipeline.common.locations import ROOT
 from pipeline.model.plan import Job, Plan
 from pipeline.model.record import Record, StepRecord
-from pipeline.reports.page import plain
 
 _MOST = 10
 """Of each level, in one step of a workflow. GitHub drops the rest."""
@@ -35,7 +35,7 @@ class Annotation:
             for name, value in properties.items()
             if value
         )
-        return f"::{self.level} {listed}::{escaped(plain(self.message)[:_LONGEST])}"
+        return f"::{self.level} {listed}::{escaped(strip_ansi(self.message)[:_LONGEST])}"
 
 
 def escaped(text: str) -> str:
@@ -81,7 +81,7 @@ def _compiler_errors(log: Path, job: Job, plan: Plan) -> Iterator[Annotation]:
     seen = set()
     with log.open(encoding="utf-8", errors="replace") as lines:
         for line in lines:
-            match = _COMPILER.match(plain(line[:1000]).strip()) if "error" in line else None
+            match = _COMPILER.match(strip_ansi(line[:1000]).strip()) if "error" in line else None
             if match and match[0] not in seen:
                 seen.add(match[0])
                 file = _in_repository(_in_project(match[1], job, plan), plan)

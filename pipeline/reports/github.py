@@ -10,11 +10,11 @@ from threading import RLock
 
 import msgspec
 
+from pipeline.common.ansi import strip_ansi
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record, StepRecord
 from pipeline.reports.annotations import annotate, escaped
 from pipeline.reports.console import PlainConsole, duration, remarks
-from pipeline.reports.page import plain
 
 _LARGEST_SUMMARY = 1 << 20
 _MOST_TESTS = 30
@@ -86,7 +86,7 @@ def summarise(record: Record, replays: Sequence[str]) -> None:
 
 def _tag(name: str, text: str, longest: int = 4000) -> str:
     """On one line, because a blank one would end the HTML and have the rest read as Markdown."""
-    return f"<{name}>{'&#10;'.join(html.escape(plain(text)[:longest]).splitlines())}</{name}>"
+    return f"<{name}>{'&#10;'.join(html.escape(strip_ansi(text)[:longest]).splitlines())}</{name}>"
 
 
 def _blocks(record: Record, replays: Sequence[str]) -> Iterator[str]:

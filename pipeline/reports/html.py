@@ -8,6 +8,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from pipeline.common.ansi import strip_ansi
 from pipeline.common.locations import DATA
 from pipeline.model.record import Record
 from pipeline.reports import page
@@ -26,7 +27,7 @@ def write(record: Record, parts: Sequence[page.Part], path: Path, cache: Path) -
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.filters |= {"duration": duration, "remarks": remarks, "plain": page.plain}
+    jinja.filters |= {"duration": duration, "remarks": remarks, "plain": strip_ansi}
     tests, timeline = page.all_tests(record), page.timeline(parts)
     rows = [(test.id, step, test.verdict, round(test.seconds, 3)) for step, test in tests]
     ends = [bar.start + bar.seconds for _, lanes in timeline for lane in lanes for bar in lane.bars]

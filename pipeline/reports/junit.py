@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from pipeline.common.ansi import strip_ansi
 from pipeline.model.record import Record, StepRecord
 from pipeline.model.verdicts import Attempt, Suite, TestResult
 from pipeline.storage.files import write_atomically
 
-_NOT_XML = re.compile("\x1b\\[[0-9;]*[A-Za-z]|[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -60,7 +61,7 @@ def _test(suite: Element, suite_name: str, test: TestResult) -> None:
     )
     for key, value in (("file", test.file), ("line", test.line)):
         if value is not None:
-            case.set(key, _NOT_XML.sub("", str(value)))
+            case.set(key, _xml_text(str(value)))
     verdict, failure = test.verdict, test.failure
     if verdict == "not-run":
         _add(case, "error", message="planned, but it did not run", type=verdict)
@@ -82,9 +83,13 @@ def _kind(attempt: Attempt) -> str:
     return "failure" if attempt.outcome == "failed" else "error"
 
 
+def _xml_text(text: str) -> str:
+    return _NOT_XML.sub("", strip_ansi(text))
+
+
 def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
-    child = SubElement(parent, tag, {key: _NOT_XML.sub("", value) for key, value in attributes.items()})
-    child.text = _NOT_XML.sub("", text) or None
+    child = SubElement(parent, tag, {key: _xml_text(value) for key, value in attributes.items()})
+    child.text = _xml_text(text) or None
     return child
 
 

@@ -1,13 +1,13 @@
 """What report.html shows, worked out from records."""
 
 import heapq
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from pipeline.common.ansi import strip_ansi
 from pipeline.common.errors import WorkFailed
 from pipeline.model.record import Record, StepRecord
 from pipeline.model.verdicts import TestResult
@@ -15,7 +15,6 @@ from pipeline.storage.files import open_inside
 
 _LOG_HEAD, _LOG_TAIL = 8 << 10, 56 << 10
 _MOST_BARS = 200
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,6 @@ class Share:
     name: str
     tests: int
     seconds: float
-
-
-def plain(text: str) -> str:
-    return _ESCAPES.sub("", text)
 
 
 def timeline(parts: Sequence[Part]) -> list[tuple[Part, list[Lane]]]:
@@ -115,6 +110,6 @@ def read_log(part: Part, step: StepRecord) -> str:
             head, left_out = file.read(_LOG_HEAD), file.seek(0, 2) - _LOG_HEAD - _LOG_TAIL
             file.seek(len(head) + max(left_out, 0))
             gap = f"\n[{left_out:,} bytes left out: see {step.log}]\n".encode() if left_out > 0 else b""
-            return plain((head + gap + file.read(_LOG_TAIL)).decode(errors="replace"))
+            return strip_ansi((head + gap + file.read(_LOG_TAIL)).decode(errors="replace"))
     except (OSError, WorkFailed):
         return ""

@@ -54,13 +54,14 @@ class Command:
     environments: Sequence[str] = ("venv",)
     """The workspace's virtual environments. Each one that exists goes to the front of PATH."""
 
-    def entry(self) -> list[str]:
+    def wrapped_argv(self) -> list[str]:
         """The command with one stream of output, so that lines keep their order, and the workspace's Python first."""
         script = "exec 2>&1; umask 022; "
         for folder in self.environments:
             script += f'[ ! -d "$PIPELINE_ROOT/{folder}" ] || export PATH=$PIPELINE_ROOT/{folder}/bin:$PATH; '
         if self.gpus:
-            script += f"({devices.get(self.device).confirm(self.gpus)}\n) || {{ echo '{NO_DEVICE}'; exit 125; }}; "
+            verify = devices.get(self.device).verification_script(self.gpus)
+            script += f"({verify}\n) || {{ echo '{NO_DEVICE}'; exit 125; }}; "
         return ["bash", "-c", script + 'exec "$@"', "nox-pipeline", *self.argv]
 
 
@@ -74,7 +75,7 @@ class Runtime(Protocol):
     def interact(self, command: Command) -> int:
         """Run the command on the user's terminal."""
 
-    def sweep(self) -> None:
+    def remove_orphans(self) -> None:
         """End what killed runs left behind."""
 
     def close(self) -> None: ...

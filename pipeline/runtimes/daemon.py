@@ -43,20 +43,20 @@ class Daemon:
         return cls(Path(os.environ.get("PIPELINE_ENGINE_DIR") or "/var/lib/nox-pipeline").absolute())
 
     @property
-    def _volatile(self) -> Path:
+    def _run_folder(self) -> Path:
         """Short whatever the folder is, since a socket's path ends at about 100 bytes, and empty after a reboot."""
         return Path("/run/nox-pipeline") / digest_of(str(self.folder))[:8]
 
     @property
     def socket(self) -> Path:
-        return self._volatile / "docker.sock"
+        return self._run_folder / "docker.sock"
 
     @property
     def host(self) -> str:
         return f"unix://{self.socket}"
 
     @property
-    def wanted(self) -> bool:
+    def enabled(self) -> bool:
         """It was started and not stopped since, so a run may bring it back."""
         return (self.folder / "wanted").exists()
 
@@ -67,8 +67,8 @@ class Daemon:
     def pid(self, file: str = "pid") -> int | None:
         """The process that a pid file names, if it is alive and still ours."""
         with suppress(OSError, ValueError):
-            pid = int((self._volatile / file).read_text())
-            if os.fsencode(self._volatile) in Path(f"/proc/{pid}/cmdline").read_bytes():
+            pid = int((self._run_folder / file).read_text())
+            if os.fsencode(self._run_folder) in Path(f"/proc/{pid}/cmdline").read_bytes():
                 return pid
         return None
 
@@ -80,7 +80,7 @@ class Daemon:
         self.folder.mkdir(parents=True, exist_ok=True)
         with locked(self.folder / "lock"):
             marker = self.folder / "wanted"
-            group = os.environ.get("SUDO_GID") or (marker.read_text() if self.wanted else "") or "0"
+            group = os.environ.get("SUDO_GID") or (marker.read_text() if self.enabled else "") or "0"
             if not self.running:
                 self._launch([*flags, f"--group={group}"], env)
             os.chown(self.socket, 0, int(group))
@@ -89,11 +89,11 @@ class Daemon:
     def _launch(self, flags: list[str], env: Mapping[str, str] | None) -> None:
         if not (program := shutil.which("dockerd", path=SYSTEM_PATH)):
             raise MachineError("dockerd is not installed. `pipeline setup` installs it.")
-        self._volatile.mkdir(parents=True, exist_ok=True)
+        self._run_folder.mkdir(parents=True, exist_ok=True)
         for file in _PID_FILES:
             # dockerd takes any process of that id, a zombie too, for its predecessor or its containerd.
             if _wait_until(partial(self._has_ended, file), 20):
-                (self._volatile / file).unlink(missing_ok=True)
+                (self._run_folder / file).unlink(missing_ok=True)
         settings, log = self.folder / "daemon.json", self.folder / "dockerd.log"
         if not settings.exists():
             settings.write_text("{}\n")
@@ -102,10 +102,10 @@ class Daemon:
             f"--host={self.host}",
             f"--config-file={settings}",
             f"--data-root={self.folder / 'data'}",
-            f"--exec-root={self._volatile / 'exec'}",
-            f"--pidfile={self._volatile / 'pid'}",
-            f"--containerd-namespace=nox-pipeline-{self._volatile.name}",
-            f"--containerd-plugins-namespace=nox-pipeline-plugins-{self._volatile.name}",
+            f"--exec-root={self._run_folder / 'exec'}",
+            f"--pidfile={self._run_folder / 'pid'}",
+            f"--containerd-namespace=nox-pipeline-{self._run_folder.name}",
+            f"--containerd-plugins-namespace=nox-pipeline-plugins-{self._run_folder.name}",
             "--shutdown-timeout=2",
             *_NO_NETWORK_CHANGES,
             *flags,

@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline import devices
+from pipeline.agent.git import inherited_environment
 from pipeline.common.causes import find_cause
 from pipeline.common.errors import MachineError, TransientError, WorkFailed
 from pipeline.common.locations import PACKAGE, ROOT
@@ -86,7 +87,7 @@ class HostRuntime:
     def _install(self, python: str, folder: Path, recipe: Recipe, progress: Progress) -> None:
         network = host_network()
         folders = [path.as_uri() for path in (folder / "context/links", *network.link_folders) if path.exists()]
-        env = os.environ | pip_variables(network, recipe, folders)
+        env = inherited_environment() | pip_variables(network, recipe, folders)
         commands = [[python, str(PACKAGE / "agent/layered_venv.py"), str(folder / "venv")]]
         for requirements in sorted((folder / "context" / SETS).glob("*/requirements.txt")):
             commands.append([str(folder / "venv/bin/python"), "-m", "pip", "install", "-r", str(requirements)])
@@ -125,10 +126,10 @@ class HostRuntime:
             env = self._toolchain | {"TMPDIR": temporary, "GIT_CEILING_DIRECTORIES": str(command.root)}
             env["PATH"] = os.pathsep.join([f"{command.image.id}/bin", "/usr/lib/ccache", env.get("PATH", os.defpath)])
             env |= {name: mapped(value) for name, value in command.env.items()}
-            env |= devices.get(command.device).handover(command.gpus, None).env
-            yield [mapped(word) for word in command.entry()], env
+            env |= devices.get(command.device).assign(command.gpus, None).env
+            yield [mapped(word) for word in command.wrapped_argv()], env
 
-    def sweep(self) -> None:
+    def remove_orphans(self) -> None:
         """Nothing outlives the driver: see _GUARD."""
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 
 
 @contextmanager
-def serving(files: Mapping[str, Path]) -> Iterator[str | None]:
+def serve_files(files: Mapping[str, Path]) -> Iterator[str | None]:
     """Yields a `find-links` URL that only its holder can guess, or None where there is nothing to serve."""
     if not files:
         yield None

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.project import blaming
-from pipeline.sources.snapshot import ignored, is_litter
+from pipeline.sources.snapshot import ignored, is_venv_or_cache
 from pipeline.storage.files import read_text, walk
 
 TEST_FOLDERS = ("tests", "test", "testing", "unittests", "unit_tests")
@@ -36,7 +36,7 @@ class Files:
 
         def skip(path: str) -> bool:
             hidden = PurePosixPath(path).name.startswith(".") and (self.root / path).is_dir()
-            return hidden or path in ("build", "dist") or is_litter(self.root, path)
+            return hidden or path in ("build", "dist") or is_venv_or_cache(self.root, path)
 
         found = [path for path, status in walk(self.root, skip) if not stat.S_ISDIR(status.st_mode)]
         return sorted(set(found) - ignored(self.root, found))

@@ -13,7 +13,8 @@ from pathlib import Path
 import msgspec
 
 from pipeline.agent import patching
-from pipeline.agent.repository import GitError, Repository
+from pipeline.agent.git import GitError
+from pipeline.agent.repository import LocalRepository
 from pipeline.common.errors import ConfigError
 from pipeline.model.plan import Patch, SourcePlan
 from pipeline.model.trees import digest_of
@@ -42,9 +43,11 @@ class _Notes(msgspec.Struct):
     version: int = 1
 
 
-def try_series(source: SourcePlan, folder: Path, store: Store) -> Iterator[tuple[Repository, Patch | None, str, str]]:
+def try_series(
+    source: SourcePlan, folder: Path, store: Store
+) -> Iterator[tuple[LocalRepository, Patch | None, str, str]]:
     """Yields once for the unpatched tree, then each patch's outcome and remark, with the index as it is by then."""
-    repository = Repository(folder)
+    repository = LocalRepository(folder)
     patching.start(repository, patch_spec(source, lambda name: str(store.folder / "mirrors" / name), store.path))
     yield repository, None, "", ""
     for patch in source.patches:
@@ -74,16 +77,16 @@ def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store
     return failed
 
 
-def _apply_in_part(repository: Repository, patch: Patch, data: bytes) -> None:
+def _apply_in_part(repository: LocalRepository, patch: Patch, data: bytes) -> None:
     repository.git("checkout-index", "--all", "--force")
     with suppress(GitError):
-        repository.git("apply", "--reject", f"-p{patch.strip}", stdin=patching.readings(data)[0][0])
+        repository.git("apply", "--reject", f"-p{patch.strip}", stdin=patching.variants(data)[0][0])
     if not any(name.endswith(".rej") for name in repository.git("ls-files", "-z", "--others").split("\0")):
         (repository.folder / f"{Path(patch.name).name}.rej").write_bytes(data)
     repository.git("add", "--all", "--force")
 
 
-def _commit(repository: Repository, parent: str, message: str) -> str:
+def _commit(repository: LocalRepository, parent: str, message: str) -> str:
     return repository.git("commit-tree", repository.git("write-tree"), "-p", parent, stdin=os.fsencode(message))
 
 
@@ -99,7 +102,7 @@ def _message(name: str, data: bytes) -> str:
     return text.strip() or Path(name).stem
 
 
-def _read_commit(repository: Repository, commit: str) -> tuple[str | None, str, bytes]:
+def _read_commit(repository: LocalRepository, commit: str) -> tuple[str | None, str, bytes]:
     """The patch that it names, its message without that line, and its diff."""
     message = repository.git("log", "-1", "--format=%B", commit)
     named = _TRAILER.search(message)
@@ -107,7 +110,7 @@ def _read_commit(repository: Repository, commit: str) -> tuple[str | None, str, 
     return named[1] if named else None, _TRAILER.sub("", message).strip(), diff
 
 
-def _read_notes(repository: Repository) -> _Notes:
+def _read_notes(repository: LocalRepository) -> _Notes:
     try:
         return msgspec.json.decode((repository.git_dir / _NOTES).read_bytes(), type=_Notes)
     except (OSError, msgspec.DecodeError):
@@ -115,7 +118,7 @@ def _read_notes(repository: Repository) -> _Notes:
 
 
 def has_unsaved_work(folder: Path) -> bool:
-    repository = Repository(folder)
+    repository = LocalRepository(folder)
     if not (repository.git_dir / _NOTES).exists():
         return False
     return (
@@ -126,7 +129,7 @@ def has_unsaved_work(folder: Path) -> bool:
 
 def save(folder: Path, root: Path) -> Iterator[str]:
     """Write the commits back as the project's patches, saying what became of each. Untouched ones keep their bytes."""
-    repository = Repository(folder)
+    repository = LocalRepository(folder)
     notes = _read_notes(repository)
     commits = _commits(repository, notes, root)
     names = [name for name, _, _ in commits]
@@ -158,7 +161,7 @@ def _folder_of(name: str, notes: _Notes) -> str:
     return max((folder for folder in notes.folders if name.startswith(f"{folder}/")), key=len, default=notes.folders[0])
 
 
-def _commits(repository: Repository, notes: _Notes, root: Path) -> list[tuple[str, str, bytes]]:
+def _commits(repository: LocalRepository, notes: _Notes, root: Path) -> list[tuple[str, str, bytes]]:
     """Each commit's patch file, message and diff, once nothing would be lost by writing them."""
     if repository.git("status", "--porcelain") or (repository.git_dir / "rebase-merge").exists():
         raise ConfigError(f"{repository.folder} has uncommitted changes or an unfinished rebase. Commit them first.")

@@ -9,13 +9,13 @@ from pipeline.common.errors import ConfigError, MachineError, TransientError
 from pipeline.common.masking import without_credentials
 from pipeline.common.progress import DISK_FULL, NETWORK_FAULT, Progress
 from pipeline.model.trees import digest_of
-from pipeline.sources.git import GitFailed, ask, commit_of, git
-from pipeline.sources.pins import is_commit
+from pipeline.sources.git import GitFailed, commit_of, git, try_git
+from pipeline.sources.pin_files import is_commit
 from pipeline.storage.files import remove
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
 
-DAMAGE = re.compile(
+CORRUPTION = re.compile(
     r"is corrupt|bad (object|tree|config)|unable to (read|unpack) (sha1|tree|[0-9a-f]{40})|inflate|packfile|"
     r"object file .* is empty|missing (blob|tree|commit)|failed to (read|unpack)|not a tree|could not read [0-9a-f]{7}|"
     r"invalid object|not a valid object|did not send all necessary|index file .* too small|not a git repository",
@@ -55,7 +55,7 @@ class Mirror:
             try:
                 return self._resolve(ref)
             except GitFailed as error:
-                if not DAMAGE.search(str(error)):
+                if not CORRUPTION.search(str(error)):
                     raise
                 self._discard()
                 return self._resolve(ref)
@@ -63,7 +63,7 @@ class Mirror:
     def repair(self) -> bool:
         """Check every object, and drop the mirror if one is damaged. Returns whether it was."""
         with self._locked():
-            if ask(self.path, "--git-dir=.", "fsck", "--no-dangling") is not None:
+            if try_git(self.path, "--git-dir=.", "fsck", "--no-dangling") is not None:
                 return False
             self._discard()
             return True
@@ -98,21 +98,21 @@ class Mirror:
         return commit
 
     def _by_hash(self, ref: str) -> str:
-        if ask(self.path, "--git-dir=.", "rev-list", "--quiet", "--objects", ref, "--not", "--all") is None:
+        if try_git(self.path, "--git-dir=.", "rev-list", "--quiet", "--objects", ref, "--not", "--all") is None:
             try:
-                self._transfer(f"+{ref}:refs/pipeline/fetched")
+                self._fetch_refs(f"+{ref}:refs/pipeline/fetched")
             except NoSuchRef:  # Some servers give out only what a ref reaches.
-                self._transfer(*_EVERYTHING)
+                self._fetch_refs(*_EVERYTHING)
         return self._commit(ref, ref)
 
     def _by_name(self, ref: str) -> str:
         local = f"refs/pipeline/names/{digest_of(ref)[:16]}"
         try:
-            self._transfer(f"+{ref}:{local}")
+            self._fetch_refs(f"+{ref}:{local}")
         except NoSuchRef:
             if not re.fullmatch(r"[0-9a-fA-F]{7,39}", ref):
                 raise NoSuchRef(f"{without_credentials(self.url)} has no branch, tag or commit {ref!r}") from None
-            self._transfer(*_EVERYTHING)  # An abbreviated hash cannot be asked for.
+            self._fetch_refs(*_EVERYTHING)  # An abbreviated hash cannot be asked for.
             return self._commit(ref, ref)
         tag = f"refs/tags/{ref.removeprefix('refs/').removeprefix('tags/')}"
         if (self.path / tag).is_file() and (self.path / tag).read_text() != (self.path / local).read_text():
@@ -122,20 +122,20 @@ class Mirror:
     def _commit(self, revision: str, ref: str) -> str:
         if commit := commit_of(self.path, revision):
             return commit
-        if ask(self.path, "--git-dir=.", "fsck", "--connectivity-only", "--no-dangling") is None:
+        if try_git(self.path, "--git-dir=.", "fsck", "--connectivity-only", "--no-dangling") is None:
             raise GitFailed(f"bad object {revision}")
         raise NoSuchRef(f"{without_credentials(self.url)} has no commit {ref}")
 
-    def _transfer(self, *refspecs: str) -> None:
+    def _fetch_refs(self, *refspecs: str) -> None:
         for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "objects/info/**/*.lock"):
             for leftover in self.path.glob(pattern):  # Of a run that was killed: we hold the mirror's lock.
                 remove(leftover)
         options = ["--progress", "--force", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"]
         command = ["--git-dir=.", "-c", "fetch.writeCommitGraph=true", "fetch", *options, "--", self.url, *refspecs]
-        self._progress.retrying(lambda: transfer(self.path, command, self.url, self._progress, self._env))
+        self._progress.retrying(lambda: run_fetch(self.path, command, self.url, self._progress, self._env))
 
 
-def transfer(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> None:
+def run_fetch(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> None:
     """Run a fetch, and sort its failure by whose fault it is."""
     try:
         git(folder, *command, env=env, progress=progress)
@@ -145,7 +145,7 @@ def transfer(folder: Path, command: list[str], url: str, progress: Progress, env
             raise MachineError(message) from None
         if _NO_SUCH_REF.search(cause):
             raise NoSuchRef(message) from None
-        if DAMAGE.search(cause):
+        if CORRUPTION.search(cause):
             raise
         if NETWORK_FAULT.search(cause):
             raise TransientError(message) from None

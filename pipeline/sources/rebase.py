@@ -2,14 +2,18 @@
 
 from pathlib import Path
 
+from pipeline.agent.git import IDENTITY
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.progress import Progress
-from pipeline.sources.git import IDENTITY, GitFailed, ask, commit_of, git, split
-from pipeline.sources.mirrors import NoSuchRef, transfer
-from pipeline.sources.pins import is_ref
+from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
+from pipeline.sources.mirrors import NoSuchRef, run_fetch
+from pipeline.sources.pin_files import is_ref
 from pipeline.sources.resolve import is_local
 from pipeline.sources.snapshot import prefix_in_repository
 from pipeline.storage.files import remove
+
+_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+"""With these, rebasing the same content always gives the same commit hash."""
 
 
 class _Copy:
@@ -17,15 +21,15 @@ class _Copy:
         self.checkout = checkout
         self.folder = folder
         self._progress = progress
-        origin = ask(checkout, "remote", "get-url", "origin")
+        origin = try_git(checkout, "remote", "get-url", "origin")
         self.origin = str(checkout / origin) if origin and is_local(origin) and "://" not in origin else origin
         # CI puts its token into the checkout's own configuration.
-        access = ask(checkout, "config", "-z", "--includes", "--get-regexp", r"^(http|credential|url)\.") or ""
-        settings = [entry.partition("\n")[::2] for entry in split(access)]
+        access = try_git(checkout, "config", "-z", "--includes", "--get-regexp", r"^(http|credential|url)\.") or ""
+        settings = [entry.partition("\n")[::2] for entry in split_nul(access)]
         settings += [("commit.gpgSign", "false"), ("core.autocrlf", "false"), ("remote.origin.url", self.origin or ".")]
         if not self.origin or is_local(self.origin):
             settings.append(("protocol.file.allow", "always"))
-        self._env = IDENTITY | {"GIT_CONFIG_COUNT": str(len(settings))}
+        self._env = IDENTITY | _FIXED_DATES | {"GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings):
             self._env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
 
@@ -35,7 +39,7 @@ class _Copy:
     def fetch(self, url: str, *refspecs: str, unshallow: bool = False) -> None:
         depth = "--unshallow" if unshallow else "--update-shallow"
         command = ["fetch", "--progress", "--force", "--no-recurse-submodules", depth, "--", url, *refspecs]
-        self._progress.retrying(lambda: transfer(self.folder, command, url, self._progress, self._env))
+        self._progress.retrying(lambda: run_fetch(self.folder, command, url, self._progress, self._env))
 
     def is_shallow(self) -> bool:
         return (self.folder / ".git/shallow").exists()
@@ -58,7 +62,7 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
     try:
         copy.git("rebase", "--quiet", "--no-autosquash", base)
     except GitFailed:
-        if not (conflicts := split(copy.git("diff", "-z", "--name-only", "--diff-filter=U"))):
+        if not (conflicts := split_nul(copy.git("diff", "-z", "--name-only", "--diff-filter=U"))):
             raise
         raise WorkFailed(f"rebasing onto {ref} conflicts in: {', '.join(conflicts)}") from None
     if (folder / ".gitmodules").exists():
@@ -81,7 +85,7 @@ def _fetch_base(copy: _Copy, ref: str, head: str) -> str:
     # Without the merge base, git would fold the whole tree into one commit and call that a success.
     if copy.is_shallow() and copy.origin:
         copy.fetch(copy.origin, *dict.fromkeys((copy.folder / ".git/shallow").read_text().split()), unshallow=True)
-    if ask(copy.folder, "merge-base", head, base) is None:
+    if try_git(copy.folder, "merge-base", head, base) is None:
         raise ConfigError(f"--rebase-onto: {ref} shares no history with this checkout")
     return base
 

@@ -13,8 +13,8 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.progress import Progress
 from pipeline.model.plan import Repository, SourcePlan
 from pipeline.model.trees import Entry, digest_of, is_inside
-from pipeline.sources.git import GitFailed, ask, commit_of, git, split
-from pipeline.sources.mirrors import DAMAGE, Mirror
+from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
+from pipeline.sources.mirrors import CORRUPTION, Mirror
 from pipeline.storage.store import Store
 
 
@@ -38,7 +38,7 @@ class Resolver:
         try:
             return self._upstream(source, mirror)
         except GitFailed as error:
-            if not (DAMAGE.search(str(error)) and mirror.repair()):
+            if not (CORRUPTION.search(str(error)) and mirror.repair()):
                 raise
             return self._upstream(source, mirror)
 
@@ -72,7 +72,9 @@ class Resolver:
                 self._progress.log(f"pull request #{number} has landed, so {source.ref} is used")
             else:
                 head = mirror.fetch(f"refs/pull/{number}/head")
-                commit = commit if ask(mirror.path, "merge-base", "--is-ancestor", head, commit) is not None else head
+                commit = (
+                    commit if try_git(mirror.path, "merge-base", "--is-ancestor", head, commit) is not None else head
+                )
         tags = mirror.git("for-each-ref", "refs/tags")
         memo = mirror.path / "resolved" / digest_of([commit, tags, source.submodules])
         try:
@@ -121,7 +123,7 @@ class Resolver:
 
 def _edited(checkout: Path) -> list[str]:
     status = git(checkout, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=all")
-    return [line[3:] for line in split(status) if not line.endswith("/")]
+    return [line[3:] for line in split_nul(status) if not line.endswith("/")]
 
 
 def _has_landed(mirror: Mirror, commit: str, number: int) -> bool:
@@ -136,7 +138,7 @@ def _describe(folder: Path, repository: Repository) -> Repository:
     format_ = "--format=%(refname:strip=2) %(objectname)"
     listing = git(folder, "for-each-ref", f"--merged={repository.commit}", format_, "refs/tags")
     tags = dict(line.split(" ") for line in listing.splitlines())
-    described = ask(folder, "describe", "--tags", "--abbrev=40", repository.commit) if tags else None
+    described = try_git(folder, "describe", "--tags", "--abbrev=40", repository.commit) if tags else None
     return replace(repository, tags=tags, described=described or "")
 
 
@@ -145,7 +147,7 @@ def _declared(folder: Path, parent: Repository) -> Iterator[tuple[str, str, str]
     settings: dict[str, str] = {}
     with suppress(GitFailed):
         listing = git(folder, "config", "-z", "--list", f"--blob={parent.commit}:.gitmodules")
-        settings = dict(entry.partition("\n")[::2] for entry in split(listing))
+        settings = dict(entry.partition("\n")[::2] for entry in split_nul(listing))
     for key, path in settings.items():
         url = settings.get(f"{key.removesuffix('.path')}.url")
         if key.endswith(".path") and url and is_inside(path):

@@ -9,7 +9,7 @@ from pipeline.common.errors import MachineError
 from pipeline.common.locations import STATE
 from pipeline.model.plan import ProjectState
 from pipeline.model.project import Project
-from pipeline.sources.git import GitFailed, ask, commit_of, git, split
+from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
 from pipeline.storage.files import walk
 from pipeline.storage.folders import Folder
 from pipeline.storage.store import Store
@@ -23,7 +23,7 @@ def snapshot(project: Project, store: Store) -> ProjectState:
     prefix = prefix_in_repository(root)
     folder = Folder(root, project.state() / "files", store)
     if prefix is None:
-        return ProjectState(files=folder.read(walk(root, lambda path: is_litter(root, path))))
+        return ProjectState(files=folder.read(walk(root, lambda path: is_venv_or_cache(root, path))))
     return ProjectState(files=folder.read(_listed(root, "")), commit=commit_of(root, "HEAD"), prefix=prefix)
 
 
@@ -37,10 +37,10 @@ def prefix_in_repository(root: Path) -> str | None:
         if "not a git repository" in str(error):
             return None
         raise MachineError(f"git cannot read {root}: {error}") from None
-    return None if prefix and ask(root, "check-ignore", "--quiet", ".") is not None else prefix.rstrip("/")
+    return None if prefix and try_git(root, "check-ignore", "--quiet", ".") is not None else prefix.rstrip("/")
 
 
-def is_litter(root: Path, path: str) -> bool:
+def is_venv_or_cache(root: Path, path: str) -> bool:
     """Whether a path is a virtual environment or a tool's cache, judged without git."""
     return os.path.basename(path) in _NEVER_INPUT or any(
         os.path.exists(f"{root}/{path}/{marker}") for marker in ("pyvenv.cfg", "CACHEDIR.TAG")
@@ -50,7 +50,7 @@ def is_litter(root: Path, path: str) -> bool:
 def _listed(root: Path, folder: str) -> Iterator[tuple[str, os.stat_result]]:
     excluded = [f"--exclude={name}/" for name in _NEVER_INPUT]
     listing = git(root / folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *excluded)
-    for name in dict.fromkeys(split(listing)):
+    for name in dict.fromkeys(split_nul(listing)):
         path = folder + name.rstrip("/")
         try:
             status = os.lstat(f"{root}/{path}")
@@ -68,6 +68,6 @@ def ignored(root: Path, paths: list[str]) -> set[str]:
         return set()
     try:
         names = "\0".join(paths).encode()
-        return set(split(git(root, "check-ignore", "-z", "--no-index", "--stdin", stdin=names)))
+        return set(split_nul(git(root, "check-ignore", "-z", "--no-index", "--stdin", stdin=names)))
     except GitFailed:
         return set()  # It exits with 1 when nothing is ignored.

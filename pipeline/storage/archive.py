@@ -108,7 +108,7 @@ def is_plain_path(path: str) -> bool:
     return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
 
 
-def faulty(entries: Iterable[tuple[str, Entry | None]]) -> str | None:
+def first_unsafe_path(entries: Iterable[tuple[str, Entry | None]]) -> str | None:
     """The first path that could lead out of its folder, or whose content could name a file outside the store."""
     for path, entry in entries:
         if not is_plain_path(path) or (

@@ -12,7 +12,7 @@ from pipeline.storage.store import Store
 VERSION = 1
 
 
-class Required(msgspec.Struct):
+class BuildRequirements(msgspec.Struct):
     """Build requirements that a step asked for while it ran, and the wheels that it got."""
 
     requirements: tuple[str, ...]
@@ -25,7 +25,7 @@ class Result(msgspec.Struct, kw_only=True):
     generated: dict[str, Tree] = {}
     """By source: what the step wrote into its copy."""
     findings: Findings = msgspec.field(default_factory=Findings)
-    required: list[Required] = []
+    required: list[BuildRequirements] = []
     """The result is reused only while these resolve to the same wheels."""
 
     def blobs(self) -> set[str]:

@@ -5,7 +5,7 @@ import io
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,11 +13,11 @@ from pipeline.common.errors import MachineError
 from pipeline.storage.files import file_digest, remove, walk
 from pipeline.storage.locks import locked, locked_if_free
 
-_SEAL = 315532800 * 10**9
+_VERIFIED_MTIME = 315532800 * 10**9
 """The modification time of a verified blob. Any write to the blob moves it, so one stat shows most damage."""
 
 
-class Damaged(MachineError):
+class DamagedBlob(MachineError):
     """Stored content is gone or wrong. It has been dropped, so that the next attempt makes it again."""
 
 
@@ -30,17 +30,15 @@ class Store:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Keep pruning away, after sweeping up what killed runs left half-written."""
-        with self.alone() as alone:
-            if alone:
+        with self.lock_if_idle() as idle:
+            if idle:
                 remove(self.folder / "tmp")
         with locked(self.folder / "lock", shared=True):
             yield
 
-    @contextmanager
-    def alone(self) -> Iterator[bool]:
+    def lock_if_idle(self) -> AbstractContextManager[bool]:
         """Yields whether no run uses the cache. If so, none starts to until the block ends."""
-        with locked_if_free(self.folder / "lock") as taken:
-            yield taken
+        return locked_if_free(self.folder / "lock")
 
     def lock_path(self, name: str) -> Path:
         return self.folder / "locks" / name
@@ -68,11 +66,11 @@ class Store:
     def has(self, digest: str) -> bool:
         path = self.path(digest)
         try:
-            if os.stat(path).st_mtime_ns == _SEAL:
+            if os.stat(path).st_mtime_ns == _VERIFIED_MTIME:
                 return True
             if file_digest(path) != digest:
                 return False
-            os.utime(path, ns=(_SEAL, _SEAL))
+            os.utime(path, ns=(_VERIFIED_MTIME, _VERIFIED_MTIME))
         except OSError:
             return False
         return True
@@ -85,7 +83,7 @@ class Store:
         with self.temporary() as partial:
             with partial.open("wb") as target:
                 digest = _copy(source, target)  # The file may have changed since it was hashed.
-            os.utime(partial, ns=(_SEAL, _SEAL))
+            os.utime(partial, ns=(_VERIFIED_MTIME, _VERIFIED_MTIME))
             os.makedirs(os.path.dirname(self.path(digest)), exist_ok=True)
             partial.replace(self.path(digest))
         self.grew = True
@@ -106,7 +104,7 @@ class Store:
             self._scrub()
         except FileNotFoundError:
             pass
-        raise Damaged(f"a file in the cache ({digest[:12]}) was damaged and has been dropped. Run again.")
+        raise DamagedBlob(f"a file in the cache ({digest[:12]}) was damaged and has been dropped. Run again.")
 
     def _scrub(self) -> None:
         """Damage that left a blob's time alone may have hit others, and the next run should meet none of them."""

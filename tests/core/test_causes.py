@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from pipeline.common import version
+from pipeline.cli import version
 from pipeline.common.causes import find_cause
 from tests.support.projects import commit, write
 

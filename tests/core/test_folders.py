@@ -50,6 +50,7 @@ def test_sync_gives_the_tree_whatever_was_there_and_touches_only_what_differs(tm
         (["*.c"], ["a.c"]),
         (["**/*.c"], ["a.c", "src/a.c"]),
         (["src/**", "!**/*.h"], ["src/a.c"]),
+        (["src/**.h"], ["src/x/b.h"]),
         (["!src"], ["a.c", "srcs"]),
         (["[!b].?"], ["a.c"]),
         ([], []),

@@ -67,29 +67,29 @@ def test_mig_instances_stand_for_their_gpu(tools):
 def test_cdi_is_used_only_where_a_specification_is_installed(tmp_path, monkeypatch):
     monkeypatch.setattr(cuda, "CDI_FOLDERS", [tmp_path])
     gpus, engine = cuda.find()[1:3], EngineFacts(cdi=True)
-    assert (cuda.handover(gpus, engine).driver, cuda.handover(gpus, engine).ids) == ("nvidia", tuple(CUDA_IDS[1:3]))
+    assert (cuda.assign(gpus, engine).driver, cuda.assign(gpus, engine).ids) == ("nvidia", tuple(CUDA_IDS[1:3]))
     (tmp_path / "nvidia.yaml").write_text(f"kind: nvidia.com/gpu\ndevices:\n- name: {CUDA_IDS[1]}\n- name: '2'\n")
-    handover = cuda.handover(gpus, engine)
-    assert (handover.driver, handover.ids) == ("cdi", (f"nvidia.com/gpu={CUDA_IDS[1]}", "nvidia.com/gpu=2"))
-    assert cuda.handover(gpus, EngineFacts()).driver == "nvidia"
+    assignment = cuda.assign(gpus, engine)
+    assert (assignment.driver, assignment.ids) == ("cdi", (f"nvidia.com/gpu={CUDA_IDS[1]}", "nvidia.com/gpu=2"))
+    assert cuda.assign(gpus, EngineFacts()).driver == "nvidia"
 
 
 def test_a_container_without_gpus_is_shown_none():
     engine = EngineFacts(runtimes=frozenset({"mthreads", "nvidia"}))
     for device, variable in ((cuda, "NVIDIA_VISIBLE_DEVICES"), (musa, "MTHREADS_VISIBLE_DEVICES")):
-        handover = device.handover([], engine)
-        assert (handover.env[variable], handover.env["PIPELINE_GPUS"]) == ("void", "0")
-        assert (handover.runtime, handover.driver) == (None, None)
+        assignment = device.assign([], engine)
+        assert (assignment.env[variable], assignment.env["PIPELINE_GPUS"]) == ("void", "0")
+        assert (assignment.runtime, assignment.driver) == (None, None)
 
 
 def test_the_host_runtime_narrows_the_vendors_variable():
-    assert musa.handover(musa.find()[2:], None).env["MUSA_VISIBLE_DEVICES"] == "2,3"
-    assert cuda.handover(cuda.find()[3:], None).env["CUDA_VISIBLE_DEVICES"] == CUDA_IDS[3]
+    assert musa.assign(musa.find()[2:], None).env["MUSA_VISIBLE_DEVICES"] == "2,3"
+    assert cuda.assign(cuda.find()[3:], None).env["CUDA_VISIBLE_DEVICES"] == CUDA_IDS[3]
 
 
 def test_musa_names_a_missing_runtime():
     with pytest.raises(MachineError, match="no 'mthreads' runtime"):
-        musa.handover(musa.find(), EngineFacts())
+        musa.assign(musa.find(), EngineFacts())
 
 
 def test_leases_are_disjoint_and_all_or_nothing():

@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.common.errors import ConfigError
-from pipeline.sources.pins import Pin, parse_pin
+from pipeline.sources.pin_files import Pin, parse_pin
 from pipeline.storage.files import read_text
 
 HASH = "0123456789abcdef0123456789abcdef01234567"

@@ -56,7 +56,7 @@ class Engine:
         return client
 
     @contextmanager
-    def asking(self, doing: str) -> Iterator[None]:
+    def translating_errors(self, doing: str) -> Iterator[None]:
         """Turn docker-py's exceptions into ours."""
         try:
             yield
@@ -69,7 +69,7 @@ class Engine:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        with self.asking("describing itself"):
+        with self.translating_errors("describing itself"):
             return self.api.info()
 
     @cached_property
@@ -82,13 +82,13 @@ class Engine:
         return EngineFacts(runtimes=runtimes, cdi=bool(self.info.get("CDISpecDirs")) or self.is_podman)
 
     def find_image(self, name: str) -> dict[str, Any] | None:
-        with self.asking(f"looking for {name}"), suppress(docker.errors.NotFound):
+        with self.translating_errors(f"looking for {name}"), suppress(docker.errors.NotFound):
             return dict(self.api.inspect_image(name))  # type: ignore[no-untyped-call]
         return None
 
     def import_image(self, archive: Path, name: str) -> None:
         repository, tag = name.split(":")
-        with self.asking(f"importing {name}"):
+        with self.translating_errors(f"importing {name}"):
             path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
             answer = self.api.import_image_from_file(str(archive), repository, tag, changes=[path])
         if self.find_image(name) is None:
@@ -118,7 +118,7 @@ def connect() -> Engine:
     """The named engine, or else the private one if it was set up, or else the system's."""
     private = Daemon.default()
     named = named_engine()
-    if private.wanted and (named is None or named[0] == private.host):
+    if private.enabled and (named is None or named[0] == private.host):
         if not private.running and os.geteuid() == 0:
             private.start()  # After a reboot, or a kill.
         return Engine(private.host)

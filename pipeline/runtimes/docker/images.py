@@ -16,7 +16,7 @@ from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.masking import without_credentials
 from pipeline.common.network import CA_VARIABLES, HostNetwork, host_network
 from pipeline.common.progress import Progress
-from pipeline.imaging.recipe import OURS, SETS, recipe_digest, set_names
+from pipeline.imaging.recipe import OWN_FOLDER, SETS, recipe_digest, set_names
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
@@ -24,7 +24,7 @@ from pipeline.model.trees import digest_of
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine
 from pipeline.runtimes.docker.registry import Registry
-from pipeline.runtimes.docker.streams import follow
+from pipeline.runtimes.docker.streams import run_streaming
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
 
@@ -86,15 +86,15 @@ class Images:
         return base, base if "sha256:" in base else next(iter(digests), found["Id"])
 
     def pull(self, name: str, progress: Progress) -> None:
-        follow(self._engine, lambda api: api.pull(name, stream=True, decode=True), f"pulling {name}", progress)
+        run_streaming(self._engine, lambda api: api.pull(name, stream=True, decode=True), f"pulling {name}", progress)
 
     def _build(
         self, recipe: Recipe, base: str, tag: str, network: HostNetwork, progress: Progress, refresh: bool
     ) -> None:
-        from pipeline.runtimes.links import serving
+        from pipeline.runtimes.links import serve_files
 
         own = {name: Path(self._store.path(entry.value)) for name, entry in recipe.linked_files.items()}
-        with self._store.temporary() as path, serving(network.linked_files() | own) as links:
+        with self._store.temporary() as path, serve_files(network.linked_files() | own) as links:
             self._write_context(path, recipe, base, network)
             with path.open("rb") as context:
 
@@ -112,14 +112,14 @@ class Images:
                         buildargs={"ftp_proxy": _settings(recipe, network, links)},
                     )
 
-                follow(self._engine, build, "building the image", progress, WorkFailed)
+                run_streaming(self._engine, build, "building the image", progress, WorkFailed)
 
     def _write_context(self, path: Path, recipe: Recipe, base: str, network: HostNetwork) -> None:
         # The builder's layer cache must miss when the packages would come from elsewhere.
         indexes = [without_credentials(url) for url in (recipe.index_url or "", *recipe.extra_index_urls)]
         origins = digest_of([_origins(network), *indexes, recipe.linked_files])
         contents = {f"{SETS}/{name}/origins": origins.encode() for name in set_names(recipe)}
-        contents[f"{OURS}/base/host-ca.pem"] = network.certificates
+        contents[f"{OWN_FOLDER}/base/host-ca.pem"] = network.certificates
         contents["Dockerfile"] = f"FROM {base}\n{recipe.dockerfile}".encode()
         with tarfile.open(path, "w") as archive:
             for name in sorted({*contents, *recipe.files}):
@@ -146,7 +146,7 @@ class Images:
     def _read(self, image: str, path: str) -> bytes:
         """A file of an image, through a container that never starts."""
         api = self._engine.api
-        with self._engine.asking("reading the image"):
+        with self._engine.translating_errors("reading the image"):
             container = api.create_container(image, ["true"], labels=self._labels, use_config_proxy=False)
             try:
                 chunks, _ = api.get_archive(container, path)

@@ -7,7 +7,7 @@ from pipeline.common.errors import MachineError
 from pipeline.common.progress import Progress
 from pipeline.model.config.ci import REGISTRY_PASSWORD, REGISTRY_USER
 from pipeline.runtimes.docker.engine import Engine
-from pipeline.runtimes.docker.streams import follow
+from pipeline.runtimes.docker.streams import run_streaming
 
 
 class Registry:
@@ -30,7 +30,7 @@ class Registry:
 
     def fetch(self, name: str) -> dict[str, Any] | None:
         try:
-            follow(self._engine, lambda api: api.pull(name, **self._options), f"pulling {name}", self._progress)
+            run_streaming(self._engine, lambda api: api.pull(name, **self._options), f"pulling {name}", self._progress)
         except MachineError as error:
             self._progress.log(f"not in the registry: {error}")
             return None
@@ -46,7 +46,9 @@ class Registry:
         self._name(tag, self._repository, _remote(tag))
         try:
             self._progress.retrying(
-                lambda: follow(self._engine, lambda api: api.push(name, **options), f"pushing {name}", self._progress)
+                lambda: run_streaming(
+                    self._engine, lambda api: api.push(name, **options), f"pushing {name}", self._progress
+                )
             )
         except MachineError as error:
             self._progress.log(f"warning: {error}")
@@ -55,7 +57,7 @@ class Registry:
         return True
 
     def _name(self, image: str, repository: str, tag: str) -> None:
-        with self._engine.asking(f"tagging {repository}:{tag}"):
+        with self._engine.translating_errors(f"tagging {repository}:{tag}"):
             self._engine.api.tag(image, repository, tag)
 
 

@@ -44,7 +44,7 @@ class DockerRuntime:
         with self._connecting:
             if self._engine is None:
                 self._engine = connect()
-                self._sweep(self._engine)
+                self._remove_orphans(self._engine)
             return self._engine
 
     @property
@@ -54,11 +54,11 @@ class DockerRuntime:
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         return self.images.ensure(recipe, progress, refresh=refresh)
 
-    def sweep(self) -> None:
-        self._sweep(self.engine)
+    def remove_orphans(self) -> None:
+        self._remove_orphans(self.engine)
 
-    def _sweep(self, engine: Engine) -> None:
-        with engine.asking("listing containers"):
+    def _remove_orphans(self, engine: Engine) -> None:
+        with engine.translating_errors("listing containers"):
             found = engine.api.containers(all=True, filters={"label": OWNER})
         for container in found:
             if owner.is_dead(container["Labels"][OWNER]):
@@ -70,7 +70,7 @@ class DockerRuntime:
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         engine, api = self.engine, self.engine.api
         ended, stopped = Event(), Event()
-        with self.container(command) as container, engine.asking("running the step"):
+        with self.container(command) as container, engine.translating_errors("running the step"):
             stream = api.attach(container, stream=True)  # Before the start, so that nothing is missed.
 
             def watch() -> None:
@@ -110,14 +110,17 @@ class DockerRuntime:
         from pipeline.runtimes.docker.terminal import relay
 
         terminal = os.isatty(0) and os.isatty(1)
-        with self.container(command, stdin_open=True, tty=terminal) as container, self.engine.asking("running a shell"):
+        with (
+            self.container(command, stdin_open=True, tty=terminal) as container,
+            self.engine.translating_errors("running a shell"),
+        ):
             relay(self.engine.api, container, terminal)
             return self._outcome(container, stopped=False).code
 
     @contextmanager
     def container(self, command: Command, **extra: Any) -> Iterator[str]:
         def create() -> str:
-            with self.engine.asking("creating a container"):
+            with self.engine.translating_errors("creating a container"):
                 return str(self.engine.api.create_container(**settings, **extra)["Id"])
 
         settings = self._settings(command)
@@ -132,7 +135,7 @@ class DockerRuntime:
 
     def _settings(self, command: Command) -> dict[str, Any]:
         engine = self.engine
-        handover = devices.get(command.device).handover(command.gpus, engine.facts)
+        assignment = devices.get(command.device).assign(command.gpus, engine.facts)
         mounts = [_bind(command.root, ROOT, writable=True)]
         mounts += [_bind(m.source, f"{ROOT}/{m.target}", writable=m.writable) for m in command.mounts]
         # Docker's "none" network costs a third of a container's start. Without any, loopback is there all the same.
@@ -140,10 +143,10 @@ class DockerRuntime:
         if bare:
             mounts.append(_bind(self._hosts_file(), "/etc/hosts", writable=False))
         requests = []
-        if handover.driver is not None:
-            capabilities = [] if handover.driver == "cdi" else [["gpu"]]
-            ids = list(handover.ids)
-            requests.append(types.DeviceRequest(driver=handover.driver, device_ids=ids, capabilities=capabilities))
+        if assignment.driver is not None:
+            capabilities = [] if assignment.driver == "cdi" else [["gpu"]]
+            ids = list(assignment.ids)
+            requests.append(types.DeviceRequest(driver=assignment.driver, device_ids=ids, capabilities=capabilities))
         host = engine.api.create_host_config(
             init=True,
             mounts=mounts,
@@ -152,7 +155,7 @@ class DockerRuntime:
             mem_limit=command.memory,
             memswap_limit=command.memory,
             log_config=None if engine.is_podman else types.LogConfig(type="none"),
-            runtime=handover.runtime,
+            runtime=assignment.runtime,
             device_requests=requests or None,
             ulimits=[types.Ulimit(name="core", soft=0, hard=0), *(podman.ulimits() if engine.is_podman else ())],
             # Relabelling would change the user's own folders.
@@ -160,11 +163,11 @@ class DockerRuntime:
         )
         return {
             "image": command.image.id,
-            "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.entry()],
+            "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.wrapped_argv()],
             # A rootless engine maps its root to the user.
             "user": "0:0" if engine.has_option("rootless") else f"{os.getuid()}:{os.getgid()}",
             "working_dir": f"{ROOT}/{command.workdir}",
-            "environment": {**command.env, **handover.env},
+            "environment": {**command.env, **assignment.env},
             "hostname": None if command.network else "pipeline",
             "labels": self._labels | {WORKSPACE: str(command.root)},
             "network_disabled": bare,

@@ -13,6 +13,7 @@ from typing import Any
 import docker.errors
 from docker.types import CancellableStream
 
+from pipeline.common.ansi import strip_ansi
 from pipeline.common.causes import known_cause
 from pipeline.common.errors import MachineError, TransientError, WorkFailed
 from pipeline.common.progress import DISK_FULL, NETWORK_FAULT, Progress
@@ -22,14 +23,16 @@ Start = Callable[[docker.APIClient], Iterator[dict[str, Any]]]
 Failure = type[WorkFailed | MachineError]
 
 
-def follow(engine: Engine, start: Start, doing: str, progress: Progress, failure: Failure = MachineError) -> None:
+def run_streaming(
+    engine: Engine, start: Start, doing: str, progress: Progress, failure: Failure = MachineError
+) -> None:
     lines: deque[str] = deque(maxlen=2000)
     container = None
     try:
         for event in _events(engine, start, doing, progress):
             if error := event.get("error") or event.get("errorDetail", {}).get("message"):
                 raise _failure(f"{doing} failed: {error.strip()}", lines, failure)
-            text = re.sub(r"\x1b\[[0-9;]*m", "", event.get("stream", "")).strip("\n")
+            text = strip_ansi(event.get("stream", "")).strip("\n")
             if running := re.match(r" ---> Running in (\w+)", text):
                 container = running[1]
                 lines.clear()  # The earlier instructions succeeded.
@@ -50,7 +53,7 @@ def _events(engine: Engine, start: Start, doing: str, progress: Progress) -> Ite
 
     def read() -> None:
         try:
-            with engine.asking(doing):
+            with engine.translating_errors(doing):
                 for event in start(api):
                     events.put(event)
             events.put(None)

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import profiles, results, static
 from pipeline.steps.check.formats.device_code import device_of
-from pipeline.steps.check.packages.metadata import normalised
 from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.probes import planning
 from pipeline.steps.check.profiles import variables
@@ -48,7 +48,7 @@ class Inspection:
             if profile and package in profiled:
                 settings = profile.applied(settings, package, self.desired)
             if settings.from_image:
-                declared = dict.fromkeys(map(normalised, settings.from_image), ()) | package.metadata.requires
+                declared = dict.fromkeys(map(canonicalize_name, settings.from_image), ()) | package.metadata.requires
                 package.metadata = dataclasses.replace(package.metadata, requires=declared)
             neighbours = [other for other in (*packages, *dependencies) if other is not package]
             self.subjects.append(Subject(package, settings, self.python, neighbours))

@@ -4,8 +4,11 @@ import re
 import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from pipeline.steps.context import StepContext
 from pipeline.storage.files import remove
@@ -51,7 +54,8 @@ class Environment:
         """The modules of the installed wheels, as their files by top-level name."""
         modules: dict[str, list[str]] = {}
         for wheel in self._context.wheels:
-            modules.setdefault(wheel.name.partition("-")[0].lower(), [])  # A wheel can lack its very package.
+            with suppress(InvalidWheelFilename):  # The package named like the wheel counts even if the wheel lacks it.
+                modules.setdefault(parse_wheel_filename(wheel.name)[0].replace("-", "_"), [])
             if zipfile.is_zipfile(wheel):  # The installer reports one that is not.
                 with zipfile.ZipFile(wheel) as archive:
                     for member in archive.namelist():

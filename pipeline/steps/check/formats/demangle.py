@@ -1,4 +1,8 @@
-"""C++ names as people write them. Demanglers run in a child: a crafted name can crash one, or never finish."""
+"""Demangles C++ names in a child process, because a crafted name can crash a demangler or keep it busy for ever.
+
+This uses GNU's demangler, whose spelling users copy from `nm -C` into `forbid-symbols`. The operator analyser's
+pydemumble spells 2,643 of libstdc++'s 5,866 names differently (`>>` for `> >`), so such globs would stop matching.
+"""
 
 import re
 import shutil

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from pipeline.common.errors import ConfigError
 from pipeline.steps.check.packages.model import Metadata, Package
@@ -22,10 +23,6 @@ class _CondaIndex(msgspec.Struct):
 
 def is_metadata(name: str) -> bool:
     return name == CONDA_INDEX or bool(_DIST_INFO.fullmatch(name))
-
-
-def normalised(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def read(package: Package) -> Metadata:
@@ -58,10 +55,10 @@ def conda_environment(folder: Path) -> Path | None:
 def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
     from email.parser import HeaderParser
 
+    from packaging.metadata import parse_email
     from packaging.tags import parse_tag
-    from packaging.utils import parse_wheel_filename
 
-    headers = HeaderParser().parsestr(metadata)
+    fields, _ = parse_email(metadata)
     try:
         if path.suffix == ".whl" and path.name.count("-") >= 4:  # Installers go by the name.
             tags = set(parse_wheel_filename(path.name)[3])
@@ -69,14 +66,14 @@ def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
             tags = {
                 tag for text in HeaderParser().parsestr(wheel).get_all("Tag", []) for tag in parse_tag(text.strip())
             }
-        requires = _requirements(headers.get_all("Requires-Dist", []))
+        requires = _requirements(fields.get("requires_dist", []))
     except ValueError as error:
         raise ConfigError(f"{path.name} has a wrong name or wrong metadata: {error}") from None
     exact = [tag.interpreter if tag.abi == "none" else tag.abi for tag in tags]
     pythons = sorted({found[1] for text in exact if (found := re.fullmatch(r"cp(\d\d+t?)[dmu]*", text))})
     stable = [tag.interpreter[2:] for tag in tags if tag.abi == "abi3" and re.fullmatch(r"cp\d\d+", tag.interpreter)]
     return Metadata(
-        name=normalised(headers.get("Name", "").strip()),
+        name=canonicalize_name(fields.get("name", "").strip()),
         platforms=tuple(sorted({tag.platform for tag in tags})),
         pythons=tuple(pythons),
         any_python=not pythons and (bool(stable) or any(tag.interpreter.startswith("py") for tag in tags)),
@@ -92,7 +89,7 @@ def _requirements(lines: Iterable[str]) -> dict[str, tuple[str, ...]]:
     requires: dict[str, tuple[str, ...]] = {}
     for requirement in map(Requirement, lines):
         if not re.search(r"\bextra\b", str(requirement.marker)):
-            name = normalised(requirement.name)
+            name = canonicalize_name(requirement.name)
             requires[name] = (*requires.get(name, ()), *sorted(requirement.extras))
     return requires
 
@@ -105,9 +102,9 @@ def _conda(package: Package) -> Metadata:
     system, _, machine = index.subdir.partition("-")
     platform = f"{'macosx' if system == 'osx' else system}_{_CONDA_MACHINES.get(machine, machine)}"
     return Metadata(
-        name=normalised(index.name),
+        name=canonicalize_name(index.name),
         platforms=(platform if machine else "any",),
         pythons=tuple(found[1] for line in index.depends if (found := re.match(r"python_abi .*_cp(\d\d+t?)", line))),
-        requires={normalised(re.split(r"[\s<>=!]", line)[0]): () for line in index.depends},
+        requires={canonicalize_name(re.split(r"[\s<>=!]", line)[0]): () for line in index.depends},
         conda=True,
     )

@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from pipeline.steps.check.formats.base import Library
-from pipeline.steps.check.packages.metadata import normalised
 from pipeline.steps.check.static import platforms
 from pipeline.steps.check.static.loader import Lookup
 from pipeline.steps.check.static.subject import Subject, named_by
@@ -34,7 +35,9 @@ def dependency_with(name: str, lookup: Lookup, subject: Subject) -> str | None:
         return None
     file, metadata = posixpath.basename(name), subject.package.metadata
     opened = {neighbour.metadata.name: neighbour for neighbour in subject.neighbours}
-    stated = {normalised(dependency): globs for dependency, globs in subject.settings.libraries_from.items()}
+    stated: dict[str, tuple[str, ...]] = {
+        canonicalize_name(dependency): globs for dependency, globs in subject.settings.libraries_from.items()
+    }
     # An archive or a bare library has no place to declare anything, so there the settings declare.
     declared = metadata.requires if metadata.name else dict.fromkeys((*stated, *opened), ())
     for dependency, extras in declared.items():
@@ -45,7 +48,7 @@ def dependency_with(name: str, lookup: Lookup, subject: Subject) -> str | None:
             return dependency
     # An rpath into a folder that the package leaves to a dependency is its own word for where the library is.
     elsewhere = (path for path in lookup.tried if posixpath.dirname(path) not in subject.package.folders)
-    owners = tuple(f"{normalised(path.partition('/')[0])}-" for path in elsewhere)
+    owners = tuple(f"{canonicalize_name(path.partition('/')[0])}-" for path in elsewhere)
     return next((each for each in declared if f"{each}-".startswith(owners) and each not in opened), None)
 
 
@@ -53,7 +56,7 @@ def _brings(dependency: str, file: str) -> bool:
     if any(fnmatchcase(dependency, key) and named_by(file, globs) for key, globs in _table()["dependencies"].items()):
         return True
     bare = re.sub(r"^(nvidia-)?(cuda-)?|-cu\d+$", "", dependency)
-    stem = normalised(file.partition(".")[0])
+    stem = canonicalize_name(file.partition(".")[0])
     if stem in (bare, f"lib{bare}", f"lib{bare.removeprefix('py')}", bare.rstrip("0123456789")):
         return True
     return stem.partition("-")[0] == f"lib{bare.rpartition('-')[2].removeprefix('lib')}"  # boost has libboost_system.

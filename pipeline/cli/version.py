@@ -1,11 +1,12 @@
 """Which nox-pipeline this is."""
 
 import json
-import subprocess
 from contextlib import suppress
 from importlib import metadata
 
+from pipeline.common.errors import MachineError
 from pipeline.common.locations import PACKAGE
+from pipeline.sources.git import git
 
 
 def describe() -> str:
@@ -16,13 +17,7 @@ def describe() -> str:
         version, origin = "(not installed)", {}
     else:
         version, origin = installed.version, json.loads(installed.read_text("direct_url.json") or "{}")
-    commit = _checked_out() or origin.get("vcs_info", {}).get("commit_id")
+    commit = origin.get("vcs_info", {}).get("commit_id")
+    with suppress(MachineError):  # --git-dir keeps git from finding a project whose virtual environment holds us.
+        commit = git(PACKAGE.parent, "--git-dir=.git", "rev-parse", "--verify", "HEAD")
     return f"{version} (commit {commit[:12]})" if commit else version
-
-
-def _checked_out() -> str | None:
-    """Only our own checkout counts, not that of a project whose virtual environment holds us."""
-    with suppress(OSError, subprocess.CalledProcessError):
-        command = ["git", f"--git-dir={PACKAGE.parent / '.git'}", "rev-parse", "--verify", "HEAD"]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    return None
