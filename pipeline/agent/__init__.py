@@ -1,1 +1,1 @@
-"""Our code in the user's container. It uses only the standard library of Python 3.8, and has another name there."""
+"""Code that runs in the user's container, under another package name. Python 3.8, standard library only."""

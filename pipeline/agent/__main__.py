@@ -1,4 +1,4 @@
-"""`python -m <this package> MODULE FUNCTION` calls the function with scratch/spec.json, in the workspace."""
+"""`python -m <this package> MODULE FUNCTION` calls the function in the workspace, with scratch/spec.json's data."""
 
 import importlib
 import json
@@ -15,6 +15,6 @@ with open("scratch/spec.json", encoding="utf-8") as file:
 try:
     function(spec)
 except subprocess.CalledProcessError:
-    sys.exit(1)  # The program has said why.
+    sys.exit(1)  # The command has already printed its error.
 except (GitError, OSError) as error:
     sys.exit(f"error: {error}")

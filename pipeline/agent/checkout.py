@@ -1,4 +1,4 @@
-"""Bringing a step's copy of each source to its patched tree. Files that are already right keep their timestamps."""
+"""Checks out each patched source in a step's workspace. Unchanged files keep their timestamps."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .repository import LocalRepository
 
 
 def checkout(spec: dict[str, Any]) -> None:
-    """Leaves scratch/deleted if a source lost a file, since no kept folder can be trusted after that."""
+    """If a source's file was deleted, the step's `keep` folders are stale. The file scratch/deleted tells the host."""
     deleted = [_update(source) for source in spec["sources"]]
     for source in spec["sources"]:
         _clean(source, [] if any(deleted) else source["keep"])
@@ -23,7 +23,7 @@ def checkout(spec: dict[str, Any]) -> None:
 
 
 def _patched(source: dict[str, Any]) -> LocalRepository:
-    """The patched tree has an index of its own. The repository's shows the patches as uncommitted changes."""
+    """The patched tree has a separate index, so that `git status` shows the patches as uncommitted changes."""
     return LocalRepository(Path(source["folder"]), Path(source["index"]))
 
 
@@ -52,19 +52,19 @@ def _update(source: dict[str, Any]) -> bool:
 def _clean(source: dict[str, Any], keep: list[str]) -> None:
     repositories = [os.path.join(each["path"], ".git") for each in source["repositories"]]
     tracked = _patched(source).files()
-    spared = {*keep, *source["spare"], *repositories}
+    protected = {*keep, *source["spare"], *repositories}
 
-    def sweep(folder: str) -> bool:
-        """Returns whether anything is left in it."""
+    def delete_untracked(folder: str) -> bool:
+        """Delete untracked files. Returns whether the folder still contains anything."""
         left = False
         for child in list(os.scandir(os.path.join(source["folder"], folder))):
             path = folder + child.name
-            if path in spared:
+            if path in protected:
                 left = True
             elif child.is_dir(follow_symlinks=False):
                 if not os.access(child.path, os.R_OK | os.W_OK | os.X_OK):
                     os.chmod(child.path, 0o755)
-                if sweep(f"{path}/") or path in tracked:
+                if delete_untracked(f"{path}/") or path in tracked:
                     left = True
                 else:
                     os.rmdir(child.path)
@@ -74,13 +74,13 @@ def _clean(source: dict[str, Any], keep: list[str]) -> None:
                 os.unlink(child.path)
         return left
 
-    sweep("")
+    delete_untracked("")
 
 
 def _add_history(history: dict[str, Any]) -> None:
     repository = LocalRepository(Path(history["folder"]))
     repository.create([history["mirror"]], history["commit"], history["tags"])
-    if history["prefix"]:  # The project is a subfolder: let the commit seem to hold only that.
+    if history["prefix"]:  # The project is a subfolder of its repository: make that folder the commit's root.
         try:
             subtree = repository.git("rev-parse", "--verify", f"HEAD:{history['prefix']}")
         except GitError:

@@ -1,4 +1,4 @@
-"""Making some of the image's Python packages visible in an environment that sees none of the others."""
+"""Implements `from-image`: links chosen Python packages of the image into an isolated virtual environment."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .pins import canonical
 
 
 def link(site: Path, names: Iterable[str]) -> None:
-    """Link these packages into `site`, with all that they and the packages already there require of the image."""
+    """Link these packages into `site`, and every package of the image that they or those in `site` depend on."""
     present = {canonical(found.metadata["Name"]): found for found in metadata.distributions(path=[str(site)])}
     image = {canonical(found.metadata["Name"] or ""): found for found in reversed(list(metadata.distributions()))}
     for name in (name for name in names if canonical(name) not in image):
@@ -37,7 +37,7 @@ def _with_requirements(names: list[str], known: dict[str, metadata.Distribution]
 
 
 def _merge(source: Path, target: Path) -> None:
-    """Several packages can share a folder, as NVIDIA's do."""
+    """Link `source`, or its children if `target` is a folder already: NVIDIA's packages, for one, share a folder."""
     if not target.exists():
         if source.exists():
             target.symlink_to(source)

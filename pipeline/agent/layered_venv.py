@@ -1,4 +1,4 @@
-"""A virtual environment on top of the running Python's, which `venv` offers only for a Python that is not in one."""
+"""Creates a virtual environment that also sees the running Python's packages, even those of its own venv."""
 
 from __future__ import annotations
 
@@ -14,20 +14,24 @@ def create(folder: Path, *, layered: bool = True) -> None:
     venv.create(folder, symlinks=True)
     if not layered:
         return
-    below = [path for path in sys.path if path in site.getsitepackages() or path.endswith("-packages")]
+    outer_packages = [path for path in sys.path if path in site.getsitepackages() or path.endswith("-packages")]
     packages = folder / f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
-    (packages / "layers.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in below))
-    # A command such as `pytest` names the Python below in its first line, and would miss what is installed here.
+    (packages / "layers.pth").write_text(
+        "".join(f"import site; site.addsitedir({path!r})\n" for path in outer_packages)
+    )
+    # The shebang of a command such as `pytest` names the outer Python, so wrap it to use the new environment's.
     for script in Path(sys.executable).parent.iterdir():
-        twin = folder / "bin" / script.name
-        if script.is_file() and not twin.exists():
+        wrapper = folder / "bin" / script.name
+        if script.is_file() and not wrapper.exists():
             with script.open("rb") as file:
                 is_python = re.match(rb"#!(\S*python|/bin/sh\n('''exec'|exec) .*python)", file.read(512))
             if is_python:
                 own = script.read_text(errors="replace").partition(' "$@" # layered')
                 program = shlex.split(own[0])[-1] if own[1] else str(script)
-                twin.write_text(f'#!/bin/sh\nexec {shlex.join([str(folder / "bin/python"), program])} "$@" # layered\n')
-                twin.chmod(0o755)
+                wrapper.write_text(
+                    f'#!/bin/sh\nexec {shlex.join([str(folder / "bin/python"), program])} "$@" # layered\n'
+                )
+                wrapper.chmod(0o755)
 
 
 if __name__ == "__main__":

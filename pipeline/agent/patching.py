@@ -1,4 +1,4 @@
-"""Applying a patch series to an index. No file is touched, so a failed series leaves nothing half-patched."""
+"""Applies a patch series to a git index. No file is touched, so a failed series leaves nothing half-patched."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from .git import GitError
 from .repository import LocalRepository
 
-_DAMAGE = {
+_EDITOR_MISTAKES = {
     rb"\A.{0,8}\0": "it is UTF-16: save it as UTF-8",
     rb"\r\+\+\+ ": "its lines end in CR alone: save it with LF",
     rb"^\+\+\+ [^\t\n]* $": "spaces were added to the ends of its lines",
@@ -36,17 +36,17 @@ def start(repository: LocalRepository, source: dict[str, Any]) -> None:
 
 
 def variants(data: bytes) -> list[tuple[bytes, str]]:
-    """The ways to take a patch that an editor has saved, the likeliest first, each with what to say of it."""
+    """The forms in which to try a patch that an editor may have altered, likeliest first, each with a remark."""
     data = data[3:] if data.startswith(b"\xef\xbb\xbf") else data
     crlf = _saved_with_crlf(data)
     data += b"" if data.endswith(b"\n") else b"\r\n" if crlf else b"\n"
-    # Plain LF first: taken as it is, it would put CRs into the files that it creates.
+    # Try LF first: applied unchanged, the patch would put CRs into the files that it creates.
     as_lf = (data.replace(b"\r\n", b"\n"), "it was saved with CRLF line ends, and was read as LF")
     return [as_lf, (data, "")] if crlf else [(data, "")]
 
 
 def apply(repository: LocalRepository, name: str, data: bytes, strip: int) -> tuple[str, str]:
-    """The outcome (applied, contained or failed), and what there is to say about it."""
+    """Returns the outcome ("applied", "contained" if upstream has the change, or "failed") and an explanation."""
     forms = variants(data)
     command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}"]
     errors = []
@@ -69,12 +69,12 @@ def apply(repository: LocalRepository, name: str, data: bytes, strip: int) -> tu
 
 
 def _saved_with_crlf(data: bytes) -> bool:
-    """By the lines that git wrote itself: a patch for a CRLF file has CRs only in its content."""
+    """Checks only the header lines, because a valid patch for a CRLF file has CRs in its hunks."""
     return re.search(rb"^(diff --git |\+\+\+ ).*\r\n", data, re.MULTILINE) is not None
 
 
 def _explain(message: str, data: bytes) -> str:
-    """git names a hunk by its line. People count them."""
+    """Rewrite the errors of `git apply` for the user, adding each failed hunk's number."""
     causes = []
     for line in message.splitlines():
         failed = re.match(r"error: patch failed: (.*):(\d+)$", line)
@@ -83,10 +83,10 @@ def _explain(message: str, data: bytes) -> str:
                 f"{failed[1]}: hunk {_hunk_number(data, failed[1], failed[2])} (line {failed[2]}) does not apply"
             )
         elif "No valid patches" in line:
-            causes.append("it holds no diff")
+            causes.append("it contains no diff")
         elif not line.endswith("patch does not apply"):
             causes.append(re.sub(r"^(error|fatal): ", "", line).replace(" in index", " upstream"))
-    causes += [cause for sign, cause in _DAMAGE.items() if re.search(sign, data, re.MULTILINE)]
+    causes += [cause for sign, cause in _EDITOR_MISTAKES.items() if re.search(sign, data, re.MULTILINE)]
     return "; ".join(causes) or message
 
 
@@ -99,7 +99,7 @@ def _hunk_number(data: bytes, file: str, line: str) -> str:
 
 
 def patch(spec: dict[str, Any]) -> None:
-    """Leave the patched tree's hash and each patch's outcome in out/, with the objects that upstream lacks."""
+    """Write the patched tree's hash, each patch's outcome and the new git objects to out/."""
     repository = LocalRepository(Path("scratch/patching"))
     start(repository, spec)
     outcomes = []

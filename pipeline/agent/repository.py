@@ -1,4 +1,4 @@
-"""A git repository that borrows all its objects from mirrors, so that making one copies nothing."""
+"""A git repository that reads its objects from mirrors through git's "alternates", so creating one copies nothing."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class LocalRepository:
         self.index = index.absolute() if index else self.git_dir / "index"
 
     def create(self, stores: Sequence[str], commit: str, tags: Mapping[str, str]) -> None:
-        """`stores` are folders with an `objects` folder. The first has the commit's history."""
+        """`stores` are the folders whose `objects` are shared. The first must contain the commit's history."""
         if self.git_dir.is_dir() and not self.git_dir.is_symlink():
             shutil.rmtree(self.git_dir)
         elif os.path.lexists(self.git_dir):

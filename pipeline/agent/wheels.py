@@ -1,4 +1,4 @@
-"""Resolving the dependencies of built wheels into a folder, and installing both offline."""
+"""Downloads the dependencies of built wheels into a folder, and installs the wheels and dependencies offline."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _write(path: str, lines: list[str]) -> str:
 
 
 def resolve(spec: dict[str, Any]) -> None:
-    """Fill out/ with what the wheels need beyond each other and, unless `isolated`, beyond the image."""
+    """Download the wheels' dependencies to out/. Unless `isolated`, skip those that the image already has."""
     built = {_name(wheel) for wheel in spec["wheels"]}
     extras = f"[{','.join(spec['extras'])}]" if spec["extras"] else ""
     command = [*_PIP, "install", "--progress-bar=off", "--dry-run", "--report", "scratch/report.json"]
@@ -40,7 +40,7 @@ def resolve(spec: dict[str, Any]) -> None:
             preferred.setdefault(canonical(found.metadata["Name"]), f"{found.metadata['Name']}=={found.version}")
     constraints = _write("scratch/constraints.txt", [line for name, line in preferred.items() if name not in built])
     if subprocess.call([*command, "--constraint", constraints]):
-        print("The versions of the image and the lock file do not fit. Resolving without them.", flush=True)
+        print("pip failed with the versions in the image and the lock file. Trying again without them.", flush=True)
         subprocess.check_call(command)
     pins = {name: line for name, line in read_pins("scratch/report.json").items() if name not in built}
     lines = sorted(
@@ -65,7 +65,7 @@ def install(spec: dict[str, Any]) -> None:
         from_image.link(next(folder.glob("lib/python*/site-packages")), spec["from_image"])
     if not spec["check"]:
         return
-    # What was already broken in the image, apart from these wheels, is not the project's fault.
+    # Report only the complaints of `pip check` that mention these wheels. The others are the image's.
     names = {_name(wheel) for wheel in spec["wheels"]}
     checked = subprocess.run([*pip, "check"], stdout=subprocess.PIPE, text=True)
     complaints = checked.stdout.splitlines() if checked.returncode else []

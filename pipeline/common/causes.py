@@ -7,21 +7,21 @@ from pipeline.common.ansi import strip_ansi
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _LONGEST_LINE = 400
-_ONLY_REPEATS = re.compile(
+_WRAPPER_ERRORS = re.compile(
     r"subprocess|CalledProcessError|returned non-zero exit status|metadata-generation-failed|failed-wheel-build"
     r"|Failed (building|to build)|Could not build wheels|could not compile|aborting due to"
 )
-"""Errors that say no more than that a program inside failed."""
+"""Errors that only report that an inner command failed, and so are never the cause."""
 
 
 def find_cause(output: str) -> str:
-    """The most telling error, or else the last line."""
+    """The most specific error message in the output, or else its last line."""
     text = _clean(output)
     return known_cause(text) or " ".join(text.rpartition("\n")[2].split())
 
 
 def known_cause(output: str) -> str | None:
-    """Tools wrap each other's errors, so the innermost tool is asked first."""
+    """The first error that a pattern recognises. Inner tools, such as a compiler run by pip, are tried first."""
     text = _clean(output)
     found = next(filter(None, (finder(text) for finder in _FINDERS)), None)
     return found and " ".join(found.split())
@@ -35,13 +35,13 @@ def _clean(output: str) -> str:
 def _first(pattern: str) -> Callable[[str], str | None]:
     def finder(text: str) -> str | None:
         matches = (match[0] for match in re.finditer(pattern, text, re.MULTILINE))
-        return next((match for match in matches if not _ONLY_REPEATS.search(match)), None)
+        return next((match for match in matches if not _WRAPPER_ERRORS.search(match)), None)
 
     return finder
 
 
 def _pip_resolver(text: str) -> str | None:
-    """The last complaint counts, since a failed attempt may be followed by one with fewer constraints."""
+    """pip's last resolver error. An earlier one may have been followed by a retry with fewer constraints."""
     pattern = (
         r"^ *The conflict is caused by:\n(?P<conflict>(?: +\S.*\n?)+)"
         r"|^ *ERROR: (?P<line>Could not find a version that satisfies.*|Package .* requires a different Python.*"
@@ -50,7 +50,7 @@ def _pip_resolver(text: str) -> str | None:
     if not (matches := list(re.finditer(pattern, text, re.MULTILINE))):
         return None
     if re.search(r"^ *(Successfully (installed|built)|Would install|\xd7 )", text[matches[-1].end() :], re.MULTILINE):
-        return None  # pip got past it.
+        return None  # pip succeeded afterwards.
     if conflict := matches[-1]["conflict"]:
         return "conflicting requirements: " + "; ".join(line.strip() for line in conflict.splitlines()[:6])
     line = matches[-1]["line"]
@@ -58,10 +58,10 @@ def _pip_resolver(text: str) -> str | None:
 
 
 def _exception(text: str) -> str | None:
-    """The end of the last traceback: an earlier one was handled, or led to it."""
+    """The exception of the last traceback. Earlier ones were either handled or caused this one."""
     pattern = r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)+\1(\S.*)"
     lines = [match[2] for match in re.finditer(pattern, text, re.MULTILINE)]
-    return next((line for line in reversed(lines) if not _ONLY_REPEATS.search(line)), None)
+    return next((line for line in reversed(lines) if not _WRAPPER_ERRORS.search(line)), None)
 
 
 _FINDERS: tuple[Callable[[str], str | None], ...] = (
@@ -74,5 +74,5 @@ _FINDERS: tuple[Callable[[str], str | None], ...] = (
     _first(r"^ *error: .*\n\n *Caused by:\n.*"),  # cargo.
     _exception,
     _first(r"^ *(\w+Error|error(\[E\d+\])?|ERROR|fatal|E):.*"),
-    _first(r"^.*\S.*(?=\n\s*\[end of output\])"),  # The last words of a build that pip ran.
+    _first(r"^.*\S.*(?=\n\s*\[end of output\])"),  # The last line of a build that pip ran.
 )

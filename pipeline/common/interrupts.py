@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM become a request to stop, so that containers are removed and the record is written."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into an event, so that a run can remove its containers and write its record."""
 
 import signal
 import threading

@@ -1,4 +1,4 @@
-"""The CPU and memory that this process may use: the machine's, or its cgroup's if that has less."""
+"""How many CPUs and how much memory this process may use, taking cgroup limits into account."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def _limits(controller: str, name: str, root: Path) -> Iterator[list[str]]:
-    """The words of one cgroup file, for our group and each above it. An empty controller means cgroup v2."""
+    """The fields of a cgroup file, for our group and each ancestor. An empty controller means cgroup v2."""
     listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, group = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""Keeping secrets, and credentials in URLs, out of text."""
+"""Replaces secrets, and the credentials in URLs, with `***` in logs and stored files."""
 
 import base64
 import codecs
@@ -11,10 +11,10 @@ MASK = "***"
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s\"'<>]+(?=@)")
 _LONGEST_LINE = 1 << 16
 _SHORTEST_PART = 8
-"""A line of a longer secret is masked alone from this length on; a key file's `{` is no secret."""
-_SHORTEST_PIECE = 10
-"""Any run of this many characters of a token is masked: pytest, for one, prints the two ends of a long string."""
-_TOKEN = re.compile(rf"(?!.*://)\S{{{_SHORTEST_PIECE},512}}")
+"""Single lines and encodings of a secret are masked from this length on, so that a key file's `{` is not."""
+_SHORTEST_SUBSTRING = 10
+"""Any substring of a token this long is masked, because tools such as pytest print the ends of a long string."""
+_TOKEN = re.compile(rf"(?!.*://)\S{{{_SHORTEST_SUBSTRING},512}}")
 
 
 def mask_urls(text: str) -> str:
@@ -27,13 +27,13 @@ def without_credentials(url: str) -> str:
 
 
 def credentials(text: str) -> list[str]:
-    """The passwords, or lone tokens, of the URLs in the text."""
+    """The password of each URL in the text, or its user name if that stands alone, as a token does."""
     found = [userinfo.split(":", 1)[-1] for userinfo in _CREDENTIALS.findall(text)]
     return [form for secret in found if len(secret) > 3 for form in (secret, unquote(secret))]
 
 
 def _encodings(secret: str) -> Iterator[str]:
-    """As a URL, JSON or base64 holds it. In base64 that depends on how many bytes come before."""
+    """The secret URL-quoted, JSON-escaped and in base64. Base64 has three forms, depending on the secret's offset."""
     data = secret.encode(errors="surrogateescape")
     yield from (quote(data, safe=""), json.dumps(secret)[1:-1])
     for start in range(3):
@@ -41,9 +41,9 @@ def _encodings(secret: str) -> Iterator[str]:
         yield base64.b64encode(whole).decode()
 
 
-def _pieces(token: str, text: str) -> Iterator[tuple[int, int]]:
-    """Where the text has a long enough run of the token. Each such run holds one of the token's aligned halves."""
-    half = _SHORTEST_PIECE // 2
+def _substring_spans(token: str, text: str) -> Iterator[tuple[int, int]]:
+    """The spans of `text` that are long substrings of the token, found by searching for blocks of half that length."""
+    half = _SHORTEST_SUBSTRING // 2
     for offset in range(0, len(token) - half + 1, half):
         at = text.find(anchor := token[offset : offset + half])
         while at >= 0:
@@ -52,17 +52,17 @@ def _pieces(token: str, text: str) -> Iterator[tuple[int, int]]:
                 start -= 1
             while end < len(text) and end + shift < len(token) and text[end] == token[end + shift]:
                 end += 1
-            if end - start >= _SHORTEST_PIECE:
+            if end - start >= _SHORTEST_SUBSTRING:
                 yield start, end
             at = text.find(anchor, at + 1)
 
 
 class Masker:
-    """Replaces known values: whole, cut by line breaks, encoded, or in part."""
+    """Masks the given secrets, also where they are split across lines, encoded or only partly printed."""
 
-    def __init__(self, secrets: Iterable[str] = (), *, pieces: bool = True) -> None:
+    def __init__(self, secrets: Iterable[str] = (), *, substrings: bool = True) -> None:
         self._secrets = {secret.strip() for secret in secrets} - {""}
-        self._tokens = [secret for secret in self._secrets if pieces and _TOKEN.fullmatch(secret)]
+        self._tokens = [secret for secret in self._secrets if substrings and _TOKEN.fullmatch(secret)]
         values = self._secrets | {form for v in self._secrets for form in _encodings(v) if len(form) >= _SHORTEST_PART}
         values |= {line.strip() for v in values for line in v.splitlines() if len(line.strip()) >= _SHORTEST_PART}
         self.values = sorted(values, key=len, reverse=True)
@@ -74,24 +74,24 @@ class Masker:
 
     @property
     def exact(self) -> "Masker":
-        """For a plan that will run again: a word that a secret happens to hold must stay what it is."""
-        return Masker(self._secrets, pieces=False)
+        """A masker for whole secrets only. A stored plan must still run if a secret contains one of its words."""
+        return Masker(self._secrets, substrings=False)
 
     def in_data(self, text: str) -> str:
-        """As calling it, but the user name of an ssh address stays, since the address is useless without it."""
+        """Mask a string that is stored as data. Unlike a call, this keeps the user name in an ssh URL."""
         return self._without_secrets(text) if re.fullmatch(r"ssh://\w+@[^@\s]+", text) else self(text)
 
     def _without_secrets(self, text: str) -> str:
         text = self._pattern.sub(MASK, text) if self.values else text
         kept, position = list[str](), 0
-        for start, end in sorted(span for token in self._tokens for span in _pieces(token, text)):
+        for start, end in sorted(span for token in self._tokens for span in _substring_spans(token, text)):
             if start >= position:
                 kept += [text[position:start], MASK]
             position = max(position, end)
         return "".join([*kept, text[position:]])
 
     def safe_cut(self, text: str, cut: int) -> int:
-        """The last position, up to `cut`, that splits no secret, whatever text follows."""
+        """The last position up to `cut` that is not inside a secret, even one that later text may complete."""
         if not self.values:
             return cut
         position, tail = len(text), ""
@@ -105,12 +105,12 @@ class Masker:
 
 
 def _line_end(text: str, limit: int) -> int:
-    """A CR ends a line only if what follows it is known, since that may be its LF."""
+    """The end of the last whole line before `limit`. A final CR does not count, since its LF may still come."""
     return max(text.rfind("\n", 0, limit), text.rfind("\r", 0, max(limit - 1, 0))) + 1
 
 
 class MaskedLines:
-    """Turns a process's bytes into masked text, and hands it on in whole lines."""
+    """Decodes a process's output, masks it, and passes it on in whole lines."""
 
     def __init__(self, masker: Masker, output: Callable[[str], None]) -> None:
         self._masker = masker

@@ -1,4 +1,4 @@
-"""How the host reaches the network: its CA bundle, proxies and package index, which builds need too."""
+"""The host's CA bundle, proxies and package index, which are passed on to builds."""
 
 import configparser
 import os

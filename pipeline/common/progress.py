@@ -1,6 +1,7 @@
-"""What long work needs from its caller: a place to report, a way to be stopped, and retries."""
+"""Logging, cancellation and retries for long operations such as fetches and image builds."""
 
 import os
+import random
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,13 +22,13 @@ NETWORK_FAULT = re.compile(
     r"|50[234] +(bad gateway|service unavailable|gateway time)|too many 50[0234] error|i/o timeout|no route to host",
     re.IGNORECASE,
 )
-"""How git, curl, apt, pip and the engine word a network that failed."""
+"""Matches the network errors of git, curl, apt, pip and the container engine."""
 
 DISK_FULL = re.compile(r"no space left on device|disk quota exceeded", re.IGNORECASE)
 
 
 def stall_seconds() -> float:
-    """How long a transfer may stay silent."""
+    """How long a transfer may receive nothing before it counts as failed."""
     return float(os.environ.get("PIPELINE_STALL_SECONDS", "60"))
 
 
@@ -41,32 +42,12 @@ class Progress:
             raise Cancelled("cancelled")
 
     def retrying(self, work: Callable[[], T]) -> T:
-        """Do the work, and again after a `TransientError`."""
-        try:
-            return work()
-        except TransientError as first:
-            import tenacity  # Only a failure pays for the import.
-
-            failures = [first]
-
-        def attempt() -> T:
-            if failures:
-                raise failures.pop()
+        """Call `work`, and retry it after a `TransientError`, with growing pauses."""
+        for attempt in range(1, ATTEMPTS):
+            try:
+                return work()
+            except TransientError as error:
+                self.log(f"attempt {attempt} of {ATTEMPTS} failed, trying again: {str(error).splitlines()[0]}")
+            self.cancelled.wait(0.2 * 2**attempt + random.uniform(0, 0.3))
             self.check()
-            return work()
-
-        def announce(state: tenacity.RetryCallState) -> None:
-            cause = str(state.outcome.exception() if state.outcome else "").splitlines()[0]
-            self.log(f"attempt {state.attempt_number} of {ATTEMPTS} failed, trying again: {cause}")
-
-        def pause(seconds: float) -> None:
-            self.cancelled.wait(seconds)
-
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(TransientError),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
-            wait=tenacity.wait_exponential(0.4) + tenacity.wait_random(0, 0.3),
-            sleep=pause,
-            before_sleep=announce,
-            reraise=True,
-        )(attempt)
+        return work()

@@ -1,4 +1,4 @@
-"""What the rest of the program knows about a device."""
+"""The interface that each device's module implements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from typing import Protocol
 class Gpu:
     device: str
     id: str
-    """What the vendor's tools call it: a UUID where there is one, or else the index."""
+    """Its UUID if the vendor's tools accept one, or else its index."""
     name: str = ""
     index: str = ""
     """Its number in the vendor's listing."""
@@ -17,7 +17,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class EngineFacts:
-    """What a container engine offers for handing devices over."""
+    """The ways in which a container engine can give GPUs to a container."""
 
     runtimes: frozenset[str] = frozenset()
     cdi: bool = False
@@ -25,7 +25,7 @@ class EngineFacts:
 
 @dataclass(frozen=True)
 class GpuAssignment:
-    """How a container, or a host process, gets exactly some GPUs."""
+    """The variables and engine settings that give a container, or a host process, exactly the chosen GPUs."""
 
     env: dict[str, str] = field(default_factory=dict)
     runtime: str | None = None
@@ -36,16 +36,16 @@ class GpuAssignment:
 
 @dataclass(frozen=True, kw_only=True)
 class GpuBuild:
-    """How projects build code for a GPU, on a machine that has none."""
+    """What is needed to build code for this kind of GPU on a machine that has none."""
 
     name: str
     compiler: str
     source_suffixes: tuple[str, ...]
     switches: dict[str, str]
-    """The variables with which projects are told to build device code."""
+    """The environment variables that tell a project to build its GPU code, such as FORCE_CUDA."""
     architecture_variables: str
     torch_module: str
-    """The module whose `is_available()` a setup.py asks."""
+    """The module whose `is_available()` a setup.py calls to detect the GPU."""
     torch_attribute: str | None = None
     """The attribute of `torch.version` that names the toolkit which this torch was built for."""
 
@@ -57,7 +57,7 @@ class Device(Protocol):
     BUILD: GpuBuild | None
 
     def architecture(self, spelling: str) -> str:
-        """The one spelling of an architecture. Raises ValueError for anything else."""
+        """The canonical form of an architecture, such as "80" for "sm_80". Raises ValueError if it is invalid."""
 
     def build_environment(self, archs: Sequence[str]) -> dict[str, str]:
         """The variables that tell build tools the architectures."""
@@ -66,7 +66,7 @@ class Device(Protocol):
         """The GPUs that this process may use."""
 
     def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
-        """Show these GPUs, which may be none, and hide all others. `engine` is None for the host runtime."""
+        """Expose these GPUs, which may be none, and hide all others. `engine` is None for the host runtime."""
 
     def verification_script(self, gpus: Sequence[Gpu]) -> str:
-        """Bash that fails, saying why, unless it runs where these GPUs are. An engine can ignore a request."""
+        """A bash script that fails unless it sees these GPUs, because an engine can silently ignore a request."""

@@ -67,7 +67,7 @@ def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
 
 
 def _cdi_names(gpus: Sequence[Gpu]) -> tuple[str, ...]:
-    """Nothing unless a specification is installed: engines offer CDI without one. Older ones name no UUIDs."""
+    """The GPUs' CDI names, or () if no CDI specification is installed. Older specifications list only indices."""
     files = [file for folder in CDI_FOLDERS for file in folder.glob("*") if file.suffix in (".yaml", ".json")]
     specification = "".join(text for file in files if _CDI_KIND in (text := file.read_text(errors="replace")))
     if not specification:
@@ -81,7 +81,7 @@ listed=$(nvidia-smi -L 2>&1) || true
 for id in {shlex.join(gpu.id for gpu in gpus)}; do
   case $listed in
     *"$id"*) ;;
-    *) echo "GPU $id is not there. Is NVIDIA's container toolkit set up? nvidia-smi says: $listed" >&2; exit 1 ;;
+    *) echo "GPU $id is not visible. Is NVIDIA's container toolkit set up? nvidia-smi says: $listed" >&2; exit 1 ;;
   esac
 done
 """

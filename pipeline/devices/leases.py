@@ -1,7 +1,7 @@
-"""Keeping two runs on one machine off the same GPU.
+"""Locks GPUs, so that two runs on one machine never use the same one.
 
-A lease is a `flock` on a folder for each GPU. The kernel ends it with its process, however that dies, and every user
-can lock a folder that another made.
+A lease is a `flock` on a folder for each GPU. The kernel releases it when its process ends. It is a folder because
+any user can lock a folder that another user created.
 """
 
 import fcntl

@@ -41,7 +41,7 @@ def build_environment(archs: Sequence[str]) -> dict[str, str]:
 
 
 def find() -> list[Gpu]:
-    """The container runtime takes indices, so UUIDs only serve to read the user's choice."""
+    """GPUs are identified by index, as the container runtime requires. MUSA_VISIBLE_DEVICES may also hold UUIDs."""
     gpus = [Gpu("musa", index, name, index) for index, name in _ROW.findall(tool_output("mthreads-gmi"))]
     uuids = cache(lambda: dict(_LISTED.findall(tool_output("mthreads-gmi", "-L"))))
     return visible(gpus, "MUSA_VISIBLE_DEVICES", lambda gpu: uuids().get(gpu.index, ""))
@@ -53,12 +53,12 @@ def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         return GpuAssignment(gpu_variables(gpus) | {"MUSA_VISIBLE_DEVICES": ids})
     if gpus and RUNTIME not in engine.runtimes:
         raise MachineError(
-            f"the container engine has no {RUNTIME!r} runtime, so it cannot hand over a MUSA GPU. "
+            f"the container engine has no {RUNTIME!r} runtime, so it cannot give a container a MUSA GPU. "
             "Install Moore Threads' container toolkit, or use --runtime host."
         )
     env = {
         "MTHREADS_VISIBLE_DEVICES": ids or "void",  # Some images preset "all".
-        "MUSA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),  # A container numbers its own from 0.
+        "MUSA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),  # In a container, GPUs are numbered from 0.
     }
     return GpuAssignment(gpu_variables(gpus) | env, runtime=RUNTIME if gpus else None)
 
@@ -69,6 +69,6 @@ def verification_script(gpus: Sequence[Gpu]) -> str:
 seen=$(ls /dev 2>&1 | grep -c '^mtgpu\\.[0-9]') || seen=$(mthreads-gmi 2>&1 | grep -cE '^[0-9]+ [^|]+[|]') || true
 if [ "${{MTHREADS_VISIBLE_DEVICES-}}" = "$PIPELINE_GPU_IDS" ]; then wrong=-ne; else wrong=-lt; fi
 if [ "$seen" $wrong {len(gpus)} ]; then
-  echo "{len(gpus)} MUSA GPU(s) should be there, but $seen are. Is the {RUNTIME} runtime set up?" >&2; exit 1
+  echo "{len(gpus)} MUSA GPU(s) expected, but $seen found. Is the {RUNTIME} runtime set up?" >&2; exit 1
 fi
 """

@@ -7,21 +7,21 @@ from collections.abc import Callable, Sequence
 from pipeline.common.errors import MachineError
 from pipeline.devices.base import Gpu
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def tool_output(*argv: str) -> str:
-    """What a vendor's tool prints. Its exit code says little: it fails with no GPU, and with one bad GPU of eight."""
+    """A vendor tool's output. Its exit code is ignored: it also fails with no GPU, or with one bad GPU of eight."""
     try:
-        return subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=_PATIENCE).stdout
+        return subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT).stdout
     except FileNotFoundError:
         return ""
     except subprocess.TimeoutExpired:
-        raise MachineError(f"{argv[0]} gave no answer in {_PATIENCE} s. The GPU driver may be stuck.") from None
+        raise MachineError(f"{argv[0]} gave no answer in {_TIMEOUT} s. The GPU driver may be stuck.") from None
 
 
 def visible(gpus: list[Gpu], variable: str, uuid: Callable[[Gpu], str]) -> list[Gpu]:
-    """Those that the variable names by index or by the start of a UUID. As for CUDA, a bad entry ends the list."""
+    """The GPUs that the variable lists by index or UUID prefix. As in CUDA, an invalid entry ends the list."""
     if variable not in os.environ:
         return gpus
     chosen: list[Gpu] = []
@@ -37,5 +37,5 @@ def visible(gpus: list[Gpu], variable: str, uuid: Callable[[Gpu], str]) -> list[
 
 
 def gpu_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """The variables that tell a command its GPUs, whoever made them."""
+    """The variables that tell a command which GPUs it has, the same for every vendor."""
     return {"PIPELINE_GPUS": str(len(gpus)), "PIPELINE_GPU_IDS": ",".join(gpu.id for gpu in gpus)}

@@ -1,1 +1,1 @@
-"""From a target to the Recipe of its image. Nothing here needs an engine."""
+"""Works out a target's image as a Recipe: its Dockerfile and build context. Nothing here needs an engine."""

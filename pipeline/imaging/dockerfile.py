@@ -1,4 +1,4 @@
-"""Reading a rendered Dockerfile: what the classic builder would get wrong, and which files it copies."""
+"""Finds the files that a Dockerfile copies, and rejects instructions that Docker's classic builder mishandles."""
 
 import json
 import re
@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pipeline.common.errors import ConfigError
 
 _REFUSED = {
-    r"RUN\s+--(mount|network|security)": "RUN's flags need BuildKit, and docker-py drives the classic builder",
+    r"RUN\s+--(mount|network|security)": "RUN's flags need BuildKit, and images use the classic builder",
     r"(COPY|ADD)\s+(--\S+\s+)*--(chmod|link|parents|exclude)": "this flag needs BuildKit. Use a RUN line after it",
     r"(RUN|COPY|ADD)\s(.*[^<])?<<-?\s*[\"']?[A-Za-z_]\w*[\"']?(\s|$)(?![^(]*\)\))": (
         "a heredoc needs BuildKit, and would silently make an empty file. COPY a file of the project instead"
     ),
     r"FROM\s": "set `base` in pipeline.toml in place of a FROM line",
-    r"ARG\s+\w+_proxy\b": "declaring it would write the proxy's password into the image's history. It is set anyway",
+    r"ARG\s+\w+_proxy\b": "remove this line. It would store the proxy's password in the image's history",
 }
 
 
@@ -29,6 +29,7 @@ def refuse_unsupported(dockerfile: str, template: str, source: str) -> None:
     for first, instruction in instructions(dockerfile):
         for pattern, reason in _REFUSED.items():
             if re.match(pattern, instruction, re.IGNORECASE):
+                # Report the line of the template that begins most like the rendered instruction.
                 lines = [line.strip() for line in source.splitlines()]
                 scores = [
                     next((n for n, (a, b) in enumerate(zip(line, first, strict=False)) if a != b), len(line))

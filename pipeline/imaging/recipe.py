@@ -28,7 +28,7 @@ from pipeline.storage.store import Store
 T = TypeVar("T")
 
 OWN_FOLDER = ".pipeline"
-"""The folder of the build context that holds our files. The project's keep their own paths."""
+"""The folder of the build context that contains our files. The project's files keep their own paths."""
 SETS = f"{OWN_FOLDER}/sets"
 
 _HASH = "--hash="
@@ -40,19 +40,19 @@ def device_data(device: str) -> dict[str, Any]:
 
 
 def recipe_digest(recipe: Recipe) -> str:
-    """The same on every machine, whatever credentials it has."""
+    """A hash of the recipe that leaves out credentials, so that it is the same on every machine."""
     urls = [without_credentials(url) for url in (recipe.index_url or "", *recipe.find_links)]
     urls += [f"extra index {without_credentials(url)}" for url in recipe.extra_index_urls]
     return digest_of([recipe.base, recipe.dockerfile, recipe.files, recipe.linked_files, urls])
 
 
 def set_names(recipe: Recipe) -> list[str]:
-    """The recipe's requirement sets, in the order in which they are installed."""
+    """The names of the requirement sets (each is one `pip install`), in the order of installation."""
     return re.findall(rf"^COPY {re.escape(SETS)}/([^/]+)/", recipe.dockerfile, re.MULTILINE)
 
 
 def pinned(recipe: Recipe, pins: Mapping[str, Sequence[str]], store: Store) -> Recipe:
-    """The recipe with exact requirement lines in place of its sets' own. Their options, such as an index, stay."""
+    """The recipe with each set's requirements replaced by the pinned ones. Options such as an index URL stay."""
     files = dict(recipe.files)
     for name in pins.keys() & set_names(recipe):
         path = f"{SETS}/{name}/requirements.txt"
@@ -78,7 +78,7 @@ def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: S
     def requirement_set(set_name: str, lines: Sequence[str]) -> str:
         for line in lines:
             if re.search(r"https?://[^/\s]+@", line):
-                advice = "Put the credentials in `index-url` or PIP_EXTRA_INDEX_URL, which stay out of it"
+                advice = "Put the credentials in `index-url` or PIP_EXTRA_INDEX_URL, which are not stored"
                 raise ConfigError(f"the requirement {mask_urls(line)!r} would be stored in the image. {advice}")
         for file, text in set_files(list(lines)).items():
             context[f"{SETS}/{set_name}/{file}"] = Entry("file", store.add_bytes(text.encode()))
@@ -125,7 +125,7 @@ def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: S
 
 def _render(project: Path, template: str | None, variables: dict[str, Any], store: Store) -> str:
     source = read_text(project / template) if template else "{% extends device_template %}"
-    compiled = store.folder / "templates"  # Compiling them would be a tenth of a cached run.
+    compiled = store.folder / "templates"  # Cached, as compiling them would take a tenth of a cached run.
     compiled.mkdir(parents=True, exist_ok=True)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([DATA / "templates", project], encoding="utf-8-sig"),

@@ -1,4 +1,4 @@
-"""Requirement files, read as the lines that pip would see, and where pip looks for packages."""
+"""Reads requirements files, and works out where pip looks for packages."""
 
 import re
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ CONSTRAINT = "#constraint "
 """Marks a line that came from a `-c` file, until the set is written."""
 
 
-def read_requirements(file: Path, within: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The file's lines, with those of the files that it includes. Comments do not rebuild an image."""
-    if file.resolve() in within:
+def read_requirements(file: Path, included_by: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The file's lines, with `-r` and `-c` files expanded. Comments are dropped, so editing one rebuilds nothing."""
+    if file.resolve() in included_by:
         raise ConfigError(f"{file} includes itself")
     for raw in read_text(file).replace("\\\n", " ").splitlines():
         line = " ".join(re.sub(r"(^|\s)#.*", "", raw).split())
@@ -23,7 +23,7 @@ def read_requirements(file: Path, within: tuple[Path, ...] = ()) -> Iterator[str
         if include and "://" not in include[2]:
             mark = CONSTRAINT if include[1] in ("-c", "--constraint") else ""
             yield from (
-                mark + found for found in read_requirements(file.parent / include[2], (*within, file.resolve()))
+                mark + found for found in read_requirements(file.parent / include[2], (*included_by, file.resolve()))
             )
         elif line:
             yield line
@@ -32,14 +32,14 @@ def read_requirements(file: Path, within: tuple[Path, ...] = ()) -> Iterator[str
 def set_files(lines: list[str]) -> dict[str, str]:
     """The files of one requirement set, by name."""
     constraints = [line.replace(CONSTRAINT, "") for line in lines if line.startswith(CONSTRAINT)]
-    wanted = [line for line in lines if not line.startswith(CONSTRAINT)]
+    requirements = [line for line in lines if not line.startswith(CONSTRAINT)]
     if not constraints:
-        return {"requirements.txt": "".join(f"{line}\n" for line in wanted)}
-    return set_files([*wanted, "-c constraints.txt"]) | {"constraints.txt": "\n".join(constraints) + "\n"}
+        return {"requirements.txt": "".join(f"{line}\n" for line in requirements)}
+    return set_files([*requirements, "-c constraints.txt"]) | {"constraints.txt": "\n".join(constraints) + "\n"}
 
 
 def pip_variables(network: HostNetwork, recipe: Recipe, links: list[str]) -> dict[str, str]:
-    """The host's settings for pip, under the project's. `links` are the local folders, as the reader reaches them."""
+    """pip's variables, the project's overriding the host's. `links` are the URLs at which pip finds local folders."""
     links = [*links, *recipe.find_links, *network.link_urls]
     extra = " ".join([*recipe.extra_index_urls, *network.index.get("PIP_EXTRA_INDEX_URL", "").split()])
     variables = {"PIP_INDEX_URL": recipe.index_url, "PIP_EXTRA_INDEX_URL": extra, "PIP_FIND_LINKS": " ".join(links)}

@@ -1,4 +1,4 @@
-"""The Runtime protocol."""
+"""The interface that the container runtime and the host runtime implement."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Exit:
     timed_out: bool = False
     out_of_memory: bool = False
     stopped: bool = False
-    """The caller's `stop` event ended it."""
+    """It was killed because `must_stop` returned true."""
 
     @property
     def ok(self) -> bool:
@@ -55,7 +55,7 @@ class Command:
     """The workspace's virtual environments. Each one that exists goes to the front of PATH."""
 
     def wrapped_argv(self) -> list[str]:
-        """The command with one stream of output, so that lines keep their order, and the workspace's Python first."""
+        """`argv` in a shell that joins stderr to stdout, puts the virtual environments on PATH and checks the GPUs."""
         script = "exec 2>&1; umask 022; "
         for folder in self.environments:
             script += f'[ ! -d "$PIPELINE_ROOT/{folder}" ] || export PATH=$PIPELINE_ROOT/{folder}/bin:$PATH; '
@@ -70,12 +70,12 @@ class Runtime(Protocol):
         """The recipe's image, and whether it had to be built. `refresh` builds it anew in any case."""
 
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
-        """Run the command to its end, or kill it once `must_stop` says so. Nothing of it is left running."""
+        """Run the command, killing it if `must_stop` returns true. None of its processes is left running."""
 
     def interact(self, command: Command) -> int:
         """Run the command on the user's terminal."""
 
     def remove_orphans(self) -> None:
-        """End what killed runs left behind."""
+        """Remove the containers that killed runs left behind."""
 
     def close(self) -> None: ...

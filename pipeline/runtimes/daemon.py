@@ -39,12 +39,12 @@ class Daemon:
 
     @classmethod
     def default(cls) -> "Daemon":
-        """One for the machine, so that a user finds the engine that `sudo pipeline setup` started."""
+        """The machine's one private engine, so that every user finds the one that `sudo pipeline setup` started."""
         return cls(Path(os.environ.get("PIPELINE_ENGINE_DIR") or "/var/lib/nox-pipeline").absolute())
 
     @property
     def _run_folder(self) -> Path:
-        """Short whatever the folder is, since a socket's path ends at about 100 bytes, and empty after a reboot."""
+        """For the socket and pid files. Under /run, as a socket's path must be short and a reboot must clear them."""
         return Path("/run/nox-pipeline") / digest_of(str(self.folder))[:8]
 
     @property
@@ -57,7 +57,7 @@ class Daemon:
 
     @property
     def enabled(self) -> bool:
-        """It was started and not stopped since, so a run may bring it back."""
+        """Whether it was started and not stopped since. If so, a run restarts it after a crash or a reboot."""
         return (self.folder / "wanted").exists()
 
     @property
@@ -76,7 +76,7 @@ class Daemon:
         return self.pid(file) is None
 
     def start(self, flags: Sequence[str] = (), env: Mapping[str, str] | None = None) -> None:
-        """Start it unless it runs. Under sudo, the caller's group may use it, then and after each restart."""
+        """Start it unless it is running. Under sudo, the caller's group gets access, also after later restarts."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with locked(self.folder / "lock"):
             marker = self.folder / "wanted"
@@ -91,7 +91,7 @@ class Daemon:
             raise MachineError("dockerd is not installed. `pipeline setup` installs it.")
         self._run_folder.mkdir(parents=True, exist_ok=True)
         for file in _PID_FILES:
-            # dockerd takes any process of that id, a zombie too, for its predecessor or its containerd.
+            # dockerd treats any process with the id in a pid file, even a zombie, as a running dockerd or containerd.
             if _wait_until(partial(self._has_ended, file), 20):
                 (self._run_folder / file).unlink(missing_ok=True)
         settings, log = self.folder / "daemon.json", self.folder / "dockerd.log"
@@ -126,7 +126,7 @@ class Daemon:
             raise MachineError(f"the private engine did not start. The end of {log}:\n{tail}")
 
     def _answers(self) -> bool:
-        """The socket opens before the engine is ready."""
+        """Whether the engine answers a ping. Its socket accepts connections before it is ready."""
         with socket.socket(socket.AF_UNIX) as connection, suppress(OSError):
             connection.settimeout(2)
             connection.connect(str(self.socket))

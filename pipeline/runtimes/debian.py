@@ -1,4 +1,4 @@
-"""What set-up takes from the distribution: the engine's packages, and a base image made without a registry."""
+"""The Debian parts of `pipeline setup`: installing the engine, and making a base image without a registry."""
 
 import os
 import platform
@@ -28,16 +28,18 @@ def require_root(purpose: str, *flags: str) -> None:
 
 
 def ensure_installed(packages: Mapping[str, str]) -> None:
-    """Install the packages, given by a program or file that each provides, where that is missing."""
+    """`packages` maps a program or file to the package that provides it. Installs those that are missing."""
     missing = [
-        name for proof, name in packages.items() if not (os.path.exists(proof) or shutil.which(proof, path=SYSTEM_PATH))
+        name
+        for provided, name in packages.items()
+        if not (os.path.exists(provided) or shutil.which(provided, path=SYSTEM_PATH))
     ]
     if not missing:
         return
     if not shutil.which("apt-get"):
         raise MachineError(f"this machine has no apt-get. Install {', '.join(missing)}, then run `pipeline setup`.")
     print(f"Installing the distribution's packages: {' '.join(missing)}", flush=True)
-    # The package would also start the system's engine, which rewrites the firewall.
+    # These variables keep the package from starting the system's engine, which would rewrite the firewall.
     env = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "SYSTEMD_OFFLINE": "1", "RUNLEVEL": "1"}
     apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300", "-o", "Acquire::Retries=3"]
     _run([*apt, "update"], env, check=False)  # One broken third-party list need not stop the installation.

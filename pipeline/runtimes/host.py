@@ -1,4 +1,4 @@
-"""The same plan without a container, for GPU runners that are containers themselves and for macOS."""
+"""`--runtime host`: runs steps without a container, for macOS and for GPU runners that are containers already."""
 
 import os
 import platform
@@ -37,7 +37,7 @@ _TOOLCHAIN = (
     *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PKG_CONFIG_PATH", "CONDA_PREFIX"),
     *("CC", "CXX", "CUDA_HOME", "CUDA_PATH", "CUDACXX", "MUSA_HOME", "SDKROOT", "DEVELOPER_DIR", "LANG", "PYENV_ROOT"),
 )
-"""The host's variables that stand in for an image. A step sees no others unless it names them."""
+"""The host's variables that every step gets, in place of an image's. Others need `pass-env`."""
 
 _LIST_PACKAGES = """
 import json, sys
@@ -46,7 +46,7 @@ found = {"pip:%s" % d.metadata["Name"].lower(): d.version for d in reversed(list
 print(json.dumps(dict(found, python=sys.version)))
 """
 
-# Ends the command's process group when our end of the pipe closes, which a kill -9 of the driver does too.
+# Kills the command's process group when our end of the pipe closes, even if this process dies by `kill -9`.
 _GUARD = '(read -r _ <&"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
 
 
@@ -57,7 +57,7 @@ class HostRuntime:
         self._toolchain = {name: os.environ[name] for name in _TOOLCHAIN if name in os.environ}
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
-        """An environment with the recipe's Python packages over the host's. The host brings all the rest."""
+        """A virtual environment with the recipe's Python packages on top of the host's. Nothing else is installed."""
         python = _python(recipe.python)
         sets = {path: e for path, e in recipe.files.items() if path.startswith((f"{SETS}/project/", f"{SETS}/step/"))}
         name = digest_of([python, sets, recipe.linked_files, recipe.index_url, recipe.extra_index_urls])[:20]
@@ -80,7 +80,7 @@ class HostRuntime:
         return BuiltImage(tag="host", id=str(folder / "venv"), base=base, packages=packages), built
 
     def _tools(self) -> dict[str, str]:
-        """An upgraded compiler must miss the cache, as a rebuilt image would."""
+        """The mtime of each build tool, so that upgrading one changes the cache keys, as a rebuilt image would."""
         tools = {tool: shutil.which(tool) for tool in ("cc", "c++", "nvcc", "mcc", "cmake", "ninja", "make", "ld")}
         return {f"host:{tool}": str(os.stat(path).st_mtime_ns) for tool, path in tools.items() if path}
 
@@ -101,16 +101,16 @@ class HostRuntime:
                 raise failure(f"installing the image's Python packages failed: {find_cause(text)}")
 
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
-        with self._placed(command) as (argv, env):
+        with self._prepared(command) as (argv, env):
             return _supervise(argv, command.root / command.workdir, env, output, must_stop)
 
     def interact(self, command: Command) -> int:
-        with self._placed(command) as (argv, env):
+        with self._prepared(command) as (argv, env):
             return subprocess.run(argv, cwd=command.root / command.workdir, env=env).returncode
 
     @contextmanager
-    def _placed(self, command: Command) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """Links stand in for mounts, and the workspace's own path for /pipeline."""
+    def _prepared(self, command: Command) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """Yields the argv and environment. Mounts become symbolic links, and /pipeline becomes the workspace's path."""
         import tempfile
 
         def mapped(text: str) -> str:
@@ -130,7 +130,7 @@ class HostRuntime:
             yield [mapped(word) for word in command.wrapped_argv()], env
 
     def remove_orphans(self) -> None:
-        """Nothing outlives the driver: see _GUARD."""
+        """There are none, because _GUARD kills every command when this process ends."""
 
     def close(self) -> None:
         """Nothing is held open."""

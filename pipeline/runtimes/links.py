@@ -1,4 +1,4 @@
-"""Folders of wheels, served on loopback for the length of an image build, so that they enter no layer."""
+"""Serves local wheels over HTTP on localhost during an image build, so that they are not copied into a layer."""
 
 import html
 import os
@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 @contextmanager
 def serve_files(files: Mapping[str, Path]) -> Iterator[str | None]:
-    """Yields a `find-links` URL that only its holder can guess, or None where there is nothing to serve."""
+    """Yields a `find-links` URL with a random secret path, or None if there are no files."""
     if not files:
         yield None
         return
@@ -41,7 +41,7 @@ def serve_files(files: Mapping[str, Path]) -> Iterator[str | None]:
             self.end_headers()
 
         def log_message(self, format: str, *arguments: object) -> None:
-            """The build's own log names each file."""
+            """Log nothing: pip already logs each file."""
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()

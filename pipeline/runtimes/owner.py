@@ -1,4 +1,4 @@
-"""Naming the process that owns a container, so that a later run can tell whether it is still alive."""
+"""Identifies the process that owns a container, so that a later run can tell whether it is still alive."""
 
 import os
 import socket
@@ -6,16 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def _place() -> tuple[str, str]:
-    """The machine, and the set of process ids that we see. Where there is no /proc, ids are taken as they are."""
+def _boot_and_namespace() -> tuple[str, str]:
+    """The boot id and the pid namespace. Without /proc, the host name and ""."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return boot, os.readlink("/proc/self/ns/pid")
     return socket.gethostname(), ""
 
 
-def _birth(pid: int) -> str | None:
-    """What tells a process from a later one with its id. None if it has ended."""
+def _start_time(pid: int) -> str | None:
+    """The process's start time, since ids are reused. None if it has ended, and "" if the time is unknown."""
     with suppress(OSError):
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         return None if state == "Z" else fields[18]
@@ -30,15 +30,15 @@ def _birth(pid: int) -> str | None:
 
 def identity(pid: int | None = None) -> str:
     pid = pid or os.getpid()
-    return " ".join([socket.gethostname(), *_place(), str(pid), _birth(pid) or ""])
+    return " ".join([socket.gethostname(), *_boot_and_namespace(), str(pid), _start_time(pid) or ""])
 
 
 def is_dead(owner: str) -> bool:
-    """True only where we can see that it is: an owner in another container may well be alive."""
+    """True only if the owner is known to have ended. One in another pid namespace cannot be checked."""
     try:
-        host, boot, namespace, pid, birth = owner.split(" ")
+        host, boot, namespace, pid, started = owner.split(" ")
     except ValueError:
         return False
-    if boot != _place()[0]:
+    if boot != _boot_and_namespace()[0]:
         return host == socket.gethostname()
-    return namespace == _place()[1] and _birth(int(pid)) not in (birth, "")
+    return namespace == _boot_and_namespace()[1] and _start_time(int(pid)) not in (started, "")

@@ -1,4 +1,4 @@
-"""Files fetched once: verified, resumed after a break, and never seen half-written."""
+"""The `downloads` of pipeline.toml: cached, checked against their SHA-256, and resumed if interrupted."""
 
 import os
 import shutil
@@ -28,14 +28,14 @@ def fetch(download: Download, store: Store, progress: Progress) -> tuple[Path, b
     digest = download.sha256.lower()
     folder = store.folder / "downloads" / digest
     file, unpacked = folder / "file", folder / "unpacked"
-    wanted = unpacked if download.unpack else file
-    seal = wanted.with_suffix(".seal")
+    result = unpacked if download.unpack else file
+    fingerprint_file = result.with_suffix(".seal")
     with locked(store.lock_path(f"download-{digest}"), progress.cancelled):
         folder.mkdir(parents=True, exist_ok=True)
-        folder.touch()  # The cache drops what was used longest ago.
+        folder.touch()  # Marks it as recently used, for pruning.
         with suppress(FileNotFoundError):
-            if wanted.exists() and seal.read_text() == fingerprint(wanted):
-                return wanted, True
+            if result.exists() and fingerprint_file.read_text() == fingerprint(result):
+                return result, True
         if not file.exists() or file_digest(file) != digest:
             _obtain(download, file, progress)
         if download.unpack:
@@ -43,9 +43,9 @@ def fetch(download: Download, store: Store, progress: Progress) -> tuple[Path, b
                 _unpack(file, partial, mask_urls(download.url))
                 remove(unpacked)
                 partial.rename(unpacked)
-        store.write(seal, fingerprint(wanted).encode())
+        store.write(fingerprint_file, fingerprint(result).encode())
         store.grew = True
-    return wanted, False
+    return result, False
 
 
 def _obtain(download: Download, file: Path, progress: Progress) -> None:
@@ -84,7 +84,7 @@ def _transfer(download: Download, partial: Path, progress: Progress) -> None:
         ) as response:
             status = response.status_code
             if status == requests.codes.range_not_satisfiable and have:
-                return  # There is no more: the checksum decides.
+                return  # The file is already complete. The caller checks its checksum.
             if not response.ok:
                 kind = TransientError if status >= 500 or status in (408, 429) else ConfigError
                 raise kind(f"{failure}: the server answered {status} {response.reason}")
@@ -93,7 +93,7 @@ def _transfer(download: Download, partial: Path, progress: Progress) -> None:
                     progress.check()
                     target.write(chunk)
     except requests.exceptions.SSLError as error:
-        raise MachineError(f"{failure}: {error}. SSL_CERT_FILE names the CA bundle to use.") from None
+        raise MachineError(f"{failure}: {error}. Set SSL_CERT_FILE to the CA bundle to use.") from None
     except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.HTTPError) as error:
         raise TransientError(f"{failure}: {error}") from None
     except requests.RequestException as error:

@@ -1,4 +1,4 @@
-"""A patch series as commits that a person can edit, and those commits as patches again.
+"""Implements `pipeline patches`: turns a patch series into commits to edit, and those commits back into patches.
 
 This runs on the host, with the agent's own patching code, in folders that no container ever sees.
 """
@@ -24,29 +24,29 @@ from pipeline.storage.files import file_digest, write_atomically
 from pipeline.storage.store import Store
 
 _TRAILER = re.compile(r"^Patch: (.+)\n?", re.MULTILINE)
-_NOTES = "pipeline-edit.json"
+_STATE_FILE = "pipeline-edit.json"
 
 
-class _Known(msgspec.Struct):
-    """A patch file and its commit, when they last agreed."""
+class _SavedPatch(msgspec.Struct):
+    """The hashes of a patch file and of its commit's message and diff, as of the last `edit` or `save`."""
 
     file: str
     message: str
     diff: str
 
 
-class _Notes(msgspec.Struct):
+class _EditState(msgspec.Struct):
     base: str
     head: str
     folders: list[str]
-    patches: dict[str, _Known]
+    patches: dict[str, _SavedPatch]
     version: int = 1
 
 
 def try_series(
     source: SourcePlan, folder: Path, store: Store
 ) -> Iterator[tuple[LocalRepository, Patch | None, str, str]]:
-    """Yields once for the unpatched tree, then each patch's outcome and remark, with the index as it is by then."""
+    """Yields first for the unpatched tree, then after applying each patch, with its outcome and explanation."""
     repository = LocalRepository(folder)
     patching.start(repository, patch_spec(source, lambda name: str(store.folder / "mirrors" / name), store.path))
     yield repository, None, "", ""
@@ -55,25 +55,27 @@ def try_series(
 
 
 def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store) -> list[str]:
-    """Make the checkout. Returns the patches that failed: their commits hold what applied, and .rej files."""
-    notes, failed = _Notes("", source.repositories[0].commit, folders, {}), []
+    """Create the checkout. Returns the failed patches, whose commits have the hunks that applied and .rej files."""
+    state, failed = _EditState("", source.repositories[0].commit, folders, {}), []
     for repository, patch, outcome, _ in try_series(source, folder, store):
         if patch is None:
             if repository.git("write-tree") != repository.git("rev-parse", "HEAD^{tree}"):
-                notes.head = _commit(repository, notes.head, "Submodules and local edits, as plain files")
-            notes.base = notes.head
+                state.head = _commit(repository, state.head, "Submodules and local edits, as plain files")
+            state.base = state.head
         elif outcome != "contained":
             data = store.read(patch.digest)
             if outcome == "failed":
                 failed.append(patch.name)
                 _apply_in_part(repository, patch, data)
-            notes.head = _commit(repository, notes.head, f"{_message(patch.name, data)}\n\nPatch: {patch.name}\n")
-            notes.patches[patch.name] = _Known(patch.digest, *map(digest_of, _read_commit(repository, notes.head)[1:]))
-    repository.git("update-ref", "refs/heads/upstream", notes.base)
-    repository.git("checkout", "--quiet", "--force", "-B", "patches", notes.head)
-    repository.git("repack", "-a", "-d", "-q")  # A person's work must not hang on a cache that is safe to delete.
+            state.head = _commit(repository, state.head, f"{_message(patch.name, data)}\n\nPatch: {patch.name}\n")
+            state.patches[patch.name] = _SavedPatch(
+                patch.digest, *map(digest_of, _read_commit(repository, state.head)[1:])
+            )
+    repository.git("update-ref", "refs/heads/upstream", state.base)
+    repository.git("checkout", "--quiet", "--force", "-B", "patches", state.head)
+    repository.git("repack", "-a", "-d", "-q")  # Copy the objects, so that deleting the cache loses no work.
     (repository.git_dir / "objects/info/alternates").unlink()
-    write_atomically(repository.git_dir / _NOTES, msgspec.json.encode(notes))
+    write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
     return failed
 
 
@@ -91,7 +93,7 @@ def _commit(repository: LocalRepository, parent: str, message: str) -> str:
 
 
 def _header(data: bytes) -> bytes:
-    """What stands before the diff, less a diffstat, which would go stale."""
+    """The text before the diff, without the diffstat, which would go out of date."""
     return re.split(rb"^(?:---\r?$|diff |--- |Index: )", data, maxsplit=1, flags=re.MULTILINE)[0]
 
 
@@ -103,87 +105,89 @@ def _message(name: str, data: bytes) -> str:
 
 
 def _read_commit(repository: LocalRepository, commit: str) -> tuple[str | None, str, bytes]:
-    """The patch that it names, its message without that line, and its diff."""
+    """The patch named in the commit's `Patch:` trailer, the message without that trailer, and the diff."""
     message = repository.git("log", "-1", "--format=%B", commit)
     named = _TRAILER.search(message)
     diff = repository.git_bytes("diff-tree", "--patch", "--binary", "--find-renames", "--no-commit-id", commit)
     return named[1] if named else None, _TRAILER.sub("", message).strip(), diff
 
 
-def _read_notes(repository: LocalRepository) -> _Notes:
+def _read_state(repository: LocalRepository) -> _EditState:
     try:
-        return msgspec.json.decode((repository.git_dir / _NOTES).read_bytes(), type=_Notes)
+        return msgspec.json.decode((repository.git_dir / _STATE_FILE).read_bytes(), type=_EditState)
     except (OSError, msgspec.DecodeError):
         raise ConfigError(f"{repository.folder} is not a checkout from `pipeline patches edit`") from None
 
 
 def has_unsaved_work(folder: Path) -> bool:
     repository = LocalRepository(folder)
-    if not (repository.git_dir / _NOTES).exists():
+    if not (repository.git_dir / _STATE_FILE).exists():
         return False
     return (
         bool(repository.git("status", "--porcelain"))
-        or repository.git("rev-parse", "HEAD") != _read_notes(repository).head
+        or repository.git("rev-parse", "HEAD") != _read_state(repository).head
     )
 
 
 def save(folder: Path, root: Path) -> Iterator[str]:
-    """Write the commits back as the project's patches, saying what became of each. Untouched ones keep their bytes."""
+    """Write the commits back as patch files, yielding a line for each change. Unchanged patches are not rewritten."""
     repository = LocalRepository(folder)
-    notes = _read_notes(repository)
-    commits = _commits(repository, notes, root)
+    state = _read_state(repository)
+    commits = _commits(repository, state, root)
     names = [name for name, _, _ in commits]
-    order = [name for name, _ in groupby(_folder_of(name, notes) for name in names)]
-    if order != [name for name in notes.folders if name in order]:
-        raise ConfigError(f"the commits mix the patch folders, which apply in this order: {', '.join(notes.folders)}")
+    order = [name for name, _ in groupby(_folder_of(name, state) for name in names)]
+    if order != [name for name in state.folders if name in order]:
+        raise ConfigError(f"reorder the commits: the patch folders apply in this order: {', '.join(state.folders)}")
     for name, message, diff in commits:
-        known = notes.patches.get(name)
+        known = state.patches.get(name)
         if known and (known.message, known.diff) == (digest_of(message), digest_of(diff)):
             continue
         kept = known and known.message == digest_of(message)
         header = _header((root / name).read_bytes()) if kept else f"Subject: [PATCH] {message}\n\n".encode()
         write_atomically(root / name, header.replace(b"\r\n", b"\n") + diff)
-        notes.patches[name] = _Known(file_digest(root / name), digest_of(message), digest_of(diff))
+        state.patches[name] = _SavedPatch(file_digest(root / name), digest_of(message), digest_of(diff))
         yield f"{'updated' if known else 'added'} {name}"
-    for name in sorted(notes.patches.keys() - set(names)):
+    for name in sorted(state.patches.keys() - set(names)):
         (root / name).unlink()
-        del notes.patches[name]
+        del state.patches[name]
         yield f"removed {name}"
-    for name in notes.folders:
-        own = [os.path.relpath(patch, name) for patch in names if _folder_of(patch, notes) == name]
+    for name in state.folders:
+        own = [os.path.relpath(patch, name) for patch in names if _folder_of(patch, state) == name]
         if write_series(root / name, own):
             yield f"updated {name}/series"
-    notes.head = repository.git("rev-parse", "HEAD")
-    write_atomically(repository.git_dir / _NOTES, msgspec.json.encode(notes))
+    state.head = repository.git("rev-parse", "HEAD")
+    write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
 
 
-def _folder_of(name: str, notes: _Notes) -> str:
-    return max((folder for folder in notes.folders if name.startswith(f"{folder}/")), key=len, default=notes.folders[0])
+def _folder_of(name: str, state: _EditState) -> str:
+    return max((folder for folder in state.folders if name.startswith(f"{folder}/")), key=len, default=state.folders[0])
 
 
-def _commits(repository: LocalRepository, notes: _Notes, root: Path) -> list[tuple[str, str, bytes]]:
-    """Each commit's patch file, message and diff, once nothing would be lost by writing them."""
+def _commits(repository: LocalRepository, state: _EditState, root: Path) -> list[tuple[str, str, bytes]]:
+    """Each commit's patch file, message and diff. Raises ConfigError if saving them would lose work."""
     if repository.git("status", "--porcelain") or (repository.git_dir / "rebase-merge").exists():
         raise ConfigError(f"{repository.folder} has uncommitted changes or an unfinished rebase. Commit them first.")
-    if repository.git("rev-list", "--merges", f"{notes.base}..HEAD") or repository.git(
-        "rev-list", f"HEAD..{notes.base}"
+    if repository.git("rev-list", "--merges", f"{state.base}..HEAD") or repository.git(
+        "rev-list", f"HEAD..{state.base}"
     ):
-        raise ConfigError(f"the commits in {repository.folder} must form one line on top of the branch `upstream`")
-    for name, known in notes.patches.items():
+        raise ConfigError(
+            f"the commits in {repository.folder} must be a linear history on top of the branch `upstream`"
+        )
+    for name, known in state.patches.items():
         if not (root / name).is_file() or file_digest(root / name) != known.file:
             raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")
     commits: list[tuple[str, str, bytes]] = []
-    for commit in repository.git("rev-list", "--reverse", f"{notes.base}..HEAD").split():
+    for commit in repository.git("rev-list", "--reverse", f"{state.base}..HEAD").split():
         named, message, diff = _read_commit(repository, commit)
         name = named or commit[:12]
         if rejected := re.search(rb"^\+\+\+ b/(.*\.rej)\s*$", diff, re.MULTILINE):
             raise ConfigError(
-                f"the commit of {name} still holds {rejected[1].decode()}. Apply it, and remove it there."
+                f"the commit of {name} still contains {rejected[1].decode()}. Apply it by hand, delete it, and amend."
             )
         taken = [taken for taken, _, _ in commits]
-        if name not in notes.patches or name in taken:
-            same = (n for n, k in notes.patches.items() if k.message == digest_of(message) and n not in taken)
-            folder = _folder_of(taken[-1], notes) if taken else notes.folders[0]
+        if name not in state.patches or name in taken:
+            same = (n for n, k in state.patches.items() if k.message == digest_of(message) and n not in taken)
+            folder = _folder_of(taken[-1], state) if taken else state.folders[0]
             name = next(same, None) or _new_name(root, folder, message, taken)
         if diff:
             commits.append((name, message, diff))

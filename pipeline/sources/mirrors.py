@@ -1,4 +1,4 @@
-"""One bare mirror for each upstream, shared by all projects, holding only the commits that were asked for."""
+"""One bare git mirror for each upstream, shared by all projects. It contains only the commits that were needed."""
 
 import re
 from collections.abc import Iterator
@@ -21,10 +21,10 @@ CORRUPTION = re.compile(
     r"invalid object|not a valid object|did not send all necessary|index file .* too small|not a git repository",
     re.IGNORECASE,
 )
-"""How git words a repository that lost or garbled something."""
+"""Matches git's errors for a corrupt repository."""
 
 _NO_SUCH_REF = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref")
-_EVERYTHING = ("+refs/heads/*:refs/pipeline/heads/*", "+refs/tags/*:refs/tags/*")
+_ALL_REFS = ("+refs/heads/*:refs/pipeline/heads/*", "+refs/tags/*:refs/tags/*")
 
 
 class NoSuchRef(ConfigError):
@@ -50,7 +50,7 @@ class Mirror:
         return (self.path / "refs/pipeline/commits" / commit).exists()
 
     def fetch(self, ref: str) -> str:
-        """The commit that the ref names upstream now. A full hash that is already here needs no network."""
+        """Fetch the ref and return its commit. A full hash that the mirror already has needs no network."""
         with self._locked():
             try:
                 return self._resolve(ref)
@@ -61,7 +61,7 @@ class Mirror:
                 return self._resolve(ref)
 
     def repair(self) -> bool:
-        """Check every object, and drop the mirror if one is damaged. Returns whether it was."""
+        """Run `git fsck`, and empty the mirror if it is corrupt. Returns whether it was."""
         with self._locked():
             if try_git(self.path, "--git-dir=.", "fsck", "--no-dangling") is not None:
                 return False
@@ -76,7 +76,7 @@ class Mirror:
         with locked(self._store.lock_path(f"mirror-{self.path.name}"), self._progress.cancelled):
             if not all((self.path / part).exists() for part in ("HEAD", "objects", "refs")):
                 self._create()
-            self.path.touch()  # The cache drops what was used longest ago.
+            self.path.touch()  # Marks it as recently used, for pruning.
             yield
 
     def _create(self) -> None:
@@ -101,8 +101,8 @@ class Mirror:
         if try_git(self.path, "--git-dir=.", "rev-list", "--quiet", "--objects", ref, "--not", "--all") is None:
             try:
                 self._fetch_refs(f"+{ref}:refs/pipeline/fetched")
-            except NoSuchRef:  # Some servers give out only what a ref reaches.
-                self._fetch_refs(*_EVERYTHING)
+            except NoSuchRef:  # Some servers do not allow fetching a commit by its hash.
+                self._fetch_refs(*_ALL_REFS)
         return self._commit(ref, ref)
 
     def _by_name(self, ref: str) -> str:
@@ -112,11 +112,11 @@ class Mirror:
         except NoSuchRef:
             if not re.fullmatch(r"[0-9a-fA-F]{7,39}", ref):
                 raise NoSuchRef(f"{without_credentials(self.url)} has no branch, tag or commit {ref!r}") from None
-            self._fetch_refs(*_EVERYTHING)  # An abbreviated hash cannot be asked for.
+            self._fetch_refs(*_ALL_REFS)  # An abbreviated hash cannot be fetched directly.
             return self._commit(ref, ref)
         tag = f"refs/tags/{ref.removeprefix('refs/').removeprefix('tags/')}"
         if (self.path / tag).is_file() and (self.path / tag).read_text() != (self.path / local).read_text():
-            self.git("update-ref", tag, local)  # git itself never follows a tag that moved.
+            self.git("update-ref", tag, local)  # A fetch does not update a tag that moved upstream.
         return self._commit(local, ref)
 
     def _commit(self, revision: str, ref: str) -> str:
@@ -128,7 +128,7 @@ class Mirror:
 
     def _fetch_refs(self, *refspecs: str) -> None:
         for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "objects/info/**/*.lock"):
-            for leftover in self.path.glob(pattern):  # Of a run that was killed: we hold the mirror's lock.
+            for leftover in self.path.glob(pattern):  # Left by a killed run, since we hold the mirror's lock.
                 remove(leftover)
         options = ["--progress", "--force", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"]
         command = ["--git-dir=.", "-c", "fetch.writeCommitGraph=true", "fetch", *options, "--", self.url, *refspecs]
@@ -136,7 +136,7 @@ class Mirror:
 
 
 def run_fetch(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> None:
-    """Run a fetch, and sort its failure by whose fault it is."""
+    """Run `git fetch`, and raise the error class that fits the cause of a failure."""
     try:
         git(folder, *command, env=env, progress=progress)
     except GitFailed as error:

@@ -19,7 +19,7 @@ def is_commit(ref: str) -> bool:
 
 
 def is_ref(ref: str) -> bool:
-    """git's rules for a name, and no leading dash, which git would take for an option."""
+    """Whether git accepts the name. A leading dash is refused too, since git would read it as an option."""
     return bool(ref) and not re.search(r"^[-+/.#]|[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|/\.|[/.]$|\.lock(/|$)", ref)
 
 
@@ -34,15 +34,15 @@ def parse_ref(text: str, where: str) -> Pin:
 
 
 def parse_pin(text: str, where: str) -> Pin:
-    """A mistake is an error, never the default ref: that would test the wrong upstream and pass."""
+    """An invalid file is an error. Falling back to the default ref would test the wrong upstream and pass."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if any(line.startswith(("<<<<<<<", "=======", ">>>>>>>")) for line in lines):
-        raise ConfigError(f"{where}: holds the markers of a merge conflict")
+        raise ConfigError(f"{where}: contains the markers of a merge conflict")
     pins = [re.sub(r"\s+#.*", "", line) for line in lines if not re.match(r"#+($|[^#\d])", line)]
     if not pins:
-        raise ConfigError(f"{where}: holds no pin. Write {_FORMS}, or delete the file")
+        raise ConfigError(f"{where}: contains no pin. Write {_FORMS}, or delete the file")
     if len(pins) > 1:
-        raise ConfigError(f"{where}: holds {len(pins)} pins ({pins[0]!r}, {pins[1]!r}). Keep one")
+        raise ConfigError(f"{where}: contains {len(pins)} pins ({pins[0]!r}, {pins[1]!r}). Keep one")
     if pins[0].isdigit() and not is_commit(pins[0]):
         raise ConfigError(f"{where}: {pins[0]} is ambiguous. Write #{pins[0]} for a pull request, or a full hash")
     return parse_ref(pins[0], where)

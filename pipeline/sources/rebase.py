@@ -1,4 +1,4 @@
-"""The project rebased on a pull request's base, in a copy. The user's checkout is only read."""
+"""Implements `--rebase-onto`: rebases a copy of the project. The user's checkout is only read."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ _FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01
 """With these, rebasing the same content always gives the same commit hash."""
 
 
-class _Copy:
+class _Clone:
     def __init__(self, checkout: Path, folder: Path, progress: Progress) -> None:
         self.checkout = checkout
         self.folder = folder
@@ -54,7 +54,7 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
         raise ConfigError(f"--rebase-onto: {ref!r} is not a branch, tag or commit")
     remove(folder)
     folder.mkdir(parents=True)
-    copy = _Copy(Path(git(root, "rev-parse", "--show-toplevel")), folder, progress)
+    copy = _Clone(Path(git(root, "rev-parse", "--show-toplevel")), folder, progress)
     copy.git("init", "--quiet", "--template=")
     copy.fetch(str(copy.checkout), f"{head}:refs/pipeline/head")
     base = _fetch_base(copy, ref, head)
@@ -71,7 +71,7 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
     return folder / prefix, base
 
 
-def _fetch_base(copy: _Copy, ref: str, head: str) -> str:
+def _fetch_base(copy: _Clone, ref: str, head: str) -> str:
     if known := commit_of(copy.checkout, ref):
         copy.fetch(str(copy.checkout), f"{known}:refs/pipeline/base")
     elif copy.origin:
@@ -90,8 +90,8 @@ def _fetch_base(copy: _Copy, ref: str, head: str) -> str:
     return base
 
 
-def _with_edits(copy: _Copy, head: str) -> str:
-    """A commit on top of `head` with what is not committed yet."""
+def _with_edits(copy: _Clone, head: str) -> str:
+    """A commit on top of `head` with the checkout's uncommitted changes, or `head` if there are none."""
     copy.git("read-tree", head)
     copy.git(
         "config",

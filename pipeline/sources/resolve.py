@@ -1,4 +1,4 @@
-"""From a source's ref to exact commits, its submodules' included, all present in mirrors."""
+"""Resolves a source's ref and its submodules to exact commits, and fetches them into mirrors."""
 
 import os
 import posixpath
@@ -19,7 +19,7 @@ from pipeline.storage.store import Store
 
 
 def is_local(url: str) -> bool:
-    """By git's rule: no scheme, and no colon before the first slash."""
+    """Whether git reads the URL as a local path: file://, or no colon before the first slash."""
     return url.startswith("file://") or ":" not in url.split("/")[0]
 
 
@@ -60,7 +60,7 @@ class Resolver:
         mirror = self._mirror(top)
         if commit_of(checkout, "HEAD") is None:
             raise ConfigError(f"the repository {top} has no commit yet")
-        return _describe(Path(top), Repository(path="", url=top, commit=mirror.fetch("HEAD")))
+        return _with_tags(Path(top), Repository(path="", url=top, commit=mirror.fetch("HEAD")))
 
     def _mirror(self, url: str, parent: str = "") -> Mirror:
         return Mirror(url, self._store, self._progress, trusted=url == parent or is_local(parent))
@@ -76,19 +76,19 @@ class Resolver:
                     commit if try_git(mirror.path, "merge-base", "--is-ancestor", head, commit) is not None else head
                 )
         tags = mirror.git("for-each-ref", "refs/tags")
-        memo = mirror.path / "resolved" / digest_of([commit, tags, source.submodules])
+        cache_file = mirror.path / "resolved" / digest_of([commit, tags, source.submodules])
         try:
-            repositories = msgspec.json.decode(memo.read_bytes(), type=tuple[Repository, ...])
+            repositories = msgspec.json.decode(cache_file.read_bytes(), type=tuple[Repository, ...])
         except (OSError, msgspec.DecodeError):
-            top = _describe(mirror.path, Repository(path="", url=source.url, commit=commit))
+            top = _with_tags(mirror.path, Repository(path="", url=source.url, commit=commit))
             repositories = (top, *(self._submodules(top) if source.submodules else ()))
             if not any("@" in repository.url for repository in repositories):  # Credentials are never stored.
-                self._store.write(memo, msgspec.json.encode(repositories))
+                self._store.write(cache_file, msgspec.json.encode(repositories))
         self.fetch(repositories)
         return replace(source, repositories=repositories)
 
     def _submodules(self, parent: Repository) -> Iterator[Repository]:
-        for path, url, commit in _declared(self._mirror(parent.url).path, parent):
+        for path, url, commit in _declared_submodules(self._mirror(parent.url).path, parent):
             self._progress.log(f"submodule {posixpath.join(parent.path, path)} at {commit[:12]}")
             self._mirror(url, parent.url).fetch(commit)
             submodule = Repository(path=posixpath.join(parent.path, path), url=url, commit=commit)
@@ -106,7 +106,7 @@ class Resolver:
             folder = root / (path := pending.pop())
             repositories.append(repository := replace(self.history(folder), path=path))
             edits |= {posixpath.join(path, name): self._entry(folder / name) for name in _edited(folder)}
-            for name, _, _ in _declared(folder, repository) if source.submodules else ():
+            for name, _, _ in _declared_submodules(folder, repository) if source.submodules else ():
                 if (folder / name / ".git").exists():
                     pending.append(posixpath.join(path, name))
                 else:
@@ -127,14 +127,14 @@ def _edited(checkout: Path) -> list[str]:
 
 
 def _has_landed(mirror: Mirror, commit: str, number: int) -> bool:
-    """By the trace that a squash, a merge or PyTorch's merge bot leaves, unless a later commit reverts it."""
-    traces = [rf"\(#{number}\)$", rf"^Merge pull request #{number} ", rf"^Pull Request resolved: .*/pull/{number}$"]
-    greps = [f"--grep={trace}" for trace in (*traces, rf'^Revert ".*\(#{number}\)"')]
+    """Whether a squash, merge or PyTorch merge-bot commit mentions the pull request, and no later one reverts it."""
+    patterns = [rf"\(#{number}\)$", rf"^Merge pull request #{number} ", rf"^Pull Request resolved: .*/pull/{number}$"]
+    greps = [f"--grep={pattern}" for pattern in (*patterns, rf'^Revert ".*\(#{number}\)"')]
     subject = mirror.git("log", "-1", "--format=%s", "--extended-regexp", *greps, commit)
     return bool(subject) and not subject.startswith('Revert "')
 
 
-def _describe(folder: Path, repository: Repository) -> Repository:
+def _with_tags(folder: Path, repository: Repository) -> Repository:
     format_ = "--format=%(refname:strip=2) %(objectname)"
     listing = git(folder, "for-each-ref", f"--merged={repository.commit}", format_, "refs/tags")
     tags = dict(line.split(" ") for line in listing.splitlines())
@@ -142,7 +142,7 @@ def _describe(folder: Path, repository: Repository) -> Repository:
     return replace(repository, tags=tags, described=described or "")
 
 
-def _declared(folder: Path, parent: Repository) -> Iterator[tuple[str, str, str]]:
+def _declared_submodules(folder: Path, parent: Repository) -> Iterator[tuple[str, str, str]]:
     """The path, URL and commit of each submodule that a commit has."""
     settings: dict[str, str] = {}
     with suppress(GitFailed):

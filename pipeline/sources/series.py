@@ -27,7 +27,7 @@ def read_series(root: Path, folder: str, store: Store) -> list[Patch]:
 
 
 def write_series(folder: Path, order: list[str]) -> bool:
-    """Make these patches apply in this order, through a `series` file if need be. Returns whether that changed."""
+    """Write a `series` file, if one is needed to apply the patches in this order. Returns whether it changed."""
     series = folder / "series"
     if not series.exists() and order == [name for name in _present(folder) if name in order]:
         return False
@@ -37,7 +37,7 @@ def write_series(folder: Path, order: list[str]) -> bool:
     ]
     # Comments, and patches that upstream already contains, keep their places.
     stays = [(line, name) for line, name in named if name is None or (folder / name).exists()]
-    # A line keeps its -p0 unless the patch has just been written anew, in git's form.
+    # A line keeps its -p option unless the patch was just rewritten in git's format, which needs -p1.
     lines = {name: line for line, name in stays if name and b"diff --git a/" not in (folder / name).read_bytes()}
     lines |= {name: line for line, name in stays if name and " -p" not in line}
     queue = [lines.get(name, name) for name in order]

@@ -18,7 +18,7 @@ _NEVER_INPUT = frozenset({STATE, ".git", ".nox", "__pycache__"})
 
 
 def snapshot(project: Project, store: Store) -> ProjectState:
-    """Tracked files and untracked ones that git does not ignore. A folder without git gives all that it holds."""
+    """Tracked files, and untracked ones that git does not ignore. Without git, all but venvs and caches."""
     root = project.tree
     prefix = prefix_in_repository(root)
     folder = Folder(root, project.state() / "files", store)
@@ -28,7 +28,7 @@ def snapshot(project: Project, store: Store) -> ProjectState:
 
 
 def prefix_in_repository(root: Path) -> str | None:
-    """None where no repository holds the folder, or the one around it ignores it."""
+    """The folder's path within its git repository. None if it is in none, or if the repository ignores it."""
     if not any((folder / ".git").exists() for folder in (root, *root.parents)):
         return None
     try:

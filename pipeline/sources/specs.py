@@ -1,4 +1,4 @@
-"""A resolved source as the plain data that the agent reads, with paths as its reader sees them."""
+"""Converts a resolved source to the JSON data that the code in pipeline/agent reads."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -1,8 +1,9 @@
-"""A manifest and stored content in one tar file. Reading it never uses a member's name as a path."""
+"""Tar files of a manifest and files from the store. Reading one never uses a member's name as a path."""
 
 import io
 import os
 import re
+import shutil
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -84,7 +85,7 @@ def read_manifest(path: Path, model: type[T], version: int, what: str) -> T:
 
 
 def read_content(path: Path, store: Store, what: str) -> None:
-    """Put every file of the archive into the store, under the hash of what it holds."""
+    """Add every file of the archive to the store, under the hash of its content."""
     total = 0
     with _opened(path, what) as tar:
         for count, member in enumerate(tar):
@@ -92,9 +93,8 @@ def read_content(path: Path, store: Store, what: str) -> None:
             if total > _LARGEST_CONTENT or count > _MOST_MEMBERS:
                 raise ConfigError(f"{path} holds more than {_LARGEST_CONTENT >> 30} GiB or {_MOST_MEMBERS} files")
             if count and member.isreg() and (file := tar.extractfile(member)):
-                with store.temporary() as copy, copy.open("w+b") as spooled:  # Going back in a gzip file starts over.
-                    while chunk := file.read(1 << 20):
-                        spooled.write(chunk)
+                with store.temporary() as copy, copy.open("w+b") as spooled:  # Seeking back in gzip is slow.
+                    shutil.copyfileobj(file, spooled)
                     spooled.seek(0)
                     store.add(spooled)
 
@@ -109,7 +109,7 @@ def is_plain_path(path: str) -> bool:
 
 
 def first_unsafe_path(entries: Iterable[tuple[str, Entry | None]]) -> str | None:
-    """The first path that could lead out of its folder, or whose content could name a file outside the store."""
+    """The first path that could escape its folder, or whose digest could name a file outside the store."""
     for path, entry in entries:
         if not is_plain_path(path) or (
             entry and ("\0" in entry.value or (entry.is_file and not is_digest(entry.value)))

@@ -1,4 +1,4 @@
-"""Reading and writing files, also in folders that a container wrote, where no link can be trusted."""
+"""File operations, including safe ones for folders in which a container may have left symbolic links."""
 
 import hashlib
 import os
@@ -31,7 +31,7 @@ def file_digest(path: str | Path) -> str:
 
 
 def walk(root: Path, skip: Callable[[str], bool] = lambda path: False) -> Iterator[tuple[str, os.stat_result]]:
-    """Everything below `root` but the folders that hold something, following no link."""
+    """The files, links and empty folders below `root`. Links are not followed."""
     pending = [""]
     while pending:
         folder = pending.pop()
@@ -68,7 +68,7 @@ def remove(path: Path) -> None:
 
 
 def real_folder(root: Path, relative: str) -> Path:
-    """Make `root/relative` a folder with no link on the way, whatever a container left there."""
+    """Create the folder `root/relative`, replacing any link or file that a container left along that path."""
     folder = root
     for part in Path(relative).parts:
         folder /= part

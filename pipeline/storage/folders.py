@@ -1,4 +1,4 @@
-"""Between folders and Trees: reading a folder into the store, and making a folder equal to a Tree."""
+"""Reads a folder into the store as a Tree, and updates a folder to match a Tree."""
 
 import os
 import stat
@@ -16,11 +16,11 @@ from pipeline.storage.store import Store
 
 Stamp = tuple[int, int, int, int]
 _SETTLED_NS = 2 * 10**9
-"""A file this old cannot change again within the same tick of any file system's clock."""
+"""A newer file could change again without changing its timestamps, so its stamp is not trusted yet."""
 
 
 def stamp(status: os.stat_result) -> Stamp:
-    """No program can change a file and keep this: the change time cannot be set."""
+    """A value that changes whenever the file does. It includes ctime, which no program can set."""
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
@@ -33,14 +33,14 @@ def fingerprint(path: Path, skip: Callable[[str], bool] = lambda path: False) ->
 
 
 class Folder:
-    """A folder, with a memory of which content each of its files had at which stamp."""
+    """A folder, and a cache of each file's stamp and digest, so that unchanged files are not read or written again."""
 
-    def __init__(self, root: Path, memory: Path, store: Store) -> None:
+    def __init__(self, root: Path, stamp_file: Path, store: Store) -> None:
         self.root = root
-        self._memory = memory
+        self._stamp_file = stamp_file
         self._store = store
         try:
-            self.known = msgspec.msgpack.decode(memory.read_bytes(), type=dict[str, tuple[Entry, Stamp]])
+            self.known = msgspec.msgpack.decode(stamp_file.read_bytes(), type=dict[str, tuple[Entry, Stamp]])
         except (OSError, msgspec.DecodeError):
             self.known = {}
 
@@ -57,7 +57,7 @@ class Folder:
                 tree[path] = entry
                 if status.st_ctime_ns < settled:
                     known[path] = entry, stamp(status)
-        self._remember(known)
+        self._save_stamps(known)
         return tree
 
     def _entry(self, path: str, status: os.stat_result, digest: Callable[[str], str]) -> Entry | None:
@@ -71,7 +71,7 @@ class Folder:
         return Entry("dir") if stat.S_ISDIR(status.st_mode) else None
 
     def sync(self, tree: Tree, spare: Callable[[str], bool] = lambda path: False) -> None:
-        """Make the folder hold the tree and nothing else but what `spare` names.
+        """Make the folder match the tree. Other files are deleted, unless `spare` returns true for their path.
 
         A file that is already right keeps its timestamp. Any other gets the present time, also when its content goes
         back to an older one, so that make and Ninja rebuild exactly what changed.
@@ -84,7 +84,7 @@ class Folder:
         self.add(tree)
 
     def add(self, tree: Tree) -> None:
-        """Write the tree's files, and leave all others."""
+        """Write the tree's files, and leave all other files alone."""
         known: dict[str, tuple[Entry, Stamp]] = {}
         folders: set[str] = set()
         for path, entry in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
@@ -98,7 +98,7 @@ class Folder:
                 folders.add(parent)
             self._write(path, entry)
             known[path] = entry, stamp(os.lstat(full))
-        self._remember(known)
+        self._save_stamps(known)
 
     def _write(self, path: str, entry: Entry) -> None:
         target = self.root / path
@@ -119,7 +119,7 @@ class Folder:
                 os.rmdir(self.root / path)
 
     def changes(self, spare: Callable[[str], bool]) -> dict[str, str]:
-        """How the folder differs from the tree that it was last given, by path."""
+        """Each path that was "added", "changed" or "deleted" since the last `sync` or `add`."""
         changes = {path: "deleted" for path, (entry, _) in self.known.items() if not spare(path) and entry.value}
         for path, status in walk(self.root, spare):
             changes.pop(path, None)
@@ -130,7 +130,7 @@ class Folder:
                 changes[path] = "changed"
         return changes
 
-    def _remember(self, known: dict[str, tuple[Entry, Stamp]]) -> None:
+    def _save_stamps(self, known: dict[str, tuple[Entry, Stamp]]) -> None:
         if known != self.known:
-            write_atomically(self._memory, msgspec.msgpack.encode(known))
+            write_atomically(self._stamp_file, msgspec.msgpack.encode(known))
         self.known = known

@@ -1,4 +1,4 @@
-"""Locks between runs. The kernel drops them with their process, so a killed run leaves none behind."""
+"""File locks between runs. The kernel releases them when a process ends, so a killed run leaves none behind."""
 
 import fcntl
 import time

@@ -1,4 +1,4 @@
-"""Keeping the cache within its size limit, by dropping what was used longest ago."""
+"""Keeps the cache within its size limit by deleting the least recently used entries."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,7 +8,7 @@ from pipeline.storage.results import read_result
 from pipeline.storage.store import Store
 
 COMPILER_SHARE = 4
-"""ccache keeps itself within this fraction of the limit."""
+"""ccache's own size limit is the cache's limit divided by this."""
 
 
 def size_of(path: Path) -> int:
@@ -16,7 +16,7 @@ def size_of(path: Path) -> int:
 
 
 def prune(store: Store, limit: int) -> int:
-    """Returns the bytes freed. The caller has the cache to itself."""
+    """Returns the number of bytes freed. The caller must hold `Store.lock_if_idle`."""
     if (before := size_of(store.folder)) <= limit:
         return 0
     blobs = {name.replace("/", ""): status.st_size for name, status in walk(store.folder / "blobs")}

@@ -1,4 +1,4 @@
-"""The step cache: what a step left, by the hash of its inputs."""
+"""The step cache: each step's result, stored under its cache key."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ class Result(msgspec.Struct, kw_only=True):
     version: int = VERSION
     files: Tree = {}
     generated: dict[str, Tree] = {}
-    """By source: what the step wrote into its copy."""
+    """The files that the step wrote into its copy of each source, by the source's name."""
     findings: Findings = msgspec.field(default_factory=Findings)
     required: list[BuildRequirements] = []
     """The result is reused only while these resolve to the same wheels."""
@@ -35,16 +35,16 @@ class Result(msgspec.Struct, kw_only=True):
 
 
 def read_result(path: Path) -> Result | None:
-    """None for an entry that is missing or damaged. Its first line is the hash of the rest."""
+    """None for a missing or damaged entry. An entry's first line is a checksum of its key and the rest."""
     with suppress(OSError, msgspec.DecodeError):
-        seal, _, body = path.read_bytes().partition(b"\n")
-        if seal == _seal(path, body):
+        checksum, _, body = path.read_bytes().partition(b"\n")
+        if checksum == _checksum(path, body):
             result = msgspec.json.decode(body, type=Result)
             return result if result.version == VERSION else None
     return None
 
 
-def _seal(path: Path, body: bytes) -> bytes:
+def _checksum(path: Path, body: bytes) -> bytes:
     return digest_of([path.name, msgspec.Raw(body)]).encode()
 
 
@@ -57,9 +57,9 @@ class Results:
         result = read_result(self.folder / key)
         if result is None or not all(map(self._store.has, result.blobs())):
             return None
-        (self.folder / key).touch()  # The cache drops what was used longest ago.
+        (self.folder / key).touch()  # Marks it as recently used, for pruning.
         return result
 
     def put(self, key: str, result: Result) -> None:
         body = msgspec.json.encode(result)
-        self._store.write(self.folder / key, _seal(self.folder / key, body) + b"\n" + body)
+        self._store.write(self.folder / key, _checksum(self.folder / key, body) + b"\n" + body)

@@ -14,7 +14,7 @@ KEPT = 100
 
 
 def new_run_folder(state: Path) -> Path:
-    """Its name is the run's id. Ids sort by time."""
+    """Create a run's folder, whose name is the run's id, and delete the oldest ones. Ids sort by time."""
     runs = state / "runs"
     seconds, fraction = divmod(time.time(), 1)
     name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(seconds))}-{int(fraction * 256):02x}{os.urandom(2).hex()}"

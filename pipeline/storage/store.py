@@ -1,4 +1,4 @@
-"""The user's cache folder, and in it the content of files by SHA-256."""
+"""The user's cache folder, which stores each file's content (a blob) under its SHA-256."""
 
 import hashlib
 import io
@@ -14,11 +14,11 @@ from pipeline.storage.files import file_digest, remove, walk
 from pipeline.storage.locks import locked, locked_if_free
 
 _VERIFIED_MTIME = 315532800 * 10**9
-"""The modification time of a verified blob. Any write to the blob moves it, so one stat shows most damage."""
+"""The mtime given to a blob whose hash was checked. Any write changes it, so one stat detects most damage."""
 
 
 class DamagedBlob(MachineError):
-    """Stored content is gone or wrong. It has been dropped, so that the next attempt makes it again."""
+    """A blob is missing or corrupt. It has been deleted, so that the next run creates it again."""
 
 
 class Store:
@@ -29,7 +29,7 @@ class Store:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Keep pruning away, after sweeping up what killed runs left half-written."""
+        """Prevent pruning meanwhile. If no other run is active, first delete the temporary files of killed runs."""
         with self.lock_if_idle() as idle:
             if idle:
                 remove(self.folder / "tmp")
@@ -37,7 +37,7 @@ class Store:
             yield
 
     def lock_if_idle(self) -> AbstractContextManager[bool]:
-        """Yields whether no run uses the cache. If so, none starts to until the block ends."""
+        """Yields whether no run is using the cache. If so, none can start until the block ends."""
         return locked_if_free(self.folder / "lock")
 
     def lock_path(self, name: str) -> Path:
@@ -54,7 +54,7 @@ class Store:
             remove(path)
 
     def write(self, path: Path, data: bytes) -> None:
-        """Write a file of the cache whole or not at all."""
+        """Write a file in the cache atomically."""
         with self.temporary() as partial:
             partial.write_bytes(data)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,13 +101,13 @@ class Store:
             with open(self.path(digest), "rb") as source:
                 if _copy(source, target) == digest:
                     return
-            self._scrub()
+            self._remove_corrupt_blobs()
         except FileNotFoundError:
             pass
         raise DamagedBlob(f"a file in the cache ({digest[:12]}) was damaged and has been dropped. Run again.")
 
-    def _scrub(self) -> None:
-        """Damage that left a blob's time alone may have hit others, and the next run should meet none of them."""
+    def _remove_corrupt_blobs(self) -> None:
+        """Check every blob's hash: corruption that did not change one blob's mtime may have hit others too."""
         for name, status in walk(Path(self._blobs)):
             if stat.S_ISREG(status.st_mode) and file_digest(f"{self._blobs}/{name}") != name.replace("/", ""):
                 remove(Path(self._blobs, name))

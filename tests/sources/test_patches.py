@@ -126,7 +126,7 @@ def test_edit_and_save_round_trip(patched):
 
 def test_a_patch_that_fails_is_mended_in_its_commit(patched):
     folder = edit(patched.write({"patches/1.patch": diff("a.txt", ONE, TWO)}))
-    assert "still holds a.txt.rej" in call(patched, "patches", "save", expect=2)
+    assert "still contains a.txt.rej" in call(patched, "patches", "save", expect=2)
     write(folder, {"a.txt": TWO, "a.txt.rej": None})
     git(folder, "commit", "--all", "--amend", "--no-edit")
     call(patched, "patches", "save")

@@ -32,9 +32,9 @@ def test_every_form_however_it_was_saved(tmp_path, text, pin):
     [
         ("82731", "Write #82731"),
         ("##82731", "'##82731' is not"),
-        ("", "holds no pin"),
-        ("# 82731", "holds no pin"),
-        ("#1\n#1", "holds 2 pins"),
+        ("", "contains no pin"),
+        ("# 82731", "contains no pin"),
+        ("#1\n#1", "contains 2 pins"),
         ("<<<<<<< HEAD\n#1\n=======\n#2\n>>>>>>> x", "merge conflict"),
         ("--upload-pack=x", "is not"),
         ("main:refs/heads/x", "is not"),

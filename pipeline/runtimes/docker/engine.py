@@ -1,4 +1,4 @@
-"""Finding the engine that answers, and talking to it."""
+"""Finds a running container engine and connects to it."""
 
 import os
 import threading
@@ -26,7 +26,7 @@ _TIMEOUT = 120
 
 
 class NoEngine(MachineError):
-    """No engine was named, and none answers."""
+    """Neither DOCKER_HOST nor a Docker context names an engine, and none is running."""
 
 
 class Engine:
@@ -52,7 +52,7 @@ class Engine:
 
     def new_client(self, timeout: int = _TIMEOUT) -> docker.APIClient:
         client = docker.APIClient(self.host, version=self.version, tls=self._tls or False, timeout=timeout)
-        client.trust_env = False  # The host's proxies are not for the way to the engine.
+        client.trust_env = False  # Do not reach the engine through the host's proxies.
         return client
 
     @contextmanager
@@ -69,7 +69,7 @@ class Engine:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        with self.translating_errors("describing itself"):
+        with self.translating_errors("reporting its configuration"):
             return self.api.info()
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Images by content tag: found, or built once."""
+"""Finds or builds images. An image's tag is a hash of everything that goes into it."""
 
 import base64
 import io
@@ -29,7 +29,7 @@ from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
 
 NAMESPACE = "nox-pipeline"
-_INSIDE = "/usr/local/lib/pipeline"
+_IMAGE_FOLDER = "/usr/local/lib/pipeline"
 
 
 class Images:
@@ -65,7 +65,7 @@ class Images:
         return self.describe(tag, found, identity) if found else None
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:
-        """The name to build on, and what identifies it on any machine."""
+        """The base image's name for FROM, and an identifier of its content that is the same on every machine."""
         if base is None and self._engine.find_image(BOOTSTRAPPED):
             return BOOTSTRAPPED, BOOTSTRAPPED
         base = base or DEFAULT_BASE
@@ -109,7 +109,7 @@ class Images:
                         decode=True,
                         network_mode="host",
                         use_config_proxy=False,
-                        buildargs={"ftp_proxy": _settings(recipe, network, links)},
+                        buildargs={"ftp_proxy": _build_variables(recipe, network, links)},
                     )
 
                 run_streaming(self._engine, build, "building the image", progress, WorkFailed)
@@ -117,7 +117,7 @@ class Images:
     def _write_context(self, path: Path, recipe: Recipe, base: str, network: HostNetwork) -> None:
         # The builder's layer cache must miss when the packages would come from elsewhere.
         indexes = [without_credentials(url) for url in (recipe.index_url or "", *recipe.extra_index_urls)]
-        origins = digest_of([_origins(network), *indexes, recipe.linked_files])
+        origins = digest_of([_package_sources(network), *indexes, recipe.linked_files])
         contents = {f"{SETS}/{name}/origins": origins.encode() for name in set_names(recipe)}
         contents[f"{OWN_FOLDER}/base/host-ca.pem"] = network.certificates
         contents["Dockerfile"] = f"FROM {base}\n{recipe.dockerfile}".encode()
@@ -131,20 +131,20 @@ class Images:
                 archive.addfile(member, io.BytesIO(data))
 
     def describe(self, tag: str, found: dict[str, Any], base: str) -> BuiltImage:
-        """`found` is the engine's account of the image."""
+        """`found` is the image's data from `docker inspect`."""
         image, digests = found["Id"], tuple(found.get("RepoDigests") or ())
-        memo = self._store.folder / "images" / f"{image.removeprefix('sha256:')}.json"
+        cache_file = self._store.folder / "images" / f"{image.removeprefix('sha256:')}.json"
         try:
-            inventory = msgspec.json.decode(memo.read_bytes(), type=_Inventory)
+            inventory = msgspec.json.decode(cache_file.read_bytes(), type=_Inventory)
         except (OSError, msgspec.DecodeError):
-            self._store.write(memo, data := self._read(image, f"{_INSIDE}/inventory.json"))
+            self._store.write(cache_file, data := self._read(image, f"{_IMAGE_FOLDER}/inventory.json"))
             inventory = msgspec.json.decode(data, type=_Inventory)
         return BuiltImage(
             tag=tag, id=image, base=base, packages=inventory.packages, pins=inventory.pins, digests=digests
         )
 
     def _read(self, image: str, path: str) -> bytes:
-        """A file of an image, through a container that never starts."""
+        """Read a file from an image, using a container that is created but never started."""
         api = self._engine.api
         with self._engine.translating_errors("reading the image"):
             container = api.create_container(image, ["true"], labels=self._labels, use_config_proxy=False)
@@ -163,23 +163,25 @@ class _Inventory(msgspec.Struct):
 
 
 def _tag(recipe: Recipe, base: str, namespace: str) -> str:
-    return f"{namespace}/{recipe.device}:{digest_of([recipe_digest(recipe), base, _origins(host_network())])[:20]}"
+    return (
+        f"{namespace}/{recipe.device}:{digest_of([recipe_digest(recipe), base, _package_sources(host_network())])[:20]}"
+    )
 
 
-def _origins(network: HostNetwork) -> list[object]:
-    """What of the host's settings decides which packages a build gets."""
+def _package_sources(network: HostNetwork) -> list[object]:
+    """The host's settings that decide which packages a build gets."""
     indexes = [network.index.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")]
     urls = [without_credentials(url) for url in (*" ".join(indexes).split(), *network.link_urls)]
     return [urls, {name: file.stat().st_size for name, file in network.linked_files().items()}]
 
 
-def _settings(recipe: Recipe, network: HostNetwork, links: str | None) -> str:
-    """The variables of each RUN line, as images/base/shell decodes them."""
+def _build_variables(recipe: Recipe, network: HostNetwork, links: str | None) -> str:
+    """The variables for every RUN line, as a base64 script that images/base/shell decodes."""
     variables = network.proxies | pip_variables(network, recipe, [links] if links else [])
     known = network.proxies.get("no_proxy") or network.proxies.get("NO_PROXY")
     if links and network.proxies and known != "*":  # "*" counts only where it stands alone.
         variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [known, "localhost"])))
     if network.certificates:
-        variables |= dict.fromkeys(CA_VARIABLES, f"{_INSIDE}/host-ca.pem")
+        variables |= dict.fromkeys(CA_VARIABLES, f"{_IMAGE_FOLDER}/host-ca.pem")
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     return base64.b64encode(script.encode()).decode()

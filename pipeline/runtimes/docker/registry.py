@@ -24,8 +24,8 @@ class Registry:
 
     def pull(self, tag: str) -> bool:
         """Returns whether the engine now has an image with this local tag."""
-        if found := self.fetch(f"{self._repository}:{_remote(tag)}"):
-            self._name(found["Id"], *tag.split(":"))
+        if found := self.fetch(f"{self._repository}:{_remote_tag(tag)}"):
+            self._add_tag(found["Id"], *tag.split(":"))
         return found is not None
 
     def fetch(self, name: str) -> dict[str, Any] | None:
@@ -38,12 +38,12 @@ class Registry:
         return self._engine.find_image(name)
 
     def push(self, tag: str) -> bool:
-        """Returns whether it was pushed. An image that came from this repository is not."""
+        """Returns whether it was pushed. An image that was pulled from this repository is not pushed again."""
         digests = (self._engine.find_image(tag) or {}).get("RepoDigests") or ()
         if any(digest.startswith(f"{self._repository}@") for digest in digests):
             return False
-        name, options = f"{self._repository}:{_remote(tag)}", self._options
-        self._name(tag, self._repository, _remote(tag))
+        name, options = f"{self._repository}:{_remote_tag(tag)}", self._options
+        self._add_tag(tag, self._repository, _remote_tag(tag))
         try:
             self._progress.retrying(
                 lambda: run_streaming(
@@ -56,10 +56,10 @@ class Registry:
         self._progress.log(f"pushed {name}")
         return True
 
-    def _name(self, image: str, repository: str, tag: str) -> None:
+    def _add_tag(self, image: str, repository: str, tag: str) -> None:
         with self._engine.translating_errors(f"tagging {repository}:{tag}"):
             self._engine.api.tag(image, repository, tag)
 
 
-def _remote(tag: str) -> str:
+def _remote_tag(tag: str) -> str:
     return tag.rpartition("/")[2].replace(":", "-")

@@ -1,4 +1,4 @@
-"""Commands in containers: one container each, never left behind."""
+"""Runs each command in a new container, and removes the container afterwards."""
 
 import os
 import time
@@ -92,15 +92,15 @@ class DockerRuntime:
             return self._outcome(container, stopped.is_set())
 
     def _outcome(self, container: str, stopped: bool) -> Exit:
-        """A broken connection looks like the end of the output, so only the engine's word counts."""
+        """Ask the engine how the container ended, because a broken connection also looks like the end of output."""
         api = self.engine.api
         code = api.wait(container, timeout=60).get("StatusCode")
         if not isinstance(code, int):
-            raise MachineError("the engine did not say how the step ended")
+            raise MachineError("the engine did not report the step's exit code")
         if code == 0:
             return Exit(0, stopped=stopped)
         if code > 128 and not stopped:
-            time.sleep(0.1)  # The news of a kill for memory may come after that of the exit.
+            time.sleep(0.1)  # The engine may record an out-of-memory kill just after the exit.
             self.engine.new_client(10).ping()  # An engine that is shutting down kills its containers.
         killed = bool(api.inspect_container(container)["State"]["OOMKilled"])
         killed = killed or (self.engine.is_podman and podman.ran_out_of_memory(api, container))
@@ -138,9 +138,9 @@ class DockerRuntime:
         assignment = devices.get(command.device).assign(command.gpus, engine.facts)
         mounts = [_bind(command.root, ROOT, writable=True)]
         mounts += [_bind(m.source, f"{ROOT}/{m.target}", writable=m.writable) for m in command.mounts]
-        # Docker's "none" network costs a third of a container's start. Without any, loopback is there all the same.
-        bare = not command.network and not engine.is_podman
-        if bare:
+        # Docker's "none" network takes a third of a container's start-up. Disabled networking still has loopback.
+        network_disabled = not command.network and not engine.is_podman
+        if network_disabled:
             mounts.append(_bind(self._hosts_file(), "/etc/hosts", writable=False))
         requests = []
         if assignment.driver is not None:
@@ -170,7 +170,7 @@ class DockerRuntime:
             "environment": {**command.env, **assignment.env},
             "hostname": None if command.network else "pipeline",
             "labels": self._labels | {WORKSPACE: str(command.root)},
-            "network_disabled": bare,
+            "network_disabled": network_disabled,
             "host_config": host,
             "use_config_proxy": False,
         }
@@ -186,6 +186,6 @@ def _bind(source: Path, target: str, *, writable: bool) -> types.Mount:
 
 
 def _remove(engine: Engine, container: str) -> None:
-    """Where this fails, the container is gone already, or the engine is, and the next run's sweep takes it."""
+    """A failure means that the container or the engine is gone. The next run removes any orphan."""
     with suppress(docker.errors.DockerException, OSError):
         engine.api.remove_container(container, force=True, v=True)

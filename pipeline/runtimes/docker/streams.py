@@ -1,4 +1,4 @@
-"""Following a build, pull or push. They report errors inside a stream whose status is 200."""
+"""Reads the event stream of a build, pull or push. The engine reports errors as events, with HTTP status 200."""
 
 import os
 import re
@@ -80,7 +80,7 @@ def _events(engine: Engine, start: Start, doing: str, progress: Progress) -> Ite
 
 
 def _await_removal(engine: Engine, container: str) -> None:
-    """The engine removes the container of a build that was cut off, but in its own time."""
+    """Wait until the engine has removed the container of a cancelled build."""
     with suppress(docker.errors.DockerException, OSError):
         engine.api.wait(container, timeout=10, condition="removed")
 

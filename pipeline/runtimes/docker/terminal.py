@@ -48,7 +48,7 @@ def relay(api: docker.APIClient, container: str, terminal: bool) -> None:
 
 @contextmanager
 def _raw() -> Iterator[None]:
-    """Ctrl-C and the other keys belong to the container's terminal."""
+    """Put the terminal in raw mode, so that Ctrl-C and other keys reach the container."""
     saved = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
     try:
