@@ -18,7 +18,7 @@ import requests
 
 from benchmarks.harness import NOX, PIPELINE, verdict
 from pipeline.common.network import host_network
-from pipeline.model.record import read_record
+from pipeline.storage.run_folders import read_record
 
 BY_BACKEND = {
     "setuptools": """

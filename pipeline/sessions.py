@@ -25,7 +25,7 @@ def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = ""
     import nox.registry
 
     from pipeline import cli
-    from pipeline.common.errors import ConfigError, PipelineError
+    from pipeline.common.errors import ConfigError
     from pipeline.model.config import names
     from pipeline.planning.loading import load
 
@@ -34,8 +34,8 @@ def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = ""
         found = load(Path(caller).absolute().parent / path)
         file = found.root / found.file
         sessions = {
-            name: (_describe(found.config, step, target), ["run", name])
-            for name, (step, target) in names.sessions(found.config).items()
+            str(step): (_describe(found.config, step.name, step.target), ["run", str(step)])
+            for step in names.sessions(found.config)
         } | {name: (cli.COMMANDS[name][0].upper() + cli.COMMANDS[name][1:], [name]) for name in _COMMANDS}
         taken = {names.as_nox_compares(name): name for name in nox.registry.get()}
         for name in sessions:
@@ -44,7 +44,7 @@ def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = ""
                 raise ConfigError(
                     f"{file}: the session {prefix + name!r} collides with the noxfile's {clash!r}. {advice}"
                 )
-    except PipelineError as error:
+    except Exception as error:
         sys.exit(cli.fail(error))
     _spare_search_for_uv()
     for name, (description, words) in sessions.items():
@@ -71,7 +71,7 @@ def _spare_search_for_uv() -> None:
     runner._create_venv = create_venv
 
 
-def _describe(config: "Config", step: str, target: str) -> str:
+def _describe(config: "Config", step: str, target: str | None) -> str:
     from pipeline.model.config.names import STAGES
 
     if step in STAGES:

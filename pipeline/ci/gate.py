@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.ci.matrix import Matrix
-from pipeline.ci.merging import Merged, Run
+from pipeline.ci.merging import Merged, StoredRun
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import cache_folder
 from pipeline.reports import github, html
@@ -17,7 +17,7 @@ from pipeline.reports.page import Part
 from pipeline.storage.files import read_text
 
 
-def conclude(merged: Merged, runs: Sequence[Run], expected: Path | None, output: Path) -> None:
+def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Path | None, output: Path) -> None:
     """Fail the merged record if a planned job left no trace, which the runs alone cannot show, and report it."""
     record = merged.record
     if expected and (lost := list(_lost(_read(expected), runs))):
@@ -39,18 +39,18 @@ def _read(path: Path) -> Matrix:
         raise ConfigError(f"{path} is not what `pipeline matrix` writes: {error}") from None
 
 
-def _lost(matrix: Matrix, runs: Sequence[Run]) -> Iterator[str]:
+def _lost(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
     seen: dict[tuple[str, tuple[int, int]], bool] = {}
     for run in runs:
         if run.record.commit != matrix.commit:
             yield f"{_name(run)} ran at another commit than the one that was planned"
-        for step in (step for step in run.record.steps if step.id in run.record.sessions):
-            seen[step.id, run.plan.selection.shard] = step.status != "skipped" or run.record.exit_code != 0
+        for step in (step for step in run.record.steps if str(step.id) in run.record.sessions):
+            seen[str(step.id), run.plan.selection.shard] = step.status != "skipped" or run.record.exit_code != 0
     for job in (*matrix.build, *matrix.test):
         if missing := [step for step in job.steps if not seen.get((step, job.shard))]:
             yield f"the job {job.name} is lost: no run holds its {', '.join(missing)}"
 
 
-def _name(run: Run) -> str:
+def _name(run: StoredRun) -> str:
     index, count = run.plan.selection.shard
     return " ".join(run.record.sessions) + (f", shard {index}/{count}" if count > 1 else "")

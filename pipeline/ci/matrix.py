@@ -9,6 +9,7 @@ import msgspec
 from pipeline import devices
 from pipeline.ci.repository import locate
 from pipeline.common.errors import ConfigError
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan, TargetPlan
 from pipeline.model.project import Project
 from pipeline.steps.testing.settings import TestStep
@@ -84,7 +85,7 @@ class _Splitter:
     def build_job(self) -> CiJob:
         """With no step to run, it still builds the image, once for all the shards."""
         jobs = [job for name, job in self._jobs.items() if name not in self._later]
-        steps = [job.id for job in jobs] or [f"image-{self._target.name}"]
+        steps = [str(job.id) for job in jobs] or [str(StepId("image", self._target.name))]
         return self._job(self._target.name, jobs, steps, self._named_runner(jobs) or self._ci.runs_on)
 
     def groups(self) -> list[list[Job]]:
@@ -108,8 +109,8 @@ class _Splitter:
             )
         runner = self._runner(group)
         for index in range(1, min(count, MOST_JOBS + 1) + 1):
-            name = group[-1].id + (f"-{index}of{count}" if count > 1 else "")
-            yield self._job(name, group, [job.id for job in group], runner, (index, count))
+            name = str(group[-1].id) + (f"-{index}of{count}" if count > 1 else "")
+            yield self._job(name, group, [str(job.id) for job in group], runner, (index, count))
 
     def _runner(self, group: list[Job]) -> tuple[str, ...]:
         gpus = any(map(self._uses_gpus, group))

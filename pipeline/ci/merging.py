@@ -10,17 +10,20 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
-from pipeline.model.record import Findings, Record, StepRecord, read_record
+from pipeline.model.record import Findings, Record, StepRecord
 from pipeline.model.verdicts import Suite
+from pipeline.planning.definitions import define
 from pipeline.steps.testing.cases import digest_of_ids
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.ledger import faults
 from pipeline.steps.testing.settings import ScriptsStep, TestStep
+from pipeline.storage.run_folders import read_record
 
 
 @dataclass
-class Run:
+class StoredRun:
     folder: Path
     record: Record
     plan: Plan
@@ -35,7 +38,7 @@ class Run:
 class Shard:
     """One test step of one run."""
 
-    run: Run
+    run: StoredRun
     job: Job
     step: StepRecord
 
@@ -45,7 +48,7 @@ class Shard:
 
     @property
     def results(self) -> Path:
-        return self.run.folder / "results" / self.job.target / self.job.name
+        return self.run.folder / "results" / self.job.id.folder
 
     @property
     def measured_coverage(self) -> bool:
@@ -57,24 +60,12 @@ class Shard:
     def identity(self) -> dict[str, object]:
         """What the shards of one suite have in common. A machine's name for an image, or its workers, may differ."""
         plan, target = self.run.plan, self.run.plan.targets[self.job.target]
+        sources = [source for name, source in sorted(target.sources.items()) if name in self.job.sources]
         return {
             "commit": self.run.commit,
-            "project's files": plan.project.files,
-            "upstream commits": [
-                (repository.commit, source.patches, source.edits)
-                for name, source in sorted(target.sources.items())
-                if name in self.job.sources
-                for repository in source.repositories
-            ],
-            "step's settings": (
-                self.job.step,
-                {name: value for name, value in self.job.env.items() if name not in self.job.step.pass_env},
-                target.device,
-                target.toolkit,
-                target.archs,
-                target.python,
-            ),
-            "options": self.job.options,
+            **define(plan, self.job).parts(),
+            "project's files": plan.project.files,  # All of them, since the steps that it needs see others.
+            "upstream commits": [(each.commit, source.edits) for source in sources for each in source.repositories],
             "filter": plan.selection.args,
             "durations file": plan.selection.durations,
             "--coverage": plan.selection.coverage,
@@ -85,11 +76,10 @@ class Shard:
 @dataclass
 class Merged:
     record: Record
-    shards: dict[str, list[Shard]] = field(default_factory=dict)
-    """By step id."""
+    shards: dict[StepId, list[Shard]] = field(default_factory=dict)
 
 
-def find_runs(paths: Sequence[Path]) -> list[Run]:
+def find_runs(paths: Sequence[Path]) -> list[StoredRun]:
     """A path is a run's folder, its run.json, or a folder with runs somewhere below it."""
     runs = []
     for path in paths:
@@ -101,7 +91,7 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
             found = sorted({file.resolve() for file in path.rglob("run.json") if file.with_name("plan.json").is_file()})
         if not found:
             raise ConfigError(f"{path} holds no run. A run's folder is {STATE}/runs/<id>, and has run.json.")
-        runs += [Run(file.parent, read_record(file), _read_plan(file.with_name("plan.json"))) for file in found]
+        runs += [StoredRun(file.parent, read_record(file), _read_plan(file.with_name("plan.json"))) for file in found]
     return runs
 
 
@@ -112,10 +102,10 @@ def _read_plan(path: Path) -> Plan:
         raise ConfigError(f"{path} is not a readable plan: {error}") from None
 
 
-def merge(runs: Sequence[Run]) -> Merged:
+def merge(runs: Sequence[StoredRun]) -> Merged:
     """One record with each step once. It has passed only if every run has, and every suite is whole."""
-    shards: dict[str, list[Shard]] = defaultdict(list)
-    steps: dict[str, StepRecord] = {}
+    shards: dict[StepId, list[Shard]] = defaultdict(list)
+    steps: dict[StepId, StepRecord] = {}
     for run in runs:
         recorded = {step.id: step for step in run.record.steps}
         for job in run.plan.jobs:
@@ -193,8 +183,9 @@ def _name(part: Shard) -> str:
 
 
 def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
-    first, expected = parts[0], parts[0].identity()
-    for part in parts:
+    tested = [part for part in parts if part.step.findings.tests]
+    for first, part in ((tested[0], part) for part in tested[1:]):
+        expected = first.identity()
         if differing := [what for what, value in part.identity().items() if value != expected[what]]:
             files = part.run.plan.project.files.items() ^ first.run.plan.project.files.items()
             example = f" (such as {min(path for path, _ in files)})" if files else ""
@@ -203,12 +194,13 @@ def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
                 f"shard {_name(part)} is from another {kind} than shard {_name(first)}: they differ in the "
                 f"{', the '.join(differing)}{example}\n{part.run.folder} and {first.run.folder}"
             )
+    for part in parts:
         if part.run.plan.selection.replay:
             yield f"{part.run.folder} is a replay, not a shard"
         suite = part.step.findings.tests
         if suite is None or not (suite.collected_digest or suite.problems):
             yield f"shard {_name(part)} ran no tests ({part.step.status}: {part.step.reason})"
-    count, seen = first.number[1], Counter(part.number[0] for part in parts)
+    count, seen = parts[0].number[1], Counter(part.number[0] for part in parts)
     for index in range(1, count + 1):
         if seen[index] != 1:
             yield f"shard {index}/{count} is " + (f"doubled: {seen[index]} runs hold it" if seen[index] else "missing")

@@ -12,10 +12,13 @@ from pipeline.ci.matrix import Matrix, make_matrix
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import cache_folder
 from pipeline.common.progress import Progress
-from pipeline.execution import runner
+from pipeline.execution import secrets
 from pipeline.model.flags import Flags, add_run_flags
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Plan
 from pipeline.model.project import Project
+from pipeline.planning.facts import plan_project
+from pipeline.planning.loading import rebased
 from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
 from pipeline.steps.testing import durations
@@ -64,9 +67,10 @@ def targets(project: Project) -> Sequence[str]:
 def plan_jobs(project: Project, more: Sequence[str], measured: Path | None, log: Callable[[str], None]) -> Planned:
     """`measured` holds the durations of an earlier workflow run."""
     store, progress = Store(cache_folder()), Progress(log)
-    with store.in_use(), runner.rebased(project, job_flags(project, more), progress) as project:
+    with store.in_use(), rebased(project, job_flags(project, more).rebase_onto, store, progress) as project:
         flags = job_flags(project, more)  # The base may have changed them.
-        plan = runner.planner([f"ci-{target}" for target in targets(project)], flags)(project, store, progress)
+        secrets.refuse_in_project(project)
+        plan = plan_project(project, [str(StepId("ci", target)) for target in targets(project)], flags, store, log)
         flags = replace(flags, rebase_onto=project.rebased_onto, pins=_commits(plan, Resolver(store, progress)))
         return Planned(make_matrix(project, plan, _words(flags), log), _durations(plan, project, measured, log))
 

@@ -10,7 +10,7 @@ NOXFILE = "noxfile.py"
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     top: Path
     prefix: str
     noxfile: str | None
@@ -21,8 +21,8 @@ class Layout:
         return ["nox"] if self.noxfile in (None, NOXFILE) else ["nox", "-f", str(self.noxfile)]
 
 
-def locate(project: Project) -> Layout:
+def locate(project: Project) -> Placement:
     prefix = prefix_in_repository(project.root) or ""
     folders = [project.root, *project.root.parents][: len(Path(prefix).parts) + 1]
     found = next((folder / NOXFILE for folder in folders if (folder / NOXFILE).is_file()), None)
-    return Layout(folders[-1], prefix, str(found.relative_to(folders[-1])) if found else None)
+    return Placement(folders[-1], prefix, str(found.relative_to(folders[-1])) if found else None)

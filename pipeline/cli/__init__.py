@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from pipeline.common.errors import MachineError, PipelineError
+from pipeline.common.errors import as_failure
 from pipeline.common.masking import mask_urls
 
 COMMANDS = {
@@ -63,14 +63,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
         return int(arguments.handler(arguments))
-    except PipelineError as error:
+    except Exception as error:
         return fail(error)
-    except OSError as error:
-        return fail(MachineError(str(error)))
     except KeyboardInterrupt:
         return 130
 
 
-def fail(error: PipelineError) -> int:
-    print(f"pipeline: error: {mask_urls(str(error))}", file=sys.stderr)
-    return error.exit_code
+def fail(error: Exception) -> int:
+    failure = as_failure(error)
+    print(f"pipeline: error: {mask_urls(str(failure))}", file=sys.stderr)
+    return failure.exit_code

@@ -1,21 +1,32 @@
-"""The run-time checks of `pipeline check`: the check step of a project that exists only for this run."""
+"""The run-time checks of `pipeline check`: a plan with one check step, made from the flags."""
 
-import shutil
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pipeline import devices
-from pipeline.common.errors import Cancelled, ConfigError, MachineError, PipelineError, WorkFailed
-from pipeline.execution import runner
+from pipeline.common.errors import Cancelled, ConfigError, InternalError, MachineError, PipelineError, WorkFailed
+from pipeline.common.locations import cache_folder
+from pipeline.common.network import host_network
+from pipeline.common.progress import Progress
+from pipeline.execution import runner, secrets
+from pipeline.execution.state import Invocation, Prepared
+from pipeline.imaging.recipe import make_recipe
+from pipeline.model.config.base import Tools
 from pipeline.model.config.file import Config, Target
 from pipeline.model.flags import Flags
-from pipeline.model.project import Project
+from pipeline.model.plan import ProjectState
 from pipeline.model.record import CheckResult
+from pipeline.model.trees import Entry, Tree
+from pipeline.planning.outline import make_outline
+from pipeline.planning.planner import Facts, make_plan
 from pipeline.reports.base import Silent
+from pipeline.runtimes import open_runtime
 from pipeline.steps.check import results
 from pipeline.steps.check.formats import device_code
 from pipeline.steps.check.inspection import Inspection
@@ -25,12 +36,13 @@ from pipeline.steps.check.probes import installation
 from pipeline.steps.check.probes.planning import Planner
 from pipeline.steps.check.profiles import variables
 from pipeline.steps.check.settings import CheckStep
+from pipeline.storage.store import Store
 
-_ERRORS = {error.exit_code: error for error in (WorkFailed, ConfigError, MachineError)}
+_ERRORS = {error.exit_code: error for error in (WorkFailed, ConfigError, MachineError, InternalError)}
 
 
 class Files(NamedTuple):
-    """The user's own, which are copied into the project."""
+    """The user's own, which the step gets as its project files."""
 
     scripts: Sequence[Path]
     consumer: Path | None
@@ -51,10 +63,10 @@ def run(
     runnable = [name for name, plan in plans.items() if not isinstance(plan, str)]
     trouble = None
     if runnable:
-        _copy(files, folder)
         step = _step(inspection, planner, runnable, gpus)
+        target = Target(device=(device or "cuda") if gpus else "cpu", python=_python(inspection))
         try:
-            found += _run_step(step, folder, (device or "cuda") if gpus else "cpu", _python(inspection), runtime)
+            found += _run_step(step, target, files, folder, runtime)
         except PipelineError as error:
             found += [results.skipped(name, "it could not be started") for name in runnable]
             trouble = error
@@ -72,12 +84,13 @@ def _python(inspection: Inspection) -> str | None:
     return python and python.rstrip("t")
 
 
-def _copy(files: Files, folder: Path) -> None:
-    folder.mkdir()
+def _stored(files: Files, store: Store) -> Tree:
+    tree: Tree = {}
     for file in filter(None, (*files.scripts, files.consumer)):
-        if (folder / file.name).exists():
+        if file.name in tree:
             raise ConfigError(f"two of the given files are called {file.name}")
-        shutil.copyfile(file, folder / file.name)
+        tree[file.name] = Entry("file", store.add_file(file))
+    return tree
 
 
 def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: int) -> CheckStep:
@@ -98,9 +111,23 @@ def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: 
     )
 
 
-def _run_step(step: CheckStep, folder: Path, device: str, python: str | None, runtime: str) -> list[CheckResult]:
-    config = Config(targets={device: Target(device=device, python=python)}, steps={"check": step})
-    record = runner.run(Project(folder, config), [f"check-{device}"], Flags(runtime=runtime), _Quiet())
+def _run_step(step: CheckStep, target: Target, files: Files, state: Path, runtime: str) -> list[CheckResult]:
+    """`state` is a temporary folder for the step's workspace."""
+    config, here, name = Config(targets={target.device: target}, steps={"check": step}), Path.cwd(), target.device
+    store, network, sessions, flags = Store(cache_folder()), host_network(), [f"check-{name}"], Flags(runtime=runtime)
+    masker = secrets.masker([step], network)
+
+    @contextmanager
+    def prepare(_: Progress) -> Iterator[Prepared]:
+        images = {name: make_recipe(config, name, Tools(), {}, store, here, here)}
+        facts = Facts(project=ProjectState(files=_stored(files, store)), images=images)
+        plan = make_plan(make_outline(config, here, sessions, flags, os.environ), facts)[0]
+        yield Prepared(
+            plan=plan, runtime=open_runtime(runtime, store, network), masker=masker, checkout=here, tree=here
+        )
+
+    invocation = Invocation(sessions=sessions, flags=flags, state=state, store=store, network=network, masker=masker)
+    record = runner.execute(invocation, prepare, _Quiet()).record
     found = [result for each in record.steps for result in each.findings.checks]
     if record.status == "cancelled" or not found:
         reason = record.reason or next((each.reason for each in record.steps if each.exit_code), None)

@@ -12,6 +12,7 @@ from pipeline.planning.loading import find
 from pipeline.storage.files import remove
 from pipeline.storage.locks import locked_if_free
 from pipeline.storage.pruning import prune, size_of
+from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
 
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _clean_project(project: Project, targets: list[str]) -> int:
     """A checkout from `patches edit` stays: it may hold work."""
-    state = project.state()
+    state = state_folder(project.root)
     for name in targets:
         if name not in project.config.targets:
             raise ConfigError(f"unknown target {name!r}. {suggest(name, project.config.targets)}")

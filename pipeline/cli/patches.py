@@ -15,12 +15,13 @@ from pipeline.model.plan import SourcePlan, TargetPlan
 from pipeline.model.project import Project, blaming
 from pipeline.planning import lockfile
 from pipeline.planning.loading import find
-from pipeline.planning.planner import make_target
+from pipeline.planning.outline import make_target
 from pipeline.planning.upstreams import make_source, patch_folders
 from pipeline.sources import editing
 from pipeline.sources.pin_files import parse_ref
 from pipeline.sources.resolve import Resolver
 from pipeline.storage.files import remove
+from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
 _ACTIONS = {
@@ -47,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     project, store = find(arguments.config), Store(cache_folder())
     names = _chosen(project, arguments)
-    folder = project.state() / "edit" / names[0]
+    folder = state_folder(project.root) / "edit" / names[0]
     try:
         if arguments.action == "save":
             print("\n".join(list(editing.save(folder, project.root))) or "No patch changed.")
@@ -73,9 +74,7 @@ def _chosen(project: Project, arguments: argparse.Namespace) -> list[str]:
 
 def _target(project: Project, arguments: argparse.Namespace) -> TargetPlan:
     name = arguments.target or next(iter(project.config.targets))
-    if name not in project.config.targets:
-        raise ConfigError(f"--target: unknown target {name!r}. {suggest(name, project.config.targets)}")
-    return make_target(name, project, Flags.from_arguments(arguments))
+    return make_target(name, project.config, Flags.from_arguments(arguments))
 
 
 def _source(name: str, project: Project, arguments: argparse.Namespace, store: Store) -> SourcePlan:

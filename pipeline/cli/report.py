@@ -15,6 +15,7 @@ from pipeline.steps.testing import durations
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.coverage.lcov import Coverage, percent
 from pipeline.storage.files import remove
+from pipeline.storage.run_folders import state_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +65,7 @@ def _state(config: Path | None) -> Path:
     """Downloaded runs can be merged where there is no project."""
     here = Path.cwd()
     if config or any((folder / CONFIG).exists() for folder in (here, *here.parents)):
-        return find(config).state()
+        return state_folder(find(config).root)
     return Path(STATE)
 
 

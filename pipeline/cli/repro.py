@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pipeline.model.flags import add_project_flag, assignment
-from pipeline.replay.request import Request
+from pipeline.replay.options import ReplayOptions
 from pipeline.replay.session import replay
 
 
@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    request = Request(
+    options = ReplayOptions(
         only_failed=arguments.only_failed,
         edits=arguments.edits,
         shell=arguments.shell,
@@ -46,4 +46,4 @@ def run(arguments: argparse.Namespace) -> int:
         sources=dict(arguments.source),
         base=arguments.base,
     )
-    return replay(arguments.bundle, arguments.job, arguments.config, request)
+    return replay(arguments.bundle, arguments.job, arguments.config, options)

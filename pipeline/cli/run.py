@@ -3,9 +3,17 @@
 import argparse
 from pathlib import Path
 
-from pipeline.execution import runner
+from pipeline.common.locations import cache_folder
+from pipeline.common.network import host_network
+from pipeline.common.progress import Progress
+from pipeline.execution import secrets
+from pipeline.execution.runner import run_project
 from pipeline.model.flags import Flags, add_run_flags
-from pipeline.planning.loading import find
+from pipeline.model.project import Project
+from pipeline.planning.facts import plan_project
+from pipeline.planning.loading import find, rebased
+from pipeline.reports.live import open_console
+from pipeline.storage.store import Store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,14 +27,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found, flags = find(arguments.config), Flags.from_arguments(arguments)
+    project, flags = find(arguments.config), Flags.from_arguments(arguments)
     sessions = [*arguments.sessions, *arguments.more]
     if flags.dry_run:
-        runner.dry_run(found, sessions, flags)
-        return 0
-    hooks = None
-    if arguments.imports or arguments.export:
-        from pipeline.execution.exchange import Exchange
+        return _print_plan(project, sessions, flags)
+    if flags.export:
+        from pipeline.execution.exchange import check_export_folder
 
-        hooks = Exchange(arguments.imports, arguments.export)
-    return runner.run(found, sessions, flags, hooks=hooks).exit_code
+        check_export_folder(flags.export)
+    return run_project(project, sessions, flags, open_console()).exit_code
+
+
+def _print_plan(project: Project, sessions: list[str], flags: Flags) -> int:
+    from pipeline.reports.plan import describe
+
+    store = Store(cache_folder())
+    with store.in_use(), rebased(project, flags.rebase_onto, store, Progress(print)) as project:
+        secrets.refuse_in_project(project)
+        plan = plan_project(project, sessions, flags, store, print)
+    print(secrets.masker(project.config.steps.values(), host_network(), project.config)("\n".join(describe(plan))))
+    return 0

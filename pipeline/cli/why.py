@@ -2,7 +2,7 @@
 
 import argparse
 
-from pipeline.execution import runner
+from pipeline.execution.runner import run_project
 from pipeline.model.flags import Flags, add_run_flags
 from pipeline.planning.loading import find
 from pipeline.reports.aside import Aside
@@ -17,15 +17,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    flags = Flags.from_arguments(arguments)
-    planner = runner.planner(arguments.sessions, flags)
-    outcome = runner.execute(find(arguments.config), arguments.sessions, flags, planner, Aside(), explain=True)
+    outcome = run_project(
+        find(arguments.config), arguments.sessions, Flags.from_arguments(arguments), Aside(), "explain"
+    )
     if outcome.run is None or outcome.record.exit_code:
         return outcome.record.exit_code
     steps = {step.id: step for step in outcome.record.steps}
     for job in outcome.run.plan.jobs:
         step = steps[job.id]
-        waits = [need for name in job.needs if steps[need := f"{name}-{job.target}"].status != "cached"]
+        waits = [str(need) for need in job.needed_ids if steps[need].status != "cached"]
         if step.status == "cached":
             print(f"{job.id} is cached: {step.reason}")
         elif step.why:

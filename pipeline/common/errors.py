@@ -1,6 +1,7 @@
 """Every failure that a user should see: one class for each exit code."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -36,6 +37,21 @@ class Cancelled(PipelineError):
     """The run was told to stop."""
 
     exit_code = 130
+
+
+class InternalError(PipelineError):
+    """A bug in nox-pipeline."""
+
+    exit_code = 70
+
+
+def as_failure(error: Exception) -> PipelineError:
+    if isinstance(error, PipelineError):
+        return error
+    if isinstance(error, OSError):
+        return MachineError(str(error))
+    advice = "a bug in nox-pipeline. Please report it, with this traceback and the output of `pipeline --version`:"
+    return InternalError("\n".join([advice, "".join(traceback.format_exception(error)).rstrip()]))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

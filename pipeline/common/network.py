@@ -2,8 +2,9 @@
 
 import configparser
 import os
+import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -28,6 +29,13 @@ class HostNetwork:
 
     def secrets(self) -> list[str]:
         return credentials(" ".join([*self.proxies.values(), *self.index.values(), *self.link_urls]))
+
+    def without_credentials(self) -> "HostNetwork":
+        def bare(urls: str) -> str:
+            return re.sub(r"(^|(?<=://))[^/\s]+@", "", urls)
+
+        proxies, index = ({name: bare(url) for name, url in urls.items()} for urls in (self.proxies, self.index))
+        return replace(self, proxies=proxies, index=index, link_urls=tuple(map(bare, self.link_urls)))
 
     def linked_files(self) -> dict[str, Path]:
         return {file.name: file for folder in self.link_folders for file in sorted(folder.iterdir()) if file.is_file()}

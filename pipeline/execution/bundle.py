@@ -55,7 +55,7 @@ def write(run: Run, plan: Plan, record: Record) -> None:
     ancestors = (
         (try_git(run.checkout, "rev-list", "--max-count=200", "HEAD") or "").split() if plan.project.commit else []
     )
-    wheelhouses = {request: result.files for request, result in run.wheelhouses.items()}
+    wheelhouses = run.made.wheelhouses
     wheels = {path: entry for files in wheelhouses.values() for path, entry in files.items()}
     manifest = Manifest(
         plan=plan,
@@ -65,7 +65,7 @@ def write(run: Run, plan: Plan, record: Record) -> None:
         in_git=_in_git(run) if ancestors and _size(plan.project.files, store) > WHOLE_PROJECT else {},
         packs=dict(_packs(plan, store)),
         wheelhouses=wheelhouses if _size(wheels, store) <= _WHEELS else {},
-        wheel_pins=run.wheel_pins,
+        wheel_pins={str(step): pins for step, pins in run.made.wheel_pins.items()},
     )
     content = {name: entry for name, entry in named_content(manifest).items() if entry.value not in manifest.in_git}
     masked = dict(_masked(content, run))

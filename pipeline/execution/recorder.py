@@ -1,41 +1,138 @@
-"""What a run leaves in its folder for people: JUnit, the page and, after a failure, the bundle."""
+"""Writing a run's folder: the record, the plan, the reports and, after a failure, the bundle."""
 
 import os
 import shlex
-from collections.abc import Callable
+import tempfile
+import time
 from pathlib import Path
+from typing import Self
 
-from pipeline.common.errors import PipelineError
-from pipeline.execution.state import Run
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.common.errors import PipelineError, as_failure
+from pipeline.common.interrupts import Interrupt
+from pipeline.common.progress import Progress
+from pipeline.execution.scheduler import status_of
+from pipeline.execution.state import Invocation, Run
 from pipeline.model.plan import Plan
-from pipeline.model.record import Record
+from pipeline.model.record import Record, StepRecord
+from pipeline.reports.base import Reporter
 from pipeline.reports.console import shown
+from pipeline.storage.run_folders import encode, new_run_folder, write_json
 
 CI_JOB = "PIPELINE_CI_JOB"
 """The workflow names each job in this variable."""
+_WORST_FIRST = (70, 2, 1, 3)
+"""3 asks for a retry, which helps only if nothing but the machine failed."""
 
 
-def write_reports(record: Record, folder: Path, cache: Path) -> None:
-    from pipeline.reports import html, junit, page
+class Recorder:
+    """A context manager around a run. An error inside the block goes into the record, and is not raised."""
 
-    if record.steps:
-        junit.write(record, folder / "junit.xml")
-    html.write(record, [page.Part(record, folder)], folder / "report.html", cache)
+    def __init__(self, invocation: Invocation, reporter: Reporter, interrupt: Interrupt) -> None:
+        self._invocation, self._reporter, self._masker = invocation, reporter, invocation.masker
+        self._began = time.monotonic()
+        self._scratch = tempfile.TemporaryDirectory() if invocation.mode == "explain" else None
+        self.interrupt = interrupt
+        self.progress = Progress(lambda text: reporter.note(self._masker(text)), interrupt)
+        self.folder = new_run_folder(Path(self._scratch.name) if self._scratch else invocation.state)
+        self.record = Record(
+            id=self.folder.name,
+            status="error",
+            sessions=("lock",) if invocation.mode == "lock" else tuple(invocation.sessions),
+            runtime=invocation.flags.runtime,
+            started=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        )
+
+    def __enter__(self) -> Self:
+        """If the run is killed, this is the record that stays."""
+        write_json(self.folder / "run.json", replace(self.record, exit_code=3, reason="it did not end"), self._masker)
+        return self
+
+    def attach(self, run: Run) -> None:
+        self._masker = run.masker
+        self.record.commit, self.record.images = run.plan.project.commit, run.made.images
+        self._planning_took = time.monotonic() - self._began
+
+    def judge(self, steps: list[StepRecord]) -> None:
+        record, codes = self.record, {step.exit_code for step in steps}
+        record.steps = [replace(step, started=step.started + self._planning_took) for step in steps]
+        if self.interrupt.is_set():
+            record.status, record.exit_code = "cancelled", self.interrupt.exit_code
+        else:
+            record.exit_code = next((code for code in _WORST_FIRST if code in codes), max(codes, default=0))
+            record.status = "passed" if record.exit_code == 0 else "failed" if record.exit_code == 1 else "error"
+
+    def save(self, run: Run) -> None:
+        """What needs the run's results, which must still be in the store."""
+        write_json(self.folder / "plan.json", plan := _executed_plan(run), self._masker.exact)
+        if run.flags.export:
+            from pipeline.execution import exchange
+
+            exchange.export_results(run, run.flags.export)
+        failed = self.record.status != "cancelled" and any(step.status == "failed" for step in self.record.steps)
+        if failed and run.mode in ("run", "lock"):
+            self.record.replay = self._write_bundle(run, plan)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        record, flags = self.record, self._invocation.flags
+        if isinstance(error, Exception):
+            failure = as_failure(error)
+            record.status, record.reason = status_of(failure), self._masker(str(failure))
+            record.exit_code = self.interrupt.exit_code if self.interrupt.is_set() else failure.exit_code
+        elif error:
+            return False
+        record.seconds = time.monotonic() - self._began
+        self.record = record = self._masked()
+        try:
+            write_json(self.folder / "run.json", record, self._masker)
+            if not self._scratch:
+                self._write_reports()
+            if flags.export:
+                from pipeline.execution import exchange
+
+                exchange.export_run_folder(self.folder, flags.export)
+        finally:
+            self._reporter.ended(record, self.folder)
+            if self._scratch:
+                self._scratch.cleanup()
+        return True
+
+    def _masked(self) -> Record:
+        """Whatever a kind of step put into its findings, no report shows a secret."""
+        return (
+            msgspec.json.decode(encode(self.record, self._masker), type=Record) if self._masker.values else self.record
+        )
+
+    def _write_reports(self) -> None:
+        from pipeline.reports import html, junit, page
+
+        record, folder = self.record, self.folder
+        if record.steps:
+            junit.write(record, folder / "junit.xml")
+        html.write(record, [page.Part(record, folder)], folder / "report.html", self._invocation.store.folder)
+
+    def _write_bundle(self, run: Run, plan: Plan) -> str | None:
+        """Returns the command that replays the failure. A bundle that cannot be written must not hide that failure."""
+        from pipeline.execution import bundle
+
+        try:
+            bundle.write(run, plan, self._masked())
+        except (PipelineError, OSError) as error:
+            self.progress.log(f"warning: {bundle.NAME} could not be written: {error}")
+            return None
+        job, number = os.environ.get(CI_JOB), os.environ.get("GITHUB_RUN_ID")
+        words = [number, "--job", job] if job and number else [shown(run.folder / bundle.NAME)]
+        if not (job and number) and not Path.cwd().is_relative_to(run.checkout):
+            words += ["--config", shown(run.checkout)]
+        for name, path in run.flags.sources:
+            words += ["--source", f"{name}={path}"]
+        return shlex.join(["pipeline", "repro", *words])
 
 
-def write_bundle(run: Run, plan: Plan, record: Record, warn: Callable[[str], None]) -> str | None:
-    """Returns the command that replays the failure. A bundle that cannot be written must not hide that failure."""
-    from pipeline.execution import bundle
-
-    try:
-        bundle.write(run, plan, record)
-    except (PipelineError, OSError) as error:
-        warn(f"warning: {bundle.NAME} could not be written: {error}")
-        return None
-    job, number = os.environ.get(CI_JOB), os.environ.get("GITHUB_RUN_ID")
-    words = [number, "--job", job] if job and number else [shown(run.folder / bundle.NAME)]
-    if not (job and number) and not Path.cwd().is_relative_to(run.checkout):
-        words += ["--config", shown(run.checkout)]
-    for name, path in run.flags.sources:
-        words += ["--source", f"{name}={path}"]
-    return shlex.join(["pipeline", "repro", *words])
+def _executed_plan(run: Run) -> Plan:
+    """A copy of the plan, with the commits that its refs resolved to."""
+    plan, made = run.plan, run.made
+    targets = {n: replace(t, sources=t.sources | made.sources.get(n, {})) for n, t in plan.targets.items()}
+    return replace(plan, targets=targets, project=replace(plan.project, history=made.history or plan.project.history))

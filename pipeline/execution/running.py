@@ -1,10 +1,9 @@
 """The StepContext: one step in its workspace."""
 
-import posixpath
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,81 +13,79 @@ from pipeline.common.errors import MachineError, PipelineError, TransientError, 
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
-from pipeline.execution import secrets, wheelhouse
-from pipeline.execution.step_files import Layout
+from pipeline.execution import secrets
+from pipeline.execution.environments import Environments
+from pipeline.execution.step_files import StepFiles
 from pipeline.execution.workspace import Workspace
+from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job
-from pipeline.model.trees import Entry, Tree, digest_of
-from pipeline.planning.variables import download_path, job_variables
+from pipeline.model.trees import Tree
 from pipeline.runtimes.base import NO_DEVICE, Command, Exit
 from pipeline.steps.context import BASH, Output
-from pipeline.storage.files import open_inside, real_folder, remove, write_atomically
-from pipeline.storage.folders import fingerprint
+from pipeline.storage.files import open_inside, real_folder, write_atomically
 from pipeline.storage.pruning import COMPILER_SHARE
-from pipeline.storage.results import BuildRequirements
 
 _JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
 
 class RunningStep:
-    def __init__(self, workspace: Workspace, job: Job, layout: Layout, wheels: Tree) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, job: Job, inputs: StepInputs, files: StepFiles, wheels: Tree) -> None:
+        """`job` gives the step's limits, and says where this machine has its image and its mounts."""
+        self._workspace, self._files = workspace, files
         self._run = run = workspace.run
-        self._layout = layout
-        self._known_wheels = wheels
         self._preparing = Lock()
         self._prepared = False
         self._deadline = time.monotonic() + (job.step.timeout or float("inf"))
-        self._dependencies: Tree = {}
-        self.required: list[BuildRequirements] = []
+        self.environments = Environments(workspace, job, wheels)
         self.was_killed = False
         self.last_command: Command | None = None
 
-        self.plan, self.job = run.plan, job
-        self.variables: Mapping[str, object] = job_variables(job, run.plan.targets[job.target], run.plan.downloads)
-        self.findings = workspace.work.record.findings
-        self.cpus = workspace.work.cpus
+        self.job, self.inputs, self.seed = job, inputs, run.plan.selection.seed
+        self.project_paths: Container[str] = run.plan.project.files
+        self.findings = workspace.task.record.findings
+        self.cpus = workspace.task.cpus
         self.root = root = workspace.root
-        self.src, self.workdir = root / job.src, root / job.workdir
-        self.kept: Sequence[Path] = [self.workdir / folder for folder in job.step.keep]
+        self.src, self.workdir = root / inputs.src, root / inputs.workdir
+        self.kept: Sequence[Path] = [self.workdir / folder for folder in inputs.settings.keep]
         self.build, self.out, self.scratch = root / "build", root / "out", root / "scratch"
-        self.needed: Mapping[str, Path] = {name: root / "steps" / name for name in job.needs}
+        self.needed: Mapping[str, Path] = {name: root / "steps" / name for name in inputs.needed}
+        self.mounts: Mapping[str, Path] = {name: Path(job.mounts[name]) for name in inputs.mounts}
         self.wheels = [root / path for path in wheels]
         self.memory = real_folder(run.state, f"memory/{job.id}")
 
-    def furnish(self) -> None:
+    def set_up(self) -> None:
         """Give the workspace its files, mounts and variables."""
-        workspace, run, job, step = self._workspace, self._run, self.job, self.job.step
-        self._layout.place_files()
+        workspace, run, inputs, step = self._workspace, self._run, self.inputs, self.inputs.settings
+        self._files.place_files()
         workspace.begin(step.package)
-        if job.needs:
+        if inputs.needed:
             workspace.mount(self.root / "steps", "steps")
-        for name in job.downloads:
-            workspace.mount(run.downloads[name], download_path(name, run.plan.downloads[name]))
-        for name, path in job.mounts.items():
-            workspace.mount(Path(path), f"mounts/{name}")
+        for name, (path, _) in inputs.downloads.items():
+            workspace.mount(run.made.downloads[name], path)
+        for name, folder in self.mounts.items():
+            workspace.mount(folder, f"mounts/{name}")
         if step.network:
-            workspace.connect(run.plan.images[job.image], proxy=bool(step.proxy))
-        if not secrets.values([step]):  # What is compiled with a secret at hand stays out of the shared cache.
+            workspace.connect(run.plan.images[self.job.image], proxy=bool(step.proxy))
+        if not inputs.secrets:  # What is compiled with a secret at hand stays out of the shared cache.
             workspace.mount(real_folder(run.store.folder, "ccache"), "shared-ccache", writable=True)
         ccache = {
-            "CCACHE_DIR": f"{ROOT}/{'ccache' if secrets.values([step]) else 'shared-ccache'}",
+            "CCACHE_DIR": f"{ROOT}/{'ccache' if inputs.secrets else 'shared-ccache'}",
             "CCACHE_STATSLOG": f"{ROOT}/scratch/ccache.log",
             "CCACHE_COMPILERCHECK": "content",
             "CCACHE_TEMPDIR": f"{ROOT}/scratch",
             "CCACHE_MAXSIZE": f"{max(run.cache_limit // COMPILER_SHARE >> 10, 1)}Ki",
         }
-        workspace.set(ccache | dict.fromkeys(_JOBS, str(self.cpus)) | job.env)
+        workspace.set(ccache | dict.fromkeys(_JOBS, str(self.cpus)) | inputs.env)
         secrets.hand_over(step, workspace)
-        device = run.plan.targets[job.target].device
-        workspace.template = replace(workspace.template, workdir=job.workdir, memory=step.memory, device=device)
+        memory, device = self.job.step.memory, inputs.target.device
+        workspace.template = replace(workspace.template, workdir=inputs.workdir, memory=memory, device=device)
 
     def prepare(self) -> None:
         with self._preparing:
             if not self._prepared:
                 with self._off_the_clock():
-                    self._install()
-                    self._layout.check_out()
+                    self.environments.install(self.wheels)
+                    self._files.check_out()
                 self._prepared = True
 
     @contextmanager
@@ -96,69 +93,25 @@ class RunningStep:
         """For our own work. The step's timeout, and the search for a failure's cause, are about the user's."""
         began = time.monotonic()
         yield
-        self._workspace.work.log.tail = ""
+        self._workspace.task.log.tail = ""
         self._deadline += time.monotonic() - began
-
-    def _install(self) -> None:
-        if not self.wheels:
-            return remove(self.root / "venv")
-        run, job = self._run, self.job
-        names = [str(path.relative_to(self.root)) if path.is_relative_to(self.root) else "" for path in self.wheels]
-        wheels = {
-            name or f"wheelhouse/{path.name}": self._known_wheels.get(name) or Entry("file", run.store.add_file(path))
-            for name, path in zip(names, self.wheels, strict=True)
-        }
-        self._dependencies = wheelhouse.dependencies(run, self._workspace.work, job, wheels)
-        wheels |= {f"wheelhouse/{name}": entry for name, entry in self._dependencies.items()}
-        how = {"isolated": job.step.isolated(), "from_image": job.step.image_packages(), "check": True}
-        self._make_environment("venv", wheels, how, "installing the wheels")
 
     def require(self, requirements: Sequence[str]) -> str:
         self.prepare()
-        workspace, asked = self._workspace, tuple(dict.fromkeys(requirements))
         with self._off_the_clock():
-            found, pins = wheelhouse.resolve(self._run, workspace.work, self.job, self._known_wheels, asked)
-            if not self.required or pins != self.required[-1].pins:
-                wheels = {f"wheelhouse/{n}": entry for n, entry in found.items() if self._dependencies.get(n) != entry}
-                workspace.template = replace(workspace.template, environments=("venv",))
-                if wheels:
-                    # One folder for each call, so that the next run finds each as it needs it.
-                    folder = f"requirements/{len(self.required)}"
-                    how = {"isolated": False, "from_image": (), "check": False, "above": bool(self.wheels)}
-                    self._make_environment(folder, wheels, how, "installing the build requirements")
-                    workspace.template = replace(workspace.template, environments=("venv", folder))
-        self.required.append(BuildRequirements(asked, pins))
-        return digest_of(pins)
-
-    def _make_environment(self, folder: str, wheels: Tree, how: Mapping[str, object], doing: str) -> None:
-        """An environment that holds these very wheels, untouched, is kept, and so are its headers' timestamps."""
-        workspace = self._workspace
-        venv = real_folder(self.root, posixpath.dirname(folder)) / posixpath.basename(folder)
-        seal = workspace.private / folder.replace("/", "-")
-
-        def state() -> str:
-            content = fingerprint(venv, lambda path: path.endswith("__pycache__"))
-            return digest_of([wheels, workspace.template.image.id, how, content])
-
-        if venv.is_symlink() or not seal.exists() or seal.read_text() != state():
-            remove(venv)
-            house = workspace.folder("wheelhouse")
-            house.sync({p.removeprefix("wheelhouse/"): e for p, e in wheels.items() if p.startswith("wheelhouse/")})
-            workspace.call("wheels", "install", {"folder": folder, "wheels": list(wheels), **how}, doing)
-            remove(house.root)
-            seal.write_text(state())
+            return self.environments.require(requirements)
 
     def fetch(self, argv: Sequence[str], doing: str, *, env: Mapping[str, str], workdir: Path) -> None:
         workspace, step = self._workspace, self.job.step
 
         def attempt() -> None:
-            workspace.work.log.tail = ""
+            workspace.task.log.tail = ""
             if not workspace.execute(command).ok:
                 failure = workspace.failure(f"{doing} failed")
-                raise TransientError(str(failure)) if NETWORK_FAULT.search(workspace.work.log.tail) else failure
+                raise TransientError(str(failure)) if NETWORK_FAULT.search(workspace.task.log.tail) else failure
 
         with self._off_the_clock(), workspace.changed_for_a_while():
-            workspace.connect(self.plan.images[self.job.image], proxy=bool(step.proxy))
+            workspace.connect(self._run.plan.images[self.job.image], proxy=bool(step.proxy))
             template, hidden = workspace.template, (*step.secrets, *step.secret_files)
             command = replace(
                 template,
@@ -167,13 +120,13 @@ class RunningStep:
                 mounts=[mount for mount in template.mounts if not mount.target.startswith("secrets/")],
                 workdir=str(workdir.relative_to(self.root)),
             )
-            workspace.work.progress.retrying(attempt)
+            workspace.task.progress.retrying(attempt)
 
     def inside(self, path: Path) -> str:
         return f"{ROOT}/{path.relative_to(self.root)}"
 
     def log(self, text: str) -> None:
-        self._workspace.work.log(text)
+        self._workspace.task.log(text)
 
     def mask(self, text: str) -> str:
         return self._run.masker(text)
@@ -187,7 +140,7 @@ class RunningStep:
     def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
         from pipeline.devices.leases import lease
 
-        return lease(self.plan.targets[self.job.target].device, at_least, at_most, self._run.cancelled, self.log)
+        return lease(self.inputs.target.device, at_least, at_most, self._run.cancelled, self.log)
 
     def run(
         self,
@@ -209,7 +162,7 @@ class RunningStep:
         def watched(text: str) -> None:
             nonlocal first_words
             first_words += text[: 2000 - len(first_words)]
-            (output or self._workspace.work.log.write_masked)(text)
+            (output or self._workspace.task.log.write_masked)(text)
 
         ended = self._workspace.execute(command, watched, min(left, timeout or left), stop)
         if not ended.ok:
@@ -241,7 +194,7 @@ class RunningStep:
         with suppress(ValueError):
             what += f" ({signal.Signals(ended.code - 128).name})"
         failure = self._workspace.failure(what)
-        if not step.network and self.plan.runtime != "host" and NETWORK_FAULT.search(self._workspace.work.log.tail):
+        if not step.network and self.inputs.runtime != "host" and NETWORK_FAULT.search(self._workspace.task.log.tail):
             return type(failure)(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
         return failure
 

@@ -6,10 +6,16 @@ import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import msgspec
+
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT, STATE
+from pipeline.common.masking import Masker, credentials
+from pipeline.common.network import HostNetwork
 from pipeline.execution.workspace import Workspace
 from pipeline.model.config.base import Step
+from pipeline.model.config.ci import REGISTRY_PASSWORD
+from pipeline.model.config.file import Config
 from pipeline.model.project import Project
 from pipeline.sources.snapshot import ignored
 
@@ -24,6 +30,14 @@ def _files(step: Step) -> dict[str, Path]:
 def values(steps: Iterable[Step]) -> list[str]:
     """A secret that is not set is simply absent, as it is for a pull request from a fork."""
     return [value for step in steps for value in _by_name(step).values() if len(value.strip()) >= SHORTEST]
+
+
+def masker(steps: Iterable[Step], network: HostNetwork, config: Config | None = None) -> Masker:
+    """Every step's secrets are masked in every log, since one step may pass a secret on to another."""
+    urls = msgspec.json.encode([config.image, config.targets, config.sources, config.downloads]) if config else b""
+    return Masker(
+        [*values(steps), *network.secrets(), *credentials(urls.decode()), os.environ.get(REGISTRY_PASSWORD, "")]
+    )
 
 
 def _by_name(step: Step) -> dict[str, str]:

@@ -6,9 +6,10 @@ from typing import Literal
 import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.execution.state import Patched, Run, Work
-from pipeline.execution.workspace import Workspace, agent_files, exclusive
-from pipeline.model.plan import SourcePlan
+from pipeline.execution.own_code import code_digest
+from pipeline.execution.state import Patched, Run, RunningTask
+from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.model.plan import Repository, SourcePlan
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.sources import downloads
 from pipeline.sources.mirrors import CORRUPTION
@@ -29,79 +30,79 @@ class _Series(msgspec.Struct):
     patches: list[PatchOutcome]
 
 
-def _cached(work: Work, reason: str) -> None:
-    work.record.status, work.record.reason = "cached", reason
+def _cached(task: RunningTask, reason: str) -> None:
+    task.record.status, task.record.reason = "cached", reason
 
 
-def image(run: Run, key: str, work: Work) -> None:
+def image(run: Run, key: str, task: RunningTask) -> None:
     recipe = run.plan.images[key]
-    run.images[key], built = run.runtime.image(recipe, work.progress, refresh=run.refresh_images)
-    work.record.image = run.images[key].tag
+    run.made.images[key], built = run.runtime.image(recipe, task.progress, refresh=run.refresh_images)
+    task.record.image = run.made.images[key].tag
     if not built:
-        _cached(work, "it is built already")
-    have = run.images[key].packages
+        _cached(task, "it is built already")
+    have = run.made.images[key].packages
     drift = [f"{n} {v} -> {have.get(n, 'absent')}" for n, v in recipe.locked_packages.items() if have.get(n) != v]
     if drift and run.plan.runtime != "host":
-        work.log("The distribution's packages have drifted from pipeline.lock:\n  " + "\n  ".join(drift))
-        work.record.findings.summary = f"{len(drift)} packages drifted from pipeline.lock"
+        task.log("The distribution's packages have drifted from pipeline.lock:\n  " + "\n  ".join(drift))
+        task.record.findings.summary = f"{len(drift)} packages drifted from pipeline.lock"
 
 
-def clone(run: Run, target: str, work: Work) -> None:
-    resolver = Resolver(run.store, work.progress)
-    run.sources[target] = {}
+def clone(run: Run, target: str, task: RunningTask) -> None:
+    resolver = Resolver(run.store, task.progress)
+    run.made.sources[target] = {}
     for name, source in run.plan.targets[target].sources.items():
         # One ref is one commit for the whole run, whichever target asks first.
-        with run.resolving:
-            earlier = next((sources[name] for sources in run.sources.values() if name in sources), None)
+        with run.made.sources_lock:
+            earlier = next((sources[name] for sources in run.made.sources.values() if name in sources), None)
             if earlier is not None:
                 source = msgspec.structs.replace(source, repositories=earlier.repositories, edits=earlier.edits)
-            run.sources[target][name] = resolver.resolve(source)
-    commits = [f"{name} at {source.repositories[0].commit[:12]}" for name, source in run.sources[target].items()]
-    work.record.findings.summary = ", ".join(commits)
+            run.made.sources[target][name] = resolver.resolve(source)
+    commits = [f"{name} at {source.repositories[0].commit[:12]}" for name, source in run.made.sources[target].items()]
+    task.record.findings.summary = ", ".join(commits)
     if any(job.step.git and not job.skip for job in run.plan.jobs if job.target == target):
         if run.plan.project.history:
             resolver.fetch((run.plan.project.history,))
         elif run.plan.project.commit is None:
             raise ConfigError("a step has `git = true`, but the project is not in a git repository with a commit")
-        run.history = run.plan.project.history or resolver.history(run.tree)
+        run.made.history = run.plan.project.history or resolver.history(run.tree)
     if ("clone", target) in run.plan.stages:
-        _export(run, work, lambda source: msgspec.structs.replace(source, patches=()))
+        _export(run, task, lambda source: msgspec.structs.replace(source, patches=()))
 
 
-def patch(run: Run, target: str, work: Work) -> None:
-    run.patched[target] = {}
+def patch(run: Run, target: str, task: RunningTask) -> None:
+    run.made.patched[target] = {}
     ran, outcomes = False, list[PatchOutcome]()
-    for name, source in run.sources[target].items():
-        run.patched[target][name], series, fresh = _apply(run, work, name, source)
+    for name, source in run.made.sources[target].items():
+        run.made.patched[target][name], series, fresh = _apply(run, task, name, source)
         ran, outcomes = ran or fresh, outcomes + series
     contained = [each.name for each in outcomes if each.outcome == "contained"]
     summary = f"{len(outcomes) - len(contained)} applied" if outcomes else ""
-    work.record.findings.summary = summary + (f"; already upstream: {', '.join(contained)}" if contained else "")
+    task.record.findings.summary = summary + (f"; already upstream: {', '.join(contained)}" if contained else "")
     if not ran:
-        _cached(work, "no patch or commit changed")
+        _cached(task, "no patch or commit changed")
     if ("patch", target) in run.plan.stages:
-        _export(run, work, lambda source: source)
+        _export(run, task, lambda source: source)
 
 
-def _apply(run: Run, work: Work, name: str, source: SourcePlan) -> tuple[Patched, list[PatchOutcome], bool]:
+def _apply(run: Run, task: RunningTask, name: str, source: SourcePlan) -> tuple[Patched, list[PatchOutcome], bool]:
     if not (source.patches or source.edits or source.repositories[1:]):
         return Patched(source.repositories[0].commit), [], False
     commits = [(repository.path, repository.commit) for repository in source.repositories]
-    key = digest_of(["patch", commits, source.edits, source.patches, agent_files(run.store)])
-    result = None if run.flags.no_cache else run.results.get(key)
+    key = digest_of(["patch", commits, source.edits, source.patches, code_digest()])
+    result = None if run.flags.no_cache else run.cache.get(key)
     fresh = result is None
     if result is None:
-        with exclusive(run, work, "patching"):
-            result = Result(files=_patch_in_container(run, work, source))
+        with exclusive(run, task, "patching"):
+            result = Result(files=_patch_in_container(run, task, source))
     series = _read_series(run, result.files)
     for each in series.patches:
         if fresh or each.detail:
-            work.log(f"{each.name}: {each.outcome}{f': {each.detail}' if each.detail else ''}")
+            task.log(f"{each.name}: {each.outcome}{f': {each.detail}' if each.detail else ''}")
     if failed := [f"{each.name}: {each.detail}" for each in series.patches if each.outcome == "failed"]:
         count = "a patch does" if len(failed) == 1 else f"{len(failed)} patches do"
         raise WorkFailed("\n".join([f"{count} not apply to {name} at {source.repositories[0].commit[:12]}:", *failed]))
     if fresh:
-        run.results.put(key, result)
+        run.cache.put(key, result)
     return (
         Patched(series.tree, {p: e for p, e in result.files.items() if p.startswith("objects/")}),
         series.patches,
@@ -113,8 +114,8 @@ def _read_series(run: Run, files: Tree) -> _Series:
     return msgspec.json.decode(run.store.read(files["patched.json"].value), type=_Series)
 
 
-def _patch_in_container(run: Run, work: Work, source: SourcePlan) -> Tree:
-    workspace = Workspace(run, work, ".patching", run.images[work.record.target])
+def _patch_in_container(run: Run, task: RunningTask, source: SourcePlan) -> Tree:
+    workspace = Workspace(run, task, ".patching", run.made.images[task.record.target])
     digests = [p.digest for p in source.patches] + [e.value for e in source.edits.values() if e and e.is_file]
     workspace.folder("stage").sync({digest: Entry("file", digest) for digest in digests})
     workspace.borrow(source.repositories)
@@ -128,32 +129,37 @@ def _patch_in_container(run: Run, work: Work, source: SourcePlan) -> Tree:
             return files
 
 
-def _export(run: Run, work: Work, choose: Callable[[SourcePlan], SourcePlan]) -> None:
+def _export(run: Run, task: RunningTask, choose: Callable[[SourcePlan], SourcePlan]) -> None:
     """Leave each source's files in .pipeline/out/<target>/<stage>/<source>, for a user who asked for that stage."""
-    target, stage = work.record.target, work.record.name
-    trees = {name: _apply(run, work, name, choose(source))[0] for name, source in run.sources[target].items()}
-    with exclusive(run, work, stage):
-        workspace = Workspace(run, work, f".{stage}", run.images[target])
+    target, stage = task.record.target, task.record.name
+    trees = {name: _apply(run, task, name, choose(source))[0] for name, source in run.made.sources[target].items()}
+    with exclusive(run, task, stage):
+        workspace = Workspace(run, task, f".{stage}", run.made.images[target])
         workspace.begin()
         workspace.empty("sources", "stage")
-        specs = [source_spec(workspace, name, run.sources[target][name], tree) for name, tree in trees.items()]
+        specs = [
+            source_spec(workspace, name, run.made.sources[target][name].repositories, tree)
+            for name, tree in trees.items()
+        ]
         workspace.call("checkout", "checkout", {"sources": specs, "history": None}, "checking out")
-        for name, source in run.sources[target].items():
+        for name, source in run.made.sources[target].items():
             for repository in source.repositories:  # They borrow from mirrors, under the container's paths.
                 remove(real_folder(workspace.root, f"sources/{name}/{repository.path}") / ".git")
         remove(out := real_folder(run.state, f"out/{target}") / stage)
         real_folder(workspace.root, "sources").rename(out)
-    work.log(f"the files are in {out}")
+    task.log(f"the files are in {out}")
 
 
-def source_spec(workspace: Workspace, name: str, source: SourcePlan, patched: Patched) -> dict[str, object]:
+def source_spec(
+    workspace: Workspace, name: str, repositories: tuple[Repository, ...], patched: Patched
+) -> dict[str, object]:
     """What the agent needs to check a source out."""
     real_folder(workspace.root, f"sources/{name}")
     workspace.folder(f"stage/{name}").sync(patched.objects)
     return {
         "folder": f"sources/{name}",
         "index": f"stage/{name}.index",
-        "repositories": workspace.borrow(source.repositories),
+        "repositories": workspace.borrow(repositories),
         "objects": [f"stage/{name}"] if patched.objects else [],
         "tree": patched.tree,
         "keep": [],
@@ -161,7 +167,7 @@ def source_spec(workspace: Workspace, name: str, source: SourcePlan, patched: Pa
     }
 
 
-def download(run: Run, name: str, work: Work) -> None:
-    run.downloads[name], had = downloads.fetch(run.plan.downloads[name], run.store, work.progress)
+def download(run: Run, name: str, task: RunningTask) -> None:
+    run.made.downloads[name], had = downloads.fetch(run.plan.downloads[name], run.store, task.progress)
     if had:
-        _cached(work, "it is downloaded already")
+        _cached(task, "it is downloaded already")

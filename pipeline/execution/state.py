@@ -1,20 +1,67 @@
-"""What the tasks of one run share."""
+"""The state of one run: what is fixed, and what its tasks make."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Lock
+from typing import Literal
 
 from pipeline.common.masking import Masker
+from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.execution.logs import Log
+from pipeline.model.config.file import Cache
 from pipeline.model.flags import Flags
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.model.record import BuiltImage, StepRecord
 from pipeline.model.trees import Tree
 from pipeline.runtimes.base import Runtime
 from pipeline.storage.results import Result, Results
 from pipeline.storage.store import Store
+
+Mode = Literal["run", "explain", "lock", "replay"]
+"""`explain` runs no step, and says why each would run. `lock` runs only those that tell which wheels to pin."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invocation:
+    """What a command asks of a run. All of it is known before there is a plan."""
+
+    sessions: Sequence[str]
+    flags: Flags
+    mode: Mode = "run"
+    refresh_images: bool = False
+    state: Path
+    """The folder for workspaces, results and run folders: usually the project's `.pipeline`."""
+    store: Store
+    cache_limit: int = Cache().max_size
+    network: HostNetwork
+    masker: Masker
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """A plan, with what is needed to carry it out. A replay differs from a run in what it supplies here."""
+
+    plan: Plan
+    runtime: Runtime
+    masker: Masker
+    checkout: Path
+    """The user's project folder."""
+    tree: Path
+    """Where its files were read: the checkout, or a rebased copy."""
+    imported: Mapping[StepId, "Imported"] = field(default_factory=dict)
+    """The steps that another machine ran. They do not run here."""
+    wheelhouses: Mapping[str, Tree] = field(default_factory=dict)
+    """Dependencies that are resolved already, as in `Products.wheelhouses`."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    result: Result
+    image: BuiltImage
+    wheel_pins: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -26,56 +73,39 @@ class Patched:
     """The git objects that its mirrors lack."""
 
 
-@dataclass(kw_only=True)
-class Run:
-    plan: Plan
-    flags: Flags
-    checkout: Path
-    """The user's project folder."""
-    tree: Path
-    """Where its files were read: the checkout, or a rebased copy."""
-    state: Path
-    """The checkout's .pipeline."""
-    folder: Path
-    """This run's own, for logs and records."""
-    store: Store
-    runtime: Runtime
-    masker: Masker
-    cancelled: Event
-    cache_limit: int
-    explain: bool = False
-    """Only say why each step would run."""
-    refresh_images: bool = False
-    imported: dict[str, Result] = field(default_factory=dict)
-    """By job id: results that another machine made. Those jobs do not run."""
-    visited: set[str] = field(default_factory=set)
-    """The jobs in which a shell opens even if they pass."""
+@dataclass
+class Products:
+    """All that changes during a run. Each task fills in its part before those that need it start."""
 
-    # Each task fills in its part before those that need it start.
     images: dict[str, BuiltImage] = field(default_factory=dict)
     sources: dict[str, dict[str, SourcePlan]] = field(default_factory=dict)
-    """By target and name, resolved."""
-    resolving: Lock = field(default_factory=Lock)
+    """By target and name, resolved to commits."""
+    sources_lock: Lock = field(default_factory=Lock)
     patched: dict[str, dict[str, Patched]] = field(default_factory=dict)
     history: Repository | None = None
     downloads: dict[str, Path] = field(default_factory=dict)
-    done: dict[str, Result] = field(default_factory=dict)
-    """By job id."""
-    wheel_pins: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    wheelhouses: dict[str, Result] = field(default_factory=dict)
-    """The dependencies of installed wheels, by a hash of what was asked for."""
+    results: dict[StepId, Result] = field(default_factory=dict)
+    wheel_pins: dict[StepId, tuple[str, ...]] = field(default_factory=dict)
+    wheelhouses: dict[str, Tree] = field(default_factory=dict)
+    """Resolved dependencies, by a hash of what was asked for."""
     shells: list[Callable[[], int]] = field(default_factory=list)
-    """Each opens a terminal in a step's workspace, once the run has left the console."""
+    """Each opens a terminal in a step's workspace, once the run has ended."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Invocation, Prepared):
+    folder: Path
+    """This run's own, for logs and records."""
+    cancelled: Event
+    made: Products = field(default_factory=Products)
 
     @property
-    def results(self) -> Results:
+    def cache(self) -> Results:
         return Results(self.store)
 
 
 @dataclass(frozen=True)
-class Work:
-    """One task while it runs."""
-
+class RunningTask:
     record: StepRecord
     log: Log
     cancelled: Event

@@ -5,47 +5,45 @@ from functools import partial
 
 from pipeline.execution import stages, steps
 from pipeline.execution.scheduler import Task
-from pipeline.execution.state import Run, Work
-from pipeline.execution.workspace import exclusive, publish
+from pipeline.execution.state import Run
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Job
-from pipeline.model.trees import digest_of
 
 
 def make_tasks(run: Run) -> list[Task]:
     tasks: list[Task] = []
-    downloads: dict[str, Task] = {}
+    downloads: dict[str, StepId] = {}
+    idle = _not_needed_for_lock(run.plan.jobs) if run.mode == "lock" else set()
     for target in run.plan.targets:
-        skips = {job.name: _skip(run, job) for job in run.plan.jobs if job.target == target}
         jobs = [job for job in run.plan.jobs if job.target == target]
-        active = [job for job in jobs if not skips[job.name] and job.id not in run.imported]
+        skips = {job.id: _skip(run, job) for job in jobs}
+        active = [job for job in jobs if not skips[job.id] and job.id not in run.imported]
         tasks += _stages(run, target, active)
-        for name in dict.fromkeys(name for job in active for name in job.downloads if name not in downloads):
-            downloads[name] = Task(f"download+{name}", target, partial(stages.download, run, name))
-            tasks.append(downloads[name])
+        for name in (name for job in active if job.id not in idle for name in job.downloads if name not in downloads):
+            downloads[name] = StepId(f"download+{name}", target)
+            tasks.append(Task(downloads[name], partial(stages.download, run, name)))
         for job in jobs:
+            needs = [image_task(job.image, target)]
             if job.id in run.imported:
-                tasks.append(Task(job.name, target, partial(_take_imported, run, job)))
-                continue
-            needs = [
-                f"{image_task(job.image)}-{target}",
-                *([f"patch-{target}"] if job.sources else [f"clone-{target}"] if job.step.git else []),
-                *(downloads[name].id for name in job.downloads if name in downloads),
-                *(f"{name}-{target}" for name in job.needs),
-            ]
-            work = partial(steps.perform, run, job)
-            tasks.append(
-                Task(job.name, target, work, tuple(needs), job.step.cpus, job.step.memory or 0, skips[job.name])
-            )
+                tasks.append(Task(job.id, partial(steps.take_imported, run, job)))
+            elif job.id in idle:
+                needs += map(job.id.on_same_target, job.install)
+                tasks.append(Task(job.id, partial(steps.resolve_only, run, job), tuple(needs)))
+            else:
+                needs += [StepId("patch" if job.sources else "clone", target)] if job.sources or job.step.git else []
+                needs += [*(downloads[name] for name in job.downloads if name in downloads), *job.needed_ids]
+                perform, memory = partial(steps.perform, run, job), job.step.memory or 0
+                tasks.append(Task(job.id, perform, tuple(needs), job.step.cpus, memory, skips[job.id]))
     return tasks
 
 
-def _take_imported(run: Run, job: Job, work: Work) -> None:
-    run.done[job.id] = result = run.imported[job.id]
-    with exclusive(run, work, job.name):
-        publish(run, job.target, job.name, result.files)
-    record = work.record
-    record.status, record.reason = "cached", "its results were imported"
-    record.findings, record.result = result.findings, digest_of(result.files)
+def _not_needed_for_lock(jobs: tuple[Job, ...]) -> set[StepId]:
+    """Only a built wheel says what it depends on, and only a running backend what it requires."""
+    needed = {job.id.on_same_target(name) for job in jobs for name in job.install}
+    for job in reversed(jobs):
+        if job.id in needed or job.step.has_build_requirements():
+            needed |= {job.id, *job.needed_ids}
+    return {job.id for job in jobs} - needed
 
 
 def _skip(run: Run, job: Job) -> str | None:
@@ -53,19 +51,19 @@ def _skip(run: Run, job: Job) -> str | None:
     return f"--without-gpu: {lack}" if lack else job.skip
 
 
-def image_task(key: str) -> str:
-    """`image` for a target's own, and `image+docs` for the one with that step's tools."""
-    return "image" + "".join(key.partition("+")[1:])
+def image_task(key: str, target: str) -> StepId:
+    """`image` builds a target's own image, and `image+docs` the one with the tools of the step `docs`."""
+    return StepId("image" + key.removeprefix(target), target)
 
 
 def _stages(run: Run, target: str, jobs: list[Job]) -> Iterator[Task]:
     asked = {stage for stage, where in run.plan.stages if where == target}
-    image = f"image-{target}"
+    image, clone = image_task(target, target), StepId("clone", target)
     for key in dict.fromkeys([target, *(job.image for job in jobs)]):
         # A step's image waits for the target's, whose layers it shares.
-        yield Task(image_task(key), target, partial(stages.image, run, key), () if key == target else (image,))
+        yield Task(image_task(key, target), partial(stages.image, run, key), () if key == target else (image,))
     patches = "patch" in asked or any(job.sources for job in jobs)
     if patches or "clone" in asked or any(job.step.git for job in jobs):
-        yield Task("clone", target, partial(stages.clone, run, target), (image,) if "clone" in asked else ())
+        yield Task(clone, partial(stages.clone, run, target), (image,) if "clone" in asked else ())
     if patches:
-        yield Task("patch", target, partial(stages.patch, run, target), (image, f"clone-{target}"))
+        yield Task(StepId("patch", target), partial(stages.patch, run, target), (image, clone))

@@ -11,7 +11,6 @@ from pipeline.common.locations import ROOT
 from pipeline.execution.running import RunningStep
 from pipeline.execution.workspace import Workspace, exclusive
 from pipeline.steps.context import BASH
-from pipeline.steps.shell.settings import ShellStep
 from pipeline.steps.testing.settings import PytestStep
 
 _MOST_TESTS = 200
@@ -19,7 +18,7 @@ _MOST_TESTS = 200
 
 def open_shell(workspace: Workspace, step: RunningStep) -> int:
     run, job = workspace.run, step.job
-    with exclusive(run, workspace.work, job.name):
+    with exclusive(run, workspace.task, job.name):
         greeting = f"This is {job.id}. Changes here do not reach your checkout."
         try:
             step.prepare()  # A static check fails before its wheels are installed.
@@ -27,7 +26,7 @@ def open_shell(workspace: Workspace, step: RunningStep) -> int:
             greeting += " Its wheels or sources could not be put in place."
         command = step.last_command or workspace.template
         startup = [f"PS1={shlex.quote(f'({job.id}) ')}'\\w\\$ '"]
-        if argv := _at_hand(step):
+        if argv := _command_to_rerun(step):
             startup += [
                 f'rerun() {{ (cd "$PIPELINE_ROOT"/{shlex.quote(command.workdir)} && {shlex.join(argv)} "$@"); }}'
             ]
@@ -48,10 +47,10 @@ def open_shell(workspace: Workspace, step: RunningStep) -> int:
             return run.runtime.interact(replace(command, argv=shell, env=env, gpus=gpus))
 
 
-def _at_hand(step: RunningStep) -> Sequence[str]:
-    settings, argv = step.job.step, step.last_command.argv if step.last_command else ()
-    if isinstance(settings, ShellStep):
-        return [*BASH, settings.run] if settings.run else ()
+def _command_to_rerun(step: RunningStep) -> Sequence[str]:
+    settings, argv = step.inputs.settings, step.last_command.argv if step.last_command else ()
+    if settings.script():
+        return [*BASH, settings.script()]
     if isinstance(settings, PytestStep) and (not argv or "pytest" in argv):
         return [*(argv[: argv.index("pytest") + 1] if argv else ["python", "-m", "pytest"]), *_selected(step, settings)]
     return argv
@@ -59,7 +58,7 @@ def _at_hand(step: RunningStep) -> Sequence[str]:
 
 def _selected(step: RunningStep, settings: PytestStep) -> list[str]:
     """Plain pytest's arguments for the tests that failed. A worker's own command would wait for our orders."""
-    given = [*settings.args, *step.plan.selection.args]
+    given = [*settings.args, *step.inputs.selection.args]
     failed = [test.id for test in step.findings.tests.tests if test.fails_step] if step.findings.tests else []
     paths = [test for test in failed[:_MOST_TESTS] if _is_path(step, test)]
     if not paths:

@@ -4,22 +4,22 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from threading import Event
 
 import msgspec
 
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
-from pipeline.common.locations import PACKAGE, ROOT
+from pipeline.common.locations import ROOT
 from pipeline.common.masking import MaskedLines
-from pipeline.common.network import CA_VARIABLES, host_network
+from pipeline.common.network import CA_VARIABLES
 from pipeline.common.progress import DISK_FULL
-from pipeline.execution.state import Run, Work
+from pipeline.execution.own_code import CORE, agent_files
+from pipeline.execution.state import Run, RunningTask
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe, Repository
 from pipeline.model.record import BuiltImage
-from pipeline.model.trees import Entry, Tree
+from pipeline.model.trees import Tree
 from pipeline.runtimes.base import Command, Exit, Mount
 from pipeline.sources.mirrors import CORRUPTION, mirror_name
 from pipeline.sources.resolve import Resolver
@@ -28,25 +28,13 @@ from pipeline.steps.context import Output
 from pipeline.storage.files import real_folder, remove, walk
 from pipeline.storage.folders import Folder
 from pipeline.storage.locks import locked
-from pipeline.storage.store import Store
-
-_CORE = "nox_pipeline_core"
-"""The name of pipeline/agent in a container, where `pipeline` may be the project's own."""
-
-
-@cache
-def agent_files(store: Store, package: str = "") -> Tree:
-    """The in-container code of one of our packages, or the core's."""
-    folder = PACKAGE.joinpath(*package.split(".")[1:], "agent")
-    found = walk(folder, lambda path: path.endswith("__pycache__")) if folder.is_dir() else ()
-    return {(path if package else f"{_CORE}/{path}"): Entry("file", store.add_file(folder / path)) for path, _ in found}
 
 
 class Workspace:
-    def __init__(self, run: Run, work: Work, name: str, image: BuiltImage) -> None:
+    def __init__(self, run: Run, task: RunningTask, name: str, image: BuiltImage) -> None:
         self.run = run
-        self.work = work
-        self.private = run.state / "work" / work.record.target / name
+        self.task = task
+        self.private = run.state / "work" / task.record.target / name
         """Holds the workspace, and beside it what we remember of it, out of a container's reach."""
         self.root = self.private / "root"
         self.root.mkdir(parents=True, exist_ok=True)
@@ -95,7 +83,7 @@ class Workspace:
 
     def connect(self, recipe: Recipe, *, proxy: bool = True) -> None:
         """Give the workspace's commands the network as the host has it."""
-        network = host_network()
+        network = self.run.network
         self.folder("links/project").sync(recipe.linked_files)
         for index, folder in enumerate(network.link_folders):
             self.mount(folder, f"links/{index}")
@@ -120,16 +108,16 @@ class Workspace:
     def execute(
         self, command: Command, output: Output | None = None, timeout: float | None = None, stop: Event | None = None
     ) -> Exit:
-        self.work.progress.check()
+        self.task.progress.check()
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        lines = MaskedLines(self.run.masker, output or self.work.log.write_masked)
+        lines = MaskedLines(self.run.masker, output or self.task.log.write_masked)
 
         def must_stop() -> bool:
             return self.run.cancelled.is_set() or time.monotonic() > deadline or (stop is not None and stop.is_set())
 
         ended = self.run.runtime.run(command, lines.feed, must_stop)
         lines.close()
-        self.work.progress.check()
+        self.task.progress.check()
         if ended.stopped and not (stop and stop.is_set()):
             return replace(ended, stopped=False, timed_out=True)
         return ended
@@ -139,19 +127,19 @@ class Workspace:
         for may_repair in (True, False):
             remove(file := real_folder(self.root, "scratch") / "spec.json")
             file.write_bytes(msgspec.json.encode(spec))
-            argv = ["python", "-E", "-B", "-m", _CORE, module, function]
-            self.work.log.tail = ""
+            argv = ["python", "-E", "-B", "-m", CORE, module, function]
+            self.task.log.tail = ""
             if self.execute(replace(self.template, argv=argv, workdir="agent", memory=None)).ok:
                 return
-            if not (may_repair and CORRUPTION.search(self.work.log.tail) and self.repair()):
+            if not (may_repair and CORRUPTION.search(self.task.log.tail) and self.repair()):
                 raise self.failure(f"{doing} failed")
 
     def repair(self) -> bool:
-        resolver = Resolver(self.run.store, self.work.progress)
+        resolver = Resolver(self.run.store, self.task.progress)
         return sum(resolver.repair(repositories) for repositories in self._repositories) > 0
 
     def failure(self, what: str) -> PipelineError:
-        log = self.work.log
+        log = self.task.log
         if DISK_FULL.search(log.tail):
             return MachineError(f"{what}: No space left on device")
         return WorkFailed(f"{what}: {log.cause()}" if log.cause() else what)
@@ -162,15 +150,9 @@ class Workspace:
 
 
 @contextmanager
-def exclusive(run: Run, work: Work, name: str) -> Iterator[None]:
+def exclusive(run: Run, task: RunningTask, name: str) -> Iterator[None]:
     """One run at a time in a checkout's workspace."""
-    waiting = f"waiting for another run of {work.record.id} in this checkout"
-    with locked(run.state / "locks" / f"{name}-{work.record.target}", run.cancelled, lambda: work.log(waiting)):
+    waiting = f"waiting for another run of {task.record.id} in this checkout"
+    lock = run.state / "locks" / str(task.record.id.on_same_target(name))
+    with locked(lock, run.cancelled, lambda: task.log(waiting)):
         yield
-
-
-def publish(run: Run, target: str, name: str, files: Tree) -> Path:
-    """Make .pipeline/out/<target>/<name> hold these results and nothing else."""
-    folder = run.state / "out" / target / name
-    Folder(folder, run.state / "work" / target / f"{name}.published", run.store).sync(files)
-    return folder

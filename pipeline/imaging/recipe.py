@@ -19,8 +19,8 @@ from pipeline.imaging.dockerfile import copied, refuse_unsupported
 from pipeline.imaging.requirements import read_requirements, set_files
 from pipeline.model.config.base import Tools
 from pipeline.model.config.decode import BadKey
+from pipeline.model.config.file import Config
 from pipeline.model.plan import Recipe
-from pipeline.model.project import Project
 from pipeline.model.trees import Entry, Tree, digest_of, matches
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
@@ -65,9 +65,9 @@ def pinned(recipe: Recipe, pins: Mapping[str, Sequence[str]], store: Store) -> R
     return replace(recipe, files=files)
 
 
-def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: Store) -> Recipe:
-    """The image of the target `name`, with a step's tools on top. `files` are the project's."""
-    common, target = project.config.image, project.config.targets[name]
+def make_recipe(config: Config, name: str, tools: Tools, files: Tree, store: Store, root: Path, tree: Path) -> Recipe:
+    """The image of the target `name`, with a step's tools on top. `files`, `root` and `tree` are the project's."""
+    common, target = config.image, config.targets[name]
     data = device_data(target.device)
     for key in ("toolkit", "components"):
         if getattr(target, key) and not data.get("components" if key == "components" else "default-toolkit"):
@@ -89,7 +89,7 @@ def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: S
             raise BadKey(f"targets.{name}.{key}", f"{value!r} is not available. {suggest(value, table)}")
         return table[value]
 
-    listed = [project.tree / file for file in (*common.requirements, *target.image.requirements)]
+    listed = [tree / file for file in (*common.requirements, *target.image.requirements)]
     variables = {
         "target": name,
         "device": target.device,
@@ -106,7 +106,7 @@ def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: S
         "requirement_set": requirement_set,
         "choose": choose,
     }
-    dockerfile = _render(project.tree, target.image.template or common.template, variables, store)
+    dockerfile = _render(tree, target.image.template or common.template, variables, store)
     for source in copied(dockerfile):
         context |= _context_files(source, files, store)
     links = [*common.find_links, *target.image.find_links]
@@ -119,7 +119,7 @@ def make_recipe(project: Project, name: str, tools: Tools, files: Tree, store: S
         index_url=target.image.index_url or common.index_url,
         extra_index_urls=(*common.extra_index_url, *target.image.extra_index_url),
         find_links=tuple(filter(is_remote, links)),
-        linked_files=_linked_files([project.root / local_path(link) for link in links if not is_remote(link)], store),
+        linked_files=_linked_files([root / local_path(link) for link in links if not is_remote(link)], store),
     )
 
 

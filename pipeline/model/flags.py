@@ -27,6 +27,8 @@ class Flags:
     without_gpu: bool = False
     runtime: str = "docker"
     dry_run: bool = False
+    imports: Path | None = None
+    export: Path | None = None
     shell_on_failure: bool = False
     passed_on: list[str] = field(default_factory=list)
     """For the test runner."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.model.config.base import Scalar
 from pipeline.model.config.file import Download
 from pipeline.model.config.kinds import AnyStep
+from pipeline.model.ids import StepId
 from pipeline.model.trees import Entry, Tree
 
 
@@ -56,7 +57,7 @@ class Repository(Data, frozen=True, kw_only=True):
     commit: str
     tags: dict[str, str] = {}
     described: str = ""
-    """What `git describe --tags` says, which is how tags reach a build's result."""
+    """What `git describe --tags` says."""
 
 
 class Patch(Data, frozen=True, kw_only=True):
@@ -69,7 +70,7 @@ class SourcePlan(Data, frozen=True, kw_only=True):
     url: str
     ref: str
     pull_request: int | None = None
-    """Wins over `ref` until it has landed there."""
+    """Used in place of `ref` until it has been merged there."""
     submodules: bool = True
     patches: tuple[Patch, ...] = ()
     local: bool = False
@@ -103,7 +104,7 @@ class Job(Data, frozen=True, kw_only=True):
     sources: tuple[str, ...] = ()
     downloads: tuple[str, ...] = ()
     shares: tuple[str, ...] = ()
-    """The sources in which another step may look at what this one generates."""
+    """The sources in which later steps see what this one generates."""
     env: dict[str, str] = {}
     src: str
     """Its copy of the project, relative to the workspace."""
@@ -114,11 +115,15 @@ class Job(Data, frozen=True, kw_only=True):
     gpus: int = 0
     cache: bool = True
     skip: str | None = None
-    """Why it does not apply."""
+    """Why it is skipped on this target, if it is."""
 
     @property
-    def id(self) -> str:
-        return f"{self.name}-{self.target}"
+    def id(self) -> StepId:
+        return StepId(self.name, self.target)
+
+    @property
+    def needed_ids(self) -> list[StepId]:
+        return [self.id.on_same_target(name) for name in self.needs]
 
 
 class ProjectState(Data, frozen=True, kw_only=True):
@@ -134,7 +139,7 @@ class ProjectState(Data, frozen=True, kw_only=True):
 
 
 class Selection(Data, frozen=True, kw_only=True):
-    """Which tests run, and how. It is part of a test step's cache key."""
+    """The flags that steps read, such as which tests run. `Step.FLAGS` says which of them a kind of step sees."""
 
     shard: tuple[int, int] = (1, 1)
     workers: int | None = None

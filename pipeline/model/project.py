@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
-from pipeline.common.locations import STATE
 from pipeline.model.config.decode import BadKey
 from pipeline.model.config.file import Config
 
@@ -28,14 +27,6 @@ class Project:
     def tree(self) -> Path:
         """Where the project's files are read."""
         return self.copy or self.root
-
-    def state(self) -> Path:
-        """The folder `.pipeline`, made on first use."""
-        folder = self.root / STATE
-        if not (folder / ".gitignore").exists():
-            folder.mkdir(exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
-        return folder
 
 
 @contextmanager

@@ -1,11 +1,10 @@
 """The Record: what a run saw. It is stored as run.json, and every report is a view of it."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from pipeline.common.errors import ConfigError
+from pipeline.model.ids import StepId
 from pipeline.model.verdicts import Suite
 
 VERSION = 1
@@ -52,8 +51,8 @@ class StepRecord(msgspec.Struct, kw_only=True):
     findings: Findings = msgspec.field(default_factory=Findings)
 
     @property
-    def id(self) -> str:
-        return f"{self.name}-{self.target}"
+    def id(self) -> StepId:
+        return StepId(self.name, self.target)
 
     @property
     def succeeded(self) -> bool:
@@ -91,13 +90,3 @@ class Record(msgspec.Struct, kw_only=True):
     """By key of `Plan.images`."""
     replay: str | None = None
     """The command that replays its failure."""
-
-
-def read_record(path: Path) -> Record:
-    try:
-        record = msgspec.json.decode(path.read_bytes(), type=Record)
-    except (OSError, msgspec.DecodeError) as error:
-        raise ConfigError(f"{path} is not a readable run record: {error}") from None
-    if record.version > VERSION:
-        raise ConfigError(f"{path} has format version {record.version}. Upgrade nox-pipeline to read it.")
-    return record

@@ -1,1 +1,4 @@
-"""pipeline.toml, the state of the checkout and the flags become a Plan. No engine and no network are needed."""
+"""From pipeline.toml, the checkout and the flags to a Plan, with no engine and no network.
+
+`outline` chooses the jobs, `facts` reads what they need from disk, and `planner` joins the two. Only `facts` does I/O.
+"""

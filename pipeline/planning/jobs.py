@@ -1,7 +1,8 @@
 """From a configured step to its Job on one target."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,7 +13,6 @@ from pipeline.model.config.file import Config
 from pipeline.model.config.kinds import AnyStep
 from pipeline.model.expressions import holds
 from pipeline.model.plan import Job, TargetPlan
-from pipeline.model.project import Project
 from pipeline.planning.variables import at_key, environment, target_variables
 
 
@@ -39,15 +39,15 @@ def _chain(names: Iterable[str], config: Config) -> Iterator[str]:
 
 
 def _reads(step: Step, config: Config) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*step.needs, *_chain(step.installs(), config)]))
+    return tuple(dict.fromkeys([*step.needs, *_chain(step.installs(), config), *step.install]))
 
 
 def _seen(chosen: tuple[str, ...] | None, everything: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in everything if chosen is None or name in chosen)
 
 
-def make_job(name: str, step: AnyStep, target: TargetPlan, project: Project) -> Job:
-    config = project.config
+def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root: Path, env: Mapping[str, str]) -> Job:
+    """`root` is the project's folder, and `env` the host's environment."""
     sources = _seen(step.sources, config.sources)
     readers = [other for other in config.steps.values() if name in _reads(other, config)]
     src = next((f"sources/{n}/{s.project_at}" for n, s in config.sources.items() if s.project_at), "src")
@@ -72,9 +72,10 @@ def make_job(name: str, step: AnyStep, target: TargetPlan, project: Project) -> 
         shares=tuple(source for source in sources if any(_seen(other.sources, [source]) for other in readers)),
         src=posixpath.normpath(src),
         workdir=posixpath.normpath(f"{'sources' if inside_source else src}/{step.workdir or ''}"),
-        mounts={mount: str(project.root / local_path(path)) for mount, path in step.mounts.items()},
+        mounts={mount: str(root / local_path(path)) for mount, path in step.mounts.items()},
         gpus=step.gpus if has_gpus else 0,
         cache=step.cache if step.cache is not None else not (has_gpus and step.uses_gpus()),
         skip=None if applies else f"`when = {step.when!r}` is false",
     )
-    return replace(job, env=environment(job, target, config)) if applies else job
+    passed = {variable: env[variable] for variable in step.pass_env if variable in env}
+    return replace(job, env=environment(job, target, config) | passed) if applies else job

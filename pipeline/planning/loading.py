@@ -1,15 +1,20 @@
 """Finding a project, and reading its pipeline.toml."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.progress import Progress
 from pipeline.model.config.decode import decode
 from pipeline.model.config.file import Config
 from pipeline.model.config.validate import validate
 from pipeline.model.project import CONFIG, Project, blaming
 from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
 
 
 def load(path: Path) -> Project:
@@ -26,3 +31,16 @@ def find(given: Path | None = None) -> Project:
     """The given project, or else the nearest one from the current folder upwards."""
     here = Path.cwd()
     return load(given or next((folder for folder in (here, *here.parents) if (folder / CONFIG).exists()), here))
+
+
+@contextmanager
+def rebased(project: Project, onto: str | None, store: Store, progress: Progress) -> Iterator[Project]:
+    """The project as --rebase-onto makes it. The base may have changed pipeline.toml too, so that is read again."""
+    if not onto:
+        yield project
+        return
+    from pipeline.sources.rebase import rebase
+
+    with store.temporary() as folder:
+        copy, base = rebase(project.root, onto, folder, progress)
+        yield replace(project, config=load(copy / project.file).config, copy=copy, rebased_onto=base)

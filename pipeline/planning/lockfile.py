@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pipeline.common.errors import ConfigError
 from pipeline.common.masking import without_credentials
 from pipeline.imaging.recipe import pinned, recipe_digest
-from pipeline.model.plan import Job, Plan, Recipe, SourcePlan
+from pipeline.model.plan import Recipe, SourcePlan
 from pipeline.model.trees import digest_of
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
@@ -71,30 +71,10 @@ def locked_source(lock: Lock, name: str, url: str, source: SourcePlan) -> Source
     return source if source.local else None
 
 
-def honour(plan: Plan, lock: Lock, urls: dict[str, str], store: Store) -> tuple[Plan, list[str]]:
-    """The plan with every entry of the lock that still answers it, and the names of those that do not."""
-    stale: list[str] = []
-
-    def source(name: str, planned: SourcePlan) -> SourcePlan:
-        if locked := locked_source(lock, name, urls[name], planned):
-            return locked
-        stale.append(f"source {name}")
-        return planned
-
-    def image(name: str, recipe: Recipe) -> Recipe:
-        entry = lock.images.get(name)
-        if entry and entry.asked == image_request(recipe):
-            return replace(pinned(recipe, entry.pip, store), base=entry.base, locked_packages=entry.system)
-        stale.append(f"image {name}")
-        return recipe
-
-    def job(planned: Job) -> Job:
-        resolves = planned.install or planned.step.has_build_requirements()
-        return replace(planned, locked_wheels=lock.wheels.get(planned.id, ())) if resolves else planned
-
-    targets = {
-        name: replace(target, sources={n: source(n, s) for n, s in target.sources.items()})
-        for name, target in plan.targets.items()
+def locked_images(lock: Lock, recipes: dict[str, Recipe], store: Store) -> dict[str, Recipe]:
+    """Those of the recipes that the lock still matches, with its base and its pins in them."""
+    return {
+        key: replace(pinned(recipe, entry.pip, store), base=entry.base, locked_packages=entry.system)
+        for key, recipe in recipes.items()
+        if (entry := lock.images.get(key)) and entry.asked == image_request(recipe)
     }
-    images = {name: image(name, recipe) for name, recipe in plan.images.items()}
-    return replace(plan, targets=targets, images=images, jobs=tuple(map(job, plan.jobs))), list(dict.fromkeys(stale))

@@ -1,153 +1,107 @@
-"""Putting the Plan together."""
+"""Putting the Plan together: a pure function of the outline and the facts."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.errors import ConfigError
 from pipeline.common.network import is_remote, local_path
-from pipeline.imaging.recipe import make_recipe
-from pipeline.model.config import names
-from pipeline.model.config.base import Tools
-from pipeline.model.config.file import Download
-from pipeline.model.flags import Flags
-from pipeline.model.plan import Job, Plan, ProjectState, Selection, TargetPlan
-from pipeline.model.project import Project, blaming
+from pipeline.model.plan import Job, Plan, ProjectState, Recipe, Selection, SourcePlan
 from pipeline.planning import lockfile
-from pipeline.planning.jobs import make_job, with_needs
-from pipeline.planning.upstreams import make_source
-from pipeline.planning.variables import parse_settings
-from pipeline.steps.shell.settings import ShellStep
-from pipeline.steps.testing.settings import TestStep
-from pipeline.storage.files import read_text
-from pipeline.storage.store import Store
+from pipeline.planning.outline import Outline
+from pipeline.sources.pin_files import is_commit
 
 
-def make_plan(project: Project, sessions: Sequence[str], flags: Flags, state: ProjectState, store: Store) -> Plan:
-    """The plan as configured. `apply_lock` then pins it."""
-    config = project.config
-    asked = requested(project, sessions)
-    checkouts = dict(flags.sources)
-    for name in checkouts.keys() - config.sources.keys():
-        raise ConfigError(f"--source: unknown source {name!r}. {suggest(name, config.sources)}")
-    stages = tuple((step, target) for step, target in asked if step in ("image", "clone", "patch"))
-    targets, images, jobs = {}, {}, list[Job]()
-    with blaming(project.root / project.file):
-        for name in dict.fromkeys(target for _, target in asked):
-            target = make_target(name, project, flags)
-            own = _jobs([step for step, where in asked if where == name], target, project)
-            active = [job for job in own if not job.skip]
-            whole = ("clone", name) in stages or ("patch", name) in stages
-            used = [s for s in config.sources if whole or any(s in job.sources for job in active)]
-            sources = {s: make_source(s, target, project, checkouts.get(s), store) for s in used}
-            targets[name] = replace(target, sources=sources)
-            for key, tools in ({name: Tools()} | {job.image: job.step.tools() for job in active}).items():
-                images[key] = make_recipe(project, name, tools, state.files, store)
-            jobs += own
-    downloads = {name for job in jobs if not job.skip for name in job.downloads}
-    return Plan(
-        sessions=tuple(sessions),
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    project: ProjectState
+    images: dict[str, Recipe]
+    sources: dict[str, dict[str, SourcePlan]] = field(default_factory=dict)
+    """By target and name, with their pin files and patch series read."""
+    lock: lockfile.Lock | None = None
+    locked_images: dict[str, Recipe] = field(default_factory=dict)
+    """Those of `images` that the lock still matches, with its pins in them."""
+    imported_commits: Mapping[str, str] = field(default_factory=dict)
+    """By source: the commit with which the results of --import were built."""
+    durations: str | None = None
+    seed: int = 1
+
+
+def make_plan(outline: Outline, facts: Facts) -> tuple[Plan, list[str]]:
+    """The plan, and warnings about it."""
+    flags = outline.flags
+    if flags.push and not flags.registry:
+        raise ConfigError("--push needs --registry")
+    if flags.passed_on and not any("args" in job.step.FLAGS for job in outline.jobs):
+        raise ConfigError(f"unknown arguments, and no test step to pass them to: {' '.join(flags.passed_on)}")
+    warnings = _check_lock(outline, facts)
+    sources = {
+        target: {name: _source(name, source, outline, facts) for name, source in own.items()}
+        for target, own in facts.sources.items()
+    }
+    plan = Plan(
+        sessions=tuple(outline.sessions),
         runtime=flags.runtime,
         locked=flags.locked,
-        project=state,
-        targets=targets,
-        images=images,
-        downloads={name: _located(d, project) for name, d in config.downloads.items() if name in downloads},
-        jobs=tuple(jobs),
-        stages=stages,
-        selection=_selection(flags, jobs, store),
+        project=facts.project,
+        targets={name: replace(target, sources=sources.get(name, {})) for name, target in outline.targets.items()},
+        images={
+            key: replace(recipe, registry=flags.registry, push=flags.push)
+            for key, recipe in (facts.images | facts.locked_images).items()
+        },
+        downloads={
+            name: each if is_remote(each.url) else replace(each, url=str(outline.root / local_path(each.url)))
+            for name, each in outline.config.downloads.items()
+            if any(name in job.downloads and not job.skip for job in outline.jobs)
+        },
+        jobs=tuple(_with_locked_wheels(job, facts.lock) for job in outline.jobs),
+        stages=outline.stages,
+        selection=Selection(
+            shard=flags.shard,
+            workers=flags.workers,
+            durations=facts.durations,
+            args=tuple(flags.passed_on),
+            coverage=flags.coverage,
+            without_gpu=flags.without_gpu,
+            update_expected=flags.update_expected,
+            seed=facts.seed,
+        ),
     )
+    return plan, warnings
 
 
-def requested(project: Project, sessions: Sequence[str]) -> list[tuple[str, str]]:
-    """The step or stage, and the target, of each session."""
-    known = names.sessions(project.config)
-    for session in sessions:
-        if session not in known:
-            raise ConfigError(f"there is no session {session!r}. {suggest(session, known)}")
-    return [known[session] for session in dict.fromkeys(sessions)]
-
-
-def make_target(name: str, project: Project, flags: Flags) -> TargetPlan:
-    config, target = project.config, project.config.targets[name]
-    return TargetPlan(
-        name=name,
-        device=target.device,
-        toolkit=target.toolkit,
-        archs=target.archs,
-        python=target.python,
-        options=config.options | target.options | parse_settings(flags.settings, config.options),
-        runs_on=target.runs_on,
-    )
-
-
-def _every_job(target: TargetPlan, project: Project) -> dict[str, Job]:
-    """Every step is planned, so that a fault in one that is not asked for today shows today."""
-    every: dict[str, Job] = {}
-    for name in with_needs(project.config.steps, project.config):
-        job = make_job(name, project.config.steps[name], target, project)
-        absent = next((need for need in job.needs if every[need].skip), None)
-        every[name] = replace(job, skip=f"it needs {absent}, which does not apply") if absent and not job.skip else job
-    return every
-
-
-def applicable_sessions(target: TargetPlan, project: Project) -> list[str]:
-    with blaming(project.root / project.file):
-        return [job.id for job in _every_job(target, project).values() if not job.skip]
-
-
-def _jobs(asked: list[str], target: TargetPlan, project: Project) -> list[Job]:
-    config, every = project.config, _every_job(target, project)
-    named = [name for name in asked if name in config.steps]
-    for job in (every[name] for name in named if every[name].skip):
-        raise ConfigError(f"{job.id} does not apply: {job.skip}")
-    default = [name for name, step in config.steps.items() if step.default and "ci" in asked]
-    if "ci" in asked and all(every[name].skip for name in default):
-        raise ConfigError(f"ci-{target.name} would run nothing: no default step applies to that target")
-    wanted = {*default, *with_needs([name for name in (*named, *default) if not every[name].skip], config)}
-    jobs = [job for name, job in every.items() if name in wanted]
-    if "shell" in asked:
-        jobs.append(make_job("shell", ShellStep(run="", cache=False), target, project))
-    return jobs
-
-
-def _located(download: Download, project: Project) -> Download:
-    return download if is_remote(download.url) else replace(download, url=str(project.root / local_path(download.url)))
-
-
-def _selection(flags: Flags, jobs: list[Job], store: Store) -> Selection:
-    if flags.passed_on and not any(isinstance(job.step, TestStep) for job in jobs):
-        raise ConfigError(f"unknown arguments, and no test step to pass them to: {' '.join(flags.passed_on)}")
-    durations = None
-    if flags.durations:
-        from pipeline.steps.testing.durations import parse
-
-        parse(data := read_text(flags.durations).encode(), str(flags.durations))
-        durations = store.add_bytes(data)
-    return Selection(
-        shard=flags.shard,
-        workers=flags.workers,
-        durations=durations,
-        args=tuple(flags.passed_on),
-        coverage=flags.coverage,
-        without_gpu=flags.without_gpu,
-        update_expected=flags.update_expected,
-        seed=int.from_bytes(os.urandom(3)) + 1,
-    )
-
-
-def apply_lock(plan: Plan, project: Project, store: Store, warn: Callable[[str], None]) -> Plan:
-    lock = lockfile.read_lock(project.tree)
-    if lock is None:
-        if plan.locked:
+def _check_lock(outline: Outline, facts: Facts) -> list[str]:
+    if facts.lock is None:
+        if outline.flags.locked:
             raise ConfigError(f"--locked: there is no {lockfile.NAME}. Run `pipeline lock`.")
-        return plan
-    urls = {name: source.url for name, source in project.config.sources.items()}
-    plan, stale = lockfile.honour(plan, lock, urls, store)
-    if stale:
-        message = f"{lockfile.NAME} is out of date for {', '.join(stale)}. Run `pipeline lock`."
-        if plan.locked:
-            raise ConfigError(f"--locked: {message}")
-        warn(message)
-    return plan
+        return []
+    stale = [
+        f"source {name}"
+        for name, source in {name: s for own in facts.sources.values() for name, s in own.items()}.items()
+        if not lockfile.locked_source(facts.lock, name, outline.config.sources[name].url, source)
+    ] + [f"image {key}" for key in facts.images if key not in facts.locked_images]
+    message = f"{lockfile.NAME} is out of date for {', '.join(stale)}. Run `pipeline lock`."
+    if stale and outline.flags.locked:
+        raise ConfigError(f"--locked: {message}")
+    return [message] if stale else []
+
+
+def _source(name: str, source: SourcePlan, outline: Outline, facts: Facts) -> SourcePlan:
+    """The lock wins over the configuration, and --pin over the lock. An import must agree with the outcome."""
+    pin, imported = dict(outline.flags.pins).get(name), facts.imported_commits.get(name)
+    if source.local:
+        if pin:
+            raise ConfigError(f"--pin and --source both name {name}")
+        return source
+    if facts.lock:
+        source = lockfile.locked_source(facts.lock, name, outline.config.sources[name].url, source) or source
+    ref = pin or source.ref
+    if imported is not None and (not is_commit(imported) or (is_commit(ref) and ref != imported)):
+        raise ConfigError(f"--import: the export was built with {name} at {imported[:12]}, not at {ref[:12]}")
+    return replace(source, ref=imported or ref, pull_request=None) if imported or pin else source
+
+
+def _with_locked_wheels(job: Job, lock: lockfile.Lock | None) -> Job:
+    resolves = job.install or job.step.has_build_requirements()
+    return replace(job, locked_wheels=lock.wheels.get(str(job.id), ())) if lock and resolves else job

@@ -1,6 +1,5 @@
 """Options, and what a step's Jinja expressions and its process see of them."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -102,4 +101,4 @@ def environment(job: Job, target: TargetPlan, config: Config) -> dict[str, str]:
         for name, template in table_.env.items():
             with at_key(f"{key}.env.{name}"):
                 env[name] = render(template, variables)
-    return env | {name: os.environ[name] for name in job.step.pass_env if name in os.environ}
+    return env

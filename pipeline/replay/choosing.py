@@ -17,8 +17,8 @@ def narrow(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
     failed = {step.id: step for step in failures(record) if step.target in plan.targets}
     wanted = set(failed)
     for job in reversed(plan.jobs):
-        if job.id in wanted or (job.image != job.target and f"{image_task(job.image)}-{job.target}" in failed):
-            wanted |= {job.id, *(f"{name}-{job.target}" for name in job.needs)}
+        if job.id in wanted or (job.image != job.target and image_task(job.image, job.target) in failed):
+            wanted |= {job.id, *job.needed_ids}
     # A step that passed in an earlier replay may fail in this one.
     jobs = [replace(j, cache=j.cache and j.id not in failed) for j in plan.jobs if j.id in wanted and not j.skip]
     stages = [(step.name, step.target) for step in failed.values() if step.name in ("image", "patch")]
@@ -30,11 +30,11 @@ def narrow(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
         sources = {n: s for n, s in plan.targets[name].sources.items() if n in used or ("patch", name) in stages}
         targets[name] = replace(plan.targets[name], sources=sources)
     suites = {step.id: step.findings.tests for step in failed.values() if step.findings.tests}
-    replay = {name: order for name, suite in suites.items() if (order := _order(suite, only_failed))}
+    replay = {str(name): order for name, suite in suites.items() if (order := _order(suite, only_failed))}
     seed = next((process.seed for suite in suites.values() for process in suite.processes), plan.selection.seed)
     return replace(
         plan,
-        sessions=tuple(failed),
+        sessions=tuple(map(str, failed)),
         project=replace(plan.project, history=plan.project.history if any(job.step.git for job in jobs) else None),
         targets=targets,
         images={key: plan.images[key] for key in (*targets, *(job.image for job in jobs))},

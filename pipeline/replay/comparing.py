@@ -24,8 +24,8 @@ def image_differences(then: Mapping[str, BuiltImage], now: Mapping[str, BuiltIma
 
 def conclude(recorded: Record, replayed: Record) -> tuple[int, list[str]]:
     """The exit code, and the lines that say why. The last is the verdict."""
-    then = {step.id: step for step in failures(recorded)}
-    now = {step.id: step for step in failures(replayed)}
+    then = {str(step.id): step for step in failures(recorded)}
+    now = {str(step.id): step for step in failures(replayed)}
     if replayed.status == "cancelled" or (replayed.exit_code and not now):
         return replayed.exit_code, ["No verdict: the replay did not get as far as the recorded failure."]
     if not now:
@@ -47,7 +47,7 @@ def conclude(recorded: Record, replayed: Record) -> tuple[int, list[str]]:
 
 
 def _unseen(then: Mapping[str, StepRecord], replayed: Record) -> Iterator[str]:
-    steps = {step.id: step for step in replayed.steps}
+    steps = {str(step.id): step for step in replayed.steps}
     for name, old in then.items():
         if name not in steps or not steps[name].succeeded:
             yield name

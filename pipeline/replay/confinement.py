@@ -1,38 +1,35 @@
 """Taking from a recorded plan all that only the user may grant."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, suggest
-from pipeline.common.network import host_network
 from pipeline.model.plan import Job, Plan
-from pipeline.replay.request import Request
+from pipeline.replay.options import ReplayOptions
 
 _FOR_THE_RUNTIME = re.compile(r"\w+_VISIBLE_DEVICES|(NVIDIA|MTHREADS)_(DRIVER|MIG|IMEX|GDS|MOFED|GDRCOPY|NVSWITCH).*")
 """A GPU runtime on the host reads these from the container's environment, and hands devices over accordingly."""
 
 
-def confine(plan: Plan, request: Request, pins: Mapping[str, tuple[str, ...]]) -> Plan:
+def confine(plan: Plan, options: ReplayOptions, pins: Mapping[str, tuple[str, ...]]) -> Plan:
     """`pins` are the recorded dependencies of each job's wheels."""
     _refuse_unknown(
-        "--secret", request.secrets, {n for j in plan.jobs for n in (*j.step.secrets, *j.step.secret_files)}
+        "--secret", options.secrets, {n for j in plan.jobs for n in (*j.step.secrets, *j.step.secret_files)}
     )
-    _refuse_unknown("--mount", list(request.mounts), {name for job in plan.jobs for name in job.mounts})
-    if request.runtime == "host" and not (request.allow_network and request.allow_credentials):
+    _refuse_unknown("--mount", list(options.mounts), {name for job in plan.jobs for name in job.mounts})
+    if options.runtime == "host" and not (options.allow_network and options.allow_credentials):
         raise ConfigError(
             "--runtime host runs the bundle's code as you, with your files, network and credentials. "
             "If you trust it that far, add --allow-network --allow-credentials."
         )
     return replace(
         plan,
-        runtime=request.runtime,
+        runtime=options.runtime,
         locked=False,
         images={key: replace(r, registry=None, push=False, locked_packages={}) for key, r in plan.images.items()},
-        jobs=tuple(replace(_job(job, request), locked_wheels=pins.get(job.id)) for job in plan.jobs),
+        jobs=tuple(replace(_job(job, options), locked_wheels=pins.get(str(job.id))) for job in plan.jobs),
         selection=replace(plan.selection, update_expected=False),
     )
 
@@ -43,42 +40,27 @@ def _refuse_unknown(flag: str, names: list[str], known: set[str]) -> None:
             raise ConfigError(f"{flag}: no step of the replay uses {name!r}. {suggest(name, known)}")
 
 
-def _job(job: Job, request: Request) -> Job:
+def _job(job: Job, options: ReplayOptions) -> Job:
     step = replace(
         job.step,
-        network=job.step.network is True and request.allow_network,
-        secrets=tuple(name for name in job.step.secrets if name in request.secrets),
-        secret_files=tuple(name for name in job.step.secret_files if name in request.secrets),
+        network=job.step.network is True and options.allow_network,
+        secrets=tuple(name for name in job.step.secrets if name in options.secrets),
+        secret_files=tuple(name for name in job.step.secret_files if name in options.secrets),
     )
     return replace(
         job,
         step=step,
-        mounts={name: str(path) for name, path in request.mounts.items() if name in job.mounts},
+        mounts={name: str(path) for name, path in options.mounts.items() if name in job.mounts},
         env={name: value for name, value in job.env.items() if not _FOR_THE_RUNTIME.fullmatch(name)},
     )
 
 
-def withheld(plan: Plan, request: Request) -> Iterator[str]:
+def withheld(plan: Plan, options: ReplayOptions) -> Iterator[str]:
     """What the recorded steps could use, and the replayed ones cannot."""
     for job in plan.jobs:
-        if job.step.network and not request.allow_network:
+        if job.step.network and not options.allow_network:
             yield f"{job.id} had the network (--allow-network)"
-        for name in (name for name in (*job.step.secrets, *job.step.secret_files) if name not in request.secrets):
+        for name in (name for name in (*job.step.secrets, *job.step.secret_files) if name not in options.secrets):
             yield f"{job.id} names the secret {name} (--secret {name})"
-        for name in (name for name in job.mounts if name not in request.mounts):
+        for name in (name for name in job.mounts if name not in options.mounts):
             yield f"{job.id} had the mount {name} (--mount {name}=PATH)"
-
-
-@contextmanager
-def without_host_credentials() -> Iterator[None]:
-    """Whatever gets the network is told the host's proxies and package index, whose addresses may hold passwords."""
-    network = host_network()
-    settings = network.proxies | network.index
-    settings["PIP_FIND_LINKS"] = " ".join([*network.link_urls, *(folder.as_uri() for folder in network.link_folders)])
-    saved = dict(os.environ)
-    os.environ.update({name: re.sub(r"(^|(?<=://))[^/\s]+@", "", value) for name, value in settings.items()})
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(saved)

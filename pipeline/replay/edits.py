@@ -77,9 +77,9 @@ def _as_configured(job: Job, target: TargetPlan, own: Project) -> Job:
     if job.name not in own.config.steps or target.name not in own.config.targets:
         return job
     known = replace(target, options=own.config.options | target.options)
-    now = make_job(job.name, own.config.steps[job.name], known, own)
+    now = make_job(
+        job.name, own.config.steps[job.name], known, own.config, own.root, job.env
+    )  # `pass-env` as recorded.
     if (now.needs, now.sources, now.downloads, now.skip) != (job.needs, job.sources, job.downloads, None):
         raise ConfigError(f"--edits: what {job.id} needs or sees has changed. Try that with `nox -s {job.id}`.")
-    passed = {name: job.env[name] for name in now.step.pass_env if name in job.env}
-    env = {name: value for name, value in now.env.items() if name not in now.step.pass_env} | passed
-    return replace(now, image=job.image, cache=job.cache, locked_wheels=job.locked_wheels, env=env)
+    return replace(now, image=job.image, cache=job.cache, locked_wheels=job.locked_wheels)

@@ -17,7 +17,7 @@ from pipeline.execution.bundle import Manifest, named_content
 from pipeline.model.config.file import Download
 from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.replay.clone import Clone, located
-from pipeline.replay.request import Request
+from pipeline.replay.options import ReplayOptions
 from pipeline.sources import downloads
 from pipeline.sources.git import GitFailed, git, read_objects
 from pipeline.sources.mirrors import Mirror, mirror_name
@@ -32,7 +32,7 @@ class Gatherer:
 
     manifest: Manifest
     clone: Clone
-    request: Request
+    options: ReplayOptions
     store: Store
     progress: Progress
 
@@ -80,7 +80,7 @@ class Gatherer:
             mirrors = [Mirror(self._nowhere(r.commit), self.store, self.progress) for r in recorded]
             found = tuple(self._unpacked(r, m, packs[r.commit]) for r, m in zip(recorded, mirrors, strict=True))
             return replace(source, url=found[0].url, local=False, repositories=found)
-        given = self.request.sources.get(name)
+        given = self.options.sources.get(name)
         urls = [located(given, Path.cwd())] if given else self.clone.source_urls(name)
         advice = (
             f"It was recorded from {source.url!r}. If you trust that or another place, name it: --source {name}=URL"
@@ -128,7 +128,7 @@ class Gatherer:
         digest = download.sha256.lower()
         files = (cache_folder() / "downloads" / digest / "file", Path(self.store.path(digest)))
         url = next((str(file) for file in files if file.is_file()), None) or self.clone.download_url(digest)
-        if url is None and not (self.request.allow_network and is_remote(url := download.url)):
+        if url is None and not (self.options.allow_network and is_remote(url := download.url)):
             advice = " --allow-network fetches it from there." * is_remote(download.url)
             raise ConfigError(f"this clone does not name the download {name}, from {download.url!r}.{advice}")
         downloads.fetch(replace(download, url=url), self.store, self.progress)

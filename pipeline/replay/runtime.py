@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from pipeline import devices
 from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.imaging.recipe import SETS, device_data, pinned, set_names
 from pipeline.model.plan import Plan, Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.replay.clone import Clone
-from pipeline.replay.request import Request
+from pipeline.replay.options import ReplayOptions
 from pipeline.replay.vetting import vet_dockerfile
 from pipeline.runtimes.base import Command
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
@@ -29,13 +30,19 @@ _APART = "LABEL nox-pipeline.replay=true\n"
 
 class ReplayRuntime(DockerRuntime):
     def __init__(
-        self, store: Store, plan: Plan, recorded: Mapping[str, BuiltImage], clone: Clone, request: Request
+        self,
+        store: Store,
+        network: HostNetwork,
+        plan: Plan,
+        recorded: Mapping[str, BuiltImage],
+        clone: Clone,
+        options: ReplayOptions,
     ) -> None:
-        super().__init__(store)
-        self._plan, self._recorded, self._clone, self._request = plan, recorded, clone, request
+        super().__init__(store, network)
+        self._plan, self._recorded, self._clone, self._options = plan, recorded, clone, options
 
     def container(self, command: Command, **extra: Any) -> AbstractContextManager[str]:  # type: ignore[override]
-        if command.network and not self._request.allow_network:
+        if command.network and not self._options.allow_network:
             raise ConfigError("the wheels' dependencies are not in the bundle. --allow-network fetches them.")
         return super().container(command, **extra)
 
@@ -44,10 +51,10 @@ class ReplayRuntime(DockerRuntime):
         if recorded and (found := self._same(recorded, progress)):
             return self.images.describe(recorded.tag, found, recorded.base), False
         own = self.images.find(recipe)
-        if own and recorded and (own.packages == recorded.packages or not self._request.allow_network):
+        if own and recorded and (own.packages == recorded.packages or not self._options.allow_network):
             progress.log("the recorded image cannot be had, so this engine's image of the same recipe is used")
             return own, False
-        if not self._request.allow_network:
+        if not self._options.allow_network:
             raise ConfigError(
                 "the image is not here, and building it gives the bundle's code the network. Add --allow-network."
             )
@@ -70,8 +77,8 @@ class ReplayRuntime(DockerRuntime):
 
     def _base(self, recipe: Recipe, recorded: BuiltImage | None, progress: Progress) -> str | None:
         """Any other base could be a private image of the user's, which the build would be free to send away."""
-        if self._request.base:
-            return self._request.base
+        if self._options.base:
+            return self._options.base
         ours = [DEFAULT_BASE, BOOTSTRAPPED, *(device_data(name).get("base", "") for name in devices.names())]
         trusted = {_repository(base) for base in (*ours, *self._clone.bases()) if base}
         if recipe.base and _repository(recipe.base) not in trusted:

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.common.masking import mask_urls
+from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import bundle, hardware, runner
-from pipeline.execution.state import Run
-from pipeline.model.config.file import Config
+from pipeline.execution import bundle, hardware, runner, secrets
+from pipeline.execution.state import Invocation, Prepared
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Plan
-from pipeline.model.project import Project
 from pipeline.model.record import Record
 from pipeline.replay import comparing, confinement
 from pipeline.replay.choosing import narrow
@@ -22,36 +21,35 @@ from pipeline.replay.clone import Clone, find_clone
 from pipeline.replay.edits import with_edits
 from pipeline.replay.finding import find_bundle
 from pipeline.replay.gathering import Gatherer
-from pipeline.replay.request import Request
+from pipeline.replay.options import ReplayOptions
 from pipeline.replay.runtime import ReplayRuntime
 from pipeline.replay.vetting import vet
 from pipeline.reports.live import open_console
 from pipeline.runtimes import open_runtime
-from pipeline.runtimes.base import Runtime
 from pipeline.storage import archive
 from pipeline.storage.files import file_digest, remove
 from pipeline.storage.locks import locked, locked_if_free
-from pipeline.storage.results import Result
+from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
 _KEPT = 3
 _WHAT = "a bundle of nox-pipeline"
 
 
-def replay(given: str, job: str | None, config: Path | None, request: Request) -> int:
+def replay(given: str, job: str | None, config: Path | None, options: ReplayOptions) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         path = find_bundle(given, job, find_clone(config).root, Path(scratch))
         vet(manifest := archive.read_manifest(path, bundle.Manifest, bundle.VERSION, _WHAT))
         clone = find_clone(config, manifest.plan.project.prefix)
         with _own_folder(clone, file_digest(path)[:12]) as folder:
             archive.read_content(path, store := Store(folder / "cache"), _WHAT)
-            return _Replay(manifest, clone, request, folder, store).run()
+            return _Replay(manifest, clone, options, folder, store).run()
 
 
 @contextmanager
 def _own_folder(clone: Clone, name: str) -> Iterator[Path]:
     """One for each bundle, so that a second try builds only what changed, and no bundle sees what another left."""
-    state = Project(clone.root, Config()).state()
+    state = state_folder(clone.root)
     with locked(state / "locks" / f"replay-{name}"):
         (folder := state / "replay" / name).mkdir(parents=True, exist_ok=True)
         folder.touch()
@@ -63,51 +61,47 @@ def _own_folder(clone: Clone, name: str) -> Iterator[Path]:
         yield folder
 
 
-class _Apart(Project):
-    """Keeps its workspaces, results and runs in its root, away from those of the user's own runs."""
-
-    def state(self) -> Path:
-        return self.root
-
-
 @dataclass
-class _Replay(runner.Hooks):
+class _Replay:
     manifest: bundle.Manifest
     clone: Clone
-    request: Request
+    options: ReplayOptions
     folder: Path
     store: Store
-    leaves_bundle = False
 
     def run(self) -> int:
-        manifest, request = self.manifest, self.request
-        recorded = narrow(manifest.plan, manifest.record, only_failed=request.only_failed)
+        manifest, options = self.manifest, self.options
+        recorded = narrow(manifest.plan, manifest.record, only_failed=options.only_failed)
         _say(f"replaying {', '.join(recorded.sessions)} of the run {manifest.record.id}")
-        recorded = Gatherer(manifest, self.clone, request, self.store, Progress(_say)).gather(recorded)
-        if request.edits:
+        recorded = Gatherer(manifest, self.clone, options, self.store, Progress(_say)).gather(recorded)
+        if options.edits:
             recorded = with_edits(recorded, manifest.ancestors, self.clone, self.store, _say)
-        plan = confinement.confine(recorded, request, manifest.wheel_pins)
-        project = _Apart(self.folder, Config(steps={job.id: job.step for job in plan.jobs}))  # For the secrets' names.
-        flags = Flags(runtime=plan.runtime, keep_going=True, shell_on_failure=request.shell)
-        with nullcontext() if request.allow_credentials else confinement.without_host_credentials():
-            outcome = runner.execute(
-                project, plan.sessions, flags, lambda *_: plan, open_console(), store=self.store, hooks=self
-            )
-            runner.visit(outcome, self)
+        plan = confinement.confine(recorded, options, manifest.wheel_pins)
+        flags = Flags(runtime=plan.runtime, keep_going=True, shell_on_failure=options.shell)
+        network = host_network() if options.allow_credentials else host_network().without_credentials()
+        masker, store, root = secrets.masker((job.step for job in plan.jobs), network), self.store, self.clone.root
+        runtime = (
+            open_runtime("host", store, network)
+            if plan.runtime == "host"
+            else ReplayRuntime(store, network, plan, manifest.record.images, self.clone, options)
+        )
+        invocation = Invocation(
+            sessions=plan.sessions,
+            flags=flags,
+            mode="replay",
+            state=self.folder,
+            store=store,
+            network=network,
+            masker=masker,
+        )
+        prepared = Prepared(
+            plan=plan, runtime=runtime, masker=masker, checkout=root, tree=root, wheelhouses=manifest.wheelhouses
+        )
+        outcome = runner.execute(invocation, lambda _: nullcontext(prepared), open_console())
         _list("Differences from the recorded run:", self._differences(recorded, outcome.record))
         code, lines = comparing.conclude(manifest.record, outcome.record)
         _say("\n".join(lines))
         return code
-
-    def runtime(self, plan: Plan, store: Store) -> Runtime:
-        if plan.runtime == "host":
-            return open_runtime(plan.runtime, store)
-        return ReplayRuntime(store, plan, self.manifest.record.images, self.clone, self.request)
-
-    def before(self, run: Run) -> None:
-        run.tree = self.clone.root  # Its ignore rules say what `fail-if-dirty` overlooks.
-        run.wheelhouses |= {request: Result(files=files) for request, files in self.manifest.wheelhouses.items()}
-        run.visited |= set(run.plan.sessions) if self.request.shell else set()
 
     def _differences(self, recorded: Plan, record: Record) -> Iterator[str]:
         manifest = self.manifest
@@ -116,7 +110,7 @@ class _Replay(runner.Hooks):
             manifest.hardware | {"runtime": manifest.plan.runtime}, here | {"runtime": record.runtime}
         )
         yield from comparing.image_differences(manifest.record.images, record.images)
-        yield from confinement.withheld(recorded, self.request)
+        yield from confinement.withheld(recorded, self.options)
         yield from (f"a secret is masked in {name}" for name in manifest.redacted)
 
 

@@ -13,6 +13,7 @@ from pipeline.execution.bundle import Manifest
 from pipeline.model.config.decode import BadKey, decode
 from pipeline.model.config.file import Config, Source, Target
 from pipeline.model.config.validate import validate
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan, Recipe, Repository, SourcePlan
 from pipeline.model.trees import Tree
 from pipeline.sources.downloads import file_name
@@ -53,7 +54,7 @@ def vet(manifest: Manifest) -> None:
         _recipe(recipe)
     for image in manifest.record.images.values():
         _require(all(_IMAGE.fullmatch(name) for name in image.digests), "the image", image.digests)
-    earlier: dict[str, Job] = {}
+    earlier: dict[StepId, Job] = {}
     for job in plan.jobs:
         _job(job, plan, earlier)
         earlier[job.id] = job
@@ -143,18 +144,22 @@ def vet_dockerfile(dockerfile: str) -> None:
         _require(word.upper() in _INSTRUCTIONS and not flag, "the Dockerfile's line", instruction)
 
 
-def _job(job: Job, plan: Plan, earlier: dict[str, Job]) -> None:
-    _require(job.target in plan.targets and job.id not in earlier, "the step", job.id)
+def _job(job: Job, plan: Plan, earlier: dict[StepId, Job]) -> None:
+    _require(job.target in plan.targets and job.id not in earlier, "the step", str(job.id))
     if job.skip:
         return
-    target, needs = plan.targets[job.target], [earlier.get(f"{name}-{job.target}") for name in job.needs]
+    target, needs = plan.targets[job.target], [earlier.get(need) for need in job.needed_ids]
     _require(job.image in (job.target, f"{job.target}+{job.name}") and job.image in plan.images, "the image", job.image)
-    _require(all(need and not need.skip for need in needs) and {*job.install} <= {*job.needs}, "the needs of", job.id)
-    _require({*job.shares} <= {*job.sources} <= target.sources.keys(), "the sources of", job.id)
     _require(
-        {*job.downloads} <= plan.downloads.keys() and job.mounts.keys() == job.step.mounts.keys(), "the step", job.id
+        all(need and not need.skip for need in needs) and {*job.install} <= {*job.needs}, "the needs of", str(job.id)
     )
-    _require(job.gpus >= 0, "the GPUs of", job.id)
+    _require({*job.shares} <= {*job.sources} <= target.sources.keys(), "the sources of", str(job.id))
+    _require(
+        {*job.downloads} <= plan.downloads.keys() and job.mounts.keys() == job.step.mounts.keys(),
+        "the step",
+        str(job.id),
+    )
+    _require(job.gpus >= 0, "the GPUs of", str(job.id))
     for folder in (job.src, job.workdir):
         _require(is_plain_path(folder) and re.match(r"src($|/)|sources/", folder), "the folder", folder)
     for name in job.env:

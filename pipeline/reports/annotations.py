@@ -59,7 +59,7 @@ def annotate(record: Record, plan: Plan | None, folder: Path) -> list[Annotation
 
 
 def _whole(step: StepRecord) -> Annotation:
-    return Annotation("error", step.id, step.reason or step.status)
+    return Annotation("error", str(step.id), step.reason or step.status)
 
 
 def _errors(step: StepRecord, plan: Plan | None, folder: Path) -> Iterator[Annotation]:
@@ -85,7 +85,7 @@ def _compiler_errors(log: Path, job: Job, plan: Plan) -> Iterator[Annotation]:
             if match and match[0] not in seen:
                 seen.add(match[0])
                 file = _in_repository(_in_project(match[1], job, plan), plan)
-                yield Annotation("error", job.id, match[4] if file else match[0], file, int(match[2] or match[3]))
+                yield Annotation("error", str(job.id), match[4] if file else match[0], file, int(match[2] or match[3]))
 
 
 def _in_project(path: str, job: Job, plan: Plan) -> str | None:

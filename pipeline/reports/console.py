@@ -75,6 +75,6 @@ class PlainConsole:
             self.write(f"[{step.id}] {step.status} in {duration(step.seconds)}\n")
 
     def ended(self, record: Record, folder: Path) -> None:
-        width = max((len(step.id) for step in record.steps), default=0)
-        rows = [f"{s.id:{width}}  {s.status:9} {duration(s.seconds):>7}  {remarks(s)}".rstrip() for s in record.steps]
+        width = max((len(str(step.id)) for step in record.steps), default=0)
+        rows = [f"{s.id!s:{width}}  {s.status:9} {duration(s.seconds):>7}  {remarks(s)}".rstrip() for s in record.steps]
         self.write("\n".join(["", *rows, "", *conclusion(record, folder), ""]))

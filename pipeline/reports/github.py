@@ -49,7 +49,7 @@ class GitHubConsole(PlainConsole):
 
     def finished(self, step: StepRecord) -> None:
         with self._turns:
-            self._finished[step.id] = step
+            self._finished[str(step.id)] = step
             self._take_turns()
 
     def _take_turns(self) -> None:
@@ -93,13 +93,13 @@ def _blocks(record: Record, replays: Sequence[str]) -> Iterator[str]:
     yield _tag("h3", f"{' '.join(record.sessions)}: {record.status}")
     if replays:
         yield "<p>To replay:</p>" + _tag("pre", "\n".join(replays))
-    rows = ((step.id, step.status, duration(step.seconds), remarks(step)) for step in record.steps)
+    rows = ((str(step.id), step.status, duration(step.seconds), remarks(step)) for step in record.steps)
     yield "<table>" + "".join(f"<tr>{''.join(_tag('td', cell, 300) for cell in row)}</tr>" for row in rows) + "</table>"
     failed = [step for step in record.steps if step.status in ("failed", "error")]
     if record.reason and not failed:
         yield _tag("pre", record.reason)
     for step in failed:
-        yield _tag("h4", step.id) + _tag("pre", step.reason or "")
+        yield _tag("h4", str(step.id)) + _tag("pre", step.reason or "")
         tests = [test for test in step.findings.tests.tests if test.fails_step] if step.findings.tests else []
         for test in tests[:_MOST_TESTS]:
             text = (test.failure.stack[-4000:] or test.failure.message) if test.failure else ""

@@ -24,15 +24,15 @@ def write_suites(suites: Iterable[tuple[str, Suite]], path: Path) -> None:
 
 
 def _step(step: StepRecord) -> Element:
-    element = _suite(step.id, step.findings.tests or Suite())
+    element = _suite(str(step.id), step.findings.tests or Suite())
     for check in step.findings.checks:
-        case = _add(element, "testcase", classname=step.id, name=check.name, time="0")
+        case = _add(element, "testcase", classname=str(step.id), name=check.name, time="0")
         if check.status != "passed":
             tag = "failure" if check.status == "failed" else "skipped"
             _add(case, tag, check.detail, message=check.detail.partition("\n")[0])
     shows_a_fault = any(element.find(f"testcase/{tag}") is not None for tag in ("failure", "error"))
     if not (step.succeeded or shows_a_fault):
-        case = _add(element, "testcase", classname=step.id, name=step.name, time=f"{step.seconds:.3f}")
+        case = _add(element, "testcase", classname=str(step.id), name=step.name, time=f"{step.seconds:.3f}")
         tag = {"failed": "failure", "skipped": "skipped"}.get(step.status, "error")
         _add(case, tag, message=step.reason or step.status)
     return element

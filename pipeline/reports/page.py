@@ -63,7 +63,7 @@ def _lanes(record: Record, offset: float) -> Iterator[Lane]:
     for step in sorted(record.steps, key=lambda step: step.started):
         if step.status == "skipped" or not step.seconds:
             continue
-        yield Lane(step.id, [Bar(offset + step.started, step.seconds, step.status)])
+        yield Lane(str(step.id), [Bar(offset + step.started, step.seconds, step.status)])
         workers = defaultdict[int, list[Bar]](list)
         for process in step.findings.tests.processes if step.findings.tests and step.status != "cached" else ():
             status = "passed" if process.exit_code in (0, 5) else "failed"
@@ -75,7 +75,7 @@ def balance(parts: Sequence[Part]) -> dict[str, list[Share]]:
     """By step: the test time of each shard or, where there is only one, of each worker."""
     suites = defaultdict[str, list[StepRecord]](list)
     for step in (step for part in parts for step in part.record.steps if step.findings.tests):
-        suites[step.id].append(step)
+        suites[str(step.id)].append(step)
     found = {step_id: list(_shares(steps)) for step_id, steps in suites.items()}
     return {step_id: shares for step_id, shares in found.items() if len(shares) > 1}
 
@@ -96,7 +96,7 @@ def _shares(steps: list[StepRecord]) -> Iterator[Share]:
 
 
 def all_tests(record: Record) -> list[tuple[str, TestResult]]:
-    return [(step.id, test) for step in record.steps if step.findings.tests for test in step.findings.tests.tests]
+    return [(str(step.id), test) for step in record.steps if step.findings.tests for test in step.findings.tests.tests]
 
 
 def slowest(tests: Sequence[tuple[str, TestResult]], count: int) -> list[tuple[str, TestResult]]:

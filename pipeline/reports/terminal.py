@@ -36,8 +36,8 @@ class TerminalConsole:
         self._console.print(Segments([Segment(prefixed(f"\x1b[2m{task}\x1b[0m ", text))]), crop=False, end="")
 
     def finished(self, step: StepRecord) -> None:
-        if step.id in self._tasks:
-            self._progress.remove_task(self._tasks[step.id])
+        if str(step.id) in self._tasks:
+            self._progress.remove_task(self._tasks[str(step.id)])
 
     def ended(self, record: Record, folder: Path) -> None:
         self._progress.stop()
@@ -45,7 +45,7 @@ class TerminalConsole:
         table.columns[2].justify = "right"
         for step in record.steps:
             status = Text(step.status, _COLOURS.get(step.status, "yellow"))
-            table.add_row(step.id, status, duration(step.seconds), remarks(step))
+            table.add_row(str(step.id), status, duration(step.seconds), remarks(step))
         if record.steps:
             self._console.print("", table, "")
         *causes, verdict = conclusion(record, folder)

@@ -20,7 +20,7 @@ from pipeline.agent.git import inherited_environment
 from pipeline.common.causes import find_cause
 from pipeline.common.errors import MachineError, TransientError, WorkFailed
 from pipeline.common.locations import PACKAGE, ROOT
-from pipeline.common.network import host_network
+from pipeline.common.network import HostNetwork
 from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.imaging.recipe import SETS
 from pipeline.imaging.requirements import pip_variables
@@ -28,7 +28,7 @@ from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
 from pipeline.runtimes.base import Command, Exit
-from pipeline.storage.files import real_folder, remove
+from pipeline.storage.files import file_digest, real_folder, remove
 from pipeline.storage.folders import Folder
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
@@ -51,8 +51,8 @@ _GUARD = '(read -r _ <&"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
 
 
 class HostRuntime:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, network: HostNetwork) -> None:
+        self._store, self._network = store, network
         self._linking = threading.Lock()
         self._toolchain = {name: os.environ[name] for name in _TOOLCHAIN if name in os.environ}
 
@@ -82,12 +82,11 @@ class HostRuntime:
     def _tools(self) -> dict[str, str]:
         """The mtime of each build tool, so that upgrading one changes the cache keys, as a rebuilt image would."""
         tools = {tool: shutil.which(tool) for tool in ("cc", "c++", "nvcc", "mcc", "cmake", "ninja", "make", "ld")}
-        return {f"host:{tool}": str(os.stat(path).st_mtime_ns) for tool, path in tools.items() if path}
+        return {f"host:{tool}": file_digest(path)[:12] for tool, path in tools.items() if path}
 
     def _install(self, python: str, folder: Path, recipe: Recipe, progress: Progress) -> None:
-        network = host_network()
-        folders = [path.as_uri() for path in (folder / "context/links", *network.link_folders) if path.exists()]
-        env = inherited_environment() | pip_variables(network, recipe, folders)
+        folders = [path.as_uri() for path in (folder / "context/links", *self._network.link_folders) if path.exists()]
+        env = inherited_environment() | pip_variables(self._network, recipe, folders)
         commands = [[python, str(PACKAGE / "agent/layered_venv.py"), str(folder / "venv")]]
         for requirements in sorted((folder / "context" / SETS).glob("*/requirements.txt")):
             commands.append([str(folder / "venv/bin/python"), "-m", "pip", "install", "-r", str(requirements)])

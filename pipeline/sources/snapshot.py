@@ -12,6 +12,7 @@ from pipeline.model.project import Project
 from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
 from pipeline.storage.files import walk
 from pipeline.storage.folders import Folder
+from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
 _NEVER_INPUT = frozenset({STATE, ".git", ".nox", "__pycache__"})
@@ -21,7 +22,7 @@ def snapshot(project: Project, store: Store) -> ProjectState:
     """Tracked files, and untracked ones that git does not ignore. Without git, all but venvs and caches."""
     root = project.tree
     prefix = prefix_in_repository(root)
-    folder = Folder(root, project.state() / "files", store)
+    folder = Folder(root, state_folder(project.root) / "files", store)
     if prefix is None:
         return ProjectState(files=folder.read(walk(root, lambda path: is_venv_or_cache(root, path))))
     return ProjectState(files=folder.read(_listed(root, "")), commit=commit_of(root, "HEAD"), prefix=prefix)

@@ -1,11 +1,10 @@
 """What the executor hands to a kind of step.
 
-A kind is a module with `run(context: StepContext) -> None`, listed in `execution/kinds.py`. It returns when the step
-passed and raises a `PipelineError` when it did not. The files of its package's `agent/` folder are in the container
-under `AGENT`.
+A kind's module has `run(context: StepContext) -> None`, which returns when the step passed and raises a
+`PipelineError` when it did not. The files of its package's `agent/` folder are in the container under `AGENT`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from threading import Event
@@ -13,7 +12,7 @@ from typing import Protocol
 
 from pipeline.common.locations import ROOT
 from pipeline.devices.base import Gpu
-from pipeline.model.plan import Job, Plan
+from pipeline.model.inputs import StepInputs
 from pipeline.model.record import Findings
 from pipeline.runtimes.base import Exit
 
@@ -29,10 +28,12 @@ class StepContext(Protocol):
     Containers write below `root`, so the host reads there with `trees.open_inside`, which follows no link out of it.
     """
 
-    plan: Plan
-    job: Job
-    variables: Mapping[str, object]
-    """What Jinja sees in this step's `when` and `env`."""
+    inputs: StepInputs
+    """All that may change the step's result, and so all that a kind is told of the plan."""
+    seed: int
+    """Random for each run, and the same in its replay."""
+    project_paths: Container[str]
+    """Every file of the project, only for naming the place of a failure. The step may see fewer."""
     findings: Findings
     """Filled in by the kind, also when it goes on to fail."""
     cpus: int
@@ -53,6 +54,8 @@ class StepContext(Protocol):
     """Empty at the start, and no part of the results."""
     needed: Mapping[str, Path]
     """The results of the needed steps, by step name. Read-only in the container."""
+    mounts: Mapping[str, Path]
+    """The mounted folders, by name."""
     wheels: list[Path]
     """The wheels that the first `run` installs. A kind may add to them before that."""
     memory: Path

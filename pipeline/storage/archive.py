@@ -78,9 +78,9 @@ def read_manifest(path: Path, model: type[T], version: int, what: str) -> T:
         if first.size > _LARGEST_MANIFEST:
             raise ConfigError(f"{path}: its manifest is larger than {_LARGEST_MANIFEST >> 20} MiB")
         data = file.read()
-        if (found := msgspec.json.decode(data, type=_Versioned).version) != version:
+        if (found := msgspec.json.decode(data, type=_Versioned).version) not in range(1, version + 1):
             advice = "Use the release of nox-pipeline that wrote it."
-            raise ConfigError(f"{path} has format version {found}, and this release reads {version}. {advice}")
+            raise ConfigError(f"{path} has format version {found}, and this release reads up to {version}. {advice}")
         return msgspec.json.decode(data, type=model)
 
 

@@ -32,6 +32,24 @@ def fingerprint(path: Path, skip: Callable[[str], bool] = lambda path: False) ->
     return digest_of(sorted((os.fsencode(name), stamp(status)) for name, status in files))
 
 
+def content_digest(path: Path, memory: Path) -> str:
+    """A hash of a file's or folder's names and content. `memory` spares reading the files that did not change."""
+    known: dict[Stamp, str] = {}
+    with suppress(OSError, msgspec.DecodeError):
+        known = msgspec.msgpack.decode(memory.read_bytes(), type=dict[Stamp, str])
+    listing, now, settled = [], {}, time.time_ns() - _SETTLED_NS
+    for name, status in walk(path) if path.is_dir() else [("", path.stat())]:
+        content = os.readlink(path / name) if stat.S_ISLNK(status.st_mode) else ""
+        if stat.S_ISREG(status.st_mode) and os.access(path / name, os.R_OK):
+            content = known.get(stamp(status)) or file_digest(path / name)
+            if status.st_ctime_ns < settled:
+                now[stamp(status)] = content
+        listing.append((os.fsencode(name), stat.S_IFMT(status.st_mode) | status.st_mode & 0o100, os.fsencode(content)))
+    if now != known:
+        write_atomically(memory, msgspec.msgpack.encode(now))
+    return digest_of(sorted(listing))
+
+
 class Folder:
     """A folder, and a cache of each file's stamp and digest, so that unchanged files are not read or written again."""
 

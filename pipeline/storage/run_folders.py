@@ -1,4 +1,4 @@
-"""The folders of runs, under .pipeline/runs."""
+"""A project's `.pipeline` folder, and the folders of its runs in it."""
 
 import os
 import time
@@ -6,7 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import STATE
 from pipeline.common.masking import Masker, mask_urls, without_credentials
+from pipeline.model.record import VERSION, Record
 from pipeline.storage.files import remove, write_atomically
 from pipeline.storage.locks import locked
 
@@ -49,3 +52,22 @@ def encode(value: object, masker: Masker) -> bytes:
     if masker.values or mask_urls(text := data.decode()) != text:
         data = msgspec.json.encode(scrubbed(msgspec.to_builtins(value)))
     return msgspec.json.format(data) + b"\n"
+
+
+def read_record(path: Path) -> Record:
+    try:
+        record = msgspec.json.decode(path.read_bytes(), type=Record)
+    except (OSError, msgspec.DecodeError) as error:
+        raise ConfigError(f"{path} is not a readable run record: {error}") from None
+    if record.version > VERSION:
+        raise ConfigError(f"{path} has format version {record.version}. Upgrade nox-pipeline to read it.")
+    return record
+
+
+def state_folder(project: Path) -> Path:
+    """The project's `.pipeline`, made on first use."""
+    folder = project / STATE
+    if not (folder / ".gitignore").exists():
+        folder.mkdir(exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    return folder

@@ -50,15 +50,15 @@ def test_why_names_each_input_that_changed(project, tmp_path):
     (project.root / "src/link").symlink_to("c")
     output = call(project, "why", "build-cpu", "--set", "debug=true", env={"CFLAGS": "-O3"})
     assert output.partition("build-cpu would run:\n")[2].split("\n  ") == [
-        "  patch patches/1.patch changed",
-        "key run changed",
+        "  steps.build.run changed",
+        "patch patches/1.patch changed",
         "variable CFLAGS was added",
         "option debug changed from False to True",
         "file src/a changed",
-        "file src/b was removed",
         "file src/c was added",
         "file src/link changed",
-        "patched tree of up changed\n",
+        "patched tree of up changed",
+        "file src/b was removed\n",
     ]
     assert (project.out("build") / "result").read_text() == "a\n2\n"
 

@@ -1,11 +1,10 @@
 import msgspec
 import pytest
 
-from pipeline.common.progress import Progress
-from pipeline.execution import runner
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Plan
+from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import load
 from pipeline.storage.store import Store
 from tests.support.inprocess import call
@@ -14,7 +13,7 @@ STEP = '[steps.build]\nrun = "make"\n'
 
 
 def plan(offline, session="build-cpu", **flags):
-    return runner.planner([session], Flags(**flags))(load(offline.root), Store(offline.cache), Progress())
+    return plan_project(load(offline.root), [session], Flags(**flags), Store(offline.cache), print)
 
 
 def recipe(offline, text, files=None):

@@ -19,5 +19,5 @@ def call(project, *arguments, expect=0, env=None):
             code = ended.code
     text = output.buffer.getvalue().decode()
     assert code == expect, f"exit code {code}:\n{text}"
-    assert "a bug in nox-pipeline" not in text, text
+    assert expect == 70 or "a bug in nox-pipeline" not in text, text
     return text

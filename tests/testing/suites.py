@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.model.record import read_record
+from pipeline.storage.run_folders import read_record
 from tests.support.projects import IMAGE, Project
 
 # A wheel of the package `lib`, less its tests and `unpackaged.py`, made without a build backend.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.execution import runner
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Selection
+from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import load
 from pipeline.reports.base import Silent
 from tests.testing.suites import WHEEL_STEP
@@ -104,11 +105,11 @@ def test_a_replay_reproduces_a_test_that_fails_only_after_another(suite, monkeyp
     processes = (("test_a.py::test_victim",), ("test_a.py::test_poison", "test_a.py::test_victim"))
     monkeypatch.setenv("PIPELINE_CACHE_DIR", str(sample.project.cache))
 
-    def plan(*arguments):
-        made = runner.planner(["test-cpu"], Flags())(*arguments)
-        return replace(made, selection=Selection(replay={"test-cpu": processes}, seed=7))
+    def replaying(*arguments, **options):
+        return replace(plan_project(*arguments, **options), selection=Selection(replay={"test-cpu": processes}, seed=7))
 
-    record = runner.execute(load(sample.project.root), ["test-cpu"], Flags(), plan, Silent()).record
+    monkeypatch.setattr(runner, "plan_project", replaying)
+    record = runner.run_project(load(sample.project.root), ["test-cpu"], Flags(), Silent()).record
     replayed = record.steps[-1].findings.tests
     assert [(tuple(p.tests), p.seed) for p in replayed.processes if p.tests] == [(ids, 7) for ids in processes]
     assert [[attempt.outcome for attempt in test.attempts] for test in replayed.tests] == [

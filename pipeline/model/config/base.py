@@ -1,11 +1,13 @@
 """What every table of pipeline.toml is made of."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Callable
+from typing import Annotated, ClassVar, Self
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
-# A title names a natural spelling, which config/decode.py accepts and the JSON Schema allows.
+# A type with a `title` has other spellings, such as "4g" for a size. decode.py converts them.
 Scalar = bool | int | str
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -52,6 +54,8 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
 
     MODULE: ClassVar[str] = "step"
     """The module of the kind's package whose `run(context)` carries it out. It is imported only when needed."""
+    FLAGS: ClassVar[tuple[str, ...]] = ()
+    """The fields of `Selection` that this kind reads."""
 
     description: str | None = None
     needs: tuple[str, ...] = ()
@@ -82,7 +86,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
 
     network: bool | str = False
     proxy: bool | str = True
-    """A string is a condition, as `when` is. The Plan holds what it came to."""
+    """For this and `network`, a string is a condition like `when`. Planning replaces it by its value."""
     gpus: Count = 0
     cpus: Positive | None = None
     timeout: Seconds | None = None
@@ -97,6 +101,19 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     def package(self) -> str:
         """The kind's package, such as `pipeline.steps.wheel`."""
         return type(self).__module__.rpartition(".")[0]
+
+    def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
+        """The settings as the running step gets them. A kind with templates or conditions evaluates them here.
+
+        Keys that only schedule the step are cleared, and so are those that choose its other inputs, such as its files.
+        """
+        scheduling = ("description", "when", "default", "cache", "runs_on", "cpus", "timeout", "memory")
+        choosing = ("inputs", "sources", "downloads", "options", "mounts", "env")
+        return replace(self, **{name: getattr(Step(), name) for name in (*scheduling, *choosing)})
+
+    def optional_inputs(self) -> tuple[str, ...]:
+        """The entries of `inputs` that need not exist."""
+        return ()
 
     def script(self) -> str:
         """The user's bash script, where that is all that the step runs."""

@@ -3,6 +3,7 @@
 import ast
 
 from pipeline.model.config.file import Config
+from pipeline.model.ids import StepId
 
 STAGES = {
     "ci": "Run every default step",
@@ -17,9 +18,9 @@ def variable(name: str) -> str:
     return name.upper().replace("-", "_").replace(".", "_")
 
 
-def sessions(config: Config) -> dict[str, tuple[str, str]]:
-    """The step or stage, and the target, of each session."""
-    return {f"{step}-{target}": (step, target) for target in config.targets for step in (*STAGES, *config.steps)}
+def sessions(config: Config) -> list[StepId]:
+    """Each step and each built-in stage, on each target."""
+    return [StepId(step, target) for target in config.targets for step in (*STAGES, *config.steps)]
 
 
 def as_nox_compares(session: str) -> str:

@@ -35,7 +35,7 @@ def validate(config: Config) -> Config:
     for name, step in config.steps.items():
         _check_step(f"steps.{name}", step, config)
     _check_graph(config)
-    sessions = [f"{step}-{target}" for target in config.targets for step in (*names.STAGES, *config.steps)]
+    sessions = map(str, names.sessions(config))
     _distinct("steps", sessions, names.as_nox_compares, "are one session name to nox; rename a step or target")
     return replace(config, targets={n: _target(f"targets.{n}", t, config) for n, t in config.targets.items()})
 

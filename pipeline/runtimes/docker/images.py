@@ -14,7 +14,7 @@ import msgspec
 
 from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.masking import without_credentials
-from pipeline.common.network import CA_VARIABLES, HostNetwork, host_network
+from pipeline.common.network import CA_VARIABLES, HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.imaging.recipe import OWN_FOLDER, SETS, recipe_digest, set_names
 from pipeline.imaging.requirements import pip_variables
@@ -33,23 +33,23 @@ _IMAGE_FOLDER = "/usr/local/lib/pipeline"
 
 
 class Images:
-    def __init__(self, engine: Engine, store: Store, labels: dict[str, str]) -> None:
+    def __init__(self, engine: Engine, store: Store, network: HostNetwork, labels: dict[str, str]) -> None:
         self._engine = engine
-        self._store = store
+        self._store, self._network = store, network
         self._labels = labels
 
     def ensure(
         self, recipe: Recipe, progress: Progress, *, refresh: bool = False, namespace: str = NAMESPACE
     ) -> tuple[BuiltImage, bool]:
         base, identity = self._base(recipe.base, progress)
-        tag = _tag(recipe, identity, namespace)
+        tag = _tag(recipe, identity, namespace, self._network)
         registry = Registry(self._engine, recipe.registry, progress) if recipe.registry else None
         built = False
         if refresh or (found := self._engine.find_image(tag)) is None:
             waiting = f"waiting for another run that builds {tag}"
             with locked(self._store.lock_path(tag.split(":")[1]), progress.cancelled, lambda: progress.log(waiting)):
                 if built := refresh or not (self._engine.find_image(tag) or (registry and registry.pull(tag))):
-                    progress.retrying(lambda: self._build(recipe, base, tag, host_network(), progress, refresh))
+                    progress.retrying(lambda: self._build(recipe, base, tag, self._network, progress, refresh))
             if (found := self._engine.find_image(tag)) is None:
                 raise MachineError(f"the engine ended the build of {tag} without an image")
         if registry and recipe.push and registry.push(tag):
@@ -61,7 +61,7 @@ class Images:
         if not any(map(self._engine.find_image, [recipe.base] if recipe.base else [BOOTSTRAPPED, DEFAULT_BASE])):
             return None
         _, identity = self._base(recipe.base, Progress())
-        found = self._engine.find_image(tag := _tag(recipe, identity, NAMESPACE))
+        found = self._engine.find_image(tag := _tag(recipe, identity, NAMESPACE, self._network))
         return self.describe(tag, found, identity) if found else None
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:
@@ -162,10 +162,8 @@ class _Inventory(msgspec.Struct):
     pins: dict[str, tuple[str, ...]]
 
 
-def _tag(recipe: Recipe, base: str, namespace: str) -> str:
-    return (
-        f"{namespace}/{recipe.device}:{digest_of([recipe_digest(recipe), base, _package_sources(host_network())])[:20]}"
-    )
+def _tag(recipe: Recipe, base: str, namespace: str, network: HostNetwork) -> str:
+    return f"{namespace}/{recipe.device}:{digest_of([recipe_digest(recipe), base, _package_sources(network)])[:20]}"
 
 
 def _package_sources(network: HostNetwork) -> list[object]:

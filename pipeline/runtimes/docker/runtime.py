@@ -16,6 +16,7 @@ from pipeline import devices
 from pipeline.common import machine
 from pipeline.common.errors import MachineError
 from pipeline.common.locations import ROOT
+from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
@@ -32,8 +33,8 @@ _HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
 
 
 class DockerRuntime:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, network: HostNetwork) -> None:
+        self._store, self._network = store, network
         self._connecting = Lock()
         self._engine: Engine | None = None
         self._labels = {OWNER: owner.identity()}
@@ -49,7 +50,7 @@ class DockerRuntime:
 
     @property
     def images(self) -> Images:
-        return Images(self.engine, self._store, self._labels)
+        return Images(self.engine, self._store, self._network, self._labels)
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         return self.images.ensure(recipe, progress, refresh=refresh)

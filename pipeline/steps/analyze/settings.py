@@ -15,6 +15,8 @@ READERS = ("llvmlite==0.50.0", "pydemumble==0.1.1")
 class AnalyzeStep(Step, frozen=True, kw_only=True, tag="analyze"):
     """Finds which operator calls which, from LLVM bitcode."""
 
+    FLAGS = ("update_expected",)
+
     clang: Annotated[int, Meta(ge=14, le=22)] = 19
     run: str | None = None
     compile_commands: Inside | None = None
@@ -60,6 +62,9 @@ class AnalyzeStep(Step, frozen=True, kw_only=True, tag="analyze"):
     def compiles(self) -> bool:
         """Whether the step calls clang itself, and not only through the project's build."""
         return bool(self.compile_commands or self.files)
+
+    def optional_inputs(self) -> tuple[str, ...]:
+        return (self.expected,) if self.expected else ()  # --update-expected writes it.
 
     def tools(self) -> Tools:
         packages = (f"clang-{self.clang}", f"lld-{self.clang}", f"libomp-{self.clang}-dev")

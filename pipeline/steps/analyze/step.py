@@ -21,9 +21,9 @@ _ALL_OBJECTS = ("**/*.o", "**/*.bc")
 
 
 def run(context: StepContext) -> None:
-    step = context.job.step
+    step = context.inputs.settings
     assert isinstance(step, AnalyzeStep)
-    update = context.plan.selection.update_expected
+    update = context.inputs.selection.update_expected
     # A mistake in these shows before the build, which may take an hour.
     starts = operator_names(step.closure, "closure")
     base_ops = formats.parse_base_ops(_read(context, step.base_ops), step.base_ops) if step.base_ops else []
@@ -73,7 +73,7 @@ def _clang_environment(context: StepContext, step: AnalyzeStep) -> dict[str, str
     """With -flto every object is bitcode, and the project's build can still link and run what it needs to."""
     compiling = shlex.join(["-flto", *step.flags])
     flags = {"CFLAGS": compiling, "CXXFLAGS": compiling, "LDFLAGS": f"-flto -fuse-ld=lld-{step.clang} -Wl,--lto-O0"}
-    flags = {name: f"{context.job.env.get(name, '')} {value}".strip() for name, value in flags.items()}
+    flags = {name: f"{context.inputs.env.get(name, '')} {value}".strip() for name, value in flags.items()}
     return {"CC": f"clang-{step.clang}", "CXX": f"clang++-{step.clang}", **flags}
 
 

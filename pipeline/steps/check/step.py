@@ -21,14 +21,14 @@ _ARCHIVES = ("**/*.zip", "**/*.tar", "**/*.tar.*", "**/*.tgz")
 
 
 def run(context: StepContext) -> None:
-    settings, target = context.job.step, context.plan.targets[context.job.target]
+    settings, target = context.inputs.settings, context.inputs.target
     assert isinstance(settings, CheckStep)
     if settings.archs is None:
         settings = replace(settings, archs=target.archs)
     for path in (*settings.scripts, *([settings.consumer.source] if settings.consumer else [])):
         if not (context.src / path).is_file():
-            raise ConfigError(f"steps.{context.job.name} names {path}, which is not a file of the project")
-    inspection = Inspection(settings, context.job.env, target.python)
+            raise ConfigError(f"steps.{context.inputs.id.name} names {path}, which is not a file of the project")
+    inspection = Inspection(settings, context.inputs.env, target.python)
 
     artifacts = _artifacts(context, settings)
     installed = [path for name in settings.install for path in _find(context.needed[name], _PACKAGES)]
@@ -53,7 +53,7 @@ def _artifacts(context: StepContext, settings: CheckStep) -> list[Path]:
     if settings.artifacts:
         return list(dict.fromkeys(path for glob in settings.artifacts for path in _select(context, steps, glob)))
     if not steps:
-        raise ConfigError(f"steps.{context.job.name} has nothing to check: give it `needs`")
+        raise ConfigError(f"steps.{context.inputs.id.name} has nothing to check: give it `needs`")
     folders = [context.needed[name] for name in steps]
     packages = [path for folder in folders for path in _find(folder, _PACKAGES)]
     return packages or [path for folder in folders for path in _find(folder, _ARCHIVES) or [folder]]
@@ -63,7 +63,7 @@ def _select(context: StepContext, steps: Iterable[str], glob: str) -> list[Path]
     if glob.startswith("/"):
         return [Path(glob)]
     if not is_inside(glob):
-        raise ConfigError(f"steps.{context.job.name}: {glob} leaves the results of the needed steps")
+        raise ConfigError(f"steps.{context.inputs.id.name}: {glob} leaves the results of the needed steps")
     found = [path for name in steps for path in _find(context.needed[name], [glob])]
     if not found:
         raise WorkFailed(f"no result of the needed steps matches {glob}")
@@ -81,7 +81,7 @@ def _open(context: StepContext, paths: Sequence[Path], label: str, whole: bool =
 
 
 def _runtime_results(context: StepContext, inspection: Inspection) -> list[CheckResult]:
-    planner = inspection.planner(runtime=context.plan.runtime, has_gpu=context.job.gpus > 0)
+    planner = inspection.planner(runtime=context.inputs.runtime, has_gpu=context.inputs.gpus > 0)
     names = inspection.runtime_names(planner)
     found = probing.run(context, planner, inspection.to_run(names), _root(context, planner.package))
     return inspection.with_left_out(found, names)
@@ -93,10 +93,12 @@ def _root(context: StepContext, package: Package) -> str | None:
         return None
     if package.root.is_relative_to(context.root):
         return context.inside(package.root)
-    for name, folder in context.job.mounts.items():
-        if package.root.is_relative_to(mounted := Path(folder).resolve()):
+    for name, folder in context.mounts.items():
+        if package.root.is_relative_to(mounted := folder.resolve()):
             return context.inside(context.root / "mounts" / name / package.root.relative_to(mounted))
-    raise ConfigError(f"steps.{context.job.name}: the run-time checks cannot see {package.root}. Add it to `mounts`")
+    raise ConfigError(
+        f"steps.{context.inputs.id.name}: the run-time checks cannot see {package.root}. Add it to `mounts`"
+    )
 
 
 def _report(context: StepContext, found: Sequence[CheckResult]) -> None:

@@ -5,6 +5,6 @@ from pipeline.steps.shell.settings import ShellStep
 
 
 def run(context: StepContext) -> None:
-    step = context.job.step
+    step = context.inputs.settings
     assert isinstance(step, ShellStep)
     context.shell(step.run)

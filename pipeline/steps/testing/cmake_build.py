@@ -46,7 +46,7 @@ def cmake_build(context: StepContext, step: CtestStep) -> Iterator[Build]:
     folder = real_folder(context.root, place)
     copied = _copy(original, folder)
     try:
-        on_host = context.plan.runtime == "host"
+        on_host = context.inputs.runtime == "host"
         yield Build(folder, _relocate(context, folder, copied, built_at.removesuffix(place)) if on_host else {})
     finally:
         if not folder.is_relative_to(context.workdir):  # It is neither a result nor something to keep.
@@ -61,7 +61,7 @@ def _top_folders(root: Path) -> list[Path]:
 
 
 def _find(context: StepContext, named: str | None) -> Path:
-    key, needed = f"steps.{context.job.name}.build", context.needed
+    key, needed = f"steps.{context.inputs.id.name}.build", context.needed
     if named is not None:
         name, _, below = named.partition("/")
         if name not in needed:
@@ -103,5 +103,5 @@ def _relocate(context: StepContext, folder: Path, copied: list[str], old_root: s
         if not path.is_symlink():
             path.write_bytes(path.read_bytes().replace(os.fsencode(old_root), os.fsencode(f"{context.root}/")))
     libraries = sorted({str((folder / name).parent) for name in copied if re.search(r"\.so(\.|$)", name)})
-    inherited = context.job.env.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
+    inherited = context.inputs.env.get("LD_LIBRARY_PATH", os.environ.get("LD_LIBRARY_PATH"))
     return {"LD_LIBRARY_PATH": ":".join(filter(None, [*libraries, inherited]))} if libraries else {}

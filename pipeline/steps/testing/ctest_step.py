@@ -31,9 +31,9 @@ _LIST = 'ctest --show-only=json-v1 "${@:$1+2}" > all.json; ctest --show-only=jso
 
 
 def run(context: StepContext) -> None:
-    step = context.job.step
+    step = context.inputs.settings
     assert isinstance(step, CtestStep)
-    filters, others = split_arguments([*step.args, *context.plan.selection.args])
+    filters, others = split_arguments([*step.args, *context.inputs.selection.args])
     with testing(context) as driver, cmake_build(context, step) as build:
         ctest = _Ctest(driver, build, others)
         ctest.collect(filters)

@@ -40,9 +40,9 @@ def testing(context: StepContext) -> Iterator["Driver"]:
 
 class Driver:
     def __init__(self, context: StepContext) -> None:
-        assert isinstance(context.job.step, TestStep)
-        self.context, self.step, self.selection = context, context.job.step, context.plan.selection
-        self._replay = self.selection.replay.get(context.job.id)
+        assert isinstance(context.inputs.settings, TestStep)
+        self.context, self.step, self.selection = context, context.inputs.settings, context.inputs.selection
+        self._replay = self.selection.replay.get(str(context.inputs.id))
         suite = Suite(runner=self.step.kind, shard=self.selection.shard)
         context.findings.tests = suite
         self.ledger = Ledger(suite, context.mask, context.log)
@@ -53,7 +53,7 @@ class Driver:
         """This shard's, once they are planned."""
         self._replayed: list[list[Case]] = []
         self._without_gpu = 0
-        self._device = devices.get(context.plan.targets[context.job.target].device)
+        self._device = devices.get(context.inputs.target.device)
         self._frozen = self._frozen_durations()
         self._history = durations.History.load(context.memory / "tests.json")
 
@@ -81,7 +81,7 @@ class Driver:
         That saves a separate collection, which in a large suite takes minutes.
         """
         if collects:
-            gpus, replaying = self.context.job.gpus, self._replay is not None
+            gpus, replaying = self.context.inputs.gpus, self._replay is not None
             workers = 1 if replaying else self.most_workers(gpus)
             self._phase(launch, gpus, workers, lambda: [] if replaying else self._kinds(self._waiting())[gpus, False])
         if self._replay is None:
@@ -101,8 +101,8 @@ class Driver:
         if self.coverage:
             context.findings.summary += self.coverage.summary
         out = real_folder(context.root, context.out.name)
-        junit.write_suites([(context.job.id, suite)], out / "junit.xml")
-        measured = {context.job.name: {context.job.target: durations.measured(suite.tests)}}
+        junit.write_suites([(str(context.inputs.id), suite)], out / "junit.xml")
+        measured = {context.inputs.id.name: {context.inputs.id.target or "": durations.measured(suite.tests)}}
         durations.DurationsFile(steps=measured).save(out / durations.DEFAULT_FILE)
         self._history.save_with(suite.tests, context.memory / "tests.json")
 
@@ -125,10 +125,12 @@ class Driver:
             with open_inside(context.root, path) as file:
                 found = durations.parse(file.read(), path.name)
         elif self.step.durations:
-            raise ConfigError(f"steps.{context.job.name}.durations: the step's inputs hold no {self.step.durations}")
+            raise ConfigError(
+                f"steps.{context.inputs.id.name}.durations: the step's inputs hold no {self.step.durations}"
+            )
         else:
             found = durations.DurationsFile()
-        return found.lookup(context.job.name, context.job.target)
+        return found.lookup(context.inputs.id.name, context.inputs.id.target or "")
 
     @cached_property
     def _gpus_present(self) -> int:
@@ -138,7 +140,7 @@ class Driver:
         if not self._device.HAS_GPUS:
             case.gpus = 0
         elif case.gpus is None:
-            case.gpus = self.context.job.gpus
+            case.gpus = self.context.inputs.gpus
         elif case.gpus == ALL_GPUS:
             case.gpus = max(self._gpus_present, 1)
         if self.selection.without_gpu and case.skip is None and case.gpus and case.gpus > self._gpus_present:

@@ -36,9 +36,9 @@ PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}" exec "$@"
 class Environment:
     def __init__(self, context: StepContext) -> None:
         self._context = context
-        selection = context.plan.selection
+        selection = context.inputs.selection
         # Tests parametrised from a set get their numbered ids in hash order, on which shards have to agree.
-        self.seed = selection.seed if selection.shard[1] == 1 or selection.replay else 0
+        self.seed = context.seed if selection.shard[1] == 1 or selection.replay else 0
         self.extra: dict[str, str] = {}
         """More variables for every process."""
         self._site = context.scratch / "site"
@@ -80,7 +80,7 @@ class Environment:
         """Those of one process, of which the runner sets `own`."""
         defaults = {"PYTHONHASHSEED": str(self.seed % 2**32), "PYTHONUNBUFFERED": "1"}
         return {
-            **{name: value for name, value in defaults.items() if name not in self._context.job.env},
+            **{name: value for name, value in defaults.items() if name not in self._context.inputs.env},
             **own,
             **self.extra,
             "PIPELINE_SEED": str(self.seed),

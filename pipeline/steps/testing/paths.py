@@ -9,7 +9,7 @@ from pipeline.steps.context import StepContext
 
 def in_workspace(context: StepContext, path: str) -> str | None:
     """An absolute path, relative to the workspace of whichever step printed it."""
-    root = context.root if context.plan.runtime == "host" else PurePosixPath(ROOT)
+    root = context.root if context.inputs.runtime == "host" else PurePosixPath(ROOT)
     parts = PurePosixPath(posixpath.normpath(path)).parts
     depth = len(root.parts)
     # On the host each step has a workspace of its own, and all lie equally deep.
@@ -18,8 +18,8 @@ def in_workspace(context: StepContext, path: str) -> str | None:
 
 def in_project(context: StepContext, path: str) -> str | None:
     """The project's file that a path names. A relative path starts in the step's workdir."""
-    below = in_workspace(context, path) if path.startswith("/") else posixpath.normpath(f"{context.job.workdir}/{path}")
-    for src in {context.job.src, *(job.src for job in context.plan.jobs)}:
-        if below and below.startswith(f"{src}/") and (file := below[len(src) + 1 :]) in context.plan.project.files:
-            return file
-    return None
+    below = (
+        in_workspace(context, path) if path.startswith("/") else posixpath.normpath(f"{context.inputs.workdir}/{path}")
+    )
+    file = (below or "").removeprefix(f"{context.inputs.src}/")
+    return file if file != below and file in context.project_paths else None

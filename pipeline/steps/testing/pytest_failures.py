@@ -28,7 +28,7 @@ class Failure(msgspec.Struct):
 class Explainer:
     def __init__(self, context: StepContext, environment: Environment) -> None:
         self._context, self._environment = context, environment
-        self._pip = f"`pip` under [steps.{context.job.name}.image]"
+        self._pip = f"`pip` under [steps.{context.inputs.id.name}.image]"
 
     def collection_errors(self, failures: Sequence[Failure]) -> Iterator[str]:
         """One text for each cause, since a missing package fails many modules alike."""

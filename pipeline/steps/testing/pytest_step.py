@@ -93,7 +93,7 @@ class _Process:
 
     def run(self) -> None:
         context, folder = self._context, self._worker.folder
-        assert isinstance(context.job.step, PytestStep)
+        assert isinstance(context.inputs.settings, PytestStep)
         argv = [
             "python",
             "-m",
@@ -101,8 +101,8 @@ class _Process:
             "pytest",
             "-p",
             "nox_pipeline_worker",
-            *context.job.step.args,
-            *context.plan.selection.args,
+            *context.inputs.settings.args,
+            *context.inputs.selection.args,
         ]
         # pytest-cov in one worker would take in and delete the data files of the others.
         env = {"PIPELINE_WORKER_FOLDER": context.inside(folder), "COVERAGE_FILE": context.inside(folder / ".coverage")}
@@ -157,7 +157,7 @@ class _Process:
 
     def _may_go_on(self) -> bool:
         """`-x` stops at a failure that may yet be tolerated. The other tests then get a new process."""
-        step = self._context.job.step
+        step = self._context.inputs.settings
         assert isinstance(step, PytestStep)
         tolerable = [step.retries or self._ledger.results[test_id].quarantined for test_id, _ in self._failures]
         return bool(tolerable) and all(tolerable)

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.model import expressions
 from pipeline.model.verdicts import Attempt, TestResult
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import AGENT, StepContext
@@ -49,7 +48,7 @@ class _Scripts:
         for name, script in self._step.scripts.items():
             if keywords and not any(selects(f"*{keyword}*", name) for keyword in keywords):
                 continue
-            applies = script.when is None or expressions.holds(script.when, self._context.variables)
+            applies = script.when is None
             for shard in range(1, count + 1) if applies and script.splits_itself and count > 1 else (None,):
                 test_id = f"{name}[{shard}/{count}]" if shard else name
                 self._scripts[test_id] = script
@@ -93,7 +92,7 @@ class _Scripts:
         """A script that runs on one shard only is told that it has all the work."""
         index, count = self._driver.selection.shard if case.shard else (1, 1)
         return {
-            **{name: expressions.render(value, self._context.variables) for name, value in script.env.items()},
+            **{name: str(value) for name, value in script.env.items()},
             "PIPELINE_SHARD": f"{index}/{count}",
             "PIPELINE_SHARD_INDEX": str(index),
             "PIPELINE_SHARD_COUNT": str(count),

@@ -1,8 +1,9 @@
 """The test steps of pipeline.toml."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
 
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from pipeline.model.config.base import ONE_OR_MANY, Count, Inside, Positive, Scalar, Seconds, Step, Table
 
@@ -11,6 +12,8 @@ Globs = Annotated[tuple[str, ...], ONE_OR_MANY]
 
 class TestStep(Step, frozen=True, kw_only=True):
     """The keys that every test runner has."""
+
+    FLAGS = ("shard", "workers", "durations", "args", "coverage", "without_gpu", "replay")
 
     prepare: str | None = None
     shards: Positive = 1
@@ -27,6 +30,9 @@ class TestStep(Step, frozen=True, kw_only=True):
 
     def uses_gpus(self) -> bool:
         return self.gpus > 0 or any(self.test_gpus.values())
+
+    def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
+        return replace(super().evaluated(render, holds), shards=1)  # It only tells CI how many jobs to start.
 
 
 class PytestStep(TestStep, frozen=True, kw_only=True, tag="pytest"):
@@ -79,3 +85,13 @@ class ScriptsStep(TestStep, frozen=True, kw_only=True, tag="scripts"):
 
     def uses_gpus(self) -> bool:
         return super().uses_gpus() or any(script.gpus for script in self.scripts.values())
+
+    def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
+        """Afterwards, a script has a `when` only if that is false."""
+        scripts = {
+            name: replace(script, when=None, env={key: render(value) for key, value in script.env.items()})
+            if script.when is None or holds(script.when)
+            else script
+            for name, script in self.scripts.items()
+        }
+        return replace(super().evaluated(render, holds), scripts=scripts)

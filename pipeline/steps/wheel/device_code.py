@@ -25,7 +25,7 @@ def sources(context: StepContext, build: GpuBuild) -> list[str]:
 
 def require(context: StepContext, wheel: Path, found: list[str], build: GpuBuild, observed: Observed) -> str:
     """Returns what device code the wheel has, in a few words. `found` are the project's device sources."""
-    archs = context.plan.targets[context.job.target].archs
+    step, archs = context.inputs.id.name, context.inputs.target.archs
     # Whether every kernel has every architecture is for a check step to judge.
     settings = CheckStep(archs=archs, partial_archs=archs)
     result = gpu_archs.check(Subject(open_package(wheel, context.scratch / "unpacked"), settings))
@@ -40,8 +40,8 @@ def require(context: StepContext, wheel: Path, found: list[str], build: GpuBuild
     more = f" and {len(found) - 1} more" * (len(found) > 1)
     raise WorkFailed(
         f"{wheel.name} has no {build.name} code, although the project has device sources ({found[0]}{more}).\n"
-        f"{_likely_cause(context.job.name, build, observed)}\n"
-        f"If the project compiles them at run time, set `require-device-code = false` under [steps.{context.job.name}]."
+        f"{_likely_cause(step, build, observed)}\n"
+        f"If the project compiles them at run time, set `require-device-code = false` under [steps.{step}]."
     )
 
 

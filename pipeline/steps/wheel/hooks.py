@@ -8,7 +8,6 @@ import msgspec
 
 from pipeline import devices
 from pipeline.common.errors import WorkFailed
-from pipeline.model.expressions import render
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements
 from pipeline.steps.wheel.settings import WheelStep
@@ -55,10 +54,10 @@ class Backend:
     def _arguments(self) -> Iterator[str]:
         yield f"--backend={self._system.build_backend}"
         yield from (f"--backend-path={path}" for path in self._system.backend_path)
-        for key, value in self._step.config_settings.items():
-            for each in value if isinstance(value, tuple) else [value]:
-                yield f"--setting={key}={render(each, self._context.variables)}"
-        target = self._context.plan.targets[self._context.job.target]
+        for key, values in self._step.config_settings.items():
+            assert isinstance(values, tuple)
+            yield from (f"--setting={key}={value}" for value in values)
+        target = self._context.inputs.target
         if build := devices.get(target.device).BUILD:
             yield f"--gpu-module={build.torch_module}"
             yield from ["--assume-gpu"] * self._step.assume_gpu

@@ -1,5 +1,10 @@
 """The wheel step of pipeline.toml."""
 
+from collections.abc import Callable
+from typing import Self
+
+from msgspec.structs import replace
+
 from pipeline.model.config.base import Inside, Scalar, Step
 
 
@@ -11,6 +16,10 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     prepare: str | None = None
     assume_gpu: bool = False
     require_device_code: bool = True
+
+    def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
+        settings = {k: tuple(map(render, v if isinstance(v, tuple) else [v])) for k, v in self.config_settings.items()}
+        return replace(super().evaluated(render, holds), config_settings=settings)
 
     def has_build_requirements(self) -> bool:
         return True

@@ -9,22 +9,22 @@ from pipeline.steps.wheel.settings import WheelStep
 
 
 def run(context: StepContext) -> None:
-    step = context.job.step
+    step = context.inputs.settings
     assert isinstance(step, WheelStep)
-    gpu_build = devices.get(context.plan.targets[context.job.target].device).BUILD
+    gpu_build = devices.get(context.inputs.target.device).BUILD
     defaults = {
         "CARGO_HOME": context.inside(context.build / "cargo-home"),
         **({} if step.network else {"CARGO_NET_OFFLINE": "true"}),
         **(gpu_build.switches if gpu_build else {}),
     }
-    env = {name: value for name, value in defaults.items() if name not in context.job.env}
+    env = {name: value for name, value in defaults.items() if name not in context.inputs.env}
     package = context.workdir / step.package_dir
 
     context.prepare()
     if step.prepare:
         context.require(read_pyproject(context.root, package).build_system.requires)
         context.shell(step.prepare, env=env)
-    require_package(package, context.job.name)
+    require_package(package, context.inputs.id.name)
     pyproject = read_pyproject(context.root, package)  # `prepare` may have written it.
     static = pyproject.build_system.requires
     context.require(static)

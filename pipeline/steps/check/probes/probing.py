@@ -48,7 +48,7 @@ def _outcomes(context: StepContext, planner: Planner, probes: list[Probe], root:
     folder.mkdir()
     (folder / "request.json").write_bytes(msgspec.json.encode(request))
     argv = ["python", "-I", f"{AGENT}/binary_checks.py", context.inside(folder), *([root] if root else [])]
-    wanted = context.job.gpus
+    wanted = context.inputs.gpus
     try:
         with context.gpus(wanted, wanted) if wanted else nullcontext(()) as gpus:
             end = context.run(argv, workdir=folder, gpus=gpus)

@@ -33,7 +33,7 @@ class Measurement:
         self._lock = Lock()
         self.summary = ""
         self._files_named: dict[str, list[str]] = defaultdict(list)
-        for path in context.plan.project.files:
+        for path in context.inputs.covered_files:
             self._files_named[PurePosixPath(path).name].append(path)
         self._prepare()
 
@@ -69,7 +69,7 @@ class Measurement:
             raise WorkFailed("the coverage data could not be read; the log says why")
         self._read(self._data / "python.info", self._python_source)
         self._read(self._data / "gcov.info", lambda name: in_project(context, name))
-        files = context.plan.project.files
+        files = context.inputs.covered_files
         sources = {
             path: context.stored(files[path].value).decode(errors="replace")
             for path in self._coverage.files

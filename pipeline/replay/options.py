@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ReplayOptions:
     only_failed: bool = False
     edits: bool = False
     shell: bool = False

@@ -1,0 +1,139 @@
+"""Everything that a step can observe, as one value. Its workspace, its environment and its cache key come from it."""
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.model.config.base import Scalar
+from pipeline.model.config.kinds import AnyStep
+from pipeline.model.ids import StepId
+from pipeline.model.plan import Data, Patch, Repository, Selection
+from pipeline.model.trees import Tree, digest_of
+
+Summary = dict[str, str]
+"""Inputs item by item, such as {"file setup.py": HASH, "option debug": "True"}. Two of them say why a step ran."""
+
+_PARTS = {"settings": "step's settings", "target": "target's settings", "env": "variables", "files": "project's files"}
+_ITEMS = {
+    "settings": "steps.{id.name}.{}",
+    "target": "targets.{id.target}.{}",
+    "env": "variable {}",
+    "options": "option {}",
+    "files": "file {}",
+    "patches": "patch {}",
+    "downloads": "download {}",
+    "code": "nox-pipeline itself",
+    "image": "image {}",
+    "packages": "package {}",
+    "secrets": "the set of its secrets",
+    "commits": "commit or tags of {}",
+    "patched": "patched tree of {}",
+    "history": "commit or tags of the project",
+    "mounts": "mount {}",
+    "needed": "result of {}",
+    "generated": "what needed steps generated in {}",
+    "dependencies": "dependency {}",
+    "shares": "the set of sources that it shares with later steps",
+    "selection": "flag {}",
+    "covered_files": "covered file {}",
+}
+_READABLE = ("option ", "package ", "runtime")
+"""Items that a summary holds as they are. The others are hashed, since a variable may hold something private."""
+
+
+class TargetSettings(Data, frozen=True, kw_only=True):
+    device: str
+    toolkit: str | None
+    archs: tuple[str, ...]
+    python: str | None
+
+
+class StepDefinition(Data, frozen=True, kw_only=True):
+    """The inputs that the plan fixes. `--import` and the merging of shards compare these between machines."""
+
+    id: StepId
+    settings: AnyStep
+    """With templates and conditions evaluated, and without the keys that only schedule it. See `Step.evaluated`."""
+    target: TargetSettings
+    src: str
+    """Its copy of the project, relative to the workspace."""
+    workdir: str
+    gpus: int
+    install: tuple[str, ...]
+    shares: tuple[str, ...]
+    """The sources in which later steps see what this one generates."""
+    patches: tuple[Patch, ...]
+    downloads: dict[str, tuple[str, str]]
+    """By name: the path in the workspace, and the SHA-256."""
+    env: dict[str, str]
+    options: dict[str, Scalar]
+    files: Tree
+
+    def parts(self) -> dict[str, str]:
+        """A hash of each part, under the name that messages use. Variables from `pass-env` may differ by machine."""
+        own = replace(self, env={name: value for name, value in self.env.items() if name not in self.settings.pass_env})
+        return {_PARTS.get(name, name): digest_of(getattr(own, name)) for name in StepDefinition.__struct_fields__}
+
+
+class StepInputs(StepDefinition, frozen=True, kw_only=True):
+    """The definition, and what earlier tasks made for the step. Nothing here names a path or a time of this machine."""
+
+    code: str
+    """A hash of all of nox-pipeline's own code."""
+    runtime: str
+    image: dict[str, str]
+    """Hashes of the image's recipe and base."""
+    packages: dict[str, str]
+    secrets: tuple[str, ...]
+    """The names of those that are set. Never their values."""
+    commits: dict[str, tuple[Repository, ...]]
+    """By source: its commit and tags, then those of its submodules. Their URLs are left empty."""
+    patched: dict[str, str]
+    """By source: git's hash of the patched tree."""
+    history: Repository | None
+    """For `git = true`: the project's commit and tags. `path` is the project's folder in its repository."""
+    mounts: dict[str, str]
+    """By name: a hash of the content."""
+    needed: dict[str, Tree]
+    """By step: its result."""
+    generated: dict[str, Tree]
+    """By source: what the needed steps wrote into it."""
+    dependencies: Tree
+    """The wheels that the installed wheels require."""
+    selection: Selection
+    """The flags that this kind of step reads. The others have their defaults."""
+    covered_files: Tree
+    """The whole project where coverage is measured, since the report shows files that `inputs` leaves out."""
+
+    @property
+    def key(self) -> str:
+        """The step sees the patched tree and not the patches, so rewording a patch's header changes nothing."""
+        return digest_of(replace(self, patches=()))
+
+    @property
+    def build_folder_key(self) -> str:
+        """A hash of all but what build tools track. When it changes, CMake's cache could hold an outdated value."""
+        tracked = ("files", "commits", "patched", "history", "needed", "generated")
+        harmless = ("code", "secrets", "selection", "shares", "covered_files")
+        return replace(self, **dict.fromkeys((*tracked, *harmless))).key
+
+    def summary(self) -> Summary:
+        env = {name: value for name, value in self.env.items() if not name.startswith("PIPELINE_OPTION_")}
+        values = msgspec.to_builtins(replace(self, env=env, patches={patch.name: patch for patch in self.patches}))
+        items = {
+            _ITEMS.get(field, f"{field} {{}}").format(name, id=self.id).strip(): item
+            for field, value in values.items()
+            for name, item in (value if isinstance(value, dict) and field != "history" else {"": value}).items()
+        }
+        return {name: str(item) if name.startswith(_READABLE) else digest_of(item)[:32] for name, item in items.items()}
+
+
+def differences(before: Summary, now: Summary) -> list[str]:
+    found = []
+    for name in {**now, **before}:
+        old, new = before.get(name), now.get(name)
+        if old != new:
+            change = "was added" if old is None else "was removed" if new is None else "changed"
+            found.append(
+                f"{name} {change}" + f" from {old} to {new}" * (change == "changed" and name.startswith(_READABLE))
+            )
+    return found

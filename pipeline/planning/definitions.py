@@ -1,0 +1,42 @@
+"""What the plan fixes of one step's inputs."""
+
+from functools import partial
+
+from pipeline.common.errors import ConfigError
+from pipeline.model.expressions import holds, render
+from pipeline.model.inputs import StepDefinition, TargetSettings
+from pipeline.model.plan import Job, Plan
+from pipeline.model.trees import Tree, matches
+from pipeline.planning.variables import at_key, download_path, job_variables
+
+
+def define(plan: Plan, job: Job) -> StepDefinition:
+    target = plan.targets[job.target]
+    variables = job_variables(job, target, plan.downloads)
+    with at_key(f"steps.{job.name}"):
+        settings = job.step.evaluated(partial(render, variables=variables), partial(holds, variables=variables))
+    return StepDefinition(
+        id=job.id,
+        settings=settings,
+        target=TargetSettings(device=target.device, toolkit=target.toolkit, archs=target.archs, python=target.python),
+        src=job.src,
+        workdir=job.workdir,
+        gpus=job.gpus,
+        install=job.install,
+        shares=job.shares,
+        patches=tuple(patch for name in job.sources for patch in target.sources[name].patches),
+        downloads={n: (download_path(n, plan.downloads[n]), plan.downloads[n].sha256) for n in job.downloads},
+        env=job.env,
+        options=job.options,
+        files=_visible_files(plan.project.files, job),
+    )
+
+
+def _visible_files(files: Tree, job: Job) -> Tree:
+    if (patterns := job.step.inputs) is None:
+        return files
+    for pattern in patterns:
+        optional = pattern.startswith("!") or pattern in job.step.optional_inputs()
+        if not optional and not any(matches(path, [pattern]) for path in files):
+            raise ConfigError(f"steps.{job.name}.inputs: {pattern!r} matches none of the project's files")
+    return {path: entry for path, entry in files.items() if matches(path, patterns)}

@@ -1,0 +1,69 @@
+"""Reading from disk all that a plan depends on, so that planning itself does no I/O."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from pipeline.imaging.recipe import make_recipe
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Plan
+from pipeline.model.project import Project, blaming
+from pipeline.planning import lockfile
+from pipeline.planning.outline import Outline, make_outline
+from pipeline.planning.planner import Facts, make_plan
+from pipeline.planning.upstreams import make_source
+from pipeline.sources.snapshot import snapshot
+from pipeline.storage.files import read_text
+from pipeline.storage.store import Store
+
+
+def plan_project(
+    project: Project,
+    sessions: Sequence[str],
+    flags: Flags,
+    store: Store,
+    log: Callable[[str], None],
+    *,
+    use_lock: bool = True,
+    imported_commits: Mapping[str, str] | None = None,
+) -> Plan:
+    """All three stages of planning."""
+    with blaming(project.root / project.file):
+        outline = make_outline(project.config, project.root, sessions, flags, os.environ)
+        facts = _gather(project, outline, store, use_lock, imported_commits or {})
+    plan, warnings = make_plan(outline, facts)
+    for warning in warnings:
+        log(f"warning: {warning}")
+    return plan
+
+
+def _gather(project: Project, outline: Outline, store: Store, use_lock: bool, imported: Mapping[str, str]) -> Facts:
+    state, checkouts = replace(snapshot(project, store), rebased_onto=project.rebased_onto), dict(outline.flags.sources)
+    sources = {
+        target.name: {name: make_source(name, target, project, checkouts.get(name), store) for name in names}
+        for target in outline.targets.values()
+        if (names := outline.sources(target.name))
+    }
+    images = {
+        key: make_recipe(project.config, target, tools, state.files, store, project.root, project.tree)
+        for target in outline.targets
+        for key, tools in outline.images(target).items()
+    }
+    lock = lockfile.read_lock(project.tree) if use_lock else None
+    durations = None
+    if file := outline.flags.durations:
+        from pipeline.steps.testing.durations import parse
+
+        parse(data := read_text(file).encode(), str(file))
+        durations = store.add_bytes(data)
+    return Facts(
+        project=state,
+        images=images,
+        sources=sources,
+        lock=lock,
+        locked_images=lockfile.locked_images(lock, images, store) if lock else {},
+        imported_commits=imported,
+        durations=durations,
+        seed=int.from_bytes(os.urandom(3)) + 1,
+    )
