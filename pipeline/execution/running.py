@@ -2,7 +2,6 @@
 
 import signal
 import time
-from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from pipeline.common.errors import MachineError, PipelineError, TransientError, 
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
-from pipeline.execution import secrets
+from pipeline.execution import compiler_cache, secrets
 from pipeline.execution.environments import Environments
 from pipeline.execution.step_files import StepFiles
 from pipeline.execution.workspace import Workspace
@@ -22,8 +21,7 @@ from pipeline.model.plan import Job
 from pipeline.model.trees import Tree
 from pipeline.runtimes.base import NO_DEVICE, Command, Exit
 from pipeline.steps.context import BASH, Output
-from pipeline.storage.files import open_inside, real_folder, write_atomically
-from pipeline.storage.pruning import COMPILER_SHARE
+from pipeline.storage.files import real_folder, write_atomically
 
 _JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 
@@ -66,16 +64,9 @@ class RunningStep:
             workspace.mount(folder, f"mounts/{name}")
         if step.network:
             workspace.connect(run.plan.images[self.job.image], proxy=bool(step.proxy))
-        if not inputs.secrets:  # What is compiled with a secret at hand stays out of the shared cache.
-            workspace.mount(real_folder(run.store.folder, "ccache"), "shared-ccache", writable=True)
-        ccache = {
-            "CCACHE_DIR": f"{ROOT}/{'ccache' if inputs.secrets else 'shared-ccache'}",
-            "CCACHE_STATSLOG": f"{ROOT}/scratch/ccache.log",
-            "CCACHE_COMPILERCHECK": "content",
-            "CCACHE_TEMPDIR": f"{ROOT}/scratch",
-            "CCACHE_MAXSIZE": f"{max(run.cache_limit // COMPILER_SHARE >> 10, 1)}Ki",
-        }
-        workspace.set(ccache | dict.fromkeys(_JOBS, str(self.cpus)) | inputs.env)
+        # What is compiled with a secret at hand stays out of the shared cache.
+        compiler_cache.set_up(workspace, shared=not inputs.secrets)
+        workspace.set(dict.fromkeys(_JOBS, str(self.cpus)) | inputs.env)
         secrets.hand_over(step, workspace)
         memory, device = self.job.step.memory, inputs.target.device
         workspace.template = replace(workspace.template, workdir=inputs.workdir, memory=memory, device=device)
@@ -197,11 +188,3 @@ class RunningStep:
         if not step.network and self.inputs.runtime != "host" and NETWORK_FAULT.search(self._workspace.task.log.tail):
             return type(failure)(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
         return failure
-
-    def compiler_cache(self) -> tuple[int, int] | None:
-        """Hits and misses."""
-        with suppress(OSError, WorkFailed), open_inside(self.root, self.scratch / "ccache.log") as file:
-            counts = Counter(line.strip() for line in file if not line.startswith(b"#"))
-            hits = counts[b"direct_cache_hit"] + counts[b"preprocessed_cache_hit"]
-            return (hits, counts[b"cache_miss"]) if hits or counts[b"cache_miss"] else None
-        return None

@@ -11,7 +11,7 @@ import msgspec
 from pipeline import devices
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
 from pipeline.common.progress import DISK_FULL
-from pipeline.execution import secrets, wheelhouse
+from pipeline.execution import compiler_cache, secrets, wheelhouse
 from pipeline.execution.inputs import gather
 from pipeline.execution.running import RunningStep
 from pipeline.execution.state import Run, RunningTask
@@ -147,7 +147,7 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
             _publish(run, job, _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out")))))
         raise
     finally:
-        task.record.ccache = step.compiler_cache()
+        task.record.ccache = compiler_cache.hits_and_misses(step.root)
     files.mark_reusable()
     _publish(run, job, result.files)
     if run.mode == "replay" and run.flags.shell_on_failure and str(job.id) in run.plan.sessions:
