@@ -1,70 +1,98 @@
-"""The manual against the code."""
+"""The manual's commands, flags, links and examples against the code. test_keys.py has the keys."""
 
-import argparse
 import re
 import shlex
 import tomllib
+from decimal import Decimal
 
 import pytest
 
 from pipeline import cli
-from pipeline.cli.schema import schema
+from pipeline.model.config.decode import decode
+from pipeline.model.config.file import Config
 from pipeline.planning.loading import load
+from tests.manual.pages import FLAG, blocks, parse_command, real_flags, section
 from tests.support.projects import REPOSITORY
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), *REPOSITORY.glob("examples/*/README.md")])
-MANUAL = "\n".join(page.read_text() for page in REPOSITORY.glob("docs/**/*.md"))
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
+DOCS = REPOSITORY / "docs"
+COMMANDS = DOCS / "reference/commands.md"
+PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md"), *REPOSITORY.glob("examples/*/README.md")])
+EVERYWHERE = {"--help", "--config"}
+FLAG_SECTIONS = {
+    "run": [(COMMANDS, "Flags of a run")],
+    "check": [(DOCS / "reference/check-step.md", "Flags")],
+    "analyze": [(DOCS / "reference/analyze-step.md", "Flags")],
+    "repro": [(DOCS / "guides/replay.md", name) for name in ("Say which failure to replay", "Bundles from strangers")],
+}
+"""Where a command's flags are listed, besides its row in the table of commands."""
 
 
-def blocks(page, language):
-    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def flags_of(command):
+    (commands,) = (each for each in cli.build_parser([command])._actions if each.dest == "command")
+    return set(real_flags(commands.choices[command])) - EVERYWHERE
 
 
-def flags(parser):
-    for action in parser._actions:
-        yield from (flag for flag in action.option_strings if flag.startswith("--"))
-        if isinstance(action, argparse._SubParsersAction):
-            yield from (flag for command in action.choices.values() for flag in flags(command))
+def documented_flags(command):
+    cells = re.findall(rf"^\| `pipeline {command}\b(.*?)` \|", section(COMMANDS, "Commands"), re.MULTILINE)
+    cells += re.findall(rf"^\| `{command}` \| (.*?) \|", COMMANDS.read_text(), re.MULTILINE)
+    for page, heading in FLAG_SECTIONS.get(command, ()):
+        cells += re.findall(r"^\| (.*?) \|", section(page, heading), re.MULTILINE)
+    return set(re.findall(FLAG, " ".join(cells))) - EVERYWHERE
 
 
-def test_every_key_is_documented_and_every_documented_key_exists():
-    keys = {key for table in schema()["$defs"].values() for key in table["properties"]}
-    assert not [key for key in keys if not re.search(rf"[`\[.{{] ?{re.escape(key)}[`\]. ]", MANUAL)]
-    tables = re.findall(r"^\| key \|.*?\n\n", (REPOSITORY / "docs/reference/configuration.md").read_text(), re.M | re.S)
-    documented = {
-        key for row in "".join(tables).splitlines() if row for key in re.findall(r"`(.*?)`", row.split("|")[1])
-    }
-    assert len(documented) > 40
-    assert documented <= keys
+def test_the_documented_commands_are_the_real_ones():
+    assert set(re.findall(r"^\| `pipeline (\w+)", COMMANDS.read_text(), re.MULTILINE)) == set(cli.COMMANDS)
 
 
-def test_every_command_and_flag_is_documented_and_every_documented_flag_exists():
-    page, known = (REPOSITORY / "docs/reference/commands.md").read_text(), set(flags(cli.build_parser()))
-    assert set(re.findall(r"^\| `pipeline (\w+)", page, re.MULTILINE)) == set(cli.COMMANDS)
-    assert not [flag for flag in known if not re.search(rf"{flag}\b(?!-)", MANUAL)]
-    assert set(re.findall(r"--[a-z][a-z-]+", page)) <= known
+@pytest.mark.parametrize("command", sorted(set(cli.COMMANDS) - {"why"}))
+def test_the_documented_flags_of_a_command_are_its_real_ones(command):
+    assert documented_flags(command) == flags_of(command)
+
+
+def test_why_takes_the_flags_of_run_except_those_that_the_manual_names():
+    (row,) = re.findall(r"^\| `pipeline why .*", COMMANDS.read_text(), re.MULTILINE)
+    assert flags_of("why") == flags_of("run") - set(re.findall(FLAG, row))
 
 
 def test_every_command_line_in_the_manual_parses():
     text = "\n".join(block for page in PAGES for block in blocks(page, "sh|console")).replace("\\\n", " ")
-    lines = re.findall(r"^(?:\$ )?pipeline (.*?)(?:\s+(?:#|\|\||>).*)?$", text, re.MULTILINE)
-    assert len(lines) > 20
-    for line in lines:
-        arguments, unknown = cli.build_parser().parse_known_args(shlex.split(line))
-        assert not unknown or "passed_on" in arguments, line
+    end = r"(?:\s+(?:#|\|\||>).*)?$"
+    commands = re.findall(rf"^(?:\$ )?pipeline (.*?){end}", text, re.MULTILINE)
+    sessions = re.findall(rf"^(?:\$ )?nox -s (\S+-(?:cpu|cuda|musa)\b.*?){end}", text, re.MULTILINE)
+    assert len(commands) > 20
+    assert len(sessions) > 10
+    for line in [*commands, *(f"run {session}" for session in sessions)]:
+        parse_command(shlex.split(line))
 
 
-@each_page
-def test_links_lead_somewhere_and_toml_parses(page):
-    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
-        target = page.parent / link if link else page
-        assert target.exists(), link
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-    for block in blocks(page, "toml"):
-        tomllib.loads(block)
+def links(page):
+    """The file and the anchor of each link within the repository."""
+    found = re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", page.read_text())
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose)]
+
+
+def test_links_lead_somewhere():
+    found = [(page, *link) for page in PAGES for link in links(page)]
+    assert len(found) > 100
+    assert [link for link in found if not link[1].exists()] == []
+    assert [(page, target, anchor) for page, target, anchor in found if anchor and anchor not in anchors(target)] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {target for target, _ in links(REPOSITORY / "README.md") if target.suffix == ".md"}
+    assert linked >= {page.resolve() for page in DOCS.rglob("*.md")}
+
+
+def test_every_toml_example_fits_the_schema():
+    examples = [block for page in PAGES if page.name != "CONTRIBUTING.md" for block in blocks(page, "toml")]
+    assert len(examples) > 15
+    for example in examples:
+        decode(tomllib.loads(example, parse_float=Decimal), Config)
 
 
 def test_the_readmes_configuration_is_valid(offline):
