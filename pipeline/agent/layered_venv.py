@@ -28,9 +28,8 @@ def create(folder: Path, *, layered: bool = True) -> None:
             if is_python:
                 own = script.read_text(errors="replace").partition(' "$@" # layered')
                 program = shlex.split(own[0])[-1] if own[1] else str(script)
-                wrapper.write_text(
-                    f'#!/bin/sh\nexec {shlex.join([str(folder / "bin/python"), program])} "$@" # layered\n'
-                )
+                command = shlex.join([str(folder / "bin/python"), program])
+                wrapper.write_text(f'#!/bin/sh\nexec {command} "$@" # layered\n')
                 wrapper.chmod(0o755)
 
 

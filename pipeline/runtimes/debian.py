@@ -30,9 +30,7 @@ def require_root(purpose: str, *flags: str) -> None:
 def ensure_installed(packages: Mapping[str, str]) -> None:
     """`packages` maps a program or file to the package that provides it. Installs those that are missing."""
     missing = [
-        name
-        for provided, name in packages.items()
-        if not (os.path.exists(provided) or shutil.which(provided, path=SYSTEM_PATH))
+        name for file, name in packages.items() if not (os.path.exists(file) or shutil.which(file, path=SYSTEM_PATH))
     ]
     if not missing:
         return

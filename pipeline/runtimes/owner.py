@@ -28,8 +28,8 @@ def _start_time(pid: int) -> str | None:
     return ""
 
 
-def identity(pid: int | None = None) -> str:
-    pid = pid or os.getpid()
+def identity() -> str:
+    pid = os.getpid()
     return " ".join([socket.gethostname(), *_boot_and_namespace(), str(pid), _start_time(pid) or ""])
 
 

@@ -167,12 +167,9 @@ def _commits(repository: LocalRepository, state: _EditState, root: Path) -> list
     """Each commit's patch file, message and diff. Raises ConfigError if saving them would lose work."""
     if repository.git("status", "--porcelain") or (repository.git_dir / "rebase-merge").exists():
         raise ConfigError(f"{repository.folder} has uncommitted changes or an unfinished rebase. Commit them first.")
-    if repository.git("rev-list", "--merges", f"{state.base}..HEAD") or repository.git(
-        "rev-list", f"HEAD..{state.base}"
-    ):
-        raise ConfigError(
-            f"the commits in {repository.folder} must be a linear history on top of the branch `upstream`"
-        )
+    merges = repository.git("rev-list", "--merges", f"{state.base}..HEAD")
+    if merges or repository.git("rev-list", f"HEAD..{state.base}"):
+        raise ConfigError(f"{repository.folder} must have a linear history on top of the branch `upstream`")
     for name, known in state.patches.items():
         if not (root / name).is_file() or file_digest(root / name) != known.file:
             raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")

@@ -63,10 +63,10 @@ def _wait_for_transfer(process: "subprocess.Popen[bytes]", progress: Progress) -
             process.wait()
 
 
-def try_git(folder: Path, *arguments: str) -> str | None:
+def try_git(folder: Path, *arguments: str, stdin: bytes = b"") -> str | None:
     """git's standard output, or None if it exits with an error."""
     try:
-        return git(folder, *arguments)
+        return git(folder, *arguments, stdin=stdin)
     except GitFailed:
         return None
 

@@ -93,11 +93,8 @@ def _fetch_base(copy: _Clone, ref: str, head: str) -> str:
 def _with_edits(copy: _Clone, head: str) -> str:
     """A commit on top of `head` with the checkout's uncommitted changes, or `head` if there are none."""
     copy.git("read-tree", head)
-    copy.git(
-        "config",
-        "core.excludesFile",
-        git(copy.checkout, "rev-parse", "--path-format=absolute", "--git-path", "info/exclude"),
-    )
+    excludes = git(copy.checkout, "rev-parse", "--path-format=absolute", "--git-path", "info/exclude")
+    copy.git("config", "core.excludesFile", excludes)
     copy.git(f"--git-dir={copy.folder}/.git", "-C", str(copy.checkout), "--work-tree=.", "add", "--all")
     tree = copy.git("write-tree")
     copy.git("read-tree", "--empty")

@@ -3,7 +3,6 @@
 import os
 import posixpath
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -72,9 +71,8 @@ class Resolver:
                 self._progress.log(f"pull request #{number} has landed, so {source.ref} is used")
             else:
                 head = mirror.fetch(f"refs/pull/{number}/head")
-                commit = (
-                    commit if try_git(mirror.path, "merge-base", "--is-ancestor", head, commit) is not None else head
-                )
+                if try_git(mirror.path, "merge-base", "--is-ancestor", head, commit) is None:
+                    commit = head
         tags = mirror.git("for-each-ref", "refs/tags")
         cache_file = mirror.path / "resolved" / digest_of([commit, tags, source.submodules])
         try:
@@ -144,10 +142,8 @@ def _with_tags(folder: Path, repository: Repository) -> Repository:
 
 def _declared_submodules(folder: Path, parent: Repository) -> Iterator[tuple[str, str, str]]:
     """The path, URL and commit of each submodule that a commit has."""
-    settings: dict[str, str] = {}
-    with suppress(GitFailed):
-        listing = git(folder, "config", "-z", "--list", f"--blob={parent.commit}:.gitmodules")
-        settings = dict(entry.partition("\n")[::2] for entry in split_nul(listing))
+    listing = try_git(folder, "config", "-z", "--list", f"--blob={parent.commit}:.gitmodules") or ""
+    settings = dict(entry.partition("\n")[::2] for entry in split_nul(listing))
     for key, path in settings.items():
         url = settings.get(f"{key.removesuffix('.path')}.url")
         if key.endswith(".path") and url and is_inside(path):

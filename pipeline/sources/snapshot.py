@@ -67,8 +67,5 @@ def ignored(root: Path, paths: list[str]) -> set[str]:
     """Those of the paths that the project's ignore rules cover. The files need not exist."""
     if prefix_in_repository(root) is None:
         return set()
-    try:
-        names = "\0".join(paths).encode()
-        return set(split_nul(git(root, "check-ignore", "-z", "--no-index", "--stdin", stdin=names)))
-    except GitFailed:
-        return set()  # It exits with 1 when nothing is ignored.
+    found = try_git(root, "check-ignore", "-z", "--no-index", "--stdin", stdin="\0".join(paths).encode())
+    return set(split_nul(found or ""))  # git exits with 1 when nothing is ignored.
