@@ -26,18 +26,21 @@ def random_tree(rng, store):
 def test_sync_gives_the_tree_whatever_was_there_and_touches_only_what_differs(tmp_path, seed):
     rng, store, root = random.Random(seed), Store(tmp_path / "cache"), tmp_path / "work/root"
     write(tmp_path, {"outside/a": "precious"})
-    before, times = {}, {}
+    before, times, compared = {}, {}, 0
+    steady = {f"steady/{name}": Entry("file", store.add_bytes(b"x")) for name in "ab"}  # Random trees rarely share one.
     for _ in range(10):
-        tree = random_tree(rng, store)
+        tree = random_tree(rng, store) | steady
         Folder(root, tmp_path / "memory", store).sync(tree)
         assert Folder(root, tmp_path / "fresh", store).read(walk(root)) == tree
         now = {path: (status.st_ino, status.st_mtime_ns) for path, status in walk(root)}
-        assert all(now[path] == times[path] for path in tree if tree[path].is_file and before.get(path) == tree[path])
+        unchanged = [path for path in tree if tree[path].is_file and before.get(path) == tree[path]]
+        assert [now[path] for path in unchanged] == [times[path] for path in unchanged]
+        compared += len(unchanged)
         before, times = dict(tree), now
-        if tree:  # What a step might do.
-            remove(root / (victim := rng.choice(sorted(tree))))
-            (root / victim).symlink_to(tmp_path / "outside")
-            del before[victim]
+        remove(root / (victim := rng.choice(sorted(tree))))  # What a step might do.
+        (root / victim).symlink_to(tmp_path / "outside")
+        del before[victim]
+    assert compared >= 9
     assert os.listdir(tmp_path / "outside") == ["a"]
     assert (tmp_path / "outside/a").read_text() == "precious"
 

@@ -160,4 +160,5 @@ def test_the_fixtures_name_no_home_folder_and_no_host():
     folders = rb"/(?:home|root|work|tmp/(?!project|report)|opt/(?!pipeline))"  # The image's scripts write /tmp/report.
     private = re.compile(rb"https?://[\w.-]+|(?<![\w.}/])%s[\w/]*" % folders)
     files = [file for file in RELEASED.rglob("*") if file.is_file()]
+    assert any(map(tarfile.is_tarfile, files))
     assert {(file.name, found) for file in files for data in contents(file) for found in private.findall(data)} == set()
