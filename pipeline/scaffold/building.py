@@ -2,16 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from pipeline.model.project import CONFIG
 from pipeline.scaffold import known
 from pipeline.scaffold.cibuildwheel import Cibuildwheel
-from pipeline.scaffold.files import Files
+from pipeline.scaffold.files import NOT_BUILT, VENDOR_FOLDERS, Files
 from pipeline.scaffold.inputs import unused_folders
 from pipeline.scaffold.native import Native
 from pipeline.scaffold.notes import Notes
+from pipeline.scaffold.older_tools import scikit_build_settings
 from pipeline.scaffold.package import Package
 from pipeline.scaffold.python_source import asks_for_gpu, top_level_imports
 from pipeline.scaffold.requirements import Reader, name_of
@@ -40,7 +42,9 @@ def draft_build_step(project: Files, package: Package, native: Native, ci: Cibui
     pip = [item for item in [*pip, *_undeclared(package)] if name_of(item) not in map(name_of, package.build_requires)]
     if "pkg_resources" in top_level_imports(list(package.scripts.values()), optional=False):
         pip.insert(0, Requirement(known.MODULES["pkg_resources"]))
-    prepare, env, settings = [*before_all.script, *before_build.script], ci.environment(), ci.config_settings()
+    prepare, env = [*before_all.script, *before_build.script], ci.environment()
+    settings = {**scikit_build_settings(package.files), **ci.config_settings()}
+    _note_downloads(project, notes)
     names = [*map(name_of, [*package.build_requires, *package.setup_requires])]
     names += top_level_imports(list(package.scripts.values()))
     git = any(map(_VERSION_FROM_GIT.search, names)) and _has_commits(project)
@@ -66,11 +70,26 @@ def _undeclared(package: Package) -> list[Requirement]:
     """
     files = package.files
     trees = [tree for path, tree in package.scripts.items() if path == "setup.py" or not package.build_requires]
-    modules = top_level_imports(trees, optional=not package.build_requires) - {"pkg_resources", "wheel"}
+    modules = top_level_imports(trees, optional=not package.build_requires) - {"pkg_resources", "setuptools", "wheel"}
     modules = {module for module in modules if not files.has(f"{module}.py") and not files.has(f"{module}/__init__.py")}
     declared = {name_of(item): item for item in package.setup_requires}
     found = [Requirement(known.MODULES[module]) for module in sorted(modules & known.MODULES.keys())]
     return [declared.get(name_of(item), item) for item in found]
+
+
+def _note_downloads(project: Files, notes: Notes) -> None:
+    """Whether a build really fetches these depends on its options and on what is installed."""
+    advice = "a step has no network. If the build downloads this, give it `network = true`"
+    for path in project.named(".wrap", outside=NOT_BUILT):
+        text = project.source(path).decode(errors="replace")
+        folder = re.search(r"(?m)^directory\s*=\s*(.*\S)", text)
+        unpacked = (project.root / path).parent / (folder[1] if folder else Path(path).stem)
+        if not unpacked.is_dir() and (url := re.search(r"(?m)^(?:source_)?url\s*=\s*(\S+)", text)):
+            notes.add(path, url[1], advice)
+    for path in project.named("CMakeLists.txt", ".cmake", outside=(*NOT_BUILT, *VENDOR_FOLDERS)):
+        text = project.source(path).decode(errors="replace")
+        for url in re.findall(r"(?m)^[^#\n]*\b(?:GIT_REPOSITORY|URL)\s+\"?(https?://[^\s\")]+)", text):
+            notes.add(path, url, advice)
 
 
 def _has_commits(project: Files) -> bool:

@@ -88,3 +88,27 @@ def test_the_build_sees_tests_and_docs_only_where_it_may_need_them(init, files, 
         *seen,
         "setup.py",
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "settings"),
+    [
+        ('cmake.minimum-version = "3.15"', {"minimum-version": "0.7"}),
+        ("cmake.verbose = true", {"minimum-version": "0.9"}),
+        ('cmake.verbose = true\nminimum-version = "0.5"', {}),
+    ],
+)
+def test_keys_that_scikit_build_core_has_renamed(init, keys, settings):
+    assert init({"pyproject.toml": f"[tool.scikit-build]\n{keys}"}).steps["build"].config_settings == settings
+
+
+def test_downloads_are_listed_and_get_no_network(init):
+    files = {
+        "setup.py": "",
+        "subprojects/a.wrap": "[wrap-git]\nurl = https://example.invalid/a.git",
+        "subprojects/b.wrap": "[wrap-git]\nurl = https://example.invalid/b.git",
+        "subprojects/b/meson.build": "",
+        "CMakeLists.txt": "FetchContent_Declare(c GIT_REPOSITORY https://example.invalid/c.git)",
+    }
+    assert init(files).steps["build"].network is False
+    assert [name for name in "abc" if f"/{name}.git" in init.output] == ["a", "c"]

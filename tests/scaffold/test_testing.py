@@ -148,3 +148,23 @@ def test_a_module_whose_helper_an_sdist_lacks_is_ignored_and_listed(init, step, 
 def test_the_plugins_of_coverage_count_where_pytest_starts_it(step):
     files = {"pytest.ini": "[pytest]\naddopts = --cov", ".coveragerc": "[run]\nplugins = Cython.Coverage"}
     assert step(files | {"requirements/ci.txt": "cython==3.0.6"}).image.pip == ("cython==3.0.6", "pytest", "pytest-cov")
+
+
+@pytest.mark.parametrize(
+    ("code", "asked", "written"),
+    [
+        ("def pytest_collect_file(path, parent): pass", "pytest>=6", "pytest<9,>=6"),
+        ("def pytest_collect_file(file_path, parent): pass", "pytest", "pytest"),
+        ("class TestA:\n    def setup(self): pass", "pytest", "pytest<8"),
+        ("pytest.warns(None)", "", "pytest<8"),
+        ("pytest.warns(None)", "pytest==8.3", "pytest==8.3"),
+    ],
+)
+def test_tests_that_use_what_pytest_has_removed_get_an_older_one(step, code, asked, written):
+    assert step({"tests/conftest.py": code, "tests/requirements.txt": asked}).image.pip == (written,)
+
+
+def test_undeclared_imports(step):
+    code = "import numpy, six\nfrom torch.testing._internal import common_utils"
+    files = {"tests/test_a.py": code, "tests/six.py": "", "p/__init__.py": "", "p/numpy.py": ""}
+    assert step(files).image.pip == ("expecttest", "numpy", "pytest")
