@@ -1,1 +1,1 @@
-"""GitHub Actions as the scheduler: its jobs, its workflow, and what passes between the jobs."""
+"""Running in GitHub Actions: writing the workflow, planning its jobs, and merging their results."""

@@ -1,4 +1,4 @@
-"""The verdict on a whole workflow run, and its report."""
+"""The last job of a workflow run: it checks that every planned job ran, and writes the reports."""
 
 import os
 import re
@@ -13,22 +13,22 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import cache_folder
 from pipeline.reports import github, html
 from pipeline.reports.annotations import Annotation
-from pipeline.reports.page import Part
+from pipeline.reports.html_data import ReportedRun
 from pipeline.storage.files import read_text
 
 
 def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Path | None, output: Path) -> None:
-    """Fail the merged record if a planned job left no trace, which the runs alone cannot show, and report it."""
+    """Write the reports. If a job of the `expected` matrix uploaded no run, first mark the merged record failed."""
     record = merged.record
-    if expected and (lost := list(_lost(_read(expected), runs))):
+    if expected and (lost := list(_missing_jobs(_read(expected), runs))):
         record.status, record.exit_code = "failed", 1
         record.reason = "\n".join([*lost, *filter(None, [record.reason])])
-    parts = [Part(run.record, run.folder, _name(run) if len(runs) > 1 else "") for run in runs]
+    parts = [ReportedRun(run.record, run.folder, _name(run) if len(runs) > 1 else "") for run in runs]
     html.write(record, parts, output / "report.html", cache_folder())
     github.summarise(record, [run.record.replay for run in runs if run.record.replay])
     if record.reason and os.environ.get("GITHUB_ACTIONS") == "true":
         print(Annotation("error", "nox-pipeline", record.reason))
-        # The caller prints it next. It quotes the jobs' output, in which the runner must find no command.
+        # The caller prints the reason, which quotes the jobs' output. Break up any workflow commands in it.
         record.reason = re.sub(r"(?m)^(\s*:)(?=:)|(##)(?=\[)", r"\1\2 ", record.reason)
 
 
@@ -39,16 +39,16 @@ def _read(path: Path) -> Matrix:
         raise ConfigError(f"{path} is not what `pipeline matrix` writes: {error}") from None
 
 
-def _lost(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
+def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
     seen: dict[tuple[str, tuple[int, int]], bool] = {}
     for run in runs:
         if run.record.commit != matrix.commit:
-            yield f"{_name(run)} ran at another commit than the one that was planned"
+            yield f"{_name(run)} ran at a different commit from the one that was planned"
         for step in (step for step in run.record.steps if str(step.id) in run.record.sessions):
             seen[str(step.id), run.plan.selection.shard] = step.status != "skipped" or run.record.exit_code != 0
     for job in (*matrix.build, *matrix.test):
         if missing := [step for step in job.steps if not seen.get((step, job.shard))]:
-            yield f"the job {job.name} is lost: no run holds its {', '.join(missing)}"
+            yield f"the job {job.name} is lost: no run has a result for {', '.join(missing)}"
 
 
 def _name(run: StoredRun) -> str:

@@ -1,4 +1,4 @@
-"""The jobs of a workflow run: a view of the Plan."""
+"""Dividing a Plan into the jobs of a workflow run."""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -40,7 +40,7 @@ class Matrix(msgspec.Struct, kw_only=True):
 
 
 def make_matrix(project: Project, plan: Plan, flags: Sequence[str], warn: Callable[[str], None]) -> Matrix:
-    """`flags` are those of every job's command."""
+    """`flags` are added to every job's command."""
     matrix = Matrix(commit=plan.project.commit, build=[], test=[])
     for target in plan.targets.values():
         splitter = _Splitter(project, plan, target, flags, warn)
@@ -58,7 +58,7 @@ def _refuse_too_many(jobs: Sequence[object]) -> None:
 
 
 class _Splitter:
-    """Parts one target's steps between its build job and the jobs that follow it."""
+    """Divides one target's steps between its build job and its test jobs."""
 
     def __init__(
         self, project: Project, plan: Plan, target: TargetPlan, flags: Sequence[str], warn: Callable[[str], None]
@@ -83,13 +83,13 @@ class _Splitter:
         return not self._without_gpu and devices.get(self._target.device).HAS_GPUS and job.step.uses_gpus()
 
     def build_job(self) -> CiJob:
-        """With no step to run, it still builds the image, once for all the shards."""
+        """If it has no steps it builds the image, so that each shard does not have to."""
         jobs = [job for name, job in self._jobs.items() if name not in self._later]
         steps = [str(job.id) for job in jobs] or [str(StepId("image", self._target.name))]
         return self._job(self._target.name, jobs, steps, self._named_runner(jobs) or self._ci.runs_on)
 
     def groups(self) -> list[list[Job]]:
-        """The later steps. Those that need each other share a job."""
+        """The steps that run after the build job, one list for each CI job. A step shares a job with those it needs."""
         groups: list[set[str]] = []
         for name, job in self._jobs.items():
             if name in self._later:
@@ -105,7 +105,7 @@ class _Splitter:
             others = ", ".join(job.name for job in group if job.name != sharded)
             raise ConfigError(
                 f"steps.{sharded}.shards: {sharded} shares a CI job with {others}, since one needs the other, "
-                "so it cannot have shards. Set `shards = 1`, or drop the need."
+                "so it cannot have shards. Set `shards = 1`, or remove it from `needs`."
             )
         runner = self._runner(group)
         for index in range(1, min(count, MOST_JOBS + 1) + 1):
@@ -132,7 +132,7 @@ class _Splitter:
         self, name: str, jobs: list[Job], steps: list[str], runner: tuple[str, ...], shard: tuple[int, int] = (1, 1)
     ) -> CiJob:
         flags = [*(["--shard", "{}/{}".format(*shard)] if shard[1] > 1 else []), *self._flags]
-        # One session: nox would make a run of each, and each would replace the export of the one before.
+        # nox would run several sessions separately, and each run would overwrite the previous export.
         others = [word for step in steps[1:] for word in ("--with", step)]
         command = [*self._nox, "-s", self._ci.session_prefix + steps[0], "--", *others, *flags]
         return CiJob(

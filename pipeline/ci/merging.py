@@ -1,4 +1,4 @@
-"""Joining the runs of a suite's shards, and judging the whole."""
+"""Merging the runs of several CI jobs into one record, and checking that the shards ran every test once."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ class StoredRun:
 
     @property
     def commit(self) -> str | None:
-        """Each machine's rebase makes a commit of its own. The files show whether those are alike."""
+        """With --rebase-onto, each machine makes a different commit, so the commit that it rebased onto is used."""
         return self.plan.project.rebased_onto or self.plan.project.commit
 
 
@@ -52,19 +52,19 @@ class Shard:
 
     @property
     def measured_coverage(self) -> bool:
-        """A shard that passed must have it. One that failed may not have got that far."""
+        """Whether to expect coverage data. A shard that failed may have stopped before writing any."""
         assert isinstance(self.job.step, TestStep)
         asked = self.job.step.coverage or self.run.plan.selection.coverage
         return asked and (self.step.succeeded or coverage_folder.exists(self.results / coverage_folder.NAME))
 
     def identity(self) -> dict[str, object]:
-        """What the shards of one suite have in common. A machine's name for an image, or its workers, may differ."""
+        """What must be equal in all shards of a suite. The image's id and the number of workers may differ."""
         plan, target = self.run.plan, self.run.plan.targets[self.job.target]
         sources = [source for name, source in sorted(target.sources.items()) if name in self.job.sources]
         return {
             "commit": self.run.commit,
             **define(plan, self.job).parts(),
-            "project's files": plan.project.files,  # All of them, since the steps that it needs see others.
+            "project's files": plan.project.files,  # All of them: the steps that it needs read other files.
             "upstream commits": [(each.commit, source.edits) for source in sources for each in source.repositories],
             "filter": plan.selection.args,
             "durations file": plan.selection.durations,
@@ -103,7 +103,7 @@ def _read_plan(path: Path) -> Plan:
 
 
 def merge(runs: Sequence[StoredRun]) -> Merged:
-    """One record with each step once. It has passed only if every run has, and every suite is whole."""
+    """One record with each step once. It passes only if every run passed and no shard or test is missing."""
     shards: dict[StepId, list[Shard]] = defaultdict(list)
     steps: dict[StepId, StepRecord] = {}
     for run in runs:
@@ -113,9 +113,9 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
                 missing = StepRecord(name=job.name, target=job.target, status="cancelled", reason="it never started")
                 shards[job.id].append(Shard(run, job, recorded.get(job.id, missing)))
         for step in run.record.steps:
-            steps[step.id] = max(steps.get(step.id, step), step, key=_weight)
+            steps[step.id] = max(steps.get(step.id, step), step, key=_rank)
     steps |= {step_id: _join(sorted(parts, key=lambda part: part.number)) for step_id, parts in shards.items()}
-    reasons = [f"{step.id}: {step.reason}" for step in steps.values() if _weight(step) == 2]
+    reasons = [f"{step.id}: {step.reason}" for step in steps.values() if _rank(step) == 2]
     reasons = reasons or [
         f"the run in {run.folder} did not pass: {run.record.reason or run.record.status}"
         for run in runs
@@ -138,8 +138,8 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
     return Merged(record, shards)
 
 
-def _weight(step: StepRecord) -> int:
-    """Of several runs of one step, a failure stands for all."""
+def _rank(step: StepRecord) -> int:
+    """When several runs have the same step, the one that ranks highest is kept: failed, then passed, then skipped."""
     return 0 if step.status == "skipped" else 1 if step.succeeded else 2
 
 
@@ -149,7 +149,9 @@ def _join(parts: list[Shard]) -> StepRecord:
         return first
     suites = [part.step.findings.tests for part in parts if part.step.findings.tests]
     whole = _concatenate(suites)
-    whole.problems += list(_mismatches(parts)) or _gaps(suites, whole) or _idle_scripts(parts[0].job, whole)
+    whole.problems += (
+        list(_mismatches(parts)) or _missing_tests(suites, whole) or _scripts_without_tests(parts[0].job, whole)
+    )
     reasons = faults(whole) or [
         f"shard {_name(part)} {part.step.status}: {part.step.reason}" for part in parts if not part.step.succeeded
     ]
@@ -203,16 +205,18 @@ def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
     count, seen = parts[0].number[1], Counter(part.number[0] for part in parts)
     for index in range(1, count + 1):
         if seen[index] != 1:
-            yield f"shard {index}/{count} is " + (f"doubled: {seen[index]} runs hold it" if seen[index] else "missing")
+            yield f"shard {index}/{count} is " + (
+                f"duplicated: {seen[index]} runs have it" if seen[index] else "missing"
+            )
 
 
-def _gaps(suites: Sequence[Suite], whole: Suite) -> list[str]:
-    """The proof that does not rely on the split: the shards' tests, together, are exactly those collected."""
+def _missing_tests(suites: Sequence[Suite], whole: Suite) -> list[str]:
+    """Check, without relying on the sharding code, that the shards together planned exactly the collected tests."""
     if whole.problems:
         return []
     if len({suite.collected_digest for suite in suites}) > 1:
         counts = ", ".join(str(suite.collected) for suite in suites)
-        return [f"the shards collected different tests ({counts}), so they did not split one suite"]
+        return [f"the shards collected different tests ({counts}), so some may not have run"]
     planned = [test.id for test in whole.tests if test.script is None]
     if digest_of_ids(planned) != whole.collected_digest:
         missing, doubled = whole.collected - len(set(planned)), len(planned) - len(set(planned))
@@ -220,9 +224,9 @@ def _gaps(suites: Sequence[Suite], whole: Suite) -> list[str]:
     return []
 
 
-def _idle_scripts(job: Job, whole: Suite) -> Iterator[str]:
-    """A script that splits itself may have no test on one shard, but not on all."""
+def _scripts_without_tests(job: Job, whole: Suite) -> Iterator[str]:
+    """A script that does its own sharding may report no tests on some shards, but not on all of them."""
     for name, script in job.step.scripts.items() if isinstance(job.step, ScriptsStep) else ():
         parts = {test.id for test in whole.tests if test.id.rpartition("[")[0] == name and test.verdict == "passed"}
         if script.junit and parts and not any(test.script in parts for test in whole.tests):
-            yield f"the script {name} handed over no test on any shard"
+            yield f"the script {name} reported no test on any shard"

@@ -1,4 +1,4 @@
-"""Where a project lies in its repository, as a job that starts at the top sees it."""
+"""Where a project and its noxfile are in their repository. A CI job starts in the repository's top folder."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ NOXFILE = "noxfile.py"
 
 
 @dataclass(frozen=True)
-class Placement:
+class RepositoryLayout:
     top: Path
     prefix: str
     noxfile: str | None
@@ -21,8 +21,8 @@ class Placement:
         return ["nox"] if self.noxfile in (None, NOXFILE) else ["nox", "-f", str(self.noxfile)]
 
 
-def locate(project: Project) -> Placement:
+def locate(project: Project) -> RepositoryLayout:
     prefix = prefix_in_repository(project.root) or ""
     folders = [project.root, *project.root.parents][: len(Path(prefix).parts) + 1]
     found = next((folder / NOXFILE for folder in folders if (folder / NOXFILE).is_file()), None)
-    return Placement(folders[-1], prefix, str(found.relative_to(folders[-1])) if found else None)
+    return RepositoryLayout(folders[-1], prefix, str(found.relative_to(folders[-1])) if found else None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from pipeline.ci.planning import job_flags, targets
+from pipeline.ci.plan_job import job_flags, targets
 from pipeline.ci.repository import NOXFILE, locate
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import DATA
@@ -51,5 +51,5 @@ def _one_line(text: str) -> str:
 
 
 def _text(value: str | tuple[str, ...]) -> str:
-    """JSON is YAML."""
+    """Quote a value for YAML. Any JSON value is valid YAML."""
     return _one_line(json.dumps(value, ensure_ascii=False))

@@ -13,12 +13,12 @@ COMMANDS = {
     "init": "write a pipeline.toml and a noxfile for an existing project",
     "setup": "find or start a container engine",
     "doctor": "show the engine, base image, GPUs and disk",
-    "why": "say what makes a session run again",
+    "why": "explain why a session's steps would run instead of being cached",
     "lock": "write pipeline.lock",
     "patches": "check, edit and save a patch series",
     "check": "check a wheel, archive, folder or library",
     "analyze": "find which operator calls which, from LLVM bitcode",
-    "report": "merge the runs of all shards and judge the whole",
+    "report": "merge the results of all shards, and fail if any failed or is missing",
     "matrix": "print the CI jobs",
     "workflow": "write the GitHub Actions workflow",
     "repro": "replay a recorded failure",
@@ -28,7 +28,7 @@ COMMANDS = {
 
 
 class _Version(argparse.Action):
-    """argparse's own action needs the text beforehand, which would cost every command a call of git."""
+    """argparse's `version` action needs the text up front, which would make every command call git."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from pipeline.cli import version
@@ -53,7 +53,7 @@ def build_parser(only: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentPars
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    if words[:1] in (["run"], ["why"]) and "--" in words:  # As typed after nox.
+    if words[:1] in (["run"], ["why"]) and "--" in words:  # `--` is allowed, as in `nox -s SESSION -- FLAGS`.
         words.remove("--")
     parser = build_parser(words[:1])
     arguments, unknown = parser.parse_known_args(words)

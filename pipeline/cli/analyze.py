@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
+from pipeline.model.flags import comma_list
 from pipeline.steps.analyze import analyser, formats, verdict
 from pipeline.steps.analyze.graph import closure, operator_names
 from pipeline.steps.analyze.settings import AnalyzeStep
@@ -16,21 +17,27 @@ _OUTPUTS = ("output", "closure_output", "bazel", "dot")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bitcode", nargs="+", metavar="BITCODE", help="from clang 14 to 22: -c -emit-llvm, or -flto")
-    add = parser.add_argument_group("what counts").add_argument
+    add = parser.add_argument_group("what to analyze").add_argument
     for name, what in (
         ("registration", "functions that register an operator"),
         ("invocation", "functions that look an operator up by name"),
-        ("root", "visible functions that __ROOT__ stands for"),
+        ("root", "exported functions whose calls are listed under __ROOT__"),
     ):
         add(f"--{name}", action="append", metavar="REGEX", help=f"the {what}, in place of PyTorch's; may be repeated")
-    add("--namespace", action="extend", type=_words, metavar="NAME,...", help="keep only these namespaces")
+    add("--namespace", action="extend", type=comma_list, metavar="NAME,...", help="keep only these namespaces")
     add("--torch-include", metavar="FOLDER", help="take the names of built-in operators from this PyTorch's headers")
     add("--strict", action="store_true", help="fail when a name cannot be resolved")
     add = parser.add_argument_group("results").add_argument
     add("-o", "--output", type=Path, metavar="FILE", help="the direct dependencies as YAML (default: print them)")
     add("--debug-paths", action="store_true", help="list the functions between two operators")
-    add("--closure", action="extend", type=_words, metavar="OPERATOR,...", help="find all that these operators need")
-    add("--closure-output", type=Path, metavar="FILE", help="that list as YAML (default: print it)")
+    add(
+        "--closure",
+        action="extend",
+        type=comma_list,
+        metavar="OPERATOR,...",
+        help="list every operator that these need",
+    )
+    add("--closure-output", type=Path, metavar="FILE", help="the --closure list as YAML (default: print it)")
     add("--bazel", type=Path, metavar="FILE", help="the dependencies as TORCH_DEPS")
     add("--base-ops", type=Path, metavar="FILE", help="operators that every build has, for --bazel and --closure")
     add("--dot", type=Path, metavar="FILE", help="the dependencies for Graphviz")
@@ -67,12 +74,6 @@ def run(arguments: argparse.Namespace) -> int:
         _write(arguments.expected, formats.to_yaml(graph, paths=False))
     print(verdict.summary(graph), file=sys.stderr)
     return 0
-
-
-def _words(text: str) -> list[str]:
-    if words := text.replace(",", " ").split():
-        return words
-    raise argparse.ArgumentTypeError("it is empty")
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`pipeline check ARTIFACT`: the binary checks, with no project."""
+"""`pipeline check ARTIFACT`: the checks of a `check` step, run on any file without a pipeline.toml."""
 
 import argparse
 import os
@@ -11,6 +11,8 @@ from typing import Any
 import msgspec
 
 from pipeline.common.errors import ConfigError
+from pipeline.model.config.decode import parse_size
+from pipeline.model.flags import comma_list
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.inspection import Inspection
@@ -20,13 +22,13 @@ from pipeline.steps.check.settings import CheckStep
 
 def configure(parser: argparse.ArgumentParser) -> None:
     def many(flag: str, key: str, metavar: str, summary: str, commas: bool = False) -> None:
-        kind = _words if commas else lambda text: [text]
+        kind = comma_list if commas else lambda text: [text]
         parser.add_argument(flag, dest=key, metavar=metavar, action="extend", type=kind, help=summary)
 
     add = parser.add_argument
     add("artifact", nargs="?", type=Path, metavar="ARTIFACT", help="a wheel, conda package, archive, folder or library")
     add("--static", action="store_true", help="only the checks that run none of the artifact's code")
-    add("--profile", choices=["pytorch"], help="the settings and further checks for PyTorch itself")
+    add("--profile", choices=["pytorch"], help="use the settings and extra checks for PyTorch itself")
     many("--only", "only", "NAME,...", "run just these checks", commas=True)
     many("--skip", "skip", "NAME,...", "turn these checks off", commas=True)
     add("--json", action="store_true", help="print the results, with all their facts, as JSON")
@@ -34,25 +36,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add("--abi", choices=["cxx11", "pre-cxx11"], help="the libstdc++ ABI that it must use")
     many("--namespace", "namespaces", "NAME,...", "the package's own C++ namespaces", commas=True)
-    add("--min-symbols", type=int, metavar="N", help="how many symbols must show the ABI")
-    many("--archs", "archs", "80,90", "the GPU architectures that it must hold", commas=True)
-    many("--partial-archs", "partial_archs", "80,90", "those that only some kernels need have", commas=True)
+    add("--min-symbols", type=int, metavar="N", help="the fewest symbols that must use that ABI")
+    many("--archs", "archs", "80,90", "the GPU architectures that it must contain", commas=True)
+    many("--partial-archs", "partial_archs", "80,90", "architectures that some kernels may lack", commas=True)
     add("--python", type=_python, metavar="X.Y", help="the Python that it must be for")
-    add("--platform-tag", metavar="TAG", help="judge it by this tag, and not by its own")
+    add("--platform-tag", metavar="TAG", help="check against this platform tag instead of its own")
     many("--dependency", "dependencies", "ARTIFACT", "a package that supplies some of its libraries")
-    many("--allow-library", "allow_libraries", "GLOB", "a library that its users' machines are known to have")
-    many("--forbid-library", "forbid_libraries", "GLOB", "a library that it must neither need nor hold")
+    many("--allow-library", "allow_libraries", "GLOB", "a system library that it may depend on")
+    many("--forbid-library", "forbid_libraries", "GLOB", "a library that it must neither depend on nor contain")
     many("--forbid-symbol", "forbid_symbols", "GLOB", "a symbol that it must neither use nor define")
-    many("--allow-rpath", "allow_rpaths", "GLOB", "an rpath entry that is meant to be there")
-    many("--require-file", "require_files", "GLOB", "a file that it must hold")
-    add("--max-size", type=_size, metavar="SIZE", help="the budget for the artifact, such as 200m")
-    add("--max-unpacked-size", type=_size, metavar="SIZE", help="the budget for its files")
+    many("--allow-rpath", "allow_rpaths", "GLOB", "an rpath entry to accept")
+    many("--require-file", "require_files", "GLOB", "a file that it must contain")
+    add("--max-size", type=_size, metavar="SIZE", help="the artifact's size limit, such as 200m")
+    add("--max-unpacked-size", type=_size, metavar="SIZE", help="its size limit when unpacked")
 
     many("--import", "imports", "MODULE,...", "what to import (default: its top-level modules)", commas=True)
-    many("--assert", "assertions", "CODE", "Python that must not raise, or end in a false expression")
+    many("--assert", "assertions", "CODE", "Python code that must not raise or evaluate to false")
     add("--script", dest="script_files", action="append", type=Path, default=[], metavar="FILE", help="a Python script")
     add("--consumer", dest="consumer_file", type=Path, metavar="FILE", help="a C++ program to build against it")
-    add("--timeout", dest="check_timeout", type=float, metavar="SECONDS", help="for each probe (default: 300)")
+    add("--timeout", dest="check_timeout", type=float, metavar="SECONDS", help="for each run-time check (default: 300)")
     add("--gpus", type=int, metavar="N", help="GPUs for the run-time checks (default: one, if it has GPU code)")
     add("--runtime", choices=["docker", "host"], default="docker", help="where the run-time checks run")
 
@@ -66,12 +68,12 @@ def run(arguments: argparse.Namespace) -> int:
         inspection.take(packages[:1], packages[1:])
         found = inspection.static_results()
         _show(found, arguments)
-        trouble = None
+        start_error = None
         if not inspection.is_static:
             from pipeline.cli import check_runtime
 
-            files = check_runtime.Files(arguments.script_files, arguments.consumer_file)
-            more, trouble = check_runtime.run(
+            files = list(filter(None, (*arguments.script_files, arguments.consumer_file)))
+            more, start_error = check_runtime.run(
                 inspection, files, Path(scratch, "project"), arguments.runtime, arguments.gpus
             )
             _show(more, arguments)
@@ -82,8 +84,8 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         all_skipped = all(result.status == "skipped" for result in found)
         print(f"\n{results.summary(found)}" + (f": {objection}" if all_skipped else ""))
-    if trouble:
-        raise trouble
+    if start_error:
+        raise start_error
     return 1 if objection else 0
 
 
@@ -103,7 +105,7 @@ def _settings(arguments: argparse.Namespace) -> CheckStep:
 
 
 def _default_artifact(inspection: Inspection) -> Path:
-    """As in PyTorch's release jobs: the unpacked libtorch that we are in, or the torch of the active Python."""
+    """Like PyTorch's release jobs, check the libtorch in the current folder, or the active Python's torch."""
     import shutil
     import subprocess
 
@@ -126,12 +128,6 @@ def _show(found: Sequence[CheckResult], arguments: argparse.Namespace) -> None:
             print(results.listing(result), end="")
 
 
-def _words(text: str) -> list[str]:
-    if not (words := text.replace(",", " ").replace(";", " ").split()):
-        raise argparse.ArgumentTypeError("it names nothing")
-    return words
-
-
 def _python(text: str) -> str:
     if not re.fullmatch(r"\d\.\d+(\.\d+)?t?", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a version such as 3.11")
@@ -139,8 +135,6 @@ def _python(text: str) -> str:
 
 
 def _size(text: str) -> int:
-    from pipeline.model.config.decode import parse_size
-
     try:
         return parse_size(text)
     except ValueError as error:

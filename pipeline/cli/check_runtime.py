@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -25,7 +24,7 @@ from pipeline.model.record import CheckResult
 from pipeline.model.trees import Entry, Tree
 from pipeline.planning.outline import make_outline
 from pipeline.planning.planner import Facts, make_plan
-from pipeline.reports.base import Silent
+from pipeline.reports.base import Reporter
 from pipeline.runtimes import open_runtime
 from pipeline.steps.check import results
 from pipeline.steps.check.formats import device_code
@@ -41,17 +40,10 @@ from pipeline.storage.store import Store
 _ERRORS = {error.exit_code: error for error in (WorkFailed, ConfigError, MachineError, InternalError)}
 
 
-class Files(NamedTuple):
-    """The user's own, which the step gets as its project files."""
-
-    scripts: Sequence[Path]
-    consumer: Path | None
-
-
 def run(
-    inspection: Inspection, files: Files, folder: Path, runtime: str, gpus: int | None
+    inspection: Inspection, files: Sequence[Path], folder: Path, runtime: str, gpus: int | None
 ) -> tuple[list[CheckResult], PipelineError | None]:
-    """The results, and what kept the checks from running, if anything did. No engine is asked unless there is work."""
+    """The results, and the error that kept any checks from running. `files` are those of --script and --consumer."""
     package = inspection.subjects[0].package
     device = _device(package) if gpus != 0 else None
     if gpus is None:
@@ -61,7 +53,7 @@ def run(
     plans = {name: planner.plan(name) for name in inspection.to_run(names)}
     found = [results.skipped(name, plan) for name, plan in plans.items() if isinstance(plan, str)]
     runnable = [name for name, plan in plans.items() if not isinstance(plan, str)]
-    trouble = None
+    start_error = None
     if runnable:
         step = _step(inspection, planner, runnable, gpus)
         target = Target(device=(device or "cuda") if gpus else "cpu", python=_python(inspection))
@@ -69,9 +61,9 @@ def run(
             found += _run_step(step, target, files, folder, runtime)
         except PipelineError as error:
             found += [results.skipped(name, "it could not be started") for name in runnable]
-            trouble = error
-            trouble.args = (f"{error}\nThe run-time checks did not run. --static leaves them out.",)
-    return inspection.with_left_out(found, names), trouble
+            start_error = error
+            start_error.args = (f"{error}\nThe run-time checks did not run. --static leaves them out.",)
+    return inspection.with_left_out(found, names), start_error
 
 
 def _device(package: Package) -> str | None:
@@ -84,9 +76,9 @@ def _python(inspection: Inspection) -> str | None:
     return python and python.rstrip("t")
 
 
-def _stored(files: Files, store: Store) -> Tree:
+def _stored(files: Sequence[Path], store: Store) -> Tree:
     tree: Tree = {}
-    for file in filter(None, (*files.scripts, files.consumer)):
+    for file in files:
         if file.name in tree:
             raise ConfigError(f"two of the given files are called {file.name}")
         tree[file.name] = Entry("file", store.add_file(file))
@@ -95,7 +87,7 @@ def _stored(files: Files, store: Store) -> Tree:
 
 def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: int) -> CheckStep:
     package, settings = planner.package, inspection.settings
-    # An installed package finds its dependencies beside it, so the container gets the folder that holds them all.
+    # An installed package loads libraries from its neighbours, so the folder that contains them all is mounted.
     beside = package.root.parent if package.installed or installation.site(package) == ".." else package.root
     visible = metadata.conda_environment(package.root) or beside
     return replace(
@@ -111,7 +103,7 @@ def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: 
     )
 
 
-def _run_step(step: CheckStep, target: Target, files: Files, state: Path, runtime: str) -> list[CheckResult]:
+def _run_step(step: CheckStep, target: Target, files: Sequence[Path], state: Path, runtime: str) -> list[CheckResult]:
     """`state` is a temporary folder for the step's workspace."""
     config, here, name = Config(targets={target.device: target}, steps={"check": step}), Path.cwd(), target.device
     store, network, sessions, flags = Store(cache_folder()), host_network(), [f"check-{name}"], Flags(runtime=runtime)
@@ -137,8 +129,8 @@ def _run_step(step: CheckStep, target: Target, files: Files, state: Path, runtim
     return found
 
 
-class _Quiet(Silent):
-    """Standard output is for the results. Only a long wait is explained."""
+class _Quiet(Reporter):
+    """Prints only a note on standard error when the image is being built, since that takes a while."""
 
     is_building = False
 

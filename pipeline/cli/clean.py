@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _clean_project(project: Project, targets: list[str]) -> int:
-    """A checkout from `patches edit` stays: it may hold work."""
+    """Returns the bytes freed. A checkout made by `patches edit` is kept, since it may have unsaved work."""
     state = state_folder(project.root)
     for name in targets:
         if name not in project.config.targets:

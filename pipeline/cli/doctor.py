@@ -1,4 +1,4 @@
-"""`pipeline doctor`: what runs depend on, and for each fault its fix."""
+"""`pipeline doctor`: check the engine, git, GPUs and disk, and say how to fix each problem."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""`pipeline lock`: resolve everything once, and write down what came of it."""
+"""`pipeline lock`: resolve the sources, images and dependencies, and write their versions to pipeline.lock."""
 
 import argparse
 import os
@@ -7,28 +7,28 @@ from pipeline.execution.runner import run_project
 from pipeline.execution.state import Run
 from pipeline.model.flags import Flags, add_project_flag
 from pipeline.model.ids import StepId
-from pipeline.model.project import Project, blaming
+from pipeline.model.project import Project, errors_in_file
 from pipeline.planning import lockfile
 from pipeline.planning.loading import find
 from pipeline.planning.outline import every_job, make_target
-from pipeline.reports.aside import Aside
+from pipeline.reports.stderr import StderrReporter
 from pipeline.storage.files import write_atomically
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
     parser.add_argument("--target", action="append", help="lock only this target, and keep the others' entries")
-    parser.add_argument("--upgrade", action="store_true", help="build the images anew, to get the newest packages")
+    parser.add_argument("--upgrade", action="store_true", help="rebuild the images, to get the newest packages")
 
 
 def run(arguments: argparse.Namespace) -> int:
     project = find(arguments.config)
     config, sessions = project.config, list[str]()
     for target in [make_target(name, config, Flags()) for name in arguments.target or config.targets]:
-        with blaming(project.root / project.file):
+        with errors_in_file(project.root / project.file):
             jobs = every_job(target, config, project.root, os.environ).values()
         sessions += map(str, [StepId("image", target.name), *(job.id for job in jobs if not job.skip)])
-    outcome = run_project(project, sessions, Flags(), Aside(), "lock", refresh_images=arguments.upgrade)
+    outcome = run_project(project, sessions, Flags(), StderrReporter(), "lock", refresh_images=arguments.upgrade)
     if outcome.run is None or outcome.exit_code:
         return outcome.exit_code
     lock = (lockfile.read_lock(project.root) if arguments.target else None) or lockfile.Lock()

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.ci import matrix
-from pipeline.ci.planning import plan_jobs
+from pipeline.ci.plan_job import plan_jobs
 from pipeline.common.masking import mask_urls
 from pipeline.model.flags import add_project_flag
 from pipeline.planning.loading import find
@@ -20,20 +20,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
     add = parser.add_argument
     add("--durations", type=Path, metavar="FILE", help="newer durations than the committed ones; it need not exist")
-    add("--export", type=Path, metavar="FOLDER", help=f"write {matrix.FILE} and the frozen durations there")
+    add("--export", type=Path, metavar="FOLDER", help=f"write {matrix.FILE} and the durations for sharding there")
     parser.set_defaults(passed_on=[])
     parser.epilog = "Flags of `pipeline run`, such as --set or --rebase-onto, are resolved and given to every job."
 
 
 def run(arguments: argparse.Namespace) -> int:
-    planned = plan_jobs(find(arguments.config), arguments.passed_on, arguments.durations, _note)
-    data = msgspec.json.format(msgspec.json.encode(planned.matrix)) + b"\n"
+    planned, test_durations = plan_jobs(find(arguments.config), arguments.passed_on, arguments.durations, _note)
+    data = msgspec.json.format(msgspec.json.encode(planned)) + b"\n"
     if arguments.export:
         write_atomically(arguments.export / matrix.FILE, data)
-        planned.durations.save(arguments.export / durations.DEFAULT_FILE)
+        test_durations.save(arguments.export / durations.DEFAULT_FILE)
     if outputs := os.environ.get("GITHUB_OUTPUT"):
         with open(outputs, "ab") as file:
-            for name, jobs in ((b"build", planned.matrix.build), (b"test", planned.matrix.test)):
+            for name, jobs in ((b"build", planned.build), (b"test", planned.test)):
                 file.write(b"%s=%s\n" % (name, msgspec.json.encode(jobs)))
     sys.stdout.write(data.decode())
     return 0

@@ -12,7 +12,7 @@ from pipeline.common.locations import cache_folder
 from pipeline.common.progress import Progress
 from pipeline.model.flags import Flags, add_plan_flags
 from pipeline.model.plan import SourcePlan, TargetPlan
-from pipeline.model.project import Project, blaming
+from pipeline.model.project import Project, errors_in_file
 from pipeline.planning import lockfile
 from pipeline.planning.loading import find
 from pipeline.planning.outline import make_target
@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add_plan_flags(action)
         if name != "save":
             action.add_argument("--ref", help="the upstream ref to use in place of the configured one")
-            action.add_argument("--target", help="whose `when` conditions choose the folders (default: the first)")
+            action.add_argument("--target", help="the target for the patch folders' `when` (default: the first)")
         if name == "edit":
             action.add_argument("--force", action="store_true", help="discard an earlier checkout's unsaved work")
 
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.action == "save":
             print("\n".join(list(editing.save(folder, project.root))) or "No patch changed.")
             return 0
-        with store.in_use(), blaming(project.root / project.file):
+        with store.in_use(), errors_in_file(project.root / project.file):
             if arguments.action == "check":
                 return max(_check(name, _source(name, project, arguments, store), store) for name in names)
             return _edit(names[0], folder, project, arguments, store)
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _chosen(project: Project, arguments: argparse.Namespace) -> list[str]:
     patched = [name for name, source in project.config.sources.items() if source.patches]
     if arguments.name is not None and arguments.name not in patched:
-        raise ConfigError(f"{arguments.name!r} is no source with patches. {suggest(arguments.name, patched)}")
+        raise ConfigError(f"{arguments.name!r} is not a source with patches. {suggest(arguments.name, patched)}")
     if not patched:
         raise ConfigError(f"no source in {project.file} has `patches`")
     if arguments.name is None and patched[1:] and (arguments.action != "check" or arguments.ref):
@@ -95,7 +95,7 @@ def _check(name: str, source: SourcePlan, store: Store) -> int:
             if patch is not None:
                 print(f"  {_WORDS[outcome]:9}{patch.name}{f': {detail}' if detail else ''}")
                 failures += outcome == "failed"
-    print(f"{len(source.patches) - failures} of {len(source.patches)} patches survive")
+    print(f"{len(source.patches) - failures} of {len(source.patches)} patches apply or are already upstream")
     return int(failures > 0)
 
 

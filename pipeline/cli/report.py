@@ -1,4 +1,4 @@
-"""`pipeline report`: merge the runs of all shards, and judge the whole."""
+"""`pipeline report`: merge the results of all shards, and fail if any failed or is missing."""
 
 import argparse
 from pathlib import Path
@@ -19,23 +19,10 @@ from pipeline.storage.run_folders import state_folder
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "runs",
-        nargs="*",
-        type=Path,
-        metavar="RUN",
-        help="a run's folder, or a folder with runs below it (default: the latest run)",
-    )
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FOLDER",
-        help=f"where the merged files go (default: {STATE}/report)",
-    )
-    parser.add_argument(
-        "--expect", type=Path, metavar="FILE", help="the output of `pipeline matrix`: each of its jobs must have a run"
-    )
+    add = parser.add_argument
+    add("runs", nargs="*", type=Path, metavar="RUN", help="a run's folder, or a folder of runs (default: the last run)")
+    add("-o", "--output", type=Path, metavar="FOLDER", help=f"where the merged files go (default: {STATE}/report)")
+    add("--expect", type=Path, metavar="FILE", help="the output of `pipeline matrix`: each of its jobs must have a run")
     add_project_flag(parser)
 
 
@@ -62,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _state(config: Path | None) -> Path:
-    """Downloaded runs can be merged where there is no project."""
+    """The `.pipeline` folder. It needs no project, so that downloaded runs can be merged anywhere."""
     here = Path.cwd()
     if config or any((folder / CONFIG).exists() for folder in (here, *here.parents)):
         return state_folder(find(config).root)
@@ -78,7 +65,7 @@ def _write_durations(merged: Merged, path: Path) -> None:
 
 
 def _write_coverage(merged: Merged, output: Path) -> None:
-    """Of all steps together, so that Python and C++ are in one report."""
+    """Merge the coverage of all steps, so that Python and C++ are in one report."""
     coverage, sources = Coverage(), dict[str, str]()
     measured = [shard for shards in merged.shards.values() for shard in shards if shard.measured_coverage]
     if coverage_folder.exists(output):

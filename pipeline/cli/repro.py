@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipeline.model.flags import add_project_flag, assignment
 from pipeline.replay.options import ReplayOptions
-from pipeline.replay.session import replay
+from pipeline.replay.replayer import replay
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,16 +20,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
     add("--job", metavar="NAME", help="which CI job, where several failed")
     add("--only-failed", action="store_true", help="run only the tests that failed, not the whole shard in order")
-    add("--edits", action="store_true", help="lay your current edits over the recorded project")
+    add("--edits", action="store_true", help="apply your current edits to the recorded project")
     add("--shell", "--shell-on-failure", action="store_true", help="then open a shell in the step's container")
 
-    add = parser.add_argument_group("what a bundle gets only from you").add_argument
-    add("--allow-network", action="store_true", help="for steps that had it, and to build the image")
-    add("--allow-credentials", action="store_true", help="those of your package index and proxies")
-    add("--secret", action="append", default=[], metavar="NAME", help="a secret that a step names")
+    add = parser.add_argument_group("permissions (a bundle has none unless you give them)").add_argument
+    add("--allow-network", action="store_true", help="allow the network for the image build and steps that had it")
+    add("--allow-credentials", action="store_true", help="pass on your package index and proxy credentials")
+    add("--secret", action="append", default=[], metavar="NAME", help="pass on this secret")
     add("--mount", action="append", default=[], type=assignment, metavar="NAME=PATH", help="a step's mount")
     add("--source", action="append", default=[], type=assignment, metavar="NAME=URL", help="where to fetch an upstream")
-    add("--base", metavar="IMAGE", help="the base on which to build the image")
+    add("--base", metavar="IMAGE", help="the base image to build on")
     add("--runtime", choices=["docker", "host"], default="docker", help="host runs its code without a container")
 
 

@@ -1,4 +1,4 @@
-"""`pipeline run`: what `nox -s SESSION -- FLAGS` does, with exit codes that nox would flatten to 1."""
+"""`pipeline run`: like `nox -s SESSION -- FLAGS`, but with our own exit codes, which nox would all turn into 1."""
 
 import argparse
 from pathlib import Path
@@ -21,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_run_flags(parser)
     add = parser.add_argument
     add("--with", dest="more", action="append", default=[], metavar="SESSION", help="run this session in the same plan")
-    add("--import", dest="imports", type=Path, metavar="FOLDER", help="take the needed steps from another run's export")
-    add("--export", type=Path, metavar="FOLDER", help="leave the results and the record there, for another machine")
+    add("--import", dest="imports", type=Path, metavar="FOLDER", help="reuse the results that another run exported")
+    add("--export", type=Path, metavar="FOLDER", help="write the results there, for --import on another machine")
     parser.epilog = "Other arguments, such as `-k expr`, go to the test runner."
 
 
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_plan(project: Project, sessions: list[str], flags: Flags) -> int:
-    from pipeline.reports.plan import describe
+    from pipeline.reports.dry_run import describe
 
     store = Store(cache_folder())
     with store.in_use(), rebased(project, flags.rebase_onto, store, Progress(print)) as project:

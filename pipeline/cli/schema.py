@@ -21,7 +21,7 @@ def schema() -> dict[str, Any]:
 
 
 def _widened(node: Any) -> Any:
-    """The file may also spell these values naturally."""
+    """Allow the other spellings that pipeline.toml accepts, such as "4g" for a size or a string for a list."""
     if isinstance(node, list):
         return [_widened(each) for each in node]
     if not isinstance(node, dict):

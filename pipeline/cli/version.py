@@ -1,4 +1,4 @@
-"""Which nox-pipeline this is."""
+"""The version and commit that `pipeline --version` prints."""
 
 import json
 from contextlib import suppress
@@ -18,6 +18,6 @@ def describe() -> str:
     else:
         version, origin = installed.version, json.loads(installed.read_text("direct_url.json") or "{}")
     commit = origin.get("vcs_info", {}).get("commit_id")
-    with suppress(MachineError):  # --git-dir keeps git from finding a project whose virtual environment holds us.
+    with suppress(MachineError):  # Without --git-dir, git could find the project that contains our virtualenv.
         commit = git(PACKAGE.parent, "--git-dir=.git", "rev-parse", "--verify", "HEAD")
     return f"{version} (commit {commit[:12]})" if commit else version

@@ -1,24 +1,22 @@
-"""`pipeline why`: what makes a session's steps run again."""
+"""`pipeline why`: explain why a session's steps would run instead of being cached."""
 
 import argparse
 
 from pipeline.execution.runner import run_project
 from pipeline.model.flags import Flags, add_run_flags
 from pipeline.planning.loading import find
-from pipeline.reports.aside import Aside
+from pipeline.reports.stderr import StderrReporter
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sessions", nargs="+", metavar="SESSION", help="such as build-cuda or ci-cpu")
     add_run_flags(parser)
-    parser.epilog = (
-        "No step runs. The built-in stages do, because the answer depends on the image and the patched tree."
-    )
+    parser.epilog = "No step runs, but the image is built and the sources are patched: the answer depends on them."
 
 
 def run(arguments: argparse.Namespace) -> int:
     outcome = run_project(
-        find(arguments.config), arguments.sessions, Flags.from_arguments(arguments), Aside(), "explain"
+        find(arguments.config), arguments.sessions, Flags.from_arguments(arguments), StderrReporter(), "explain"
     )
     if outcome.run is None or outcome.record.exit_code:
         return outcome.record.exit_code

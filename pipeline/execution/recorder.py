@@ -106,12 +106,14 @@ class Recorder:
         )
 
     def _write_reports(self) -> None:
-        from pipeline.reports import html, junit, page
+        from pipeline.reports import html, html_data, junit
 
         record, folder = self.record, self.folder
         if record.steps:
             junit.write(record, folder / "junit.xml")
-        html.write(record, [page.Part(record, folder)], folder / "report.html", self._invocation.store.folder)
+        html.write(
+            record, [html_data.ReportedRun(record, folder)], folder / "report.html", self._invocation.store.folder
+        )
 
     def _write_bundle(self, run: Run, plan: Plan) -> str | None:
         """Returns the command that replays the failure. A bundle that cannot be written must not hide that failure."""

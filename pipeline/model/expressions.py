@@ -12,7 +12,7 @@ from pipeline.model.config.base import Scalar
 
 
 class _Unknown(jinja2.StrictUndefined):
-    """Says which name is unknown, and the near one."""
+    """An undefined name whose error message suggests the nearest defined one."""
 
     @property
     def _undefined_message(self) -> str:
@@ -23,7 +23,7 @@ class _Unknown(jinja2.StrictUndefined):
 
 
 class Named:
-    """A table whose names can be written with a dot, with `_` for `-`, and hide behind no method of dict."""
+    """A mapping for templates, such as `options`. `options.a_b` also finds `a-b`, and `options.items` is no method."""
 
     __slots__ = ("values", "what")
 
@@ -47,7 +47,7 @@ _JINJA = _Environment(undefined=_Unknown, keep_trailing_newline=True, finalize=l
 
 
 def text(value: object) -> str:
-    """A value as a variable holds it: booleans are spelled as in TOML."""
+    """A value as the text of an environment variable. Booleans are `true` and `false`, as in TOML."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -31,7 +31,7 @@ class Flags:
     export: Path | None = None
     shell_on_failure: bool = False
     passed_on: list[str] = field(default_factory=list)
-    """For the test runner."""
+    """Arguments for the test runner, such as `-k expr`."""
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> "Flags":
@@ -46,6 +46,12 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
+def comma_list(text: str) -> list[str]:
+    if not (words := text.replace(",", " ").replace(";", " ").split()):
+        raise argparse.ArgumentTypeError("it is empty")
+    return words
+
+
 def _shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
@@ -55,7 +61,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 on")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 
@@ -96,7 +102,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--push", action="store_true", help="push the images that --registry lacks")
     add("--locked", action="store_true", help="fail if pipeline.lock is missing or out of date")
     add("--shard", type=_shard, metavar="I/N", help="run this machine's part of the tests")
-    add("--durations", type=Path, metavar="FILE", help="the frozen test durations that the split reads")
+    add("--durations", type=Path, metavar="FILE", help="the test durations by which shards are balanced")
     add("--workers", type=_positive, metavar="N", help="test processes on this machine")
     add("--coverage", action="store_true", help="measure the tests' coverage")
     add("--update-expected", action="store_true", help="rewrite an analyze step's expected file")

@@ -48,7 +48,7 @@ class TargetSettings(Data, frozen=True, kw_only=True):
 
 
 class StepDefinition(Data, frozen=True, kw_only=True):
-    """The inputs that the plan fixes. `--import` and the merging of shards compare these between machines."""
+    """The inputs known at planning time. `--import` and the merging of shards compare these between machines."""
 
     id: StepId
     settings: AnyStep
@@ -60,7 +60,7 @@ class StepDefinition(Data, frozen=True, kw_only=True):
     gpus: int
     install: tuple[str, ...]
     shares: tuple[str, ...]
-    """The sources in which later steps see what this one generates."""
+    """The sources in which this step generates files that later steps see."""
     patches: tuple[Patch, ...]
     downloads: dict[str, tuple[str, str]]
     """By name: the path in the workspace, and the SHA-256."""
@@ -69,13 +69,13 @@ class StepDefinition(Data, frozen=True, kw_only=True):
     files: Tree
 
     def parts(self) -> dict[str, str]:
-        """A hash of each part, under the name that messages use. Variables from `pass-env` may differ by machine."""
+        """A hash of each part, under the name that messages use. `pass-env` variables are left out: they may differ."""
         own = replace(self, env={name: value for name, value in self.env.items() if name not in self.settings.pass_env})
         return {_PARTS.get(name, name): digest_of(getattr(own, name)) for name in StepDefinition.__struct_fields__}
 
 
 class StepInputs(StepDefinition, frozen=True, kw_only=True):
-    """The definition, and what earlier tasks made for the step. Nothing here names a path or a time of this machine."""
+    """The definition, plus what earlier tasks made for the step. It contains no path or time of this machine."""
 
     code: str
     """A hash of all of nox-pipeline's own code."""
@@ -84,7 +84,7 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
     """Hashes of the image's recipe and base."""
     packages: dict[str, str]
     secrets: tuple[str, ...]
-    """The names of those that are set. Never their values."""
+    """The names of the secrets that are set, never their values."""
     commits: dict[str, tuple[Repository, ...]]
     """By source: its commit and tags, then those of its submodules. Their URLs are left empty."""
     patched: dict[str, str]
@@ -111,7 +111,7 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
 
     @property
     def build_folder_key(self) -> str:
-        """A hash of all but what build tools track. When it changes, CMake's cache could hold an outdated value."""
+        """A hash of the inputs that build tools do not track. When it changes, the build folder must be emptied."""
         tracked = ("files", "commits", "patched", "history", "needed", "generated")
         harmless = ("code", "secrets", "selection", "shares", "covered_files")
         return replace(self, **dict.fromkeys((*tracked, *harmless))).key

@@ -17,7 +17,7 @@ class Data(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Recipe(Data, frozen=True, kw_only=True):
-    """All that goes into an image. The Dockerfile has no FROM line: the engine decides on the default base."""
+    """Everything that goes into an image. The Dockerfile has no FROM line: the runtime adds it from `base`."""
 
     device: str
     base: str | None
@@ -30,9 +30,9 @@ class Recipe(Data, frozen=True, kw_only=True):
     find_links: tuple[str, ...] = ()
     """The URLs among the project's `find-links`."""
     linked_files: Tree = {}
-    """What the folders among them hold."""
+    """The files in the local folders among `find-links`."""
     locked_packages: dict[str, str] = {}
-    """The distribution's package versions when the lock was written, to report drift."""
+    """The system packages' versions in the lock file, to report those that have changed since."""
     registry: str | None = None
     """Where the image is looked for before it is built. This and `push` do not change its content."""
     push: bool = False
@@ -104,7 +104,7 @@ class Job(Data, frozen=True, kw_only=True):
     sources: tuple[str, ...] = ()
     downloads: tuple[str, ...] = ()
     shares: tuple[str, ...] = ()
-    """The sources in which later steps see what this one generates."""
+    """The sources in which this step generates files that later steps see."""
     env: dict[str, str] = {}
     src: str
     """Its copy of the project, relative to the workspace."""
@@ -167,7 +167,7 @@ class Plan(Data, frozen=True, kw_only=True):
     images: dict[str, Recipe]
     downloads: dict[str, Download] = {}
     jobs: tuple[Job, ...] = ()
-    """Each after those that it needs."""
+    """Ordered so that each job comes after those that it needs."""
     stages: tuple[tuple[str, str], ...] = ()
     """Built-in stages asked for by name, as (stage, target)."""
     selection: Selection = Selection()

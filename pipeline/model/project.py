@@ -30,8 +30,8 @@ class Project:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Put the file's name before any fault of a key."""
+def errors_in_file(path: Path) -> Iterator[None]:
+    """Prefix the file's path to any configuration error raised in the block."""
     try:
         yield
     except (BadKey, tomllib.TOMLDecodeError) as error:

@@ -1,11 +1,11 @@
-"""The Record: what a run saw. It is stored as run.json, and every report is a view of it."""
+"""The Record: what happened in a run. It is stored as run.json, and every report is made from it."""
 
 from typing import Any, Literal
 
 import msgspec
 
 from pipeline.model.ids import StepId
-from pipeline.model.verdicts import Suite
+from pipeline.model.verdicts import Suite, TestResult
 
 VERSION = 1
 
@@ -20,7 +20,7 @@ class CheckResult(msgspec.Struct, kw_only=True):
 
 
 class Findings(msgspec.Struct, kw_only=True):
-    """What a step has to say beyond its status. It is cached with the step's results."""
+    """A step's test and check results. They are cached with its files."""
 
     summary: str = ""
     """A few words for the closing table, such as "12 passed, 1 flaky"."""
@@ -57,6 +57,14 @@ class StepRecord(msgspec.Struct, kw_only=True):
     @property
     def succeeded(self) -> bool:
         return self.status in ("passed", "cached")
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("failed", "error")
+
+    @property
+    def tests(self) -> list[TestResult]:
+        return self.findings.tests.tests if self.findings.tests else []
 
 
 class BuiltImage(msgspec.Struct, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ Outcome = Literal["passed", "failed", "error", "crashed", "timeout", "out-of-mem
 """How one attempt ended. `error` is a failure around the test, such as in a fixture."""
 
 Verdict = Outcome | Literal["flaky", "quarantined", "not-run"]
-"""What all attempts come to. `flaky` passed after failing; `quarantined` failed, and that is tolerated."""
+"""The result of all attempts together. `flaky` passed on a retry; `quarantined` failed, but does not fail the step."""
 
 FAULTS = frozenset({"failed", "error", "crashed", "timeout", "out-of-memory"})
 _VERDICTS = [*get_args(Outcome), "flaky", "quarantined", "not-run"]
@@ -40,7 +40,7 @@ class Attempt(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
 
 class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
-    """One planned test, or one case that a script handed over."""
+    """One planned test, or one test case from a script's JUnit file."""
 
     id: str
     file: str | None = None
@@ -50,7 +50,7 @@ class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     module: str = ""
     """The tests of one module share fixtures."""
     script: str | None = None
-    """The id of the script whose JUnit file named it. Only that script can be run again."""
+    """The id of the script that reported it. A retry runs that whole script again."""
     quarantined: bool = False
     attempts: list[Attempt] = []
 
@@ -79,7 +79,7 @@ class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
 
 class Process(msgspec.Struct, kw_only=True):
-    """One container of one worker. Its `tests` and `seed`, given to `Selection`, run it again."""
+    """One test process, in its own container. A replay runs its `tests` again with the same `seed`."""
 
     worker: int
     """From 1."""
@@ -93,18 +93,18 @@ class Process(msgspec.Struct, kw_only=True):
 
 
 class Suite(msgspec.Struct, kw_only=True):
-    """What one test step planned and saw, on one shard."""
+    """The tests and results of one test step on one shard."""
 
     runner: str = ""
     shard: tuple[int, int] = (1, 1)
     collected: int = 0
     """The number of tests in all shards."""
     collected_digest: str = ""
-    """Of their sorted ids."""
+    """A hash of the sorted ids of the tests in all shards."""
     tests: list[TestResult] = []
     processes: list[Process] = []
     problems: list[str] = []
-    """What fails the step and is no test's fault, such as a collection error. The first line says it in short."""
+    """Errors outside any test, such as a collection error. They fail the step. Each one's first line is a summary."""
 
     def counts(self) -> dict[str, int]:
         """The number of tests with each verdict that occurs."""

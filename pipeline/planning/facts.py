@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pipeline.imaging.recipe import make_recipe
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Plan
-from pipeline.model.project import Project, blaming
+from pipeline.model.project import Project, errors_in_file
 from pipeline.planning import lockfile
 from pipeline.planning.outline import Outline, make_outline
 from pipeline.planning.planner import Facts, make_plan
@@ -29,7 +29,7 @@ def plan_project(
     imported_commits: Mapping[str, str] | None = None,
 ) -> Plan:
     """All three stages of planning."""
-    with blaming(project.root / project.file):
+    with errors_in_file(project.root / project.file):
         outline = make_outline(project.config, project.root, sessions, flags, os.environ)
         facts = _gather(project, outline, store, use_lock, imported_commits or {})
     plan, warnings = make_plan(outline, facts)

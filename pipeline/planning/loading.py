@@ -12,7 +12,7 @@ from pipeline.common.progress import Progress
 from pipeline.model.config.decode import decode
 from pipeline.model.config.file import Config
 from pipeline.model.config.validate import validate
-from pipeline.model.project import CONFIG, Project, blaming
+from pipeline.model.project import CONFIG, Project, errors_in_file
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
 
@@ -22,7 +22,7 @@ def load(path: Path) -> Project:
     path = path / CONFIG if path.is_dir() else path
     if not path.exists():
         raise ConfigError(f"{path} does not exist. `pipeline init` writes one.")
-    with blaming(path):
+    with errors_in_file(path):
         config = validate(decode(tomllib.loads(read_text(path), parse_float=Decimal), Config))
     return Project(path.parent.resolve(), config, path.name)
 

@@ -1,1 +1,1 @@
-"""Replaying a recorded failure. A bundle may come from a stranger, so all that it says is checked or confined."""
+"""Replaying a recorded failure. A bundle may come from a stranger, so it is validated and gets no permissions."""

@@ -1,4 +1,4 @@
-"""The user's clone: the only thing that says which upstreams, bases and registry a replay may use."""
+"""The user's clone. Only its configuration, never the bundle, says which upstreams, images and registry to trust."""
 
 import tomllib
 from collections.abc import Iterator
@@ -34,11 +34,11 @@ class Clone:
     @cached_property
     def origin(self) -> str | None:
         url = try_git(self.root, "remote", "get-url", "origin")
-        return located(url, self.top) if url and self.top else None
+        return absolute_url(url, self.top) if url and self.top else None
 
     @cached_property
     def configs(self) -> list[Config]:
-        """As checked out, then as on the main branch: what is checked out may have none, or a broken one."""
+        """The working tree's pipeline.toml, then the main branch's, since the first may be missing or invalid."""
         found = []
         for text in filter(None, self._texts()):
             with suppress(ConfigError, tomllib.TOMLDecodeError):
@@ -53,7 +53,7 @@ class Clone:
 
     def source_urls(self, name: str) -> list[str]:
         urls = (config.sources[name].url for config in self.configs if name in config.sources)
-        return list(dict.fromkeys(located(url, self.root) for url in urls))
+        return list(dict.fromkeys(absolute_url(url, self.root) for url in urls))
 
     def download_url(self, sha256: str) -> str | None:
         downloads = (download for config in self.configs for download in config.downloads.values())
@@ -68,12 +68,12 @@ class Clone:
         return next((config.ci.registry for config in self.configs if config.ci.registry), None)
 
 
-def located(url: str, folder: Path) -> str:
+def absolute_url(url: str, folder: Path) -> str:
     return str((folder / Path(url).expanduser()).resolve()) if is_local(url) and "://" not in url else url
 
 
 def find_clone(given: Path | None, prefix: str = "") -> Clone:
-    """`prefix` is where the recorded project lay in its repository."""
+    """`given` is the value of --config. `prefix` is the recorded project's folder within its repository."""
     if given:
         if not (root := given if given.is_dir() else given.parent).is_dir():
             raise ConfigError(f"--config: {root} does not exist")

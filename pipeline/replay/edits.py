@@ -1,4 +1,4 @@
-"""Laying the user's current edits over a recorded project, to try a fix."""
+"""`pipeline repro --edits`: applying the user's current edits to a recorded project, to try a fix."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from pipeline.storage.store import Store
 
 
 def with_edits(plan: Plan, ancestors: Sequence[str], clone: Clone, store: Store, log: Callable[[str], None]) -> Plan:
-    """The recorded pipeline.toml is never read: on the host, its templates could run anything."""
+    """Only the user's pipeline.toml is read. The bundle's could run any code on the host through its templates."""
     edited = _edited(clone, ancestors)
     present = [(path, os.lstat(clone.root / path)) for path in edited if os.path.lexists(clone.root / path)]
     with store.temporary() as memory:
@@ -38,7 +38,7 @@ def with_edits(plan: Plan, ancestors: Sequence[str], clone: Clone, store: Store,
 
 
 def _edited(clone: Clone, ancestors: Sequence[str]) -> set[str]:
-    """What differs from the newest commit that the checkout shares with the recorded one."""
+    """The files that changed since the newest commit that the checkout and the recorded run have in common."""
     if commit_of(clone.root, "HEAD") is None:
         raise ConfigError("--edits needs a git checkout with a commit")
     asked = "".join(f"{commit}\n" for commit in ancestors).encode()
@@ -60,7 +60,7 @@ def _with_patches(target: TargetPlan, own: Project, files: Tree, changed: list[s
 
 
 def _series(folders: list[str], files: Tree, store: Store) -> list[Patch]:
-    """Read from a copy without links, in which a `series` file can name nothing else."""
+    """The patches are read from a copy without symlinks, so that a `series` file cannot reach the host's files."""
     inside = tuple(f"{folder}/" for folder in folders)
     patches = {path: entry for path, entry in files.items() if path.startswith(inside) and entry.is_file}
     with store.temporary() as copy, store.temporary() as memory:
@@ -73,13 +73,11 @@ def _series(folders: list[str], files: Tree, store: Store) -> list[Patch]:
 
 
 def _as_configured(job: Job, target: TargetPlan, own: Project) -> Job:
-    """The step as the user's pipeline.toml has it now, in the recorded image."""
+    """The step as the user's pipeline.toml defines it now, but with the recorded image and `pass-env` values."""
     if job.name not in own.config.steps or target.name not in own.config.targets:
         return job
     known = replace(target, options=own.config.options | target.options)
-    now = make_job(
-        job.name, own.config.steps[job.name], known, own.config, own.root, job.env
-    )  # `pass-env` as recorded.
+    now = make_job(job.name, own.config.steps[job.name], known, own.config, own.root, job.env)
     if (now.needs, now.sources, now.downloads, now.skip) != (job.needs, job.sources, job.downloads, None):
-        raise ConfigError(f"--edits: what {job.id} needs or sees has changed. Try that with `nox -s {job.id}`.")
+        raise ConfigError(f"--edits: {job.id} has other needs, sources or downloads now. Run `nox -s {job.id}`.")
     return replace(now, image=job.image, cache=job.cache, locked_wheels=job.locked_wheels)

@@ -1,4 +1,4 @@
-"""What the user asks of a replay, and allows it."""
+"""The flags of `pipeline repro`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ class ReplayOptions:
 
     allow_network: bool = False
     allow_credentials: bool = False
-    """Those of the package index and the proxies."""
+    """Pass on the user's credentials for the package index and the proxies."""
     secrets: list[str] = field(default_factory=list)
     mounts: dict[str, Path] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)

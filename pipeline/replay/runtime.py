@@ -1,4 +1,4 @@
-"""The engine as a replay may use it: the recorded image where it can be had, and no network unasked."""
+"""The Docker runtime of a replay: it prefers the recorded image, and has no network without --allow-network."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from pipeline.model.plan import Plan, Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.replay.clone import Clone
 from pipeline.replay.options import ReplayOptions
-from pipeline.replay.vetting import vet_dockerfile
+from pipeline.replay.validation import validate_dockerfile
 from pipeline.runtimes.base import Command
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.registry import Registry
@@ -24,8 +24,8 @@ from pipeline.runtimes.docker.runtime import DockerRuntime
 from pipeline.storage.store import Store
 
 NAMESPACE = "nox-pipeline-replay"
-_APART = "LABEL nox-pipeline.replay=true\n"
-"""As the first instruction, it keeps every later layer out of the cache that the user's own builds read."""
+_OWN_LAYERS = "LABEL nox-pipeline.replay=true\n"
+"""Put first in the Dockerfile, so that a replay's layers never enter the cache that the user's own builds read."""
 
 
 class ReplayRuntime(DockerRuntime):
@@ -48,25 +48,27 @@ class ReplayRuntime(DockerRuntime):
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         recorded = self._recorded.get(next(key for key, each in self._plan.images.items() if each is recipe))
-        if recorded and (found := self._same(recorded, progress)):
+        if recorded and (found := self._find_recorded(recorded, progress)):
             return self.images.describe(recorded.tag, found, recorded.base), False
         own = self.images.find(recipe)
         if own and recorded and (own.packages == recorded.packages or not self._options.allow_network):
-            progress.log("the recorded image cannot be had, so this engine's image of the same recipe is used")
+            progress.log("the recorded image is not available, so a local image of the same recipe is used")
             return own, False
         if not self._options.allow_network:
             raise ConfigError(
-                "the image is not here, and building it gives the bundle's code the network. Add --allow-network."
+                "the image is missing, and building it gives the bundle's code network access. Add --allow-network."
             )
-        progress.log("the recorded image cannot be had, so it is built with the recorded versions")
-        vet_dockerfile(recipe.dockerfile)
+        progress.log("the recorded image is not available, so it is built with the recorded versions")
+        validate_dockerfile(recipe.dockerfile)
         sets = [name for name in set_names(recipe) if f"{SETS}/{name}/requirements.txt" in recipe.files]
         recipe = pinned(recipe, {n: p for n, p in recorded.pins.items() if n in sets} if recorded else {}, self._store)
-        recipe = replace(recipe, base=self._base(recipe, recorded, progress), dockerfile=_APART + recipe.dockerfile)
+        recipe = replace(
+            recipe, base=self._base(recipe, recorded, progress), dockerfile=_OWN_LAYERS + recipe.dockerfile
+        )
         return self.images.ensure(recipe, progress, namespace=NAMESPACE)
 
-    def _same(self, recorded: BuiltImage, progress: Progress) -> dict[str, Any] | None:
-        """By its id or its digest, which no tag can fake. Only the registry of the user's clone is asked."""
+    def _find_recorded(self, recorded: BuiltImage, progress: Progress) -> dict[str, Any] | None:
+        """Find the image by id or digest, since a tag can be faked. Only the user's own `ci.registry` is asked."""
         if re.fullmatch(r"sha256:[0-9a-f]{64}", recorded.id) and (found := self.engine.find_image(recorded.id)):
             return found
         registry = self._clone.registry()
@@ -76,13 +78,15 @@ class ReplayRuntime(DockerRuntime):
         return None
 
     def _base(self, recipe: Recipe, recorded: BuiltImage | None, progress: Progress) -> str | None:
-        """Any other base could be a private image of the user's, which the build would be free to send away."""
+        """The base image to build on. An unknown one is refused: it could be a private image that the build leaks."""
         if self._options.base:
             return self._options.base
         ours = [DEFAULT_BASE, BOOTSTRAPPED, *(device_data(name).get("base", "") for name in devices.names())]
         trusted = {_repository(base) for base in (*ours, *self._clone.bases()) if base}
         if recipe.base and _repository(recipe.base) not in trusted:
-            raise ConfigError(f"this clone does not name the base image. If you trust it, add --base {recipe.base}")
+            raise ConfigError(
+                f"your pipeline.toml does not use this base image. If you trust it, add --base {recipe.base}"
+            )
         exact = recorded.base if recorded else ""
         if re.fullmatch(r"[\w./:-]+?(@sha256:[0-9a-f]{64})?", exact) and _repository(exact) in trusted:
             if "@" in exact and not self.engine.find_image(exact):

@@ -1,4 +1,4 @@
-"""Compiler errors and failed tests, as GitHub shows them beside the project's own files."""
+"""GitHub annotations: compiler errors and failed tests, shown at their lines in the project's files."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ from pipeline.model.plan import Job, Plan
 from pipeline.model.record import Record, StepRecord
 
 _MOST = 10
-"""Of each level, in one step of a workflow. GitHub drops the rest."""
+"""GitHub shows at most this many errors, and this many warnings, for one step of a workflow."""
 _LONGEST = 4096
 _COMPILER = re.compile(
     r"([^\s:(][^:(]*)(?::(\d{1,9})(?::\d+)?|\((\d{1,9})\)): (?:fatal |catastrophic )?error\b:? *(.*)"
@@ -43,27 +43,26 @@ def escaped(text: str) -> str:
 
 
 def annotate(record: Record, plan: Plan | None, folder: Path) -> list[Annotation]:
-    """The failed steps take turns, so that one with many errors does not hide another."""
-    failed = [step for step in record.steps if step.status in ("failed", "error")]
-    each = [list(islice(_errors(step, plan, folder), _MOST)) or [_whole(step)] for step in failed]
+    """Errors are taken from the failed steps in turn, so that a step with many does not crowd out the others."""
+    failed = [step for step in record.steps if step.failed]
+    each = [
+        list(islice(_errors(step, plan, folder), _MOST))
+        or [Annotation("error", str(step.id), step.reason or step.status)]
+        for step in failed
+    ]
     errors = [Annotation("error", "nox-pipeline", record.reason)] if record.reason else []
     errors += filter(None, chain.from_iterable(zip_longest(*each)))
     flaky = (
         Annotation("warning", f"{test.id} is flaky", test.failure.message, _in_repository(test.file, plan), test.line)
         for step in record.steps
-        if step.findings.tests
-        for test in step.findings.tests.tests
+        for test in step.tests
         if test.failure and test.verdict == "flaky"
     )
     return [*errors[:_MOST], *islice(flaky, _MOST)]
 
 
-def _whole(step: StepRecord) -> Annotation:
-    return Annotation("error", str(step.id), step.reason or step.status)
-
-
 def _errors(step: StepRecord, plan: Plan | None, folder: Path) -> Iterator[Annotation]:
-    for test in step.findings.tests.tests if step.findings.tests else ():
+    for test in step.tests:
         if test.fails_step and (failure := test.failure):
             message = f"{failure.message}\n\n{failure.stack[-3000:]}".strip()
             yield Annotation(
@@ -89,7 +88,7 @@ def _compiler_errors(log: Path, job: Job, plan: Plan) -> Iterator[Annotation]:
 
 
 def _in_project(path: str, job: Job, plan: Plan) -> str | None:
-    """A relative path starts where the compiler ran, which may be any folder of the step."""
+    """The project's file for a path in a compiler error. The compiler may have run in any folder of the step."""
     top, files = f"{ROOT}/{job.src}/", plan.project.files
     for start in (job.workdir, "build"):
         if (full := posixpath.normpath(posixpath.join(ROOT, start, path))).removeprefix(top) in files:

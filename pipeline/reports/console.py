@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Lock
 
 from pipeline.model.record import Record, StepRecord
+from pipeline.reports.base import Reporter
 
 
 def duration(seconds: float) -> str:
@@ -15,7 +16,7 @@ def duration(seconds: float) -> str:
 
 
 def remarks(step: StepRecord) -> str:
-    """One line on a step, for the closing table."""
+    """A step's remarks in the table at the end of a run."""
     parts = [step.findings.summary]
     if step.ccache:
         hits, total = step.ccache[0], sum(step.ccache)
@@ -32,7 +33,7 @@ def prefixed(prefix: str, text: str) -> str:
 def conclusion(record: Record, folder: Path) -> Iterator[str]:
     """What follows the table: the cause of each failure, and the verdict."""
     for step in record.steps:
-        if step.status in ("failed", "error"):
+        if step.failed:
             yield f"{step.id} {'failed' if step.status == 'failed' else 'could not run'}: {step.reason}"
             if step.log:
                 yield f"  log: {shown(folder / step.log)}"
@@ -49,7 +50,7 @@ def shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-class PlainConsole:
+class PlainConsole(Reporter):
     def __init__(self) -> None:
         self._lock = Lock()
 
@@ -58,14 +59,11 @@ class PlainConsole:
             try:
                 sys.stdout.write(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
                 sys.stdout.flush()
-            except OSError:  # The reader has gone, as `head` does. The run goes on, and its logs are in files.
+            except OSError:  # The pipe was closed, as by `head`. The run continues, and still writes its log files.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def note(self, text: str) -> None:
         self.write(f"{text}\n")
-
-    def started(self, task: str) -> None:
-        """A task's first line of output says as much."""
 
     def output(self, task: str, text: str) -> None:
         self.write(prefixed(f"[{task}] ", text))

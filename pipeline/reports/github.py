@@ -21,9 +21,9 @@ _MOST_TESTS = 30
 
 
 class GitHubConsole(PlainConsole):
-    """Groups cannot overlap, so one task's output is live, and that of the others waits for its turn.
+    """Log groups cannot overlap, so one task's output is shown live while that of the others is buffered.
 
-    The runner obeys commands in any output. They are switched off, except for the lines that we write ourselves.
+    GitHub obeys workflow commands in any output. They are turned off, except around the lines that we write.
     """
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class GitHubConsole(PlainConsole):
 
 
 def summarise(record: Record, replays: Sequence[str]) -> None:
-    """Add to the step's summary, as far as there is room: GitHub drops one that is too large whole."""
+    """Append to the job summary, leaving out blocks that do not fit: GitHub discards a summary that is too large."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(path, "ab") as file:
             for block in _blocks(record, replays):
@@ -95,12 +95,12 @@ def _blocks(record: Record, replays: Sequence[str]) -> Iterator[str]:
         yield "<p>To replay:</p>" + _tag("pre", "\n".join(replays))
     rows = ((str(step.id), step.status, duration(step.seconds), remarks(step)) for step in record.steps)
     yield "<table>" + "".join(f"<tr>{''.join(_tag('td', cell, 300) for cell in row)}</tr>" for row in rows) + "</table>"
-    failed = [step for step in record.steps if step.status in ("failed", "error")]
+    failed = [step for step in record.steps if step.failed]
     if record.reason and not failed:
         yield _tag("pre", record.reason)
     for step in failed:
         yield _tag("h4", str(step.id)) + _tag("pre", step.reason or "")
-        tests = [test for test in step.findings.tests.tests if test.fails_step] if step.findings.tests else []
+        tests = [test for test in step.tests if test.fails_step]
         for test in tests[:_MOST_TESTS]:
             text = (test.failure.stack[-4000:] or test.failure.message) if test.failure else ""
             yield f"<details>{_tag('summary', f'{test.id} ({test.verdict})', 300)}{_tag('pre', text)}</details>"

@@ -1,4 +1,4 @@
-"""JUnit XML: a view of a run, or of some suites."""
+"""Writing a run's results as JUnit XML."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def write(record: Record, path: Path) -> None:
-    """One suite for each step. One that did not pass, and has no test or check to show it, is a case itself."""
+    """One test suite for each step. A step that did not pass, but has no failed test or check, gets one test case."""
     _save([suite for suite in map(_step, record.steps) if len(suite)], path)
 
 
@@ -49,7 +49,7 @@ def _suite(name: str, suite: Suite) -> Element:
 
 
 def _test(suite: Element, suite_name: str, test: TestResult) -> None:
-    """`classname`, `::` and `name` make the id. Earlier attempts take the form that Maven's Surefire gave them."""
+    """`classname::name` is the test's id. Retries are written as Maven Surefire does, such as `<flakyFailure>`."""
     head, bracket, parameters = test.id.partition("[")
     classname, _, name = head.rpartition("::")
     case = _add(

@@ -1,4 +1,4 @@
-"""Choosing the live view that suits where the output goes."""
+"""Choosing the reporter for where the output goes: GitHub Actions, a terminal or a pipe."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""A run on a terminal: logs scroll past, above a line for each task under way."""
+"""A run on a terminal: logs scroll past, above a progress line for each running task."""
 
 from pathlib import Path
 from threading import Lock
@@ -10,12 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from pipeline.model.record import Record, StepRecord
+from pipeline.reports.base import Reporter
 from pipeline.reports.console import conclusion, duration, prefixed, remarks
 
 _COLOURS = {"passed": "green", "cached": "cyan", "failed": "bold red", "error": "bold red"}
 
 
-class TerminalConsole:
+class TerminalConsole(Reporter):
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False)
         columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
@@ -32,7 +33,7 @@ class TerminalConsole:
             self._tasks[task] = self._progress.add_task(task, total=None)
 
     def output(self, task: str, text: str) -> None:
-        # As one raw segment: laying out each line would slow a talkative build down.
+        # Printed as one raw segment, because having rich lay out each line would slow down a verbose build.
         self._console.print(Segments([Segment(prefixed(f"\x1b[2m{task}\x1b[0m ", text))]), crop=False, end="")
 
     def finished(self, step: StepRecord) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pipeline.common.errors import ConfigError
-from pipeline.model.project import blaming
+from pipeline.model.project import errors_in_file
 from pipeline.sources.snapshot import ignored, is_venv_or_cache
 from pipeline.storage.files import read_text, walk
 
@@ -53,7 +53,7 @@ class Files:
         return file.read_bytes() if file.is_file() and file.stat().st_size <= _LARGEST_SOURCE else b""
 
     def toml(self, path: str) -> dict[str, Any]:
-        with blaming(self.root / path):
+        with errors_in_file(self.root / path):
             return tomllib.loads(read_text(self.root / path)) if self.has(path) else {}
 
     def ini(self, path: str) -> dict[str, dict[str, str]]:

@@ -146,4 +146,4 @@ def test_an_imported_step_does_not_run_again_and_must_be_of_this_plan(project, t
 
     call(project, "matrix", "--export", tmp_path / "plan")
     lost = call(project, "report", export, "--expect", tmp_path / "plan/matrix.json", expect=1)
-    assert "the job cpu is lost: no run holds its use-cpu, last-cpu" in lost
+    assert "the job cpu is lost: no run has a result for use-cpu, last-cpu" in lost

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipeline.model.record import BuiltImage
-from pipeline.replay import session
+from pipeline.replay import replayer
 from pipeline.replay.clone import Clone
 from pipeline.runtimes.base import Command, Mount
 from pipeline.runtimes.host import HostRuntime
@@ -51,7 +51,7 @@ def test_simultaneous_runs_drop_the_oldest_records(tmp_path, monkeypatch):
 
 def test_simultaneous_replays_drop_the_oldest_folders(tmp_path):
     def replay(root):
-        with session._own_folder(Clone(root), str(threading.get_ident())) as folder:
+        with replayer._own_folder(Clone(root), str(threading.get_ident())) as folder:
             return folder.is_dir()
 
     for number in range(10):

@@ -8,7 +8,7 @@ from pipeline.execution import runner
 from pipeline.model.flags import Flags
 from pipeline.model.record import BuiltImage
 from pipeline.planning.loading import load
-from pipeline.reports.base import Silent
+from pipeline.reports.base import Reporter
 from pipeline.runtimes.host import HostRuntime
 
 
@@ -27,7 +27,7 @@ class Runs:
         """The records of the steps, by name."""
         self._monkeypatch.setenv("PIPELINE_CACHE_DIR", str(project.cache))
         flags = Flags(**{"runtime": "host", **flags})
-        self.record = runner.run_project(load(project.root), sessions, flags, Silent(), mode).record
+        self.record = runner.run_project(load(project.root), sessions, flags, Reporter(), mode).record
         assert not self.record.reason, self.record.reason
         return {step.name: step for step in self.record.steps}
 

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.model.record import CheckResult, Findings, StepRecord
 from pipeline.reports import html
-from pipeline.reports.page import Part
+from pipeline.reports.html_data import ReportedRun
 from pipeline.runtimes.debian import ensure_installed
 from tests.reports.records import record_of, result, suite_step
 
@@ -47,7 +47,7 @@ class Page(HTMLParser):
 
 
 def written(record, folder):
-    html.write(record, [Part(record, folder)], folder / "report.html", folder / "cache")
+    html.write(record, [ReportedRun(record, folder)], folder / "report.html", folder / "cache")
     return folder / "report.html"
 
 

@@ -83,7 +83,7 @@ def test_check_shows_what_survives_a_newer_upstream(patched, up):
             "patches/41.diff": diff("a.txt", ONE, ONE.replace("line 20\n", "draft\n")),
         }
     )
-    assert "4 of 4 patches survive" in call(patched, "patches", "check")
+    assert "4 of 4 patches apply or are already upstream" in call(patched, "patches", "check")
     git(up, "checkout", "-b", "next")
     commit(
         up, {"a.txt": ONE.replace("line 20\n", "final\n"), "b.txt": TEXT.replace("line 25\n", "moved\n")}, "It (#41)"
@@ -93,7 +93,7 @@ def test_check_shows_what_survives_a_newer_upstream(patched, up):
         "  FAILS    patches/2.patch: b.txt: hunk #2 (line 22) does not apply",
         "  applies  patches/3.patch",
         "  upstream patches/41.diff: pull request #41 has landed",
-        "3 of 4 patches survive",
+        "3 of 4 patches apply or are already upstream",
     ]
 
 
@@ -130,7 +130,7 @@ def test_a_patch_that_fails_is_mended_in_its_commit(patched):
     write(folder, {"a.txt": TWO, "a.txt.rej": None})
     git(folder, "commit", "--all", "--amend", "--no-edit")
     call(patched, "patches", "save")
-    assert "1 of 1 patches survive" in call(patched, "patches", "check")
+    assert "1 of 1 patches apply or are already upstream" in call(patched, "patches", "check")
 
 
 def test_save_does_not_undo_an_edit_to_a_patch_file(patched):

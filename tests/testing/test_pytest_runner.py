@@ -10,7 +10,7 @@ from pipeline.model.flags import Flags
 from pipeline.model.plan import Selection
 from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import load
-from pipeline.reports.base import Silent
+from pipeline.reports.base import Reporter
 from tests.testing.suites import WHEEL_STEP
 
 INSTALLED = """
@@ -109,7 +109,7 @@ def test_a_replay_reproduces_a_test_that_fails_only_after_another(suite, monkeyp
         return replace(plan_project(*arguments, **options), selection=Selection(replay={"test-cpu": processes}, seed=7))
 
     monkeypatch.setattr(runner, "plan_project", replaying)
-    record = runner.run_project(load(sample.project.root), ["test-cpu"], Flags(), Silent()).record
+    record = runner.run_project(load(sample.project.root), ["test-cpu"], Flags(), Reporter()).record
     replayed = record.steps[-1].findings.tests
     assert [(tuple(p.tests), p.seed) for p in replayed.processes if p.tests] == [(ids, 7) for ids in processes]
     assert [[attempt.outcome for attempt in test.attempts] for test in replayed.tests] == [

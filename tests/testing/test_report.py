@@ -52,7 +52,7 @@ def test_an_empty_and_an_all_skipped_shard_pass_and_so_does_the_whole(originals,
 
 
 @pytest.mark.parametrize(
-    ("chosen", "cause"), [([0, 1], "shard 3/3 is missing"), ([0, 1, 2, 2], "shard 3/3 is doubled")]
+    ("chosen", "cause"), [([0, 1], "shard 3/3 is missing"), ([0, 1, 2, 2], "shard 3/3 is duplicated")]
 )
 def test_a_missing_or_doubled_shard_fails(shards, chosen, cause, capsys, tmp_path):
     assert main(["report", *(str(shards[index]) for index in chosen)]) == 1

@@ -67,7 +67,7 @@ junit = "idle.report"
     assert set(second.verdicts()) == {"split[2/2]", "split[2/2]::2 of 2", "idle[2/2]"}
     report = project.report(first, second)
     assert report.code == 1
-    assert "the script idle handed over no test on any shard" in report.output
+    assert "the script idle reported no test on any shard" in report.output
 
 
 def test_the_steps_timeout_is_pinned_on_the_running_script(suite):

@@ -1,4 +1,4 @@
-"""What every table of pipeline.toml is made of."""
+"""The value types and base classes of pipeline.toml's tables."""
 
 from collections.abc import Callable
 from typing import Annotated, ClassVar, Self
@@ -16,10 +16,10 @@ Size = Annotated[int, Meta(ge=1, title="size")]
 """Bytes. The file may also say "512m" or "4 GB"."""
 Version = Annotated[str, Meta(title="version")]
 Arch = Annotated[str, Meta(title="architecture")]
-Inside = Annotated[str, Meta(title="relative path")]
+RelativePath = Annotated[str, Meta(title="relative path")]
 """A path or glob that may not leave the folder it is relative to."""
 ONE_OR_MANY = Meta(title="one or many")
-Labels = Annotated[tuple[str, ...], ONE_OR_MANY]
+OneOrMany = Annotated[tuple[str, ...], ONE_OR_MANY]
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
@@ -33,17 +33,17 @@ class Image(Table, frozen=True, kw_only=True):
     """What goes into a container image."""
 
     base: str | None = None
-    template: Inside | None = None
+    template: RelativePath | None = None
     packages: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
-    requirements: tuple[Inside, ...] = ()
+    requirements: tuple[RelativePath, ...] = ()
     index_url: str | None = None
-    extra_index_url: Labels = ()
+    extra_index_url: OneOrMany = ()
     find_links: tuple[str, ...] = ()
 
 
 class Tools(Table, frozen=True, kw_only=True):
-    """What one step adds on top of its target's image, so that other steps keep theirs."""
+    """Packages that one step adds on top of its target's image. Other steps do not get them."""
 
     packages: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     """The keys that every kind of step has."""
 
     MODULE: ClassVar[str] = "step"
-    """The module of the kind's package whose `run(context)` carries it out. It is imported only when needed."""
+    """The module of the kind's package that has `run(context)`. It is imported only when needed."""
     FLAGS: ClassVar[tuple[str, ...]] = ()
     """The fields of `Selection` that this kind reads."""
 
@@ -63,15 +63,15 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     extras: tuple[str, ...] = ()
     image: Tools = Tools()
 
-    inputs: tuple[Inside, ...] | None = None
+    inputs: tuple[RelativePath, ...] | None = None
     sources: tuple[str, ...] | None = None
     downloads: tuple[str, ...] | None = None
     options: tuple[str, ...] | None = None
     git: bool = False
 
-    workdir: Inside | None = None
-    outputs: tuple[Inside, ...] = ()
-    keep: tuple[Inside, ...] = ()
+    workdir: RelativePath | None = None
+    outputs: tuple[RelativePath, ...] = ()
+    keep: tuple[RelativePath, ...] = ()
     fail_if_dirty: bool = False
 
     when: str | None = None
@@ -91,7 +91,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     cpus: Positive | None = None
     timeout: Seconds | None = None
     memory: Size | None = None
-    runs_on: Labels = ()
+    runs_on: OneOrMany = ()
 
     @property
     def kind(self) -> str:
@@ -136,9 +136,9 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
         return False
 
     def image_packages(self) -> tuple[str, ...]:
-        """The image's Python packages that an isolated environment sees all the same."""
+        """The image's Python packages that stay visible in an isolated environment."""
         return ()
 
     def has_build_requirements(self) -> bool:
-        """Whether it finds out only while it runs which Python packages it needs."""
+        """Whether the step learns which Python packages it needs only while it runs, as a wheel build does."""
         return False

@@ -1,4 +1,4 @@
-"""From parsed TOML to the typed model, with natural spellings accepted and every fault named by its key."""
+"""Converting parsed TOML to the typed model. It accepts spellings such as "4g", and each error names its key."""
 
 import re
 from decimal import Decimal
@@ -26,7 +26,7 @@ _SHAPES: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
 
 
 class BadKey(ConfigError):
-    """A fault at one key. The loader puts the file's name before it."""
+    """An error in one key of pipeline.toml. The loader prefixes the file's name."""
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"{key}: {problem}" if key else problem)
@@ -53,7 +53,7 @@ def _version(value: object) -> object:
     return text
 
 
-def _respell(value: object, title: str | None) -> object:
+def _normalize(value: object, title: str | None) -> object:
     match title, value:
         case "size", str(text):
             return parse_size(text)
@@ -71,7 +71,7 @@ def _respell(value: object, title: str | None) -> object:
 def _convert(value: Any, wanted: inspect.Type, key: str) -> Any:
     if isinstance(wanted, inspect.Metadata):
         try:
-            return _convert(_respell(value, (wanted.extra_json_schema or {}).get("title")), wanted.type, key)
+            return _convert(_normalize(value, (wanted.extra_json_schema or {}).get("title")), wanted.type, key)
         except ValueError as error:
             raise BadKey(key, str(error)) from None
     if isinstance(wanted, inspect.UnionType):

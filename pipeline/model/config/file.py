@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from pipeline.model.config.base import ONE_OR_MANY, Arch, Image, Inside, Labels, Scalar, Size, Table, Version
+from pipeline.model.config.base import ONE_OR_MANY, Arch, Image, OneOrMany, RelativePath, Scalar, Size, Table, Version
 from pipeline.model.config.ci import Ci
 from pipeline.model.config.kinds import AnyStep
 
@@ -20,13 +20,13 @@ class Target(Table, frozen=True, kw_only=True):
     image: Image = Image()
     env: dict[str, Scalar] = {}
     options: dict[str, Scalar] = {}
-    runs_on: Labels = ()
+    runs_on: OneOrMany = ()
 
 
 class PatchFolder(Table, frozen=True, kw_only=True):
     """A folder of patches that applies under a condition."""
 
-    path: Inside
+    path: RelativePath
     when: str | None = None
 
 
@@ -35,10 +35,10 @@ class Source(Table, frozen=True, kw_only=True):
 
     url: str
     ref: str = "HEAD"
-    pin_file: Inside | None = None
-    patches: Annotated[tuple[Inside | PatchFolder, ...], ONE_OR_MANY] = ()
+    pin_file: RelativePath | None = None
+    patches: Annotated[tuple[RelativePath | PatchFolder, ...], ONE_OR_MANY] = ()
     submodules: bool = True
-    project_at: Inside | None = None
+    project_at: RelativePath | None = None
 
 
 class Download(Table, frozen=True, kw_only=True):

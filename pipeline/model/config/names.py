@@ -1,4 +1,4 @@
-"""The names that a configuration gives rise to: sessions and variables."""
+"""The session names and variable names that are derived from a configuration."""
 
 import ast
 

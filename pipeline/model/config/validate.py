@@ -14,8 +14,8 @@ from pipeline.model.config.base import Image, Step, Tools
 from pipeline.model.config.decode import BadKey
 from pipeline.model.config.file import Config, Target
 
-_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name has letters, digits, '-', '_' and '.'"
-_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name has letters, digits and '_'"
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name may have only letters, digits, '-', '_' and '.'"
+_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name may have only letters, digits and '_'"
 _PACKAGE = r"[a-z0-9][A-Za-z0-9+.:=~*/_-]*", "one package per entry, as NAME or NAME=VERSION"
 _REQUIREMENT = r"[^-\r\n][^\r\n]*", "one requirement per entry; pip's options have keys of their own"
 _INDEX = r"https?://\S+", "an index is an http(s) URL. For a folder of wheels, use `find-links`"
@@ -23,30 +23,32 @@ _IMAGE = r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", "an image is named like debian:12 or 
 
 
 def validate(config: Config) -> Config:
-    """The configuration with its architectures in their one spelling."""
+    """Raises BadKey. Returns the configuration with its GPU architectures normalized."""
     if not config.targets:
         raise BadKey("targets", "at least one target is needed")
     for table in ("targets", "options", "sources", "downloads", "steps"):
-        _spelled(table, getattr(config, table), _NAME)
+        _require_match(table, getattr(config, table), _NAME)
     for table in ("options", "sources", "downloads", "steps"):
-        _distinct(table, getattr(config, table), names.variable, "give the same variable name")
+        _require_distinct(table, getattr(config, table), names.variable, "give the same variable name")
     _check_image("image", config.image)
     _check_sources(config)
     for name, step in config.steps.items():
         _check_step(f"steps.{name}", step, config)
     _check_graph(config)
     sessions = map(str, names.sessions(config))
-    _distinct("steps", sessions, names.as_nox_compares, "are one session name to nox; rename a step or target")
+    _require_distinct(
+        "steps", sessions, names.as_nox_compares, "look like the same session to nox; rename a step or target"
+    )
     return replace(config, targets={n: _target(f"targets.{n}", t, config) for n, t in config.targets.items()})
 
 
-def _spelled(key: str, values: Iterable[str], rule: tuple[str, str]) -> None:
+def _require_match(key: str, values: Iterable[str], rule: tuple[str, str]) -> None:
     for value in values:
         if not re.fullmatch(rule[0], value):
             raise BadKey(key, f"{mask_urls(value)!r} is not valid: {rule[1]}")
 
 
-def _distinct(key: str, values: Iterable[str], identity: Callable[[str], str], problem: str) -> None:
+def _require_distinct(key: str, values: Iterable[str], identity: Callable[[str], str], problem: str) -> None:
     seen: dict[str, str] = {}
     for value in values:
         if identity(value) in seen:
@@ -54,19 +56,19 @@ def _distinct(key: str, values: Iterable[str], identity: Callable[[str], str], p
         seen[identity(value)] = value
 
 
-def _known(key: str, what: str, values: Iterable[str] | None, defined: Iterable[str]) -> None:
+def _require_defined(key: str, what: str, values: Iterable[str] | None, defined: Iterable[str]) -> None:
     for value in values or ():
         if value not in defined:
             raise BadKey(key, f"unknown {what} {value!r}. {suggest(value, defined)}")
 
 
 def _check_image(key: str, image: Image | Tools) -> None:
-    _spelled(f"{key}.packages", image.packages, _PACKAGE)
-    _spelled(f"{key}.pip", image.pip, _REQUIREMENT)
+    _require_match(f"{key}.packages", image.packages, _PACKAGE)
+    _require_match(f"{key}.pip", image.pip, _REQUIREMENT)
     if isinstance(image, Image):
-        _spelled(f"{key}.extra-index-url", image.extra_index_url, _INDEX)
+        _require_match(f"{key}.extra-index-url", image.extra_index_url, _INDEX)
     if isinstance(image, Image) and image.base is not None:
-        _spelled(f"{key}.base", [image.base], _IMAGE)
+        _require_match(f"{key}.base", [image.base], _IMAGE)
 
 
 def _check_sources(config: Config) -> None:
@@ -79,16 +81,16 @@ def _check_sources(config: Config) -> None:
 
 
 def _check_step(key: str, step: Step, config: Config) -> None:
-    _known(f"{key}.needs", "step", step.needs, config.steps)
-    _known(f"{key}.install", "step", step.install, config.steps)
-    _known(f"{key}.sources", "source", step.sources, config.sources)
-    _known(f"{key}.downloads", "download", step.downloads, config.downloads)
-    _known(f"{key}.options", "option", step.options, config.options)
+    _require_defined(f"{key}.needs", "step", step.needs, config.steps)
+    _require_defined(f"{key}.install", "step", step.install, config.steps)
+    _require_defined(f"{key}.sources", "source", step.sources, config.sources)
+    _require_defined(f"{key}.downloads", "download", step.downloads, config.downloads)
+    _require_defined(f"{key}.options", "option", step.options, config.options)
     _check_image(f"{key}.image", step.image)
     for field in ("env", "pass-env", "secrets", "secret-files"):
-        _spelled(f"{key}.{field}", getattr(step, field.replace("-", "_")), _VARIABLE)
-    _spelled(f"{key}.mounts", step.mounts, _NAME)
-    _distinct(f"{key}.mounts", step.mounts, names.variable, "give the same variable name")
+        _require_match(f"{key}.{field}", getattr(step, field.replace("-", "_")), _VARIABLE)
+    _require_match(f"{key}.mounts", step.mounts, _NAME)
+    _require_distinct(f"{key}.mounts", step.mounts, names.variable, "give the same variable name")
     for secret in sorted({*step.secrets, *step.secret_files} & {*step.pass_env, *step.env}):
         raise BadKey(f"{key}.secrets", f"{secret} is a secret, so it cannot also be in env or pass-env")
     start = (step.workdir or "").split("/")[0]
@@ -112,15 +114,15 @@ def _check_graph(config: Config) -> None:
 
 
 def _target(key: str, target: Target, config: Config) -> Target:
-    _known(f"{key}.device", "device", [target.device], devices.names())
-    _known(f"{key}.options", "option", target.options, config.options)
-    _spelled(f"{key}.env", target.env, _VARIABLE)
+    _require_defined(f"{key}.device", "device", [target.device], devices.names())
+    _require_defined(f"{key}.options", "option", target.options, config.options)
+    _require_match(f"{key}.env", target.env, _VARIABLE)
     _check_image(f"{key}.image", target.image)
     for name, value in target.options.items():
         if type(value) is not type(config.options[name]):
             raise BadKey(f"{key}.options.{name}", f"expected the same type as its default, {config.options[name]!r}")
     if target.python is not None and not re.fullmatch(r"3\.([89]|\d\d)(\.\d+)?", target.python):
-        raise BadKey(f"{key}.python", f'{target.python} is not a Python version from 3.8 on, such as "3.10"')
+        raise BadKey(f"{key}.python", f'{target.python} is not a Python version of 3.8 or newer, such as "3.10"')
     try:
         archs = dict.fromkeys(devices.get(target.device).architecture(arch) for arch in target.archs)
     except ValueError as error:

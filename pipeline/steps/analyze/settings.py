@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import force_setattr, replace
 
-from pipeline.model.config.base import Inside, Step, Tools
+from pipeline.model.config.base import RelativePath, Step, Tools
 
 READERS = ("llvmlite==0.50.0", "pydemumble==0.1.1")
 """What the analyser reads bitcode with. This llvmlite holds LLVM 22, which bounds `clang`."""
@@ -19,9 +19,9 @@ class AnalyzeStep(Step, frozen=True, kw_only=True, tag="analyze"):
 
     clang: Annotated[int, Meta(ge=14, le=22)] = 19
     run: str | None = None
-    compile_commands: Inside | None = None
-    files: tuple[Inside, ...] = ()
-    objects: tuple[Inside, ...] = ()
+    compile_commands: RelativePath | None = None
+    files: tuple[RelativePath, ...] = ()
+    objects: tuple[RelativePath, ...] = ()
     flags: tuple[str, ...] = ()
     remove_flags: tuple[str, ...] = ()
 
@@ -34,10 +34,10 @@ class AnalyzeStep(Step, frozen=True, kw_only=True, tag="analyze"):
     namespaces: tuple[str, ...] = ()
     strict: bool = False
 
-    expected: Inside | None = None
+    expected: RelativePath | None = None
     debug_paths: bool = False
     closure: tuple[str, ...] = ()
-    base_ops: Inside | None = None
+    base_ops: RelativePath | None = None
 
     def __post_init__(self) -> None:
         if not (self.run or self.compile_commands or self.files or self.objects):

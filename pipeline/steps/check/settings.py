@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import force_setattr
 
-from pipeline.model.config.base import Arch, Count, Inside, Seconds, Size, Step, Table
+from pipeline.model.config.base import Arch, Count, RelativePath, Seconds, Size, Step, Table
 
 Abi = Literal["cxx11", "pre-cxx11"]
 
@@ -12,8 +12,8 @@ Abi = Literal["cxx11", "pre-cxx11"]
 class Consumer(Table, frozen=True, kw_only=True):
     """A C++ program that is compiled, linked and run against the package."""
 
-    source: Inside
-    include: tuple[Inside, ...] = ("**/include",)
+    source: RelativePath
+    include: tuple[RelativePath, ...] = ("**/include",)
     libraries: tuple[str, ...] = ("*",)
     flags: tuple[str, ...] = ()
 
@@ -41,13 +41,13 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
     forbid_libraries: tuple[str, ...] = ()
     forbid_symbols: tuple[str, ...] = ()
     allow_rpaths: tuple[str, ...] = ()
-    require_files: tuple[Inside, ...] = ()
+    require_files: tuple[RelativePath, ...] = ()
     max_size: Size | None = None
     max_unpacked_size: Size | None = None
 
     imports: tuple[str, ...] | None = None
     assertions: tuple[str, ...] = ()
-    scripts: tuple[Inside, ...] = ()
+    scripts: tuple[RelativePath, ...] = ()
     consumer: Consumer | None = None
     check_timeout: Seconds = 300
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from msgspec.structs import force_setattr, replace
 
-from pipeline.model.config.base import ONE_OR_MANY, Count, Inside, Positive, Scalar, Seconds, Step, Table
+from pipeline.model.config.base import ONE_OR_MANY, Count, Positive, RelativePath, Scalar, Seconds, Step, Table
 
 Globs = Annotated[tuple[str, ...], ONE_OR_MANY]
 
@@ -18,7 +18,7 @@ class TestStep(Step, frozen=True, kw_only=True):
     prepare: str | None = None
     shards: Positive = 1
     workers: Positive | None = None
-    durations: Inside | None = None
+    durations: RelativePath | None = None
     retries: Count = 0
     test_timeout: Seconds | None = None
     coverage: bool = False
@@ -48,7 +48,7 @@ class CtestStep(TestStep, frozen=True, kw_only=True, tag="ctest"):
 
     MODULE = "ctest_step"
 
-    build: Inside | None = None
+    build: RelativePath | None = None
     args: tuple[str, ...] = ()
 
 

@@ -5,13 +5,13 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from pipeline.model.config.base import Inside, Scalar, Step
+from pipeline.model.config.base import RelativePath, Scalar, Step
 
 
 class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     """Builds a wheel with the project's own build backend."""
 
-    package_dir: Inside = "."
+    package_dir: RelativePath = "."
     config_settings: dict[str, Scalar | tuple[Scalar, ...]] = {}
     prepare: str | None = None
     assume_gpu: bool = False

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from pipeline.common.errors import ConfigError
-from pipeline.replay.vetting import vet_dockerfile
+from pipeline.replay.validation import validate_dockerfile
 from tests.replay.recorded import clone_of, doctored, verdict
 from tests.support.inprocess import call
 from tests.support.projects import IMAGE, Project, commit
@@ -84,9 +84,9 @@ def test_a_doctored_bundle_is_refused(bundle, offline, tmp_path, path):
 )
 def test_a_dockerfile_cannot_read_another_image(line):
 
-    vet_dockerfile(usual := "RUN a \\\n  && b\nCOPY --chown=1 a /b\n")
+    validate_dockerfile(usual := "RUN a \\\n  && b\nCOPY --chown=1 a /b\n")
     with pytest.raises(ConfigError, match="refused"):
-        vet_dockerfile(f"{usual}{line}\n")
+        validate_dockerfile(f"{usual}{line}\n")
 
 
 def test_what_is_no_bundle_is_named(bundle, offline):

@@ -1,6 +1,5 @@
-"""What report.html shows, worked out from records."""
+"""The timeline, shard balance and logs that report.html shows."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from pathlib import Path
 from pipeline.common.ansi import strip_ansi
 from pipeline.common.errors import WorkFailed
 from pipeline.model.record import Record, StepRecord
-from pipeline.model.verdicts import TestResult
 from pipeline.storage.files import open_inside
 
 _LOG_HEAD, _LOG_TAIL = 8 << 10, 56 << 10
@@ -18,7 +16,7 @@ _MOST_BARS = 200
 
 
 @dataclass(frozen=True)
-class Part:
+class ReportedRun:
     """One run behind a report. A merged report has one for each CI job."""
 
     record: Record
@@ -45,15 +43,15 @@ class Lane:
 
 
 @dataclass(frozen=True)
-class Share:
-    """What one shard, or one worker, did of a suite."""
+class Workload:
+    """How many tests one shard or worker ran, and for how long."""
 
     name: str
     tests: int
     seconds: float
 
 
-def timeline(parts: Sequence[Part]) -> list[tuple[Part, list[Lane]]]:
+def timeline(parts: Sequence[ReportedRun]) -> list[tuple[ReportedRun, list[Lane]]]:
     began = [datetime.fromisoformat(part.record.started).timestamp() if part.record.started else 0 for part in parts]
     ordered = sorted(zip(began, parts, strict=True), key=lambda pair: pair[0])
     return [(part, list(_lanes(part.record, start - min(began)))) for start, part in ordered]
@@ -71,7 +69,7 @@ def _lanes(record: Record, offset: float) -> Iterator[Lane]:
         yield from (Lane(f"worker {number}", bars[:_MOST_BARS], True) for number, bars in sorted(workers.items()))
 
 
-def balance(parts: Sequence[Part]) -> dict[str, list[Share]]:
+def balance(parts: Sequence[ReportedRun]) -> dict[str, list[Workload]]:
     """By step: the test time of each shard or, where there is only one, of each worker."""
     suites = defaultdict[str, list[StepRecord]](list)
     for step in (step for part in parts for step in part.record.steps if step.findings.tests):
@@ -80,7 +78,7 @@ def balance(parts: Sequence[Part]) -> dict[str, list[Share]]:
     return {step_id: shares for step_id, shares in found.items() if len(shares) > 1}
 
 
-def _shares(steps: list[StepRecord]) -> Iterator[Share]:
+def _shares(steps: list[StepRecord]) -> Iterator[Workload]:
     suites = sorted(filter(None, (step.findings.tests for step in steps)), key=lambda suite: suite.shard)
     groups = defaultdict[str, list[float]](list)
     for suite in suites:
@@ -92,19 +90,11 @@ def _shares(steps: list[StepRecord]) -> Iterator[Share]:
             if (index := test.attempts[0].process) < len(suite.processes) and test.seconds:
                 groups[f"worker {suite.processes[index].worker}"].append(test.seconds)
     for name in sorted(groups, key=lambda name: (len(name), name)):
-        yield Share(name, len(groups[name]), sum(groups[name]))
+        yield Workload(name, len(groups[name]), sum(groups[name]))
 
 
-def all_tests(record: Record) -> list[tuple[str, TestResult]]:
-    return [(str(step.id), test) for step in record.steps if step.findings.tests for test in step.findings.tests.tests]
-
-
-def slowest(tests: Sequence[tuple[str, TestResult]], count: int) -> list[tuple[str, TestResult]]:
-    return [pair for pair in heapq.nlargest(count, tests, key=lambda pair: pair[1].seconds) if pair[1].seconds]
-
-
-def read_log(part: Part, step: StepRecord) -> str:
-    """Its beginning and its end."""
+def read_log(part: ReportedRun, step: StepRecord) -> str:
+    """The start and the end of a step's log."""
     try:
         with open_inside(part.folder, part.folder / (step.log or "")) as file:
             head, left_out = file.read(_LOG_HEAD), file.seek(0, 2) - _LOG_HEAD - _LOG_TAIL

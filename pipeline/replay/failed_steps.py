@@ -1,4 +1,4 @@
-"""Cutting a recorded plan down to what failed, and to the tests that ran."""
+"""Reducing a recorded plan to the steps that failed, the steps that they need, and the tests that ran."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ def failures(record: Record) -> list[StepRecord]:
     return [step for step in record.steps if step.status == "failed"]
 
 
-def narrow(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
+def plan_for_failures(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
     failed = {step.id: step for step in failures(record) if step.target in plan.targets}
     wanted = set(failed)
     for job in reversed(plan.jobs):
@@ -46,7 +46,7 @@ def narrow(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
 
 
 def _order(suite: Suite, only_failed: bool) -> tuple[tuple[str, ...], ...]:
-    """For each process, its tests in order. Empty where none started, and the shard is planned afresh."""
+    """The tests of each recorded process, in order. If no test started, this is empty and the shard is planned anew."""
     faulty = {test.script or test.id for test in suite.tests if test.attempts and test.fails_step}
     lists = [tuple(process.tests) for process in suite.processes]
     if only_failed and faulty:

@@ -1,14 +1,14 @@
-"""For a command whose answer is not a run's table: logs and failures go to standard error, and nothing else."""
+"""A reporter for commands such as `why` and `lock`, which need standard output for their own answer."""
 
 import sys
 from pathlib import Path
 
 from pipeline.model.record import Record
-from pipeline.reports.base import Silent
+from pipeline.reports.base import Reporter
 from pipeline.reports.console import prefixed
 
 
-class Aside(Silent):
+class StderrReporter(Reporter):
     def note(self, text: str) -> None:
         print(text, file=sys.stderr)
 

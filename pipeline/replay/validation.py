@@ -1,4 +1,4 @@
-"""Refusing a bundle that our planner could not have written: its names become paths, arguments and module names."""
+"""Refusing a bundle that nox-pipeline could not have written. Its values become paths, arguments and module names."""
 
 import json
 import re
@@ -27,7 +27,7 @@ _IMAGE = re.compile(r"(?!.*\.\.)[A-Za-z0-9][A-Za-z0-9_.:/@-]*")
 _INSTRUCTIONS = {"ADD", "ARG", "CMD", "COPY", "ENTRYPOINT", "ENV", "EXPOSE", "LABEL", "RUN", "SHELL", "USER", "WORKDIR"}
 
 
-def vet(manifest: Manifest) -> None:
+def validate_bundle(manifest: Manifest) -> None:
     plan, selection = manifest.plan, manifest.plan.selection
     _require("\0" not in "".join(_strings(msgspec.to_builtins(plan))), "a NUL character")
     _tree(plan.project.files)
@@ -101,7 +101,7 @@ def _source(source: SourcePlan) -> None:
 
 
 def _target(plan: Plan, name: str) -> None:
-    """By writing it as a configuration, and reading that as any pipeline.toml is read."""
+    """Validate a target and its steps by converting them to a configuration, and checking that like a pipeline.toml."""
     target, jobs = plan.targets[name], [job for job in plan.jobs if job.target == name and not job.skip]
     _require(target.name == name and name in plan.images, "the target", name)
     config = Config(
@@ -132,8 +132,8 @@ def _recipe(recipe: Recipe) -> None:
     _require(all(e.is_file and "/" not in name for name, e in recipe.linked_files.items()), "a linked file")
 
 
-def vet_dockerfile(dockerfile: str) -> None:
-    """Another stage, or a COPY from one, would read an image of the user's. Lines are joined as the builder does."""
+def validate_dockerfile(dockerfile: str) -> None:
+    """Refuse FROM and `COPY --from`, which could read one of the user's images. Lines are joined as Docker does."""
     lines = [line for line in dockerfile.split("\n") if line.strip() and not line.lstrip().startswith("#")]
     _require(not re.search(r"[^\S \t\n]|\\[ \t]+$|\\\\$", dockerfile, re.MULTILINE), "odd spacing in its Dockerfile")
     for instruction in filter(None, "\n".join(lines).replace("\\\n", "").split("\n")):

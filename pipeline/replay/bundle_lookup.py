@@ -1,4 +1,4 @@
-"""From what the user names to the bundle's file: the file itself, a folder, a zip, or the id of a run."""
+"""Finding the bundle that the user means: a file, a folder or zip that contains it, or the id of a run."""
 
 import re
 import shutil
@@ -36,11 +36,11 @@ def find_bundle(given: str, job: str | None, root: Path, scratch: Path) -> Path:
 def _choose(paths: Iterable[str], job: str | None, where: str) -> str:
     by_job = {str(PurePosixPath(path).parent).removeprefix(_ARTIFACT): path for path in paths}
     if not by_job:
-        raise ConfigError(f"{where} holds no {NAME}. Only a run in which a step failed leaves one.")
+        raise ConfigError(f"{where} holds no {NAME}. A run writes one only when a step fails.")
     if list(by_job) == ["."] or (job is None and len(by_job) == 1):
         return next(iter(by_job.values()))
     if job not in by_job:
-        problem = f"no failed job {job!r}" if job else "several failed jobs, of which --job names one"
+        problem = f"no failed job {job!r}" if job else "several failed jobs: pick one with --job"
         raise ConfigError(f"{where} has {problem}. {suggest(job or '', by_job)}")
     return by_job[job]
 
@@ -59,9 +59,9 @@ def _unzip(path: Path, job: str | None, scratch: Path) -> Path:
 
 
 def _download(number: str, job: str | None, root: Path, scratch: Path) -> Path:
-    """GitHub's own client knows the repository and the user's login."""
+    """Uses `gh`, because it already knows the repository and the user's login."""
     if not shutil.which("gh"):
-        advice = f"Install it, or download the artifact {_ARTIFACT}{job or 'JOB'} and name its zip file."
+        advice = f"Install it, or download the artifact {_ARTIFACT}{job or 'JOB'} and pass its zip file."
         raise ConfigError(f"a run is fetched from GitHub with `gh`, which is not on PATH. {advice}")
     command = ["gh", "run", "download", number, f"--pattern={_ARTIFACT}{job or '*'}", f"--dir={scratch}"]
     done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")

@@ -1,4 +1,4 @@
-"""A Plan in words, for --dry-run."""
+"""Describing a Plan, for --dry-run."""
 
 from collections.abc import Iterator
 

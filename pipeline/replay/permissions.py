@@ -1,4 +1,4 @@
-"""Taking from a recorded plan all that only the user may grant."""
+"""Removing from a recorded plan the network, secrets and mounts that the user has not allowed."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,11 +9,13 @@ from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.plan import Job, Plan
 from pipeline.replay.options import ReplayOptions
 
-_FOR_THE_RUNTIME = re.compile(r"\w+_VISIBLE_DEVICES|(NVIDIA|MTHREADS)_(DRIVER|MIG|IMEX|GDS|MOFED|GDRCOPY|NVSWITCH).*")
-"""A GPU runtime on the host reads these from the container's environment, and hands devices over accordingly."""
+_GPU_RUNTIME_VARIABLES = re.compile(
+    r"\w+_VISIBLE_DEVICES|(NVIDIA|MTHREADS)_(DRIVER|MIG|IMEX|GDS|MOFED|GDRCOPY|NVSWITCH).*"
+)
+"""The host's GPU runtime reads these variables from the container to decide which devices to expose."""
 
 
-def confine(plan: Plan, options: ReplayOptions, pins: Mapping[str, tuple[str, ...]]) -> Plan:
+def restrict(plan: Plan, options: ReplayOptions, pins: Mapping[str, tuple[str, ...]]) -> Plan:
     """`pins` are the recorded dependencies of each job's wheels."""
     _refuse_unknown(
         "--secret", options.secrets, {n for j in plan.jobs for n in (*j.step.secrets, *j.step.secret_files)}
@@ -22,7 +24,7 @@ def confine(plan: Plan, options: ReplayOptions, pins: Mapping[str, tuple[str, ..
     if options.runtime == "host" and not (options.allow_network and options.allow_credentials):
         raise ConfigError(
             "--runtime host runs the bundle's code as you, with your files, network and credentials. "
-            "If you trust it that far, add --allow-network --allow-credentials."
+            "If you trust the bundle, add --allow-network --allow-credentials."
         )
     return replace(
         plan,
@@ -51,16 +53,16 @@ def _job(job: Job, options: ReplayOptions) -> Job:
         job,
         step=step,
         mounts={name: str(path) for name, path in options.mounts.items() if name in job.mounts},
-        env={name: value for name, value in job.env.items() if not _FOR_THE_RUNTIME.fullmatch(name)},
+        env={name: value for name, value in job.env.items() if not _GPU_RUNTIME_VARIABLES.fullmatch(name)},
     )
 
 
 def withheld(plan: Plan, options: ReplayOptions) -> Iterator[str]:
-    """What the recorded steps could use, and the replayed ones cannot."""
+    """A line for each thing that a recorded step could use and its replay cannot, with the flag that allows it."""
     for job in plan.jobs:
         if job.step.network and not options.allow_network:
             yield f"{job.id} had the network (--allow-network)"
         for name in (name for name in (*job.step.secrets, *job.step.secret_files) if name not in options.secrets):
-            yield f"{job.id} names the secret {name} (--secret {name})"
+            yield f"{job.id} uses the secret {name} (--secret {name})"
         for name in (name for name in job.mounts if name not in options.mounts):
             yield f"{job.id} had the mount {name} (--mount {name}=PATH)"

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +15,15 @@ from pipeline.execution.state import Invocation, Prepared
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record
-from pipeline.replay import comparing, confinement
-from pipeline.replay.choosing import narrow
+from pipeline.replay import comparison, permissions
+from pipeline.replay.bundle_lookup import find_bundle
 from pipeline.replay.clone import Clone, find_clone
 from pipeline.replay.edits import with_edits
-from pipeline.replay.finding import find_bundle
-from pipeline.replay.gathering import Gatherer
+from pipeline.replay.failed_steps import plan_for_failures
+from pipeline.replay.fetching import Fetcher
 from pipeline.replay.options import ReplayOptions
 from pipeline.replay.runtime import ReplayRuntime
-from pipeline.replay.vetting import vet
+from pipeline.replay.validation import validate_bundle
 from pipeline.reports.live import open_console
 from pipeline.runtimes import open_runtime
 from pipeline.storage import archive
@@ -39,7 +39,7 @@ _WHAT = "a bundle of nox-pipeline"
 def replay(given: str, job: str | None, config: Path | None, options: ReplayOptions) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         path = find_bundle(given, job, find_clone(config).root, Path(scratch))
-        vet(manifest := archive.read_manifest(path, bundle.Manifest, bundle.VERSION, _WHAT))
+        validate_bundle(manifest := archive.read_manifest(path, bundle.Manifest, bundle.VERSION, _WHAT))
         clone = find_clone(config, manifest.plan.project.prefix)
         with _own_folder(clone, file_digest(path)[:12]) as folder:
             archive.read_content(path, store := Store(folder / "cache"), _WHAT)
@@ -48,7 +48,7 @@ def replay(given: str, job: str | None, config: Path | None, options: ReplayOpti
 
 @contextmanager
 def _own_folder(clone: Clone, name: str) -> Iterator[Path]:
-    """One for each bundle, so that a second try builds only what changed, and no bundle sees what another left."""
+    """Each bundle has its own folder, so a second replay is incremental and no bundle sees another's files."""
     state = state_folder(clone.root)
     with locked(state / "locks" / f"replay-{name}"):
         (folder := state / "replay" / name).mkdir(parents=True, exist_ok=True)
@@ -71,12 +71,12 @@ class _Replay:
 
     def run(self) -> int:
         manifest, options = self.manifest, self.options
-        recorded = narrow(manifest.plan, manifest.record, only_failed=options.only_failed)
-        _say(f"replaying {', '.join(recorded.sessions)} of the run {manifest.record.id}")
-        recorded = Gatherer(manifest, self.clone, options, self.store, Progress(_say)).gather(recorded)
+        recorded = plan_for_failures(manifest.plan, manifest.record, only_failed=options.only_failed)
+        _print(f"replaying {', '.join(recorded.sessions)} of the run {manifest.record.id}")
+        recorded = Fetcher(manifest, self.clone, options, self.store, Progress(_print)).fetch_all(recorded)
         if options.edits:
-            recorded = with_edits(recorded, manifest.ancestors, self.clone, self.store, _say)
-        plan = confinement.confine(recorded, options, manifest.wheel_pins)
+            recorded = with_edits(recorded, manifest.ancestors, self.clone, self.store, _print)
+        plan = permissions.restrict(recorded, options, manifest.wheel_pins)
         flags = Flags(runtime=plan.runtime, keep_going=True, shell_on_failure=options.shell)
         network = host_network() if options.allow_credentials else host_network().without_credentials()
         masker, store, root = secrets.masker((job.step for job in plan.jobs), network), self.store, self.clone.root
@@ -98,27 +98,23 @@ class _Replay:
             plan=plan, runtime=runtime, masker=masker, checkout=root, tree=root, wheelhouses=manifest.wheelhouses
         )
         outcome = runner.execute(invocation, lambda _: nullcontext(prepared), open_console())
-        _list("Differences from the recorded run:", self._differences(recorded, outcome.record))
-        code, lines = comparing.conclude(manifest.record, outcome.record)
-        _say("\n".join(lines))
+        if differences := list(self._differences(recorded, outcome.record)):
+            _print("\n  ".join(["Differences from the recorded run:", *differences]))
+        code, lines = comparison.conclude(manifest.record, outcome.record)
+        _print("\n".join(lines))
         return code
 
     def _differences(self, recorded: Plan, record: Record) -> Iterator[str]:
         manifest = self.manifest
         here = hardware.describe(target.device for target in manifest.plan.targets.values())
-        yield from comparing.differences(
+        yield from comparison.differences(
             manifest.hardware | {"runtime": manifest.plan.runtime}, here | {"runtime": record.runtime}
         )
-        yield from comparing.image_differences(manifest.record.images, record.images)
-        yield from confinement.withheld(recorded, self.options)
+        yield from comparison.image_differences(manifest.record.images, record.images)
+        yield from permissions.withheld(recorded, self.options)
         yield from (f"a secret is masked in {name}" for name in manifest.redacted)
 
 
-def _list(heading: str, items: Iterable[str]) -> None:
-    if lines := [f"  {item}" for item in items]:
-        _say("\n".join([heading, *lines]))
-
-
-def _say(text: str) -> None:
-    """The bundle's words must not steer the terminal."""
+def _print(text: str) -> None:
+    """Print without control characters, which a bundle could use to control the terminal."""
     print(mask_urls(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)), flush=True)

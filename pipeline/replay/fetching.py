@@ -1,4 +1,4 @@
-"""Filling a replay's own cache with what the bundle only names: commits, large files and downloads."""
+"""Fetching what a bundle refers to but does not contain (commits, large files, downloads) into the replay's cache."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from pipeline.common.progress import Progress
 from pipeline.execution.bundle import Manifest, named_content
 from pipeline.model.config.file import Download
 from pipeline.model.plan import Plan, Repository, SourcePlan
-from pipeline.replay.clone import Clone, located
+from pipeline.replay.clone import Clone, absolute_url
 from pipeline.replay.options import ReplayOptions
 from pipeline.sources import downloads
 from pipeline.sources.git import GitFailed, git, read_objects
@@ -27,8 +27,8 @@ from pipeline.storage.store import Store
 
 
 @dataclass
-class Gatherer:
-    """No address in the bundle is used for git, which would bring the user's credentials to it."""
+class Fetcher:
+    """git is never given a URL from the bundle, because it would send the user's credentials there."""
 
     manifest: Manifest
     clone: Clone
@@ -36,15 +36,15 @@ class Gatherer:
     store: Store
     progress: Progress
 
-    def gather(self, plan: Plan) -> Plan:
-        """The plan, naming only what is in the store now."""
+    def fetch_all(self, plan: Plan) -> Plan:
+        """Fetch everything, and return the plan with its URLs replaced by local or trusted ones."""
         self._project_files()
         for name, entry in named_content(replace(self.manifest, plan=plan)).items():
             if not self.store.has(entry.value):
                 raise ConfigError(f"the bundle is incomplete: it lacks {name!r}")
         history = plan.project.history
         if history is None and any(job.step.git for job in plan.jobs):
-            # Without one, the clone stage would hand over the user's own history.
+            # If this stayed None, the clone stage would give the step the user's own git history.
             history = Repository(path="", url="", commit=plan.project.commit or "")
         return replace(
             plan.with_sources(self._source),
@@ -72,31 +72,31 @@ class Gatherer:
         mirror = self._fetch(
             urls, base if pack and base else history.commit, "the project", "Fetch it into this clone."
         )
-        return self._unpacked(history, mirror, pack) if pack else _as_recorded(history, mirror)
+        return self._unpacked(history, mirror, pack) if pack else _with_recorded_tags(history, mirror)
 
     def _source(self, name: str, source: SourcePlan) -> SourcePlan:
         packs, recorded = self.manifest.packs, source.repositories
         if recorded and all(repository.commit in packs for repository in recorded):
-            mirrors = [Mirror(self._nowhere(r.commit), self.store, self.progress) for r in recorded]
+            mirrors = [Mirror(self._placeholder_url(r.commit), self.store, self.progress) for r in recorded]
             found = tuple(self._unpacked(r, m, packs[r.commit]) for r, m in zip(recorded, mirrors, strict=True))
             return replace(source, url=found[0].url, local=False, repositories=found)
         given = self.options.sources.get(name)
-        urls = [located(given, Path.cwd())] if given else self.clone.source_urls(name)
-        advice = (
-            f"It was recorded from {source.url!r}. If you trust that or another place, name it: --source {name}=URL"
-        )
+        urls = [absolute_url(given, Path.cwd())] if given else self.clone.source_urls(name)
+        advice = f"It was recorded from {source.url!r}. To fetch it from a URL that you trust, add --source {name}=URL"
         for repository in recorded[1:]:
-            self._seed(repository.url)
+            self._copy_users_mirror(repository.url)
         mirror = self._fetch(urls, source.commit, name, advice)
-        # Its submodules are those that the commit itself declares.
+        # Submodule URLs are read from the fetched commit, not from the bundle.
         source = replace(source, url=mirror.url, ref=source.commit, pull_request=None, local=False, repositories=())
         top, *submodules = Resolver(self.store, self.progress).resolve(source).repositories
-        return replace(source, repositories=(_as_recorded(recorded[0], mirror) if recorded else top, *submodules))
+        return replace(
+            source, repositories=(_with_recorded_tags(recorded[0], mirror) if recorded else top, *submodules)
+        )
 
     def _fetch(self, urls: Sequence[str | None], commit: str, what: str, advice: str) -> Mirror:
-        problem: ConfigError | MachineError = ConfigError("this clone does not say where that is")
+        problem: ConfigError | MachineError = ConfigError("this clone has no URL for it")
         for url in filter(None, urls) if is_commit(commit) else ():
-            self._seed(url)
+            self._copy_users_mirror(url)
             try:
                 (mirror := Mirror(url, self.store, self.progress)).fetch(commit)
                 return mirror
@@ -104,7 +104,7 @@ class Gatherer:
                 problem = error
         raise type(problem)(f"the replay needs commit {commit[:12]} of {what}: {problem}\n{advice}")
 
-    def _seed(self, url: str) -> None:
+    def _copy_users_mirror(self, url: str) -> None:
         """A copy of the user's mirror saves fetching a large upstream again."""
         own, users = (folder / "mirrors" / mirror_name(url) for folder in (self.store.folder, cache_folder()))
         if users.is_dir() and not own.exists():
@@ -122,7 +122,7 @@ class Gatherer:
             except GitFailed as error:
                 raise ConfigError(f"the bundle's copy of commit {repository.commit[:12]} is damaged: {error}") from None
             mirror.fetch(repository.commit)
-        return _as_recorded(repository, mirror)
+        return _with_recorded_tags(repository, mirror)
 
     def _download(self, name: str, download: Download) -> Download:
         digest = download.sha256.lower()
@@ -130,17 +130,17 @@ class Gatherer:
         url = next((str(file) for file in files if file.is_file()), None) or self.clone.download_url(digest)
         if url is None and not (self.options.allow_network and is_remote(url := download.url)):
             advice = " --allow-network fetches it from there." * is_remote(download.url)
-            raise ConfigError(f"this clone does not name the download {name}, from {download.url!r}.{advice}")
+            raise ConfigError(f"your pipeline.toml lacks the download {name}, from {download.url!r}.{advice}")
         downloads.fetch(replace(download, url=url), self.store, self.progress)
-        return replace(download, url=self._nowhere(quote(downloads.file_name(download))))
+        return replace(download, url=self._placeholder_url(quote(downloads.file_name(download))))
 
-    def _nowhere(self, name: str) -> str:
-        """An address for what is in the cache already, and must not be fetched from where the bundle says."""
+    def _placeholder_url(self, name: str) -> str:
+        """A placeholder URL for content that is already cached, so that the bundle's URL is never fetched."""
         return f"{self.store.folder}/recorded/{name}"
 
 
-def _as_recorded(repository: Repository, mirror: Mirror) -> Repository:
-    """With the tags that it had then, as far as their objects can still be had: a build may read its version there."""
+def _with_recorded_tags(repository: Repository, mirror: Mirror) -> Repository:
+    """The repository with those of its recorded tags that still exist. A build may take its version from them."""
     asked = "".join(f"{name}\n" for name in repository.tags.values()).encode()
     present = set(git(mirror.path, "--git-dir=.", "cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n"))
     return replace(repository, url=mirror.url, tags={tag: n for tag, n in repository.tags.items() if n in present})
