@@ -17,8 +17,8 @@ from pipeline.model.verdicts import Suite
 from pipeline.planning.definitions import define
 from pipeline.steps.testing.cases import digest_of_ids
 from pipeline.steps.testing.coverage import folder as coverage_folder
-from pipeline.steps.testing.ledger import faults
 from pipeline.steps.testing.settings import ScriptsStep, TestStep
+from pipeline.steps.testing.suite_recorder import failure_reasons
 from pipeline.storage.run_folders import read_record
 
 
@@ -152,7 +152,7 @@ def _join(parts: list[Shard]) -> StepRecord:
     whole.problems += (
         list(_mismatches(parts)) or _missing_tests(suites, whole) or _scripts_without_tests(parts[0].job, whole)
     )
-    reasons = faults(whole) or [
+    reasons = failure_reasons(whole) or [
         f"shard {_name(part)} {part.step.status}: {part.step.reason}" for part in parts if not part.step.succeeded
     ]
     return StepRecord(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.flags import comma_list
-from pipeline.steps.analyze import analyser, formats, verdict
+from pipeline.steps.analyze import acceptance, analyser, formats
 from pipeline.steps.analyze.graph import closure, operator_names
 from pipeline.steps.analyze.settings import AnalyzeStep
 from pipeline.storage.files import write_atomically
@@ -54,7 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
     expected = formats.from_yaml(_read(arguments.expected), str(arguments.expected)) if compare else None
 
     bitcode = list(dict.fromkeys(arguments.bitcode))
-    answer = analyser.ask_here(analyser.Request(bitcode=bitcode, torch_include=arguments.torch_include), step)
+    answer = analyser.run_on_host(
+        analyser.AnalysisRequest(bitcode=bitcode, torch_include=arguments.torch_include), step
+    )
     graph = answer.depends
     for warning in () if step.strict else answer.warnings:
         print(f"pipeline: warning: {warning}", file=sys.stderr)
@@ -67,12 +69,12 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dot:
         _write(arguments.dot, formats.to_dot(graph))
     if step.strict:
-        verdict.require_complete(answer)
+        acceptance.require_complete(answer)
     if expected is not None:
-        verdict.require_equal(graph, expected, str(arguments.expected))
+        acceptance.require_equal(graph, expected, str(arguments.expected))
     elif arguments.expected:
         _write(arguments.expected, formats.to_yaml(graph, paths=False))
-    print(verdict.summary(graph), file=sys.stderr)
+    print(acceptance.summary(graph), file=sys.stderr)
     return 0
 
 

@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="pipeline-check-") as scratch:
         paths = (artifact, *map(Path, inspection.settings.dependencies))
         packages = [open_package(path, Path(scratch, str(index))) for index, path in enumerate(paths)]
-        inspection.take(packages[:1], packages[1:])
+        inspection.add_packages(packages[:1], packages[1:])
         found = inspection.static_results()
         _show(found, arguments)
         start_error = None
@@ -78,15 +78,15 @@ def run(arguments: argparse.Namespace) -> int:
             )
             _show(more, arguments)
             found += more
-    objection = results.objection(found)
+    failure_reason = results.failure_reason(found)
     if arguments.json:
         print(msgspec.json.format(msgspec.json.encode({"version": 1, "checks": found})).decode())
     else:
         all_skipped = all(result.status == "skipped" for result in found)
-        print(f"\n{results.summary(found)}" + (f": {objection}" if all_skipped else ""))
+        print(f"\n{results.summary(found)}" + (f": {failure_reason}" if all_skipped else ""))
     if start_error:
         raise start_error
-    return 1 if objection else 0
+    return 1 if failure_reason else 0
 
 
 def _settings(arguments: argparse.Namespace) -> CheckStep:

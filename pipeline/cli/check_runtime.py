@@ -32,7 +32,7 @@ from pipeline.steps.check.inspection import Inspection
 from pipeline.steps.check.packages import metadata
 from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.probes import installation
-from pipeline.steps.check.probes.planning import Planner
+from pipeline.steps.check.probes.probe_planner import ProbePlanner
 from pipeline.steps.check.profiles import variables
 from pipeline.steps.check.settings import CheckStep
 from pipeline.storage.store import Store
@@ -63,7 +63,7 @@ def run(
             found += [results.skipped(name, "it could not be started") for name in runnable]
             start_error = error
             start_error.args = (f"{error}\nThe run-time checks did not run. --static leaves them out.",)
-    return inspection.with_left_out(found, names), start_error
+    return inspection.with_skipped(found, names), start_error
 
 
 def _device(package: Package) -> str | None:
@@ -85,7 +85,7 @@ def _stored(files: Sequence[Path], store: Store) -> Tree:
     return tree
 
 
-def _step(inspection: Inspection, planner: Planner, names: Sequence[str], gpus: int) -> CheckStep:
+def _step(inspection: Inspection, planner: ProbePlanner, names: Sequence[str], gpus: int) -> CheckStep:
     package, settings = planner.package, inspection.settings
     # An installed package loads libraries from its neighbours, so the folder that contains them all is mounted.
     beside = package.root.parent if package.installed or installation.site(package) == ".." else package.root

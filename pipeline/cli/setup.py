@@ -12,9 +12,7 @@ from pipeline.runtimes.docker.engine import Engine, NoEngine, connect, named_eng
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--bootstrap", action="store_true", help="make the Debian base image for an existing engine too"
-    )
+    parser.add_argument("--bootstrap", action="store_true", help="also make the base image for an existing engine")
     parser.add_argument("--mirror", metavar="URL", help="the Debian mirror to bootstrap from")
     parser.add_argument("--stop", action="store_true", help="stop the private engine")
 

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.steps.analyze import commands, formats, verdict
+from pipeline.steps.analyze import acceptance, commands, formats
 from pipeline.steps.analyze.graph import closure
 from pipeline.steps.analyze.settings import AnalyzeStep
 
@@ -29,7 +29,7 @@ def test_yaml_reads_back_and_any_added_edge_is_the_whole_diff(seed):
     assert formats.from_yaml(formats.to_yaml(graph).encode(), "file") == graph
     operator = random.Random(seed).choice(sorted(graph))
     with pytest.raises(WorkFailed) as failure:
-        verdict.require_equal({**graph, operator: {**graph[operator], "b::new": []}}, graph, "file")
+        acceptance.require_equal({**graph, operator: {**graph[operator], "b::new": []}}, graph, "file")
     lines = str(failure.value).splitlines()[3:]
     assert lines[0].endswith(f"@@ {operator}")
     assert [line for line in lines if line[0] in "+-" and "depends" not in line] == ["+  - name: b::new"]
@@ -96,7 +96,7 @@ def test_compile_commands_keep_their_meaning_under_clang():
     ("table", "message"),
     [
         ({}, "where the bitcode comes from"),
-        ({"files": ["a.cpp"], "objects": ["a.o"]}, "select by files"),
+        ({"files": ["a.cpp"], "objects": ["a.o"]}, "Use files to select sources"),
         ({"run": "make", "remove-flags": ["-x"]}, "compile-commands"),
         ({"run": "make", "clang": 13}, ">= 14"),
     ],

@@ -58,7 +58,9 @@ def test_a_misspelt_variable_is_refused(name):
 )
 def test_platform_conditions(name, system, machine, package, accelerator, expected):
     traits = {"system": system, "machine": machine, "package": package, "accelerator": accelerator}
-    checks = [check for check in profiles.load("pytorch").checks if check.name == name and not check.obstacle(traits)]
+    checks = [
+        check for check in profiles.load("pytorch").checks if check.name == name and not check.skip_reason(traits)
+    ]
     assert next(([check.function or check.program, *check.arguments] for check in checks), None) == expected
 
 

@@ -136,7 +136,7 @@ def test_a_consumer_with_a_wrong_result_fails_and_one_that_links_either_way_prov
     ("source", "status", "why"),
     [
         ("#if !_GLIBCXX_USE_CXX11_ABI\n#error old\n#endif\nint main() {}", "passed", "the compile step exited"),
-        ("int absent(); int main() { return absent(); }", "failed", "it proves nothing"),
+        ("int absent(); int main() { return absent(); }", "failed", "it cannot be tested"),
     ],
 )
 def test_no_other_error_counts_as_the_expected_one(consume, source, status, why):

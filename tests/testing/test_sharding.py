@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from pipeline.steps.testing.cases import Case, bundle, distinct, selects
+from pipeline.steps.testing.cases import Case, distinct, into_units, selects
 from pipeline.steps.testing.durations import SECOND, Durations
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.sharding import shards
@@ -102,7 +102,7 @@ def test_queues_give_out_each_test_once_whatever_workers_do(seed):
     rng = random.Random(seed)
     cases, durations = random_suite(rng)
     workers = rng.randint(1, 6)
-    queues = Queues(bundle(cases, lambda case: case.groups), workers, durations.estimate(cases), set())
+    queues = Queues(into_units(cases, lambda case: case.groups), workers, durations.estimate(cases), set())
     ran, active = [], list(range(workers))
     while active:
         worker = rng.choice(active)
@@ -127,7 +127,7 @@ def test_an_idle_worker_takes_half_of_what_a_stuck_one_has_left():
 
 def test_bundles_join_through_shared_ties():
     ties = {"a": "x", "b": "y", "c": "", "d": "zx", "e": "yz"}
-    units = bundle([Case(id=name) for name in ties], lambda case: ties[case.id])
+    units = into_units([Case(id=name) for name in ties], lambda case: ties[case.id])
     assert ["".join(case.id for case in unit) for unit in units] == ["abde", "c"]
 
 

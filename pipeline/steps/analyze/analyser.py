@@ -1,4 +1,4 @@
-"""Asks the analyser in agent/, which always has a process of its own: LLVM may abort on a damaged file."""
+"""Running the analyser in agent/. It always gets its own process, because LLVM may abort on a damaged file."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ from pipeline.steps.analyze.settings import AnalyzeStep
 from pipeline.storage.files import open_inside
 
 
-class Request(msgspec.Struct, kw_only=True):
+class AnalysisRequest(msgspec.Struct, kw_only=True):
     bitcode: Sequence[str]
     in_step: bool = False
     """Relative paths then start at the workspace, and the operators' names come from the image's PyTorch."""
@@ -42,7 +42,7 @@ class Answer(msgspec.Struct, kw_only=True):
         return [*self.unresolved, *guesses]
 
 
-def write_request(folder: Path, request: Request, step: AnalyzeStep) -> None:
+def write_request(folder: Path, request: AnalysisRequest, step: AnalyzeStep) -> None:
     settings = {
         key: getattr(step, key) for key in ("registrations", "invocations", "roots", "namespaces", "debug_paths")
     }
@@ -67,7 +67,7 @@ def read_answer(folder: Path, step: AnalyzeStep, exit_code: int) -> Answer:
     return answer
 
 
-def ask_here(request: Request, step: AnalyzeStep) -> Answer:
+def run_on_host(request: AnalysisRequest, step: AnalyzeStep) -> Answer:
     """Run the analyser with this Python."""
     with tempfile.TemporaryDirectory(prefix="pipeline-analyze-") as name:
         write_request(Path(name), request, step)

@@ -37,7 +37,7 @@ def to_yaml(graph: Graph, *, paths: bool = True) -> str:
 
 
 def from_yaml(data: bytes, name: str) -> Graph:
-    """Order, comments and layout are the writer's own."""
+    """Order, comments and layout in the file do not matter."""
     text = data.decode("utf-8-sig", errors="replace")
     if (stamp := _STAMPED.match(text)) and int(stamp[1]) > VERSION:
         raise ConfigError(f"{name} has format version {stamp[1]}. Upgrade nox-pipeline to read it.")

@@ -1,4 +1,4 @@
-"""The dependency graph, and the questions that are asked of it."""
+"""The operator dependency graph, and the closure of a set of operators in it."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def operator_names(words: Sequence[str], origin: str) -> list[str]:
 
 
 def closure(graph: Graph, operators: Sequence[str], base_ops: Sequence[str] = ()) -> list[str]:
-    """All that a build needs for `operators`: they, the base ops, what ROOT needs, and all that those call."""
+    """Every operator that a build needs: `operators`, `base_ops`, what ROOT calls, and all that those call."""
     _refuse_misspelt(graph, operators)
     pending = [ROOT, *operators, *base_ops]
     needed = set(pending)
@@ -32,7 +32,7 @@ def closure(graph: Graph, operators: Sequence[str], base_ops: Sequence[str] = ()
 
 
 def _refuse_misspelt(graph: Graph, operators: Sequence[str]) -> None:
-    """A model also lists operators of libraries that were not analysed, so only our own namespaces are judged."""
+    """Only analysed namespaces are checked, since a model also uses operators of other libraries."""
     known = set(graph).union(*graph.values()) - {ROOT}
     own = {operator.partition("::")[0] for operator in graph} - {"aten"}
     for operator in operators:

@@ -43,7 +43,7 @@ class AnalyzeStep(Step, frozen=True, kw_only=True, tag="analyze"):
         if not (self.run or self.compile_commands or self.files or self.objects):
             raise ValueError("nothing says where the bitcode comes from: set compile-commands, files, run or objects")
         if self.objects and self.compiles:
-            raise ValueError("objects selects what a build left. With compile-commands or files, select by files")
+            raise ValueError("objects cannot be combined with compile-commands or files. Use files to select sources")
         if self.remove_flags and not self.compile_commands:
             raise ValueError("remove-flags applies to the commands of compile-commands, which is not set")
         for pattern in (*self.registrations, *self.invocations, *self.roots):

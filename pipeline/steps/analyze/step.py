@@ -1,4 +1,4 @@
-"""The analyze step: get bitcode, analyse it in the container, write the results and judge them."""
+"""The analyze step: get bitcode, analyse it in the container, write the results and compare them with `expected`."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.trees import matches
-from pipeline.steps.analyze import analyser, commands, formats, verdict
+from pipeline.steps.analyze import acceptance, analyser, commands, formats
 from pipeline.steps.analyze.commands import Command
 from pipeline.steps.analyze.graph import Graph, closure, operator_names
 from pipeline.steps.analyze.settings import AnalyzeStep
@@ -24,7 +24,7 @@ def run(context: StepContext) -> None:
     step = context.inputs.settings
     assert isinstance(step, AnalyzeStep)
     update = context.inputs.selection.update_expected
-    # A mistake in these shows before the build, which may take an hour.
+    # Read these first, so that a mistake shows before the build, which may take an hour.
     starts = operator_names(step.closure, "closure")
     base_ops = formats.parse_base_ops(_read(context, step.base_ops), step.base_ops) if step.base_ops else []
     expected = None
@@ -33,14 +33,14 @@ def run(context: StepContext) -> None:
 
     answer = _analyse(context, step)
     graph = answer.depends
-    context.findings.summary = verdict.summary(graph)
+    context.findings.summary = acceptance.summary(graph)
     for warning in answer.warnings:
         context.log(f"warning: {warning}\n")
     _write_results(context, graph, starts, base_ops)
     if step.strict:
-        verdict.require_complete(answer)
+        acceptance.require_complete(answer)
     if step.expected and expected is not None:
-        verdict.require_equal(graph, expected, step.expected)
+        acceptance.require_equal(graph, expected, step.expected)
     elif step.expected:
         context.write_back(step.expected, formats.to_yaml(graph, paths=False).encode())
         context.log(f"wrote {step.expected}\n")
@@ -56,17 +56,14 @@ def _analyse(context: StepContext, step: AnalyzeStep) -> analyser.Answer:
         context.shell(step.run, env=_clang_environment(context, step))
     compiled = _commands(context, step) if step.compiles else []
     bitcode = [command.output for command in compiled] or _objects(context, step)
-    request = analyser.Request(bitcode=bitcode, in_step=True, commands=compiled, jobs=context.cpus)
+    request = analyser.AnalysisRequest(bitcode=bitcode, in_step=True, commands=compiled, jobs=context.cpus)
     folder = real_folder(context.root, _in_workspace(context, context.scratch / "opdeps"))
     analyser.write_request(folder, request, step)
-    ended = context.run(["python", "-B", "-m", "opdeps", context.inside(folder)], workdir=_agent(context))
+    agent = context.root / Path(AGENT).name
+    ended = context.run(["python", "-B", "-m", "opdeps", context.inside(folder)], workdir=agent)
     if ended.out_of_memory:
         raise WorkFailed("the analysis ran out of memory. Raise the step's `memory`, or select fewer files.")
     return analyser.read_answer(folder, step, ended.code)
-
-
-def _agent(context: StepContext) -> Path:
-    return context.root / Path(AGENT).name
 
 
 def _clang_environment(context: StepContext, step: AnalyzeStep) -> dict[str, str]:

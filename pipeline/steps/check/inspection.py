@@ -1,4 +1,4 @@
-"""One round of checks, as both the step and the command see it: the subjects, and which checks are chosen."""
+"""The packages to check and the choice of checks, shared by the `check` step and `pipeline check`."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import profiles, results, static
 from pipeline.steps.check.formats.device_code import device_of
 from pipeline.steps.check.packages.model import Package
-from pipeline.steps.check.probes import planning
+from pipeline.steps.check.probes import probe_planner
 from pipeline.steps.check.profiles import variables
 from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.check.static import gpu_archs
@@ -20,14 +20,14 @@ from pipeline.steps.check.static.subject import Subject
 
 class Inspection:
     def __init__(self, settings: CheckStep, environment: Mapping[str, str], python: str | None = None) -> None:
-        """Refuses wrong settings, before anything is unpacked."""
+        """Validates the settings, before anything is unpacked."""
         self.settings = settings
         self.desired = variables.read(environment) if settings.profile else variables.Desired()
         self.python = python or self.desired.python
         self.subjects: list[Subject] = []
         for spelling in (*(settings.archs or ()), *settings.partial_archs):
             gpu_archs.architecture(spelling)
-        known = (*static.CHECKS, *planning.names(settings))
+        known = (*static.CHECKS, *probe_planner.names(settings))
         for name in (*settings.only, *settings.skip):
             if name not in known:
                 raise ConfigError(f"there is no check {name!r}. {suggest(name, known)}")
@@ -38,8 +38,8 @@ class Inspection:
     def is_static(self) -> bool:
         return self.settings.static or (bool(self.settings.only) and set(self.settings.only) <= set(static.CHECKS))
 
-    def take(self, packages: Sequence[Package], dependencies: Sequence[Package] = ()) -> None:
-        """Among several packages, a profile is for the one that it is about, and `archs` for those with GPU code."""
+    def add_packages(self, packages: Sequence[Package], dependencies: Sequence[Package] = ()) -> None:
+        """Of several packages, the profile applies to the one it recognises, and `archs` to those with GPU code."""
         profile = profiles.load(self.settings.profile) if self.settings.profile else None
         profiled = [package for package in packages if profile and profile.is_about(package)] or packages
         with_kernels = [package for package in packages if any(map(device_of, package.libraries))] or packages
@@ -57,24 +57,24 @@ class Inspection:
         found = []
         for subject in self.subjects:
             names = self._chosen(static.applicable(subject.settings), list(static.CHECKS))
-            for result in self.with_left_out(static.run(subject, self.to_run(names)), names):
+            for result in self.with_skipped(static.run(subject, self.to_run(names)), names):
                 if len(self.subjects) > 1:
                     result.detail = f"{subject.package.path.name}: {result.detail}"
                     result.facts["artifact"] = subject.package.path.name
                 found.append(result)
         return found
 
-    def planner(self, *, runtime: str, has_gpu: bool) -> planning.Planner:
-        return planning.Planner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu)
+    def planner(self, *, runtime: str, has_gpu: bool) -> probe_planner.ProbePlanner:
+        return probe_planner.ProbePlanner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu)
 
-    def runtime_names(self, planner: planning.Planner) -> list[str]:
-        return self._chosen(planner.applicable(), planning.names(self.settings))
+    def runtime_names(self, planner: probe_planner.ProbePlanner) -> list[str]:
+        return self._chosen(planner.applicable(), probe_planner.names(self.settings))
 
     def to_run(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if name not in self.settings.skip]
 
-    def with_left_out(self, found: Sequence[CheckResult], names: Sequence[str]) -> list[CheckResult]:
-        """A check that the user turned off is still listed, so that nobody takes it for passed."""
+    def with_skipped(self, found: Sequence[CheckResult], names: Sequence[str]) -> list[CheckResult]:
+        """Add the checks that `skip` turned off as skipped, so that nobody assumes that they passed."""
         by_name = {result.name: result for result in found}
         return [by_name.get(name) or results.skipped(name, "turned off by `skip`") for name in names]
 

@@ -1,4 +1,4 @@
-"""How a check words its result."""
+"""Creating and formatting the results of checks."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.model.record import CheckResult
 
 SHOWN = 10
-"""The faults that a detail spells out. The facts have all of them."""
+"""How many faults a result's `detail` lists. Its `facts` have all of them."""
 
 
 def passed(name: str, detail: str, **facts: Any) -> CheckResult:
@@ -46,7 +46,7 @@ def line(result: CheckResult) -> str:
 
 
 def listing(result: CheckResult) -> str:
-    """Library by library, the needs that `dependencies` found or the entries that `rpath` found."""
+    """The text of --list: the libraries that each library needs, and its rpath entries."""
     needs, entries = result.facts.get("needs", {}), result.facts.get("entries", {})
     lines = [f"{path} needs {name}: {origin}" for path, found in needs.items() for name, origin in found.items()]
     lines += [f"{path} searches {':'.join(folders)}" for path, folders in entries.items()]
@@ -59,8 +59,8 @@ def summary(results: Sequence[CheckResult]) -> str:
     return ", ".join(counts)
 
 
-def objection(results: Sequence[CheckResult]) -> str | None:
-    """Why these results are not a pass."""
+def failure_reason(results: Sequence[CheckResult]) -> str | None:
+    """Why the checks failed as a whole, or None if they passed."""
     if failures := [result for result in results if result.status == "failed"]:
         return "; ".join(f"{result.name}: {result.detail.splitlines()[0]}" for result in failures)
     if not any(result.status == "passed" for result in results):
@@ -69,5 +69,5 @@ def objection(results: Sequence[CheckResult]) -> str | None:
 
 
 def _printable(text: str) -> str:
-    """Names come from the artifact, and must not steer a terminal."""
+    """Escape control characters, which names in an artifact could use to control the terminal."""
     return "".join(char if char == "\n" or char.isprintable() else repr(char)[1:-1] for char in text)

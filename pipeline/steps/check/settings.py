@@ -58,7 +58,7 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
         for assertion in self.assertions:
             if not assertion.strip():
                 raise ValueError("an empty assertion cannot fail")
-        # The step sees no source tree that could stand in for a file that the package forgot.
+        # The step sees only these files, so the source tree cannot hide that the package lacks one.
         own = (*self.scripts, *([self.consumer.source] if self.consumer else []))
         force_setattr(self, "inputs", tuple(dict.fromkeys((*(self.inputs or ()), *own))))
         if any(path.startswith("/") for path in (*self.artifacts, *self.dependencies)):

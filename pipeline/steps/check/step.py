@@ -34,7 +34,7 @@ def run(context: StepContext) -> None:
     installed = [path for name in settings.install for path in _find(context.needed[name], _PACKAGES)]
     given = [path for glob in settings.dependencies for path in _select(context, context.needed, glob)]
     others = [path for path in (*installed, *given) if path not in artifacts]
-    inspection.take(
+    inspection.add_packages(
         _open(context, artifacts, "artifact", whole=not inspection.is_static), _open(context, others, "other")
     )
     _report(context, inspection.static_results())
@@ -43,8 +43,8 @@ def run(context: StepContext) -> None:
             path for path in (*artifacts, *given) if path.suffix == ".whl" and path not in context.wheels
         ]
         _report(context, _runtime_results(context, inspection))
-    if objection := results.objection(context.findings.checks):
-        raise WorkFailed(objection)
+    if failure_reason := results.failure_reason(context.findings.checks):
+        raise WorkFailed(failure_reason)
 
 
 def _artifacts(context: StepContext, settings: CheckStep) -> list[Path]:
@@ -63,7 +63,7 @@ def _select(context: StepContext, steps: Iterable[str], glob: str) -> list[Path]
     if glob.startswith("/"):
         return [Path(glob)]
     if not is_inside(glob):
-        raise ConfigError(f"steps.{context.inputs.id.name}: {glob} leaves the results of the needed steps")
+        raise ConfigError(f"steps.{context.inputs.id.name}: {glob} points outside the results of the needed steps")
     found = [path for name in steps for path in _find(context.needed[name], [glob])]
     if not found:
         raise WorkFailed(f"no result of the needed steps matches {glob}")
@@ -84,7 +84,7 @@ def _runtime_results(context: StepContext, inspection: Inspection) -> list[Check
     planner = inspection.planner(runtime=context.inputs.runtime, has_gpu=context.inputs.gpus > 0)
     names = inspection.runtime_names(planner)
     found = probing.run(context, planner, inspection.to_run(names), _root(context, planner.package))
-    return inspection.with_left_out(found, names)
+    return inspection.with_skipped(found, names)
 
 
 def _root(context: StepContext, package: Package) -> str | None:

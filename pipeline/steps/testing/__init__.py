@@ -1,1 +1,1 @@
-"""Test steps: runners, sharding, accounting and coverage."""
+"""The `pytest`, `ctest` and `scripts` steps: running tests, sharding them, recording results and coverage."""

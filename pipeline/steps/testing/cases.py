@@ -1,4 +1,4 @@
-"""A test before it runs: what it needs, and which others it has to stay with."""
+"""A collected test before it runs: what it needs, and which other tests it must run with."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -18,30 +18,30 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     file: str | None = None
     line: int | None = None
     module: str = ""
-    """Tests that share fixtures have the same. Empty where nothing is shared."""
+    """Tests in one module share fixtures. Empty if this test shares none."""
     gpus: int | None = None
-    """None is the step's number."""
+    """None means the step's `gpus`."""
     timeout: float | None = None
     alone: bool = False
     quarantined: bool = False
     skip: str | None = None
     """Why it is skipped without being started."""
     shard: int | None = None
-    """The shard that it belongs to, whatever the split."""
+    """The shard that it must run on. None lets the sharding choose."""
     groups: tuple[str, ...] = ()
     """Tests with a group in common run on one shard, in one worker."""
     locks: tuple[str, ...] = ()
     """Tests with a lock in common never overlap on one machine."""
     needs: set[str] | None = None
-    """The ids that a retry runs with it. None is all tests of its groups."""
+    """The tests that must run again when this one is retried. None means all tests in its groups."""
 
 
 Unit = Sequence[Case]
-"""Tests that are never parted."""
+"""Tests that always run together, on one shard and in one worker. Most units are a single test."""
 
 
-def bundle(cases: Sequence[Case], ties: Callable[[Case], Sequence[str]]) -> list[Unit]:
-    """Join the tests that have a tie in common, directly or through others. Their order is kept."""
+def into_units(cases: Sequence[Case], ties: Callable[[Case], Sequence[str]]) -> list[Unit]:
+    """Put tests that share a tie (a group or a lock), directly or through other tests, in one unit. Order is kept."""
     parents: dict[str, str] = {}
 
     def root(tie: str) -> str:
@@ -67,12 +67,12 @@ def bundle(cases: Sequence[Case], ties: Callable[[Case], Sequence[str]]) -> list
 
 
 def digest_of_ids(ids: Iterable[str]) -> str:
-    """Blind to the credentials in URLs, which a run's record masks."""
+    """Credentials in URLs are left out, because the ids in a run's record have them masked."""
     return digest_of(sorted(map(mask_urls, ids)))
 
 
 def distinct(ids: Iterable[str]) -> list[str]:
-    """The ids, with " #2" after the second that reads the same."""
+    """Make the ids unique, by appending " #2", " #3" and so on to repeats."""
     taken: dict[str, None] = {}
     counts: dict[str, int] = {}
     for given in ids:
@@ -91,12 +91,12 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 
 def selects(pattern: str, test_id: str) -> bool:
-    """Whether a pattern names a test, or its folder, file, class or function. Ids hold brackets: only `*` is wild."""
+    """Whether a pattern matches a test, or its folder, file, class or function. `*` is the only wildcard."""
     return _pattern(pattern).match(test_id) is not None
 
 
 def apply_settings(cases: Sequence[Case], step: TestStep) -> list[str]:
-    """Mark the tests as the step's patterns say. Returns the patterns that named no test."""
+    """Apply `together`, `alone`, `quarantine` and the like to the tests. Returns the patterns that matched none."""
     unused = []
 
     def named(pattern: str) -> list[Case]:

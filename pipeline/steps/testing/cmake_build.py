@@ -23,16 +23,16 @@ TESTFILE = "CTestTestfile.cmake"
 
 
 @dataclass(frozen=True)
-class Build:
+class CmakeBuild:
     folder: Path
     env: dict[str, str] = field(default_factory=dict)
 
 
 @contextmanager
-def cmake_build(context: StepContext, step: CtestStep) -> Iterator[Build]:
+def cmake_build(context: StepContext, step: CtestStep) -> Iterator[CmakeBuild]:
     """The step's own build, where `prepare` made one, or else a copy of a needed step's."""
     if step.prepare and not step.build and (own := _top_folders(context.build) or _top_folders(context.workdir)):
-        yield Build(own[0])
+        yield CmakeBuild(own[0])
         return
     original = _find(context, step.build)
     with open_inside(context.root, original / TESTFILE) as file:
@@ -47,15 +47,15 @@ def cmake_build(context: StepContext, step: CtestStep) -> Iterator[Build]:
     copied = _copy(original, folder)
     try:
         on_host = context.inputs.runtime == "host"
-        yield Build(folder, _relocate(context, folder, copied, built_at.removesuffix(place)) if on_host else {})
+        yield CmakeBuild(folder, _relocate(context, folder, copied, built_at.removesuffix(place)) if on_host else {})
     finally:
-        if not folder.is_relative_to(context.workdir):  # It is neither a result nor something to keep.
+        if not folder.is_relative_to(context.workdir):  # Remove the copy, so that it is not stored as a result or kept.
             for name in {path.partition("/")[0] for path in copied}:
                 remove(folder / name)
 
 
 def _top_folders(root: Path) -> list[Path]:
-    """The folders that hold a build, less those inside another."""
+    """The CMake build folders below `root`, without those that are inside another."""
     folders = {(root / path).parent for path, _ in walk(root) if os.path.basename(path) == TESTFILE}
     return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
 
@@ -83,7 +83,7 @@ def _find(context: StepContext, named: str | None) -> Path:
 
 
 def _copy(original: Path, folder: Path) -> list[str]:
-    """Returns the paths copied. They are writable, whatever the cache did to protect its own."""
+    """Returns the paths copied. The copies are made writable, since cached files are read-only."""
     found = list(walk(original))
     for path, status in found:
         target = real_folder(folder, os.path.dirname(path)) / os.path.basename(path)
@@ -98,7 +98,7 @@ def _copy(original: Path, folder: Path) -> list[str]:
 
 
 def _relocate(context: StepContext, folder: Path, copied: list[str], old_root: str) -> dict[str, str]:
-    """Without a container each step's workspace has another path. Returns the variables that override RUNPATH."""
+    """Fix the build's paths for the host runtime, where workspaces differ. Returns variables that override RUNPATH."""
     for path in (folder / name for name in copied if name.endswith(".cmake")):
         if not path.is_symlink():
             path.write_bytes(path.read_bytes().replace(os.fsencode(old_root), os.fsencode(f"{context.root}/")))

@@ -21,7 +21,7 @@ _FIXTURES = ("FIXTURES_SETUP", "FIXTURES_CLEANUP", "FIXTURES_REQUIRED")
 
 
 def split_arguments(args: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Those that choose tests, and the others. `-k` is `-R`, so that one filter serves a run with several runners."""
+    """The test filters, and the other arguments. `-k` is taken as `-R`, so one filter serves pytest and ctest."""
     filters: list[str] = []
     others: list[str] = []
     words = iter(args)
@@ -61,17 +61,17 @@ class _Graph(msgspec.Struct):
 
 
 class Listing(msgspec.Struct, rename="camel"):
-    """The output of `ctest --show-only=json-v1`. Without a filter, a test's place in it is its number less 1."""
+    """The output of `ctest --show-only=json-v1`. Without a filter, ctest's test number N is at index N - 1."""
 
     tests: list[_Test] = []
     backtrace_graph: _Graph = msgspec.field(default_factory=_Graph)
 
     def ids(self) -> list[str]:
-        """Folders of one build can use the same name."""
+        """Unique ids, since tests in different folders of a build can have the same name."""
         return distinct(test.name for test in self.tests)
 
     def cases(self, chosen: "Listing", in_project: Callable[[str], str | None]) -> list[Case]:
-        """Those of its tests that a filtered listing holds too."""
+        """The tests that are also in `chosen`, the listing made with the user's filters."""
         wanted = {(test.name, *test.command) for test in chosen.tests}
         tests = {i: t for i, t in zip(self.ids(), self.tests, strict=True) if (t.name, *t.command) in wanted}
         cases = [self._case(test_id, test, in_project) for test_id, test in tests.items()]

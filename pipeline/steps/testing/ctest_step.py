@@ -1,4 +1,4 @@
-"""The ctest runner. ctest itself runs each batch, so every test property means what it always does."""
+"""The ctest runner. ctest itself runs each batch of tests, so all test properties keep their meaning."""
 
 import re
 from collections import defaultdict
@@ -12,17 +12,17 @@ from pipeline.common.errors import WorkFailed
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import BASH, StepContext
-from pipeline.steps.testing.cmake_build import TESTFILE, Build, cmake_build
+from pipeline.steps.testing.cmake_build import TESTFILE, CmakeBuild, cmake_build
 from pipeline.steps.testing.ctest_formats import Listing, read_results, split_arguments
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import CtestStep
-from pipeline.steps.testing.worker import Worker, ending
+from pipeline.steps.testing.worker import Worker, describe_exit
 from pipeline.storage.files import open_inside
 
 _BATCH = 1 / 2
 _SHORTEST_BATCH = 2.0
-"""Seconds. Each batch costs a container."""
+"""In seconds. Each batch has to start a container, so shorter ones would waste time."""
 _OUTPUT_LIMIT = str(300 << 10)
 _STARTED = re.compile(r"^ +Start +(\d+): (.*)", re.MULTILINE)
 _ENDED = re.compile(r"^(?: *\d+/\d+| +) Test +#(\d+): ", re.MULTILINE)
@@ -51,22 +51,22 @@ class _Progress:
     def listen(self, text: str) -> None:
         for number, name in _STARTED.findall(text):
             if self._names[int(number) - 1 : int(number)] == [name] and int(number) not in self.started:
-                self.started[int(number)] = self._worker.ledger.now()
+                self.started[int(number)] = self._worker.recorder.now()
                 self._worker.start(self._ids[int(number) - 1])
         self.ended += map(int, _ENDED.findall(text))
 
 
 class _Ctest:
-    def __init__(self, driver: Driver, build: Build, args: list[str]) -> None:
+    def __init__(self, driver: Driver, build: CmakeBuild, args: list[str]) -> None:
         self._driver, self._context, self._build, self._args = driver, driver.context, build, args
         self._env = {**build.env, "PIPELINE_CMAKE_BUILD": self._context.inside(build.folder)}
 
     def collect(self, filters: list[str]) -> None:
-        folder = self._front(self._context.scratch / "listing")
+        folder = self._run_folder(self._context.scratch / "listing")
         quiet = [arg for arg in self._args if arg not in ("-V", "-VV", "--verbose", "--extra-verbose", "-Q", "--quiet")]
         argv = [*BASH, _LIST, "ctest", str(len(filters)), *filters, *quiet]
         if not (ended := self._context.run(argv, env=self._env, workdir=folder)).ok:
-            raise WorkFailed(f"ctest {ending(ended)[1]} while listing the tests")
+            raise WorkFailed(f"ctest {describe_exit(ended)[1]} while listing the tests")
         everything, chosen = self._listing(folder / "all.json"), self._listing(folder / "chosen.json")
         self._ids, self._names = everything.ids(), [test.name for test in everything.tests]
         self._numbers = {test_id: number for number, test_id in enumerate(self._ids, 1)}
@@ -81,8 +81,8 @@ class _Ctest:
                     f"ctest's list of tests cannot be read (CMake 3.14 or newer is needed): {error}"
                 ) from None
 
-    def _front(self, folder: Path) -> Path:
-        """A folder that includes the build. Two ctest processes in one folder would overwrite each other's results."""
+    def _run_folder(self, folder: Path) -> Path:
+        """Set up a folder to run ctest in. Each process needs its own, or they would overwrite each other's results."""
         folder.mkdir(exist_ok=True)
         (folder / TESTFILE).write_text('subdirs("$ENV{PIPELINE_CMAKE_BUILD}")\n')
         (folder / _SETTINGS[0]).touch()
@@ -96,8 +96,8 @@ class _Ctest:
     def launch(self, worker: Worker) -> None:
         if not (cases := worker.take(_BATCH, _SHORTEST_BATCH)):
             return
-        folder = self._front(worker.folder)
-        # No range, then single tests. ctest drops a number that no comma follows.
+        folder = self._run_folder(worker.folder)
+        # The format of `ctest -I`: an empty range, then test numbers. Each needs a comma after it.
         (folder / "numbers").write_text("0,0,0," + "".join(f"{self._numbers[case.id]}," for case in cases))
         argv = ["ctest", "-T", "Test", "--no-compress-output", "--output-on-failure", "-I", "numbers"]
         argv += ["--test-output-size-passed", _OUTPUT_LIMIT, "-j", str(self._parallel(worker))]
@@ -109,13 +109,13 @@ class _Ctest:
             self._conclude(worker, progress, ended)
 
     def _parallel(self, worker: Worker) -> int:
-        """Where one fixture ties most tests into one batch, ctest runs them side by side, unless they need a GPU."""
+        """ctest's `-j`. It is above 1 when a shared fixture puts most tests in one batch, and they need no GPU."""
         if worker.gpus or worker.one_unit:
             return 1
         return max(1, self._driver.most_workers(0) * len(worker.pending) // len(self._driver.cases))
 
     def _conclude(self, worker: Worker, progress: _Progress, ended: Exit) -> None:
-        outcome, words = ending(ended)
+        outcome, words = describe_exit(ended)
         results = self._results(worker, progress)
         if not results:  # ctest died. Whatever was not running then is run again.
             running = progress.started.keys() - progress.ended
@@ -130,10 +130,10 @@ class _Ctest:
             if self._ids[number - 1] in self._driver.cases:
                 worker.record(self._ids[number - 1], attempt)
         if ended.code and not any(attempt.failed for _, attempt in results):
-            worker.ledger.problem(f"ctest {words} outside any test\n{worker.last_output()}", halt=not results)
+            worker.recorder.problem(f"ctest {words} outside any test\n{worker.last_output()}", halt=not results)
 
     def _results(self, worker: Worker, progress: _Progress) -> list[tuple[int, Attempt]]:
-        """Test.xml has names only, in the order in which the tests ended."""
+        """The results by test number. Test.xml has only names, in the order in which the tests ended."""
         numbers: dict[str, list[int]] = defaultdict(list)
         ended = [number for number in progress.ended if number in progress.started]
         for number in dict.fromkeys([*ended, *(self._numbers[test_id] for test_id in worker.pending)]):

@@ -11,30 +11,30 @@ from pipeline.model.verdicts import Suite
 from pipeline.reports import junit
 from pipeline.steps.context import StepContext
 from pipeline.steps.testing import durations, sharding
-from pipeline.steps.testing.cases import ALL_GPUS, Case, Unit, apply_settings, bundle
+from pipeline.steps.testing.cases import ALL_GPUS, Case, Unit, apply_settings, into_units
 from pipeline.steps.testing.coverage.measure import Measurement
 from pipeline.steps.testing.environment import Environment
-from pipeline.steps.testing.ledger import Ledger, faults
-from pipeline.steps.testing.pool import Launch, Pool, seats
+from pipeline.steps.testing.pool import Launch, Pool, reserve_gpus
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.settings import TestStep
+from pipeline.steps.testing.suite_recorder import SuiteRecorder, failure_reasons
 from pipeline.storage.files import open_inside, real_folder
 
 
 @contextmanager
 def testing(context: StepContext) -> Iterator["Driver"]:
-    """Around a runner's work. The results are written however it ends, and then judged."""
+    """Wraps a runner's work. Writes the results however that ends, then raises WorkFailed if the suite failed."""
     driver = Driver(context)
     try:
         if driver.step.prepare:
             context.shell(driver.step.prepare)
         yield driver
-        if driver.coverage and not driver.ledger.halted.is_set():
+        if driver.coverage and not driver.recorder.halted.is_set():
             driver.coverage.finish()
     finally:
         driver.environment.close()
         driver.publish()
-    if found := faults(driver.ledger.suite):
+    if found := failure_reasons(driver.recorder.suite):
         raise WorkFailed("; ".join(found))
 
 
@@ -45,32 +45,32 @@ class Driver:
         self._replay = self.selection.replay.get(str(context.inputs.id))
         suite = Suite(runner=self.step.kind, shard=self.selection.shard)
         context.findings.tests = suite
-        self.ledger = Ledger(suite, context.mask, context.log)
+        self.recorder = SuiteRecorder(suite, context.mask, context.log)
         self.environment = Environment(context)
         measures = self.step.coverage or self.selection.coverage
         self.coverage = Measurement(context, self.environment) if measures else None
         self.cases: dict[str, Case] = {}
-        """This shard's, once they are planned."""
+        """This shard's tests by id, once `plan` has been called."""
         self._replayed: list[list[Case]] = []
         self._without_gpu = 0
         self._device = devices.get(context.inputs.target.device)
-        self._frozen = self._frozen_durations()
+        self._file_durations = self._read_durations_file()
         self._history = durations.History.load(context.memory / "tests.json")
 
     def plan(self, collected: Sequence[Case]) -> None:
         """Choose this machine's tests from all that there are."""
         if (unused := apply_settings(collected, self.step)) and not self.selection.args:
-            self.context.log(f"note: these patterns name no planned test: {', '.join(unused)}\n")
+            self.context.log(f"note: these patterns match no planned test: {', '.join(unused)}\n")
         index, count = self.selection.shard
         if self._replay is None:
-            mine = sharding.shards(collected, count, self._frozen)[index - 1]
+            mine = sharding.shards(collected, count, self._file_durations)[index - 1]
         else:
             mine = self._resolve_replay(collected, self._replay)
         for case in mine:
-            self._settle_gpus(case)
+            self._resolve_gpus(case)
         self.cases = {case.id: case for case in mine}
-        self._estimates = (self._frozen | self._history.durations).estimate(mine)
-        self.ledger.plan(collected, mine)
+        self._estimates = (self._file_durations | self._history.durations).estimate(mine)
+        self.recorder.plan(collected, mine)
         self.context.log(
             f"{len(mine)} of {len(collected)} tests planned" + f" for shard {index}/{count}" * (count > 1) + "\n"
         )
@@ -92,7 +92,7 @@ class Driver:
             self._phase(launch, _gpus_of(unit), 1, [unit].copy)
 
     def publish(self) -> None:
-        context, suite = self.context, self.ledger.suite
+        context, suite = self.context, self.recorder.suite
         context.findings.summary = (
             "failed before the first test" if suite.problems and not suite.tests else suite.summary()
         )
@@ -107,15 +107,15 @@ class Driver:
         self._history.save_with(suite.tests, context.memory / "tests.json")
 
     def _resolve_replay(self, collected: Sequence[Case], processes: Sequence[Sequence[str]]) -> list[Case]:
-        """The ids come from a record, where they are masked."""
+        """The tests to replay. The recorded ids may have secrets masked in them."""
         known = {self.context.mask(case.id): case for case in collected} | {case.id: case for case in collected}
         if missing := {test_id for ids in processes for test_id in ids} - known.keys():
-            self.ledger.problem(f"{len(missing)} test(s) to replay do not exist, such as {min(missing)}", halt=True)
+            self.recorder.problem(f"{len(missing)} test(s) to replay do not exist, such as {min(missing)}", halt=True)
             return []
         self._replayed = [[known[test_id] for test_id in dict.fromkeys(ids)] for ids in processes]
         return list({case.id: case for cases in self._replayed for case in cases}.values())
 
-    def _frozen_durations(self) -> durations.Durations:
+    def _read_durations_file(self) -> durations.Durations:
         """Read from the step's copy of the project, so that the cache key covers the file."""
         context = self.context
         path = context.src / (self.step.durations or durations.DEFAULT_FILE)
@@ -136,7 +136,7 @@ class Driver:
     def _gpus_present(self) -> int:
         return len(self._device.find())
 
-    def _settle_gpus(self, case: Case) -> None:
+    def _resolve_gpus(self, case: Case) -> None:
         if not self._device.HAS_GPUS:
             case.gpus = 0
         elif case.gpus is None:
@@ -148,12 +148,14 @@ class Driver:
             case.skip = f"needs {case.gpus} GPU(s), and this machine shows {self._gpus_present} (--without-gpu)"
 
     def _waiting(self) -> list[Case]:
-        return [case for case in self.cases.values() if not self.ledger.results[case.id].attempts]
+        return [case for case in self.cases.values() if not self.recorder.results[case.id].attempts]
 
     def _to_retry(self) -> list[Case]:
         """The failed tests, and those that they rely on."""
-        units = {case.id: unit for unit in bundle(list(self.cases.values()), lambda case: case.groups) for case in unit}
-        unseen = [key for key in self.cases if (result := self.ledger.results[key]).attempts and result.fails_step]
+        units = {
+            case.id: unit for unit in into_units(list(self.cases.values()), lambda case: case.groups) for case in unit
+        }
+        unseen = [key for key in self.cases if (result := self.recorder.results[key]).attempts and result.fails_step]
         wanted = set(unseen)
         while unseen:
             case = self.cases[unseen.pop()]
@@ -163,9 +165,9 @@ class Driver:
         return [case for case in self.cases.values() if case.id in wanted and case.skip is None]
 
     def _kinds(self, cases: Sequence[Case]) -> dict[tuple[int, bool], list[Unit]]:
-        """The units by the GPUs that they need, and by whether they need the machine for themselves."""
+        """The units, grouped by how many GPUs they need and whether they must run alone."""
         kinds: dict[tuple[int, bool], list[Unit]] = defaultdict(list)
-        for unit in bundle(cases, lambda case: case.groups + case.locks):
+        for unit in into_units(cases, lambda case: case.groups + case.locks):
             kinds[_gpus_of(unit), any(case.alone for case in unit)].append(unit)
         return kinds
 
@@ -185,15 +187,15 @@ class Driver:
     def _phase(
         self, launch: Launch, gpus: int, workers: int, units: Callable[[], Sequence[Unit]], *, one_unit: bool = False
     ) -> None:
-        """Run units that need the same number of GPUs. `units` is asked once the tests are planned."""
-        if self.ledger.halted.is_set():
+        """Run units that need the same number of GPUs. `units` is called once the tests are planned."""
+        if self.recorder.halted.is_set():
             return
-        with seats(self.context, gpus, workers) as taken:
+        with reserve_gpus(self.context, gpus, workers) as taken:
 
             def queues() -> Queues:
                 return Queues(units(), len(taken), self._estimates, self._history.failed)
 
-            Pool(self.context, self.ledger, self.environment, taken, queues, one_unit).run(launch)
+            Pool(self.context, self.recorder, self.environment, taken, queues, one_unit).run(launch)
 
 
 def _gpus_of(unit: Unit) -> int:

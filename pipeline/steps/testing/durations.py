@@ -1,4 +1,4 @@
-"""How long tests take: the frozen file that shards agree on, and the live record of this machine."""
+"""How long tests take: the durations file that all shards read, and this machine's own history."""
 
 import json
 from collections import defaultdict
@@ -25,19 +25,19 @@ _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 class Estimates:
     tests: dict[str, int]
     modules: dict[str, int]
-    """What each worker that runs any test of the module pays once."""
+    """The setup time of each module's fixtures. Every worker that runs a test of the module spends it once."""
 
     def of(self, unit: Unit) -> int:
         return self.tests[unit[0].id] if len(unit) == 1 else sum(self.tests[case.id] for case in unit)
 
 
 class Durations(msgspec.Struct, forbid_unknown_fields=True):
-    """Of one step on one target."""
+    """The durations of one step's tests on one target."""
 
     tests: dict[str, _Seconds] = {}
-    """Without the fixtures that tests share."""
+    """By test id, without the setup of shared fixtures."""
     modules: dict[str, _Seconds] = {}
-    """Those fixtures."""
+    """By module: the setup of its shared fixtures."""
 
     def __or__(self, newer: "Durations") -> "Durations":
         return Durations(self.tests | newer.tests, self.modules | newer.modules)

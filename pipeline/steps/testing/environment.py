@@ -24,7 +24,7 @@ _PATH_FILE = (
     "import os, sys; site = os.path.join(os.path.dirname(sys.prefix), 'scratch', 'site'); "
     "site in sys.path or sys.path.insert(0, site)\n"
 )
-"""A test may start Python with a PYTHONPATH of its own, so the wheels' environment names our folder too."""
+"""A test may start Python with its own PYTHONPATH, so a .pth file in the virtualenv adds our folder too."""
 _START = """\
 for site in "$0"/../../venv/lib/python*/site-packages; do
   ln -s ../../../../scratch/site/nox_pipeline.pth "$site/" 2>/dev/null  # Another worker may have been first.
@@ -37,7 +37,7 @@ class Environment:
     def __init__(self, context: StepContext) -> None:
         self._context = context
         selection = context.inputs.selection
-        # Tests parametrised from a set get their numbered ids in hash order, on which shards have to agree.
+        # The ids of tests parametrised from a set depend on the hash seed, and must be the same on all shards.
         self.seed = context.seed if selection.shard[1] == 1 or selection.replay else 0
         self.extra: dict[str, str] = {}
         """More variables for every process."""
@@ -77,7 +77,7 @@ class Environment:
                 remove(folder / "nox_pipeline.pth")
 
     def variables(self, own: Mapping[str, str]) -> dict[str, str]:
-        """Those of one process, of which the runner sets `own`."""
+        """The environment variables of one process. `own` are those that its runner sets."""
         defaults = {"PYTHONHASHSEED": str(self.seed % 2**32), "PYTHONUNBUFFERED": "1"}
         return {
             **{name: value for name, value in defaults.items() if name not in self._context.inputs.env},

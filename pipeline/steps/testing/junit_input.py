@@ -1,4 +1,4 @@
-"""Reading the JUnit files that scripts hand over."""
+"""Reading the JUnit files that a `scripts` step's scripts write."""
 
 import math
 from typing import BinaryIO
@@ -12,7 +12,7 @@ _EARLIER_FAULTS: dict[str, Outcome] = {"flakyFailure": "failed", "flakyError": "
 
 
 def read_cases(file: BinaryIO) -> list[TestResult]:
-    """Raises ValueError for a file that is no JUnit, or that counts a failure which it does not show."""
+    """Raises ValueError if the file is not JUnit XML, or counts a failure that none of its test cases has."""
     try:
         root = ElementTree.parse(file).getroot()
     except (ElementTree.ParseError, LookupError) as error:

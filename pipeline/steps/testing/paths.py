@@ -1,4 +1,4 @@
-"""From the paths that tools print in a container to the project's own."""
+"""Converting paths that tools print in a container to paths in the project."""
 
 import posixpath
 from pathlib import PurePosixPath

@@ -1,4 +1,4 @@
-"""The workers of one machine: a thread each, which starts processes until no test is left."""
+"""The test workers of one machine. Each is a thread that starts test processes until no test is left."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,17 +8,17 @@ from threading import Lock, Thread
 from pipeline.devices.base import Gpu
 from pipeline.steps.context import StepContext
 from pipeline.steps.testing.environment import Environment
-from pipeline.steps.testing.ledger import Ledger
 from pipeline.steps.testing.queues import Queues
+from pipeline.steps.testing.suite_recorder import SuiteRecorder
 from pipeline.steps.testing.worker import Worker
 
 Launch = Callable[[Worker], None]
-"""Runs one process: takes tests from the worker, and records what became of them."""
+"""Runs one process: takes tests from the worker, and records their results."""
 
 
 @contextmanager
-def seats(context: StepContext, gpus: int, workers: int) -> Iterator[list[Sequence[Gpu]]]:
-    """Each worker's own GPUs. There are fewer workers where fewer GPUs are free."""
+def reserve_gpus(context: StepContext, gpus: int, workers: int) -> Iterator[list[Sequence[Gpu]]]:
+    """Reserves GPUs, and yields those of each worker. If too few are free, there are fewer workers."""
     if not gpus:
         yield [()] * workers
         return
@@ -29,9 +29,9 @@ def seats(context: StepContext, gpus: int, workers: int) -> Iterator[list[Sequen
 @dataclass
 class Pool:
     context: StepContext
-    ledger: Ledger
+    recorder: SuiteRecorder
     environment: Environment
-    seats: Sequence[Sequence[Gpu]]
+    worker_gpus: Sequence[Sequence[Gpu]]
     make_queues: Callable[[], Queues]
     """Called once, when the tests are known."""
     one_unit: bool
@@ -43,8 +43,8 @@ class Pool:
     _lock: Lock = field(default_factory=Lock)
 
     def run(self, launch: Launch) -> None:
-        collecting = not self.ledger.suite.collected_digest
-        threads = [Thread(target=self._work, args=(launch, slot, collecting)) for slot in range(len(self.seats))]
+        collecting = not self.recorder.suite.collected_digest
+        threads = [Thread(target=self._work, args=(launch, slot, collecting)) for slot in range(len(self.worker_gpus))]
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -59,31 +59,17 @@ class Pool:
 
     def _work(self, launch: Launch, slot: int, collecting: bool) -> None:
         try:
-            while not self.ledger.halted.is_set() and (collecting or self.queues().has_work(slot)):
+            while not self.recorder.halted.is_set() and (collecting or self.queues().has_work(slot)):
                 collecting = False
-                worker = self._new_worker(slot)
+                with self._lock:
+                    self._workers.append(worker := Worker(self, slot))
                 launch(worker)
                 worker.close()
-                if worker.pending and not worker.finished and not self.ledger.halted.is_set():
-                    # Another process would do the same, for ever.
-                    self.ledger.problem(f"a worker ran none of its tests\n{worker.last_output()}", halt=True)
+                if worker.pending and not worker.finished and not self.recorder.halted.is_set():
+                    # A new process would fail in the same way, endlessly.
+                    self.recorder.problem(f"a worker ran none of its tests\n{worker.last_output()}", halt=True)
         except BaseException as error:
             self._errors.append(error)
-            self.ledger.halted.set()
+            self.recorder.halted.set()
             for other in self._workers:
                 other.stop.set()
-
-    def _new_worker(self, slot: int) -> Worker:
-        with self._lock:
-            worker = Worker(
-                self.context,
-                self.ledger,
-                self.environment,
-                queues=self.queues,
-                slot=slot,
-                peers=len(self.seats),
-                gpus=self.seats[slot],
-                one_unit=self.one_unit,
-            )
-            self._workers.append(worker)
-            return worker

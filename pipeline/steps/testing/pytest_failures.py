@@ -1,4 +1,4 @@
-"""Words for what kept pytest from collecting the tests: the exception, and what to do about it."""
+"""Error messages for when pytest cannot collect the tests: the exception, and what to do about it."""
 
 import sys
 from collections import defaultdict
@@ -31,7 +31,7 @@ class Explainer:
         self._pip = f"`pip` under [steps.{context.inputs.id.name}.image]"
 
     def collection_errors(self, failures: Sequence[Failure]) -> Iterator[str]:
-        """One text for each cause, since a missing package fails many modules alike."""
+        """One message for each cause, since a missing package makes many modules fail in the same way."""
         by_cause: dict[str, list[Failure]] = defaultdict(list)
         for failure in failures:
             by_cause[self.cause(failure)].append(failure)
@@ -48,7 +48,7 @@ class Explainer:
         return f"{text.rstrip('.')}. {advice}" if advice else text
 
     def refusal(self, message: str) -> str:
-        """For pytest's UsageError, which may start with argparse's usage line."""
+        """The message for pytest's UsageError, whose text may start with argparse's usage line."""
         lines = message.strip().splitlines() or [""]
         line = next((line.partition(": error: ")[2] for line in lines if ": error: " in line), lines[0])
         if line.startswith(("unrecognized arguments", "Missing required plugins", "Unknown config option")):
@@ -75,7 +75,7 @@ class Explainer:
         return f"Add the package that provides it to {self._pip}{extras}"
 
     def _is_in_source(self, name: str) -> bool:
-        """Near the top only: further down, `mylib/backends/torch.py` is not what `import torch` means."""
+        """Only the top folders are searched: `mylib/backends/torch.py` is not what `import torch` means."""
         workdir = self._context.workdir
         folders = [workdir, *(path for path in workdir.glob("*") if not (path / "__init__.py").exists())]
         return name.isidentifier() and any(

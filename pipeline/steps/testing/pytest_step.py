@@ -17,12 +17,12 @@ from pipeline.steps.testing.cases import Case
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.pytest_failures import Explainer, Failure
 from pipeline.steps.testing.settings import PytestStep
-from pipeline.steps.testing.worker import Worker, ending
+from pipeline.steps.testing.worker import Worker, describe_exit
 from pipeline.storage.files import open_inside
 
 _POLL = 0.01
 _BATCH = 1 / 8
-"""Of a worker's queue. Small enough to leave others something to help with, and to ask rarely."""
+"""The share of its queue that a worker takes at once. Other workers can still take over the rest."""
 _TIME_FOR_STACK = 1.0
 _TIME_TO_EXIT = 60.0
 _USAGE_ERROR = 4
@@ -51,7 +51,7 @@ def run(context: StepContext) -> None:
 
 
 class _Collection:
-    """The first process to collect decides what the tests are, and every other has to agree."""
+    """The first process to finish collecting defines the suite. All others must collect the same tests."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -70,7 +70,7 @@ class _Collection:
                 self._digest, self._ids = digest, ids
                 self._driver.plan(cases)
             else:
-                self._driver.ledger.problem(
+                self._driver.recorder.problem(
                     f"two processes collected different tests, such as {min(ids ^ self._ids, default='')}\n"
                     "Ids have to be the same every time: give random or changing parameters `ids=`.",
                     halt=True,
@@ -78,11 +78,11 @@ class _Collection:
 
 
 class _Process:
-    """Follows one pytest process."""
+    """Runs one pytest process, sends it tests, and records the events that it reports."""
 
     def __init__(self, worker: Worker, collection: _Collection, explainer: Explainer) -> None:
         self._worker, self._collection, self._explainer = worker, collection, explainer
-        self._context, self._ledger = worker.context, worker.ledger
+        self._context, self._ledger = worker.context, worker.recorder
         self._running: str | None = None
         self._started = 0.0
         self._deadline: float | None = None
@@ -94,16 +94,8 @@ class _Process:
     def run(self) -> None:
         context, folder = self._context, self._worker.folder
         assert isinstance(context.inputs.settings, PytestStep)
-        argv = [
-            "python",
-            "-m",
-            "nox_pipeline_errors",
-            "pytest",
-            "-p",
-            "nox_pipeline_worker",
-            *context.inputs.settings.args,
-            *context.inputs.selection.args,
-        ]
+        arguments = [*context.inputs.settings.args, *context.inputs.selection.args]
+        argv = ["python", "-m", "nox_pipeline_errors", "pytest", "-p", "nox_pipeline_worker", *arguments]
         # pytest-cov in one worker would take in and delete the data files of the others.
         env = {"PIPELINE_WORKER_FOLDER": context.inside(folder), "COVERAGE_FILE": context.inside(folder / ".coverage")}
         with (
@@ -122,11 +114,11 @@ class _Process:
             finally:
                 self._worker.stop.set()
         if isinstance(error := process.exception(), WorkFailed) and self._running:
-            self._blame(self._running, Attempt(outcome="timeout", message=str(error)))
+            self._record_crash(self._running, Attempt(outcome="timeout", message=str(error)))
         self._conclude(process.result())
 
     def _read(self, events: BinaryIO) -> None:
-        """What an overdue process still manages before it dies does not count."""
+        """Events that arrive after a timeout, before the process is killed, are ignored."""
         if self._overdue:
             return
         whole, _, self._partial = (self._partial + events.read()).rpartition(b"\n")
@@ -156,7 +148,7 @@ class _Process:
                 self._ledger.problem(f"pytest stopped early: {event.reason}", halt=True)
 
     def _may_go_on(self) -> bool:
-        """`-x` stops at a failure that may yet be tolerated. The other tests then get a new process."""
+        """With `-x`, pytest also stops at a test that is quarantined or will be retried. The rest must still run."""
         step = self._context.inputs.settings
         assert isinstance(step, PytestStep)
         tolerable = [step.retries or self._ledger.results[test_id].quarantined for test_id, _ in self._failures]
@@ -180,22 +172,24 @@ class _Process:
     def _conclude(self, ended: Exit) -> None:
         if ended.stopped and not self._overdue:
             return  # Another worker's error ends the step.
-        outcome, words = ending(replace(ended, timed_out=self._overdue))
+        outcome, words = describe_exit(replace(ended, timed_out=self._overdue))
         expected = (0, 1) if self._failures else (0,) if "started" in self._seen else (0, 5)
         if self._running:
-            self._blame(self._running, Attempt(outcome=outcome, message=f"its process {words}"))
+            self._record_crash(self._running, Attempt(outcome=outcome, message=f"its process {words}"))
         elif "collected" not in self._seen:
             self._never_collected(ended, words)
-        elif (self._overdue or "finished" not in self._seen or ended.code not in expected) and not self._quiet(ended):
+        elif (
+            self._overdue or "finished" not in self._seen or ended.code not in expected
+        ) and not self._already_reported(ended):
             after = f", after {self._worker.process.tests[-1]}" if self._worker.process.tests else ""
-            details = self._text("stack") + self._worker.last_output()
+            details = self._worker.read_end("stack") + self._worker.last_output()
             self._ledger.problem(f"a worker {words} outside any test{after}\n{details}", halt=not after)
         if "finished" not in self._seen:  # pytest prints these at its end.
             for test_id, attempt in self._failures:
                 self._context.log(f"{test_id}\n{attempt.stack}\n{attempt.output}".rstrip() + "\n")
 
-    def _quiet(self, ended: Exit) -> bool:
-        """pytest's own failure code says nothing new once the step has been halted for a problem."""
+    def _already_reported(self, ended: Exit) -> bool:
+        """Whether the exit code only reflects an error that has been reported already."""
         return self._ledger.halted.is_set() and bool(self._ledger.suite.problems) and ended.code in (1, 2)
 
     def _never_collected(self, ended: Exit, words: str) -> None:
@@ -213,20 +207,19 @@ class _Process:
             raise ConfigError(self._explainer.refusal(output.rpartition("ERROR: ")[2]))
         else:
             summary = f"pytest {words} before it had collected the tests"
-        self._ledger.problem(f"{summary}\n{self._text('stack')}{output}", halt=True)
+        self._ledger.problem(f"{summary}\n{self._worker.read_end('stack')}{output}", halt=True)
 
     def _failure(self) -> Failure | None:
         try:
-            return msgspec.json.decode(self._text("failure"), type=Failure)
+            return msgspec.json.decode(self._worker.read_end("failure"), type=Failure)
         except msgspec.DecodeError:  # There was none.
             return None
 
-    def _blame(self, test_id: str, attempt: Attempt) -> None:
+    def _record_crash(self, test_id: str, attempt: Attempt) -> None:
         attempt.started, attempt.seconds = self._started, round(self._ledger.now() - self._started, 4)
-        attempt.stack = self._text("stack")
-        attempt.output = "".join(self._text(file.name) for file in sorted(self._worker.folder.glob("captured-*")))
+        attempt.stack = self._worker.read_end("stack")
+        attempt.output = "".join(
+            self._worker.read_end(file.name) for file in sorted(self._worker.folder.glob("captured-*"))
+        )
         self._worker.record(test_id, attempt)
         self._context.log(f"{attempt.stack}\n{attempt.output}".strip() + "\n")
-
-    def _text(self, name: str) -> str:
-        return self._worker.read_end(self._worker.folder / name)

@@ -1,4 +1,4 @@
-"""Handing tests to the workers of one machine. Each has a queue, and helps the busiest when its own is empty."""
+"""Distributing tests to the workers of one machine. A worker with an empty queue steals work from the busiest."""
 
 from collections import deque
 from collections.abc import Collection, Sequence
@@ -29,7 +29,7 @@ class Queues:
             return bool(self._queues[worker] or self._steal(worker))
 
     def take(self, worker: int, share: float, at_least: float = 0) -> list[Unit]:
-        """The worker's next units: at least one if there is any, and up to a share of its queue or some seconds."""
+        """The worker's next units: `share` of its queue or `at_least` seconds, whichever is more, and at least one."""
         with self._lock:
             queue = self._queues[worker]
             if not queue and not self._steal(worker):

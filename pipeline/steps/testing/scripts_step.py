@@ -1,4 +1,4 @@
-"""The scripts runner: each named command is a test, and so is each case of the JUnit files that it hands over."""
+"""The scripts runner. Each named command is a test, and so is each test case in the JUnit files that it writes."""
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -15,7 +15,7 @@ from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.junit_input import read_cases
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import Script, ScriptsStep
-from pipeline.steps.testing.worker import Worker, ending
+from pipeline.steps.testing.worker import Worker, describe_exit
 from pipeline.storage.files import open_inside
 
 _Matches = dict[str, dict[str, str]]
@@ -58,14 +58,14 @@ class _Scripts:
                     gpus=ALL_GPUS if script.gpus == "all" else script.gpus,
                     timeout=script.timeout,
                     skip=None if applies else f"`when` is false: {script.when}",
-                    locks=self._contested(script),
+                    locks=self._locks(script),
                 )
 
     def _globs(self, script: Script) -> tuple[str, ...]:
         return script.junit + (script.lcov if self._driver.coverage else ())
 
-    def _contested(self, script: Script) -> tuple[str, ...]:
-        """Scripts that may write the same files cannot run at once."""
+    def _locks(self, script: Script) -> tuple[str, ...]:
+        """Locks for the script's output globs, so that scripts that may write the same files do not run at once."""
         others = [glob for other in self._step.scripts.values() for glob in self._globs(other)]
         return tuple(
             o for o in others if any(o == own or fnmatchcase(own, o.replace("**/", "*")) for own in self._globs(script))
@@ -89,7 +89,7 @@ class _Scripts:
                 self._record(worker, case, self._judge(worker, case, ended))
 
     def _variables(self, case: Case, script: Script) -> dict[str, str]:
-        """A script that runs on one shard only is told that it has all the work."""
+        """A script that does not shard itself sees shard 1/1, so that it runs all of its tests."""
         index, count = self._driver.selection.shard if case.shard else (1, 1)
         return {
             **{name: str(value) for name, value in script.env.items()},
@@ -105,23 +105,23 @@ class _Scripts:
         worker.record(case.id, attempt)
 
     def _judge(self, worker: Worker, case: Case, ended: Exit) -> Attempt:
-        outcome, words = ending(ended)
+        outcome, words = describe_exit(ended)
         if not (listing := worker.folder / "matches.json").exists():
             return Attempt(outcome=outcome, message=f"it {words}")
         with open_inside(self._context.root, listing) as file:
             matches = msgspec.json.decode(file.read(), type=_Matches)
-        handed, flaws = self._take_over(worker, case, matches)
+        reported, flaws = self._read_outputs(worker, case, matches)
         if not ended.ok:
             return Attempt(
                 outcome="failed" if 0 < ended.code <= 128 and outcome == "crashed" else outcome, message=f"it {words}"
             )
         if flaws:
             return Attempt(outcome="error", message="; ".join(flaws))
-        if failed := [test.id for test in handed if test.fails_step]:
+        if failed := [test.id for test in reported if test.fails_step]:
             return Attempt(outcome="failed", message=f"it exited with code 0, but {failed[0]} did not pass")
         return Attempt(outcome="passed")
 
-    def _take_over(self, worker: Worker, case: Case, matches: _Matches) -> tuple[list[TestResult], list[str]]:
+    def _read_outputs(self, worker: Worker, case: Case, matches: _Matches) -> tuple[list[TestResult], list[str]]:
         """Read the files that a script wrote. Returns its cases, and what is wrong with the files."""
         script = self._scripts[case.id]
         flaws = [f"it wrote no file that matches {glob}" for glob in self._globs(script) if not matches.get(glob)]
@@ -140,21 +140,21 @@ class _Scripts:
                     flaws.append(f"{name} is not usable as LCOV: {error}")
         if script.junit and not found and not flaws and not case.shard:
             flaws.append("its JUnit files hold no test")
-        return self._enter(worker, case, found), flaws
+        return self._record_cases(worker, case, found), flaws
 
-    def _enter(self, worker: Worker, case: Case, found: list[TestResult]) -> list[TestResult]:
-        """A retry's cases join those of the earlier attempts."""
-        ledger = worker.ledger
+    def _record_cases(self, worker: Worker, case: Case, found: list[TestResult]) -> list[TestResult]:
+        """Record the script's test cases, adding to their earlier attempts on a retry. Returns all of its cases."""
+        recorder = worker.recorder
         for test, test_id in zip(found, distinct(f"{case.id}::{test.id}" for test in found), strict=True):
-            if test_id not in ledger.results:
+            if test_id not in recorder.results:
                 names = (test_id, f"{case.id.rpartition('[')[0] if case.shard else case.id}::{test.id}")
                 tolerated = case.quarantined or any(selects(p, name) for p in self._step.quarantine for name in names)
                 file = test.file and in_project(self._context, test.file)
-                ledger.add(TestResult(id=test_id, script=case.id, file=file, line=test.line, quarantined=tolerated))
+                recorder.add(TestResult(id=test_id, script=case.id, file=file, line=test.line, quarantined=tolerated))
             for attempt in test.attempts:
                 attempt.started = worker.process.started
                 worker.record(test_id, attempt)
-        return [test for test in list(ledger.results.values()) if test.script == case.id]
+        return [test for test in list(recorder.results.values()) if test.script == case.id]
 
 
 def _files(worker: Worker, matches: _Matches, globs: Sequence[str]) -> list[tuple[Path, str]]:

@@ -1,7 +1,7 @@
-"""Splitting tests into parts of equal duration, the same on every machine.
+"""Splitting tests into parts (shards or workers) of equal duration, with the same result on every machine.
 
-Giving each test, longest first, to the emptiest part balances well, but makes every part pay for every module's
-fixtures. So that is only the mark to reach: layouts that part ever more modules are tried until one is as good.
+Giving each test, longest first, to the emptiest part balances well, but every part then sets up every module's
+fixtures. So that result only sets the goal: layouts that split more and more modules are tried until one meets it.
 """
 
 import heapq
@@ -10,17 +10,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from pipeline.steps.testing.cases import Case, Unit, bundle
+from pipeline.steps.testing.cases import Case, Unit, into_units
 from pipeline.steps.testing.durations import Durations, Estimates
 
 _CLOSE_ENOUGH = 1.01
-"""Times the lower bound."""
+"""A layout is accepted if its slowest part takes at most this many times the lower bound."""
 _SWAP_CANDIDATES = 100
-"""For each part."""
+"""How many units of each part are considered for swapping."""
 
 
 def shards(cases: Sequence[Case], count: int, durations: Durations) -> list[list[Case]]:
-    """The tests of each of `count` machines, in the order given. That order has no say in the split."""
+    """The tests of each of `count` machines, in the order given. The order does not affect the split."""
     if count == 1:
         return [list(cases)]
     weights, setups = durations.weigh(cases)
@@ -36,10 +36,10 @@ def shards(cases: Sequence[Case], count: int, durations: Durations) -> list[list
 
 
 def _leaders(cases: Sequence[Case]) -> dict[int, int]:
-    """The test with the least id stands for its group. This maps the others' positions to its own."""
+    """A group is placed as one test, the one with the smallest id. Maps the other members' indexes to its index."""
     grouped = {case.id: index for index, case in enumerate(cases) if case.groups and case.shard is None}
     leaders: dict[int, int] = {}
-    for unit in bundle([cases[index] for index in grouped.values()], lambda case: case.groups):
+    for unit in into_units([cases[index] for index in grouped.values()], lambda case: case.groups):
         first, *others = sorted(case.id for case in unit)
         leaders |= {grouped[other]: grouped[first] for other in others}
     return leaders
@@ -72,7 +72,7 @@ def _place(cases: Sequence[Case], weights: Sequence[int], setups: dict[str, int]
 
 
 class _Load:
-    """What is to be split. A unit is a number, the longest first, and so is a module."""
+    """The work to split. Units and modules are indexes into these lists, and the longest unit comes first."""
 
     def __init__(self, weights: list[int], modules: list[int], setups: list[int], count: int) -> None:
         self.weights, self.modules, self.setups, self.count = weights, modules, setups, count
@@ -92,9 +92,9 @@ class _Layout:
     def __init__(self, load: _Load) -> None:
         self.load = load
         self._whole: dict[int, int] = {}
-        """The part of each module that is in one piece."""
+        """For each module that is not split: its part."""
         self._places = [0] * len(load.weights)
-        """The part of each unit of the other modules."""
+        """For each unit of the modules that are split: its part."""
         self.sums = [0] * load.count
         self.homes: dict[int, set[int]] = defaultdict(set)
 
@@ -102,7 +102,7 @@ class _Layout:
         return list(map(self._whole.get, self.load.modules, self._places))
 
     def cost(self) -> int:
-        """The slowest part, and a little for fixtures that are set up twice: a hair's gain does not pay for those."""
+        """The slowest part's time, plus a small penalty for repeated fixture setup, so a tiny gain splits no module."""
         return max(self.sums) + (sum(self.sums) - self.load.total) // (10 * self.load.count)
 
     def pour(self, module: int, level: float) -> None:
@@ -141,10 +141,12 @@ class _Layout:
             heapq.heapreplace(heap, (total, part))
 
     def even_out(self, goal: int) -> None:
-        """Swap units with the slowest part. Only modules that are parted anyway, and at no cost, take part."""
+        """Swap units out of the slowest part. Only units of modules that are already split and have no setup move."""
         load = self.load
         loose = sorted(u for m, homes in self.homes.items() if len(homes) > 1 for u in load.members[m])
-        offers: list[list[tuple[int, int]]] = [[(0, -1)] for _ in self.sums]  # A swap for nothing is a move.
+        offers: list[list[tuple[int, int]]] = [
+            [(0, -1)] for _ in self.sums
+        ]  # Swapping with this empty entry moves a unit.
         for unit in islice(
             (u for u in reversed(loose) if not load.setups[load.modules[u]]), _SWAP_CANDIDATES * load.count
         ):
@@ -189,17 +191,17 @@ def _best_layout(load: _Load) -> _Layout:
 
 
 def _layouts(load: _Load, scattered: _Layout) -> Iterator[_Layout]:
-    """Those that part few modules first."""
+    """Candidate layouts, starting with those that split the fewest modules."""
     yield _layout(load, level=float("inf"))
     yield _layout(load, level=load.bound)
-    if any(load.setups):  # Each parting adds work, so the level that can be reached is above the bound.
+    if any(load.setups):  # Splitting a module repeats its setup, so the reachable level is above the bound.
         yield from (_layout(load, level=load.bound * slack) for slack in (1.008, 1.03, 1.08, 1.2, 1.5))
     yield from (_layout(load, level=load.bound, dealt=share) for share in (1 / 32, 1 / 8))
     yield scattered
 
 
 def _layout(load: _Load, level: float, dealt: float = 0) -> _Layout:
-    """Pour the modules, largest first, and fill the gaps with a share of the tests from those cheapest to part."""
+    """Place whole modules, largest first. Then fill the gaps with the share `dealt` of tests with the least setup."""
     layout, loose = _Layout(load), list[int]()
     poured = sorted(range(len(load.members)), key=lambda module: (-load.setups[module], -load.totals[module], module))
     while poured and len(loose) < dealt * len(load.weights):

@@ -1,55 +1,50 @@
-"""One process of one worker, as a runner sees it: where it gets its tests, and reports on them."""
+"""One test process of one worker. A runner takes tests from it, starts the process, and records the results."""
 
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
+from typing import TYPE_CHECKING
 
-from pipeline.devices.base import Gpu
 from pipeline.model.verdicts import Attempt, Outcome, Process
 from pipeline.runtimes.base import Exit
-from pipeline.steps.context import Output, StepContext
+from pipeline.steps.context import Output
 from pipeline.steps.testing.cases import Case, Unit
-from pipeline.steps.testing.environment import Environment
-from pipeline.steps.testing.ledger import Ledger
-from pipeline.steps.testing.queues import Queues
 from pipeline.storage.files import open_inside, real_folder
+
+if TYPE_CHECKING:
+    from pipeline.steps.testing.pool import Pool
 
 
 class Worker:
-    def __init__(
-        self,
-        context: StepContext,
-        ledger: Ledger,
-        environment: Environment,
-        *,
-        queues: Callable[[], Queues],
-        slot: int,
-        peers: int,
-        gpus: Sequence[Gpu],
-        one_unit: bool,
-    ) -> None:
-        self.context, self.ledger, self.gpus, self.peers = context, ledger, gpus, peers
-        self.process = Process(worker=slot + 1, seed=environment.seed, gpus=tuple(gpu.id for gpu in gpus))
-        self.number = len(ledger.suite.processes)
-        ledger.suite.processes.append(self.process)
+    def __init__(self, pool: "Pool", slot: int) -> None:
+        context, recorder, environment = pool.context, pool.recorder, pool.environment
+        self.context, self.recorder, self.gpus, self.peers = (
+            context,
+            recorder,
+            pool.worker_gpus[slot],
+            len(pool.worker_gpus),
+        )
+        self.process = Process(worker=slot + 1, seed=environment.seed, gpus=tuple(gpu.id for gpu in self.gpus))
+        self.number = len(recorder.suite.processes)
+        recorder.suite.processes.append(self.process)
         self.folder = real_folder(context.root, context.scratch.name) / f"process-{self.number}"
         self.folder.mkdir()
         self.stop = Event()
-        """Kills the process."""
+        """Setting this kills the process."""
         self.pending: dict[str, Case] = {}
-        """Taken, and still without an outcome."""
+        """The tests that it has taken and that have no result yet."""
         self.finished = 0
-        self._environment, self._queues, self._slot, self.one_unit = environment, queues, slot, one_unit
+        self._environment, self._queues, self._slot, self.one_unit = environment, pool.queues, slot, pool.one_unit
         self._units: list[Unit] = []
         self._tail = deque[str](maxlen=40)
 
     def take(self, share: float, at_least: float = 0) -> list[Case]:
         """More tests: a share of this worker's queue, the rest of which stays open to the other workers."""
-        if self.ledger.halted.is_set() or (self.one_unit and self._units):
+        if self.recorder.halted.is_set() or (self.one_unit and self._units):
             return []
         if self.one_unit:
             share = at_least = 0
@@ -79,7 +74,7 @@ class Worker:
 
         told = {"PIPELINE_WORKER": str(self.process.worker), "PIPELINE_WORKERS": str(self.peers)}
         self.process.gpus = tuple(gpu.id for gpu in self.gpus)
-        self.process.started = self.ledger.now()
+        self.process.started = self.recorder.now()
         try:
             ended = self.context.run(
                 self._environment.command(argv),
@@ -91,40 +86,40 @@ class Worker:
                 stop=self.stop,
             )
         finally:
-            self.process.seconds = round(self.ledger.now() - self.process.started, 4)
+            self.process.seconds = round(self.recorder.now() - self.process.started, 4)
         self.process.exit_code = ended.code
         return ended
 
     def last_output(self) -> str:
         return "".join(self._tail)
 
-    def read_end(self, path: Path) -> str:
-        """The end of a text that the process may have written."""
-        if not path.exists():
+    def read_end(self, name: str) -> str:
+        """The end of a text file in the process's folder, or "" if the process did not write it."""
+        if not (path := self.folder / name).exists():
             return ""
         with open_inside(self.context.root, path) as file:
             file.seek(max(file.seek(0, os.SEEK_END) - (1 << 16), 0))
             return file.read().decode(errors="replace")
 
     def start(self, test_id: str) -> None:
-        self.process.tests.append(self.ledger.public(test_id))
+        self.process.tests.append(self.recorder.masked_id(test_id))
 
     def record(self, test_id: str, attempt: Attempt) -> None:
         attempt.process = self.number
-        self.ledger.record(test_id, attempt)
+        self.recorder.record(test_id, attempt)
         if case := self.pending.pop(test_id, None):
             self.finished += 1
             self._queues().done(self._slot, case, attempt)
 
     def close(self) -> None:
-        """Return what the process never reached, for the next one."""
+        """Put the tests that the process did not run back in the queue."""
         rest = [[case for case in unit if case.id in self.pending] for unit in self._units]
         if any(rest):
             self._queues().give_back(self._slot, [unit for unit in rest if unit])
 
 
-def ending(ended: Exit) -> tuple[Outcome, str]:
-    """What it means for a test that its process ended so, and the words for it."""
+def describe_exit(ended: Exit) -> tuple[Outcome, str]:
+    """The outcome of a test whose process ended this way, and a phrase such as "was killed by SIGSEGV"."""
     if ended.timed_out:
         return "timeout", "ran past its timeout"
     if ended.out_of_memory:

@@ -24,7 +24,7 @@ def run_import(probe: Probe, modules: list[str]) -> dict[str, Any]:
 
 
 def run_assertion(probe: Probe, modules: list[str]) -> dict[str, Any]:
-    """A closing expression must be true. Only a call may give None, as a function that raises on failure does."""
+    """If the code ends in an expression, that must be true. A call may also return None, as `assert_close` does."""
     tree = ast.parse(probe["text"].strip(), "<assertion>")
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     scope = {name.partition(".")[0]: __import__(name) for name in modules if name.partition(".")[0] in used}

@@ -132,7 +132,7 @@ def abi_tag(abi: str) -> str:
 
 
 def _product(left: Any, right: Any) -> Any:
-    """A matrix product that owes nothing to the BLAS under test."""
+    """A matrix product that does not use the BLAS library under test."""
     return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
 
 

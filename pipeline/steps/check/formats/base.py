@@ -1,4 +1,4 @@
-"""A library as the checks see it, and reading that never leaves the file."""
+"""The model of a shared library, and bounds-checked reading of binary data."""
 
 import mmap
 import struct
@@ -16,7 +16,7 @@ _CHUNK = 4 << 20
 
 
 class Malformed(Exception):
-    """The file is truncated or corrupt. The message follows its name."""
+    """The file is truncated or corrupt. The message is printed after the file's name."""
 
 
 class Span(NamedTuple):
@@ -42,7 +42,7 @@ class Library:
     """Those of `needed` that may be absent."""
     rpaths: list[str] = field(default_factory=list)
     shares_rpaths: bool = True
-    """Whether it uses its loaders' entries, and lends its own to what it loads. DT_RUNPATH does neither."""
+    """Whether it inherits rpaths from the library that loads it, and passes its own on. False with DT_RUNPATH."""
     versions: dict[str, list[str]] = field(default_factory=dict)
     """The symbol versions that it asks of each needed library."""
     minimum_os: dict[str, tuple[int, int]] = field(default_factory=dict)

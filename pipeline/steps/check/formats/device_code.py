@@ -15,7 +15,7 @@ _NOT_PADDING = re.compile(rb"[^\0]")
 
 
 @dataclass
-class Unit:
+class CompilationUnit:
     """The kernels of one source file, in each form in which they were compiled."""
 
     library: str
@@ -31,7 +31,7 @@ def device_of(library: Library) -> str | None:
     return next((device for section, device in _DEVICES.items() if section in library.sections), None)
 
 
-def units(library: Library) -> list[Unit]:
+def units(library: Library) -> list[CompilationUnit]:
     """Raises Malformed."""
     with mapped(library.file) as data:
         return [
@@ -42,7 +42,7 @@ def units(library: Library) -> list[Unit]:
         ]
 
 
-def fat_binaries(data: Data, section: Span, path: str) -> Iterator[Unit]:
+def fat_binaries(data: Data, section: Span, path: str) -> Iterator[CompilationUnit]:
     position = section.start
     while (position := _after_padding(data, position, section.end)) < section.end:
         magic, header, size = unpack(data, "<I2xHQ", position, "a fat binary")
@@ -52,8 +52,8 @@ def fat_binaries(data: Data, section: Span, path: str) -> Iterator[Unit]:
         position += header + size
 
 
-def _fat_binary(data: Data, entries: Span, path: str) -> Unit:
-    unit, position = Unit(path), entries.start
+def _fat_binary(data: Data, entries: Span, path: str) -> CompilationUnit:
+    unit, position = CompilationUnit(path), entries.start
     while position < entries.end:
         kind, header, size, number, flags = unpack(data, "<H2xIQ12xI8xQ", position, "a fat binary's entry")
         payload = Span(position + header, size)
@@ -77,13 +77,13 @@ def _is_stub(data: Data, payload: Span) -> bool:
     return image.startswith(b"\x7fELF") and b".text." not in image
 
 
-def offload_bundles(data: Data, section: Span, path: str) -> Iterator[Unit]:
+def offload_bundles(data: Data, section: Span, path: str) -> Iterator[CompilationUnit]:
     position = section.start
     while (position := _after_padding(data, position, section.end)) < section.end:
         magic, count = unpack(data, "<24sQ", position, "an offload bundle")
         if magic != _BUNDLE_MAGIC:
             raise Malformed(f"its MUSA code at byte {position:,} is not an uncompressed clang offload bundle")
-        unit, entry, end = Unit(path, has_kernels=True), position + 32, position + 32
+        unit, entry, end = CompilationUnit(path, has_kernels=True), position + 32, position + 32
         for _ in range(count):
             offset, size, length = unpack(data, "<QQQ", entry, "an offload bundle's entry")
             entry += 24 + length

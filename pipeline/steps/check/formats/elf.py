@@ -57,7 +57,7 @@ def is_shared_object(head: bytes) -> bool:
 
 
 def imports(library: Library) -> list[Import]:
-    """The symbols that a library leaves to others."""
+    """A library's undefined symbols."""
     with mapped(library.file) as data:
         return Elf(data).imports()
 

@@ -55,7 +55,7 @@ def _folder(path: Path) -> Package:
 
 
 def _note_surroundings(package: Package) -> None:
-    """What an installed folder links to counts as its own: conda keeps libraries in the environment's lib folder."""
+    """Add the files that an installed folder's symlinks lead to: conda keeps libraries in the environment's lib."""
     if environment := metadata.conda_environment(package.root):
         package.prefix = os.path.relpath(environment, package.root)
     package.installed = bool(environment or metadata.installed_by(package.root))

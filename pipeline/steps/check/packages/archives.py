@@ -28,7 +28,7 @@ _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ER
 
 
 class Refused(Exception):
-    """The message follows the archive's name."""
+    """The archive is unsafe to unpack. The message is printed after the archive's name."""
 
 
 def is_archive(head: bytes) -> bool:
@@ -131,7 +131,7 @@ class _Unpacker:
             raise Refused(f"{entry.name!r} is a device or a pipe")
 
     def _admit(self, name: str, size: int) -> str:
-        """Count a member against the limits, and give its plain name."""
+        """Count a member against the limits, and return its normalized name."""
         if name.startswith(("/", "\\")) or ".." in name.replace("\\", "/").split("/"):
             raise Refused(f"{name!r} would escape the folder that it is unpacked in")
         if size < 0:
@@ -201,6 +201,6 @@ def _codec(name: str) -> Any:
 
 
 def _read_errors() -> tuple[type[Exception], ...]:
-    """RuntimeError is zipfile's word for an encrypted member or an unknown feature."""
+    """zipfile raises RuntimeError for an encrypted member or an unknown feature."""
     codecs = (zlib.error, _codec("lzma").LZMAError, _codec("zstd").ZstdError)
     return (zipfile.BadZipFile, tarfile.TarError, OSError, EOFError, ValueError, RuntimeError, OverflowError, *codecs)

@@ -12,7 +12,7 @@ from pipeline.steps.check.formats.base import Library
 MAX_BYTES = 32 << 30
 MAX_MEMBERS = 500_000
 HEAD = 1 << 16
-"""The bytes that tell what a file is. The first slice of a universal Mach-O file starts within them."""
+"""How many bytes are read to identify a file. The first slice of a universal Mach-O file starts within them."""
 
 LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _VENDORED = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
@@ -61,9 +61,9 @@ class Package:
     metadata: Metadata = field(default_factory=Metadata)
     libraries: list[Library] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
-    """Why, for each member that should be a library and is not."""
+    """The error for each member that should be a library but cannot be read."""
     installed: bool = False
-    """It lies where it is used, so the files around it are those that the loader will find."""
+    """Whether it is checked where it is installed, so that the loader would find the files around it."""
     prefix: str | None = None
     """The conda environment that it belongs in, relative to the root."""
 

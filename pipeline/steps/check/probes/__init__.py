@@ -1,1 +1,1 @@
-"""The checks that run the package: what to probe, and what the outcomes mean."""
+"""The run-time checks. Each consists of probes: imports, assertions or programs run on the installed package."""

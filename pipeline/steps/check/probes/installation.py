@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from pipeline.common.errors import ConfigError
 from pipeline.steps.check import results
 from pipeline.steps.check.packages.model import Package, is_cmake_config
-from pipeline.steps.check.probes.protocol import Build
+from pipeline.steps.check.probes.protocol import ProgramBuild
 from pipeline.steps.check.settings import Abi, Consumer
 from pipeline.steps.check.static import file_format, platforms
 
@@ -17,7 +17,7 @@ _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.py|\.cpython-[^/]*\.so|\.abi3\.so
 _NOT_THE_PRODUCT = {"test", "tests", "testing", "docs", "examples", "benchmarks", "setup", "conftest", "noxfile"}
 
 
-def obstacle(package: Package, runtime: str) -> str | None:
+def skip_reason(package: Package, runtime: str) -> str | None:
     """Why none of the package's code can be run here."""
     if package.kind == "library":
         return "a single library is not a package that can be installed"
@@ -34,7 +34,7 @@ def obstacle(package: Package, runtime: str) -> str | None:
 
 
 def python_of(package: Package) -> str | None:
-    """The one version that can import it, if there is just one."""
+    """The only Python version that can import the package, or None if there are several."""
     pythons = package.metadata.pythons or tuple(filter(None, map(file_format.extension_python, package.libraries)))
     return file_format.dotted(pythons[0]) if len(set(pythons)) == 1 else None
 
@@ -65,7 +65,7 @@ def modules(package: Package) -> list[str]:
     return sorted(name for name in found - _NOT_THE_PRODUCT if name.isidentifier() and not name.startswith("__"))
 
 
-def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: bool) -> Build:
+def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: bool) -> ProgramBuild:
     """How to compile and link a program against the package."""
     folders = sorted(package.folders)
     include = [folder for glob in consumer.include for folder in _matching(glob, folders)]
@@ -82,7 +82,7 @@ def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: 
     flags = [f"-std=gnu++{max(['17', *stated])}", *consumer.flags]
     if abi:
         flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(abi == 'cxx11')}")
-    return Build(in_project=in_project, include=include, libraries=list(linked.values()), flags=flags)
+    return ProgramBuild(in_project=in_project, include=include, libraries=list(linked.values()), flags=flags)
 
 
 def _matching(glob: str, folders: list[str]) -> list[str]:

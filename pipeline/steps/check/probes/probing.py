@@ -9,16 +9,16 @@ import msgspec
 from pipeline.common.errors import WorkFailed
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
-from pipeline.steps.check.probes import installation, verdicts
-from pipeline.steps.check.probes.planning import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI, Planner
-from pipeline.steps.check.probes.protocol import Outcome, Probe, Request
+from pipeline.steps.check.probes import installation, interpretation
+from pipeline.steps.check.probes.probe_planner import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI, ProbePlanner
+from pipeline.steps.check.probes.protocol import Outcome, Probe, ProbeRequest
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.storage.files import open_inside
 
 Seen = dict[str, list[tuple[Probe, Outcome]]]
 
 
-def run(context: StepContext, planner: Planner, names: Sequence[str], root: str | None) -> list[CheckResult]:
+def run(context: StepContext, planner: ProbePlanner, names: Sequence[str], root: str | None) -> list[CheckResult]:
     """`root` is the container's path of a package that is not a wheel."""
     plans = {name: planner.plan(name) for name in (*names, *([CONSUMER] if WRONG_ABI in names else []))}
     probes = [probe for plan in plans.values() if isinstance(plan, list) for probe in plan]
@@ -33,11 +33,11 @@ def run(context: StepContext, planner: Planner, names: Sequence[str], root: str 
     ]
 
 
-def _outcomes(context: StepContext, planner: Planner, probes: list[Probe], root: str | None) -> list[Outcome]:
+def _outcomes(context: StepContext, planner: ProbePlanner, probes: list[Probe], root: str | None) -> list[Outcome]:
     for index, probe in enumerate(probes):
         probe.id = index
     site = installation.site(planner.package) if root else None
-    request = Request(
+    request = ProbeRequest(
         probes=probes,
         modules=planner.modules,
         site=site,
@@ -70,16 +70,16 @@ def _read(context: StepContext, file: Path) -> list[Outcome]:
     return outcomes
 
 
-def _judge(name: str, seen: Seen, planner: Planner, workspace: Path) -> CheckResult:
+def _judge(name: str, seen: Seen, planner: ProbePlanner, workspace: Path) -> CheckResult:
     outcome = seen[name][0][1]
     if name == WRONG_ABI:
-        return verdicts.of_wrong_abi(outcome, seen[CONSUMER][0][1])
+        return interpretation.of_wrong_abi(outcome, seen[CONSUMER][0][1])
     if name == LIBRARIES and outcome.ok:
-        return verdicts.of_libraries(planner.borrowed, outcome.files)
+        return interpretation.of_libraries(planner.external, outcome.files)
     if name == DEPENDENCY_ABI and outcome.ok:
         files = {library: (workspace / path).resolve() for library, path in outcome.files.items()}
         inside = {
             lib: file for lib, file in files.items() if file.is_relative_to(workspace.resolve()) and file.is_file()
         }
-        return verdicts.of_dependency_abi(planner.borrowed, inside)
-    return verdicts.of_probes(name, seen[name], planner.has_gpu)
+        return interpretation.of_dependency_abi(planner.external, inside)
+    return interpretation.of_probes(name, seen[name], planner.has_gpu)

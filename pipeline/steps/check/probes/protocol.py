@@ -1,11 +1,11 @@
-"""What the host and agent/binary_checks.py say to each other."""
+"""The JSON that the host and agent/binary_checks.py exchange."""
 
 from typing import Literal
 
 import msgspec
 
 
-class Build(msgspec.Struct, kw_only=True):
+class ProgramBuild(msgspec.Struct, kw_only=True):
     """Paths are relative to the package's root."""
 
     in_project: bool
@@ -21,14 +21,14 @@ class Probe(msgspec.Struct, kw_only=True):
     text: str = ""
     """The module, code, file or `file:function`."""
     arguments: list[str] = []
-    build: Build | None = None
+    build: ProgramBuild | None = None
     alone: bool = True
-    """False shares one interpreter with the other such probes."""
+    """Whether it gets its own interpreter. All probes that do not, share one."""
     timeout: float = 0
     id: int = 0
 
 
-class Request(msgspec.Struct, kw_only=True):
+class ProbeRequest(msgspec.Struct, kw_only=True):
     probes: list[Probe]
     modules: list[str]
     """What an assertion may use without importing it."""

@@ -30,7 +30,7 @@ class Check(Table, frozen=True, kw_only=True):
     alone: bool = False
     timeout: float | None = None
 
-    def obstacle(self, traits: Mapping[str, str]) -> str | None:
+    def skip_reason(self, traits: Mapping[str, str]) -> str | None:
         """Why it does not apply to a package with these traits."""
         unmet = [key for key, values in self.when.items() if traits[key] not in values]
         excluded = [list(rule) for rule in self.unless if all(traits[key] in rule[key] for key in rule)]
@@ -41,7 +41,7 @@ class Check(Table, frozen=True, kw_only=True):
 
 class Profile(Table, frozen=True, kw_only=True):
     marker: str
-    """The library that tells, among several packages, the one that the profile is about."""
+    """The library by which the profile recognises its package among several."""
     namespaces: tuple[str, ...]
     min_symbols: int
     require_files: tuple[str, ...]
@@ -74,7 +74,7 @@ def load(name: str) -> Profile:
 
 
 def traits(package: Package, desired: Desired) -> dict[str, str]:
-    """What conditions ask about."""
+    """The values that a profile's `when` and `unless` can test."""
     names = [library.name for library in package.libraries]
     found = [kind for kind, glob in _ACCELERATOR_LIBRARIES.items() if any(named_by(name, [glob]) for name in names)]
     has_python = any(name == "__init__.py" or name.endswith("torch/__init__.py") for name in package.members)

@@ -20,7 +20,7 @@ _PACKAGES = {"wheel": "wheel", "manywheel": "wheel", "conda": "conda", "libtorch
 
 @dataclass(frozen=True)
 class Desired:
-    """None where the job does not say, and the package speaks for itself."""
+    """What the variables ask for. A field is None if its variable is unset, and is then read from the package."""
 
     python: str | None = None
     accelerator: str | None = None

@@ -33,7 +33,7 @@ def _run_one(name: str, subject: Subject, format_reports: bool) -> CheckResult:
     unreadable = subject.package.unreadable
     if not unreadable or result.status == "failed" or name not in _OF_LIBRARIES:
         return result
-    # What was not read was not checked.
+    # An unreadable library was not checked, so the check must not pass.
     if format_reports:
         return results.skipped(name, f"{results.few(unreadable)} cannot be read", **result.facts)
     return results.failed(name, [f"{path}: {why}" for path, why in unreadable.items()], **result.facts)

@@ -1,4 +1,4 @@
-"""Which libstdc++ ABI a package's symbols show."""
+"""Telling from a package's symbols which libstdc++ ABI it uses."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -27,14 +27,14 @@ _EXTENSION = re.compile(r"(?!lib).*\.so|.*\.(cpython-.*|abi3)\.so")
 
 @dataclass
 class Evidence:
-    """Symbols by what they show, each as mangled name -> (library, readable name)."""
+    """The symbols of each ABI, as mangled name -> (library, demangled name)."""
 
     namespaces: Sequence[str] = ()
-    """Those that were looked at. Empty means all but the C++ library's own."""
+    """The namespaces that were searched. Empty means all except the standard library's."""
     symbols: dict[str, dict[bytes, tuple[str, str]]] = field(default_factory=lambda: {kind: {} for kind in _TYPES})
     by_library: dict[str, dict[str, int]] = field(default_factory=dict)
     foreign: dict[str, set[str]] = field(default_factory=dict)
-    """By ABI, the namespaces that show it and were not taken for the package's own."""
+    """For each ABI, the namespaces that use it but are not considered the package's own."""
 
     def add(self, kind: str, library: Library, mangled: bytes, readable: str) -> None:
         self.symbols[kind].setdefault(mangled, (library.path, readable))
@@ -42,7 +42,7 @@ class Evidence:
         counts[kind] += 1
 
     def of(self, abi: Abi) -> list[tuple[str, str]]:
-        """A function that only returns a string shows the new ABI by a tag, and the old one by nothing."""
+        """A function that only returns a string has an ABI tag in the new ABI, and no sign of the old one."""
         tagged = self.symbols["tagged"] if abi == "cxx11" else {}
         return list((self.symbols[abi] | tagged).values())
 
@@ -53,18 +53,18 @@ class Evidence:
         return None if not new + old else "cxx11" if new >= old else "pre-cxx11"
 
 
-def gather(package: Package, namespaces: Sequence[str] = ()) -> Evidence:
-    """Without `namespaces`, those named like the package or its libraries, or else all but the standard library's."""
+def find_evidence(package: Package, namespaces: Sequence[str] = ()) -> Evidence:
+    """Search `namespaces`. The default is those named like the package or its libraries, or else all but `std`."""
     libraries = [lib for lib in (package.libraries if namespaces else package.own_libraries()) if lib.system == "linux"]
     candidates = {library: _candidates(library, namespaces) for library in libraries}
     mangled = sorted(set().union(*candidates.values()))
     readable = dict(zip(mangled, demangle(mangled), strict=True))
     if namespaces:
-        return _sort(candidates, readable, namespaces)
-    everything = _sort(candidates, readable, ())
+        return _classify(candidates, readable, namespaces)
+    everything = _classify(candidates, readable, ())
     shown = {abi: {_outer_name(name) for name in names} for abi, names in everything.symbols.items()}
     likely = sorted(_likely_names(package) & set().union(*shown.values()))
-    evidence = _sort(candidates, readable, likely) if likely else everything
+    evidence = _classify(candidates, readable, likely) if likely else everything
     if evidence.abi is None:
         evidence = everything
     elif likely:
@@ -74,7 +74,7 @@ def gather(package: Package, namespaces: Sequence[str] = ()) -> Evidence:
 
 
 def imported_namespaces(package: Package) -> list[str]:
-    """Those in which the package calls C++ code of others, the standard library aside."""
+    """The namespaces of the C++ functions that the package imports, except the standard library's."""
     libraries = (library for library in package.own_libraries() if library.system == "linux")
     names = (symbol.name for library in libraries for symbol in elf.imports(library) if symbol.name.startswith("_ZN"))
     return sorted({_outer_name(name.encode()) for name in names} - {""})
@@ -93,7 +93,7 @@ def _candidates(library: Library, namespaces: Sequence[str]) -> set[bytes]:
     return set(filter(mention.search, names))
 
 
-def _sort(candidates: dict[Library, set[bytes]], readable: dict[bytes, str], namespaces: Sequence[str]) -> Evidence:
+def _classify(candidates: dict[Library, set[bytes]], readable: dict[bytes, str], namespaces: Sequence[str]) -> Evidence:
     """A symbol counts where one of the namespaces starts a word and the ABI's string or list comes after it."""
     evidence = Evidence(namespaces)
     own = re.compile(rf"(?:^| )(?:{'|'.join(re.escape(namespace.strip(':')) for namespace in namespaces)})::")

@@ -23,7 +23,7 @@ def check(subject: Subject) -> CheckResult:
     package, settings = subject.package, subject.settings
     if package.system != "linux":
         return results.skipped(NAME, "macOS uses libc++, which has one ABI" if package.system else NO_LIBRARIES)
-    evidence = abi_symbols.gather(package, settings.namespaces)
+    evidence = abi_symbols.find_evidence(package, settings.namespaces)
     facts = _facts(evidence)
     where = f" in {results.few(f'{name}::' for name in evidence.namespaces)}" if evidence.namespaces else ""
     minimum = settings.min_symbols or 0
@@ -31,7 +31,7 @@ def check(subject: Subject) -> CheckResult:
         is_cxx = any(map(abi_symbols.is_cxx, package.own_libraries()))
         why = f"no C++ symbol{where} depends on the ABI" if is_cxx else "C only: it has no C++ symbols"
         if minimum:
-            return results.failed(NAME, [f"{why}, but at least {minimum:,} must"], **facts)
+            return results.failed(NAME, [f"{why}, but `min-symbols` is {minimum:,}"], **facts)
         return results.skipped(NAME, why, **facts)
 
     expected = settings.abi or evidence.abi
@@ -42,7 +42,9 @@ def check(subject: Subject) -> CheckResult:
         faults.append(f"mixed ABIs: {found}, beside {len(right):,} {expected}" if right else f"not {expected}: {found}")
         faults += [f"{path}: {name[:_LONGEST_EXAMPLE]}" for path, name in _examples(wrong)]
     elif len(right) < minimum:
-        faults.append(f"only {results.counted(len(right), f'{expected} symbol')}{where}, of at least {minimum:,}")
+        faults.append(
+            f"only {results.counted(len(right), f'{expected} symbol')}{where}, but `min-symbols` is {minimum:,}"
+        )
     faults += [
         f"{name} states the {stated} ABI, but the symbols are {evidence.abi}"
         for name, stated in _cmake_statements(package).items()
@@ -53,7 +55,7 @@ def check(subject: Subject) -> CheckResult:
         detail += f" and {tagged:,} more by their ABI tag"
     detail += f", none {OTHER[expected]}"
     if foreign := evidence.foreign.get(OTHER[expected]):
-        detail += f"\n{results.few(foreign)}: {OTHER[expected]}, but taken for others' code (see `namespaces`)"
+        detail += f"\n{results.few(foreign)}: {OTHER[expected]}, but assumed to be third-party code (see `namespaces`)"
     return results.judged(NAME, faults, detail, **facts)
 
 

@@ -35,7 +35,7 @@ def check(subject: Subject) -> CheckResult:
         faults += _forbidden_symbols(library, settings.forbid_symbols)
     unknown = {name for origins in needs.values() for name, origin in origins.items() if origin == _UNKNOWN}
     if unknown and not faults:
-        why = f"cannot tell who supplies {results.few(unknown)}: give its package, or check the installed folder"
+        why = f"cannot tell what supplies {results.few(unknown)}: pass its package, or check the installed folder"
         return results.skipped(NAME, why, needs=needs)
     return results.judged(NAME, faults, _describe(needs), needs=needs)
 

@@ -32,7 +32,7 @@ def check(subject: Subject) -> CheckResult:
 
 
 def extension_python(library: Library) -> str | None:
-    """The Python, such as `311`, that alone will import a file of this name."""
+    """The only Python version, such as `311`, that imports a file of this name."""
     match = _EXTENSION.search(library.path)
     return match[1] if match else None
 
@@ -69,7 +69,7 @@ def _stated_python_faults(subject: Subject) -> list[str]:
 
 def _python_faults(library: Library, subject: Subject) -> Iterator[str]:
     python, metadata, wanted = extension_python(library), subject.package.metadata, _wanted(subject)
-    if not python or _has_twin(library, subject):
+    if not python or _has_other_builds(library, subject):
         return
     if metadata.pythons and python not in metadata.pythons:
         yield f"only Python {dotted(python)} imports it, but the package is for {dotted(metadata.pythons[0])}"
@@ -79,7 +79,7 @@ def _python_faults(library: Library, subject: Subject) -> Iterator[str]:
         yield f"only Python {dotted(python)} imports it, not {dotted(wanted)}"
 
 
-def _has_twin(library: Library, subject: Subject) -> bool:
+def _has_other_builds(library: Library, subject: Subject) -> bool:
     """A wheel for many Pythons may carry one build of a module for each."""
     stem = library.path.partition(".cpython-")[0] + ".cpython-"
     others = (other for other in subject.package.libraries if other is not library)

@@ -10,7 +10,7 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats import device_code
 from pipeline.steps.check.formats.base import Malformed
-from pipeline.steps.check.formats.device_code import Unit
+from pipeline.steps.check.formats.device_code import CompilationUnit
 from pipeline.steps.check.static.subject import NO_LIBRARIES, Subject
 
 NAME = "gpu-archs"
@@ -38,7 +38,7 @@ _UNCONFIRMED = "the MUSA bundle layout is unconfirmed on the vendor's compiler o
 
 def check(subject: Subject) -> CheckResult:
     wanted = [architecture(spelling) for spelling in subject.settings.archs or ()]
-    units: list[Unit] = []
+    units: list[CompilationUnit] = []
     for library in filter(device_code.device_of, subject.package.libraries):
         try:
             units += device_code.units(library)
@@ -65,8 +65,8 @@ def architecture(spelling: str) -> str:
         raise ConfigError(str(error)) from None
 
 
-def runs_on(unit: Unit, gpu: int) -> bool:
-    """Machine code serves later GPUs of its major version, PTX all later ones, and an `a` variant only its own."""
+def runs_on(unit: CompilationUnit, gpu: int) -> bool:
+    """Machine code runs on later GPUs of its major version, PTX on all later GPUs, and `90a` only on 90."""
     sass = any(_serves(arch, gpu, same_major=True) for arch in unit.sass)
     return sass or str(gpu) in unit.musa or any(_serves(arch, gpu, same_major=arch.endswith("f")) for arch in unit.ptx)
 
@@ -78,7 +78,7 @@ def _serves(arch: str, gpu: int, same_major: bool) -> bool:
     return number <= gpu and (not same_major or number // 10 == gpu // 10)
 
 
-def _faults(wanted: str, units: Sequence[Unit], tolerated: set[str]) -> Iterator[str]:
+def _faults(wanted: str, units: Sequence[CompilationUnit], tolerated: set[str]) -> Iterator[str]:
     arch = wanted.removesuffix("+PTX")
     where = results.few({unit.library for unit in units})
     spellings = {arch, f"{arch}f"}
@@ -92,8 +92,8 @@ def _faults(wanted: str, units: Sequence[Unit], tolerated: set[str]) -> Iterator
             yield f"{library}: only some kernels have {arch}; those of {count} of {total} source files cannot run on it"
 
 
-def _facts(units: Sequence[Unit], kernels: Sequence[Unit]) -> dict[str, Any]:
-    """As in cuobjdump's lists, code for a family (120f) stands under its first member (120)."""
+def _facts(units: Sequence[CompilationUnit], kernels: Sequence[CompilationUnit]) -> dict[str, Any]:
+    """As in cuobjdump's output, code for a family (120f) is listed under its first member (120)."""
     present = {kind: {arch for unit in units for arch in getattr(unit, kind)} for kind in ("sass", "ptx", "musa")}
     found = {kind: _ordered(arch.removesuffix("f") for arch in archs) for kind, archs in present.items()}
     found["family"] = _ordered(arch for arch in present["sass"] | present["ptx"] if arch.endswith("f"))

@@ -20,7 +20,7 @@ class Lookup:
 
 
 def resolve(package: Package) -> dict[Library, dict[str, Lookup]]:
-    """Load each library that no other one needs, as an import would. A need counts as found if it always is."""
+    """Simulate importing each library that no other one needs. A dependency is found only if every import finds it."""
     loader = _Loader(package)
     needed = {posixpath.basename(name) for library in package.libraries for name in library.needed}
     for library in sorted(package.libraries, key=lambda lib: not needed.isdisjoint(_names(lib))):

@@ -1,4 +1,4 @@
-"""`platform-tag`: the libraries ask no more of the system than the wheel's tag promises."""
+"""`platform-tag`: the libraries need no newer system than the wheel's platform tag says."""
 
 import re
 from collections.abc import Iterator
@@ -60,7 +60,7 @@ def _linux_faults(library: Library, package: Package, platform: Platform, policy
 
 
 def _excess(library: Library, package: Package, platform: Platform, policy: Policy) -> list[str]:
-    """The symbol versions that a library asks of the system and the policy does not grant."""
+    """The symbol versions that a library needs from the system and the policy does not allow."""
     granted = policy.symbol_versions[platform.machines[0]]
     excess = set()
     for name, versions in library.versions.items():

@@ -39,7 +39,7 @@ class Platform:
         return "macos" if self.family == "macosx" else "linux"
 
     def policy(self) -> Policy | None:
-        """The newest one that the tag includes."""
+        """The newest auditwheel policy that is not newer than the tag."""
         if self.family not in ("manylinux", "musllinux"):
             return None
         known = [policy for policy in policies(self.family) if self.machines[0] in policy.symbol_versions]

@@ -30,7 +30,7 @@ def is_on_platform(name: str, library: Library, subject: Subject) -> bool:
 
 
 def dependency_with(name: str, lookup: Lookup, subject: Subject) -> str | None:
-    """The declared dependency that supplies a library. One that is at hand is opened; the rest go by their names."""
+    """The declared dependency that supplies a library. One whose package was not given is judged by its name."""
     if name.startswith("/"):
         return None
     file, metadata = posixpath.basename(name), subject.package.metadata
@@ -44,15 +44,15 @@ def dependency_with(name: str, lookup: Lookup, subject: Subject) -> str | None:
         if dependency in opened:
             if any(posixpath.basename(member) == file for member in opened[dependency].members):
                 return dependency or opened[dependency].path.name
-        elif named_by(file, stated.get(dependency, ())) or any(_brings(part, file) for part in (dependency, *extras)):
+        elif named_by(file, stated.get(dependency, ())) or any(_supplies(part, file) for part in (dependency, *extras)):
             return dependency
-    # An rpath into a folder that the package leaves to a dependency is its own word for where the library is.
+    # An rpath to a folder that is named like a dependency, and is not in the package, points to that dependency.
     elsewhere = (path for path in lookup.tried if posixpath.dirname(path) not in subject.package.folders)
     owners = tuple(f"{canonicalize_name(path.partition('/')[0])}-" for path in elsewhere)
     return next((each for each in declared if f"{each}-".startswith(owners) and each not in opened), None)
 
 
-def _brings(dependency: str, file: str) -> bool:
+def _supplies(dependency: str, file: str) -> bool:
     if any(fnmatchcase(dependency, key) and named_by(file, globs) for key, globs in _table()["dependencies"].items()):
         return True
     bare = re.sub(r"^(nvidia-)?(cuda-)?|-cu\d+$", "", dependency)
@@ -64,7 +64,7 @@ def _brings(dependency: str, file: str) -> bool:
 
 @cache
 def _platform_libraries(tags: tuple[str, ...]) -> tuple[str, ...]:
-    """What every one of the tags guarantees. A tag that guarantees nothing gets the newest manylinux set."""
+    """The libraries that all of the tags guarantee. If none guarantees any, those of the newest manylinux."""
     policies = [policy for tag in tags if (platform := platforms.parse(tag)) and (policy := platform.policy())]
     if not policies:
         return (*platforms.policies("manylinux")[-1].lib_whitelist, *_LOADERS, "libc.musl-*")

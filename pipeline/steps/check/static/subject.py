@@ -18,7 +18,7 @@ class Subject:
     python: str | None = None
     """The version that it must be for, such as 3.11."""
     neighbours: Sequence[Package] = ()
-    """Packages at hand that may be among its dependencies."""
+    """The other packages that were given, which may be among its dependencies."""
 
     @property
     def platforms(self) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ def python_report(data: Path) -> None:
         if (data / "python-failed").exists():
             sys.exit('coverage.py does not start on this Python. Add "coverage" to `pip` under [image].')
         return
-    sys.path.append(str(data / "lent"))
+    sys.path.append(str(data / "host-coverage"))
     import coverage
 
     combined = coverage.Coverage(data_file=str(data / "combined"), config_file=False)
@@ -41,7 +41,7 @@ def python_report(data: Path) -> None:
 
 
 def identity(path: Path) -> tuple[str, bytes]:
-    """The compiler's notes and the program's counts share a name and a stamp, wherever each ended up."""
+    """A .gcno file and its .gcda file have the same name and stamp, whichever folders they are in."""
     with open(path, "rb") as file:
         return path.stem, file.read(12)[8:]
 

@@ -17,7 +17,7 @@ _FOLDER = os.environ.get("PIPELINE_WORKER_FOLDER")
 
 
 def describe(error: BaseException, place: str = "") -> dict[str, Any]:
-    """The host's `Failure`. pytest wraps what an import raises, in an ImportError too where it is a plugin's."""
+    """Describe the original exception as the host's `Failure`. pytest wraps those that an import raises."""
     while error.__cause__ is not None and _is_from_pytest(error):
         if type(error).__name__ == "ConftestImportFailure":
             place = os.path.relpath(str(vars(error)["path"]), os.environ["PIPELINE_SRC"])
@@ -33,7 +33,7 @@ def _is_from_pytest(error: BaseException) -> bool:
 
 
 def _has_pytests_raise(error: BaseException) -> bool:
-    """It gives its own ImportError the traceback of the cause."""
+    """Whether pytest raised this ImportError, which shows in it having the traceback of its cause."""
     last, inner = error.__traceback__, error.__cause__ and error.__cause__.__traceback__
     while last is not None and last is not inner:
         last = last.tb_next

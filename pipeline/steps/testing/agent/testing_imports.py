@@ -19,7 +19,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _WORKSPACE = os.path.realpath(os.path.join(_HERE, "..", "..")) + os.sep
 _MACHINERY = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
 NO_MODULES = "-"
-"""Stands among the names when the wheels hold no module at all."""
+"""Listed in `installed` when the wheels contain no module at all."""
 
 
 _in_source: dict[str, bool] = {}
@@ -74,7 +74,7 @@ class Tests:
         os.environ["PIPELINE_TEST_PATHS"] = "\n".join(sorted(self.paths)[:200])  # A variable's size is limited.
 
     def is_module(self, path: str, *, shipped: bool = False) -> bool:
-        """A pattern that matches every module cannot tell a shipped test from the product, so the wheel's copy runs."""
+        """Whether a file is a test module. For a file `shipped` in a wheel, a catch-all pattern does not count."""
         from fnmatch import fnmatch
 
         name = os.path.basename(path)
@@ -130,7 +130,7 @@ class InstalledFirst:
             self._from_source.add(name)
             return source
         if installed is None and (package or source.origin):
-            raise _lacking(name, importer)
+            raise _not_in_wheel(name, importer)
         return installed
 
     def _in_test_package(self, package: list[str]) -> bool:
@@ -145,7 +145,7 @@ class InstalledFirst:
         return self.tests.is_folder(_place(spec), shipped=shipped)
 
     def _refuse_if_product(self, name: str) -> None:
-        """Tests may import the project's tools and examples. The wheels may not, and empty wheels excuse nothing."""
+        """Raise if a wheel imports a module that is only in the source tree. Tests may, unless the wheels are empty."""
         importer = self._wheel_module_asking_for(name)
         if not importer and NO_MODULES not in self.names:
             return
@@ -155,14 +155,14 @@ class InstalledFirst:
         if self._find(name, [entry for entry in map(str, sys.path) if not is_source(entry)]):
             return  # The source tree only hides a copy that users have too.
         if importer:
-            raise _lacking(name, importer)
+            raise _not_in_wheel(name, importer)
         project, folder = os.path.realpath(os.environ.get("PIPELINE_SRC", ".")), os.path.dirname(place)
         is_test = self.tests.is_folder(place, shipped=True) if os.path.isdir(place) else self.tests.is_module(place)
         if not is_test and (os.path.realpath(folder) == project or not self.tests.is_folder(folder)):
-            raise _lacking(name, None)
+            raise _not_in_wheel(name, None)
 
     def _wheel_module_asking_for(self, name: str) -> str | None:
-        """The importing module, if it is a wheel's and names this one itself, and not on behalf of a test."""
+        """The wheel's module that is importing `name`, if its own code names it and it is not importing for a test."""
         frame = sys._getframe(1)
         while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in (__name__, *_MACHINERY):
             frame = frame.f_back
@@ -197,8 +197,8 @@ class InstalledFirst:
                 return root, ".".join(names[:-1] if names[-1] == "__init__" else names)
         return None
 
-    def strays(self) -> list[str]:
-        """What no finder gets to see: modules loaded by their path, and those that a test had imported already."""
+    def bypassed_imports(self) -> list[str]:
+        """Errors for source imports that bypassed this finder: modules loaded by path, or imported by a test first."""
         files = {name: _file_of(module) for name, module in list(sys.modules.items())}
         sources = {name for name, file in files.items() if file and is_source(file)}
         found = []
@@ -208,17 +208,17 @@ class InstalledFirst:
             if name in sources and not self._may_be_source(name, file):
                 found.append(f"{file} was imported in place of the installed wheel's module")
             elif name not in sources and file.endswith(".py"):
-                for needed in _imported_at_once(name, file, sources):
+                for needed in _top_level_imports(name, file, sources):
                     sites = [entry for entry in map(str, sys.path) if not is_source(entry)]
                     if not self._find(needed, [os.path.join(site, *needed.split(".")[:-1]) for site in sites]):
-                        found.append(str(_lacking(needed, name)))
+                        found.append(str(_not_in_wheel(needed, name)))
         return sorted(found)
 
     def _may_be_source(self, name: str, file: str) -> bool:
         return name in self._from_source or name.partition(".")[0] in ("tests", "test") or self.tests.is_module(file)
 
 
-def _lacking(name: str, importer: str | None) -> ModuleNotFoundError:
+def _not_in_wheel(name: str, importer: str | None) -> ModuleNotFoundError:
     needed = f", whose module {importer} imports it" if importer else ""
     return ModuleNotFoundError(f"{name!r} is in the source tree, but not in the installed wheel{needed}", name=name)
 
@@ -229,7 +229,7 @@ def _place(spec: ModuleSpec) -> str:
 
 
 def _file_of(module: ModuleType) -> str:
-    """Without waking a lazy module."""
+    """A module's `__file__`, read without triggering the import of a lazy module."""
     try:
         file = object.__getattribute__(module, "__dict__").get("__file__")
     except AttributeError:
@@ -252,8 +252,8 @@ def _is_source_of(root: str, names: list[str], site: str) -> bool:
     return False
 
 
-def _imported_at_once(name: str, file: str, among: set[str]) -> set[str]:
-    """Those of `among` without which a module cannot be imported."""
+def _top_level_imports(name: str, file: str, among: set[str]) -> set[str]:
+    """The modules in `among` that this module imports at its top level."""
     import ast
     from importlib.util import resolve_name
 

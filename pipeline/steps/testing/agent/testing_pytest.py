@@ -65,7 +65,7 @@ vars(_pytest.python)["import_path"] = functools.partial(_import_path, collected=
 
 
 def _named_capture_file(*arguments: object, **options: object) -> BinaryIO:
-    """pytest captures into nameless files, so the last words of a test that aborts would be lost."""
+    """pytest captures output in anonymous files, which would lose the output of a test that crashes."""
     return open(os.path.join(FOLDER, f"captured-{next(_capture_numbers)}"), "w+b", buffering=0)
 
 
@@ -76,7 +76,7 @@ vars(_pytest.capture)["TemporaryFile"] = _named_capture_file
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
-    if "PIPELINE_LENT" in os.environ:  # pytest-cov would pause our measurement for its own.
+    if "PIPELINE_HOST_COVERAGE" in os.environ:  # pytest-cov would pause our measurement for its own.
         early_config.known_args_namespace.cov_source = []
     given = [os.path.abspath(word.partition("::")[0]) for word in early_config.known_args_namespace.file_or_dir]
     default = [os.path.join(early_config.rootpath, path) for path in early_config.getini("testpaths")]
@@ -97,7 +97,7 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
 
 def pytest_configure(config: Any) -> None:
     config.addinivalue_line("markers", MARKER)
-    config.pluginmanager.register(Worker(config), "nox-pipeline-worker")
+    config.pluginmanager.register(WorkerPlugin(config), "nox-pipeline-worker")
 
 
 def pytest_internalerror(excinfo: Any) -> None:
@@ -142,7 +142,7 @@ def _skip_reason(report: Any) -> str:
     return str(reason).replace("Skipped: ", "", 1)
 
 
-class Worker:
+class WorkerPlugin:
     def __init__(self, config: Any) -> None:
         self.config = config
         self.pid = os.getpid()
@@ -162,7 +162,7 @@ class Worker:
             self.events.write(_dumps({"event": event, **facts}, ensure_ascii=False).encode(errors="replace") + b"\n")
 
     def ask(self) -> list[Any]:
-        """The next tests, as (id, timeout). None at all is an answer too."""
+        """The next tests, as (id, timeout). An empty list means that there are none left."""
         self.tell("more")
         line = self.orders.read()
         while not line.endswith(b"\n"):
@@ -283,4 +283,4 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        self.tell("finished", failures=self.failures, errors=INSTALLED.strays()[:1])
+        self.tell("finished", failures=self.failures, errors=INSTALLED.bypassed_imports()[:1])

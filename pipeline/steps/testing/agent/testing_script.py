@@ -1,4 +1,4 @@
-"""Runs one script, and copies the files that it hands over to where the host finds them.
+"""Runs one script, and copies its JUnit and LCOV files to where the host can read them.
 
 The globs are expanded here because they may pass through links that only the container can follow, as Bazel's do.
 Usage: testing_script.py FOLDER, where FOLDER/script.json has "run" and "globs". It writes FOLDER/matches.json.
@@ -26,9 +26,9 @@ def stamp(path: str) -> tuple[int, int, int]:
 
 
 def forget_stale(patterns: list[str]) -> set[tuple[int, int, int]]:
-    """An earlier run's file must not pass for this one's. Returns those that are not ours to remove.
+    """Delete an earlier run's files, and return the stamps of those that cannot be deleted, to ignore them.
 
-    Removing them has a tool that caches its results write them again.
+    Deleting them also makes a tool that caches its results write them again.
     """
     root = os.path.realpath(os.environ["PIPELINE_ROOT"]) + os.sep
     for pattern in patterns:
@@ -49,7 +49,7 @@ def main(folder: Path) -> int:
         matches[pattern] = {}
         for path in expand(pattern):
             if stamp(path) not in stale:
-                copy = copies.setdefault(stamp(path), f"handed-{len(copies)}")
+                copy = copies.setdefault(stamp(path), f"reported-{len(copies)}")
                 shutil.copyfile(path, folder / copy)
                 matches[pattern][copy] = path.encode(errors="replace").decode()
     (folder / "matches.json").write_text(json.dumps(matches))

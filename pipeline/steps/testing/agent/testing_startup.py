@@ -10,11 +10,11 @@ import sys
 
 
 def start_coverage() -> None:
-    """The image's own coverage.py wins over the copy that the host lends."""
-    sys.path.append(os.environ["PIPELINE_LENT"])
+    """Use the image's coverage.py if it has one, or else the host's copy."""
+    sys.path.append(os.environ["PIPELINE_HOST_COVERAGE"])
     try:
         import coverage
-    except (ImportError, SyntaxError):  # The lent copy is too new for this Python. The step's end says so.
+    except (ImportError, SyntaxError):  # The host's copy is too new for this Python. testing_coverage.py reports it.
         open(os.path.join(os.environ["PIPELINE_COVERAGE_DATA"], "python-failed"), "w").close()
     else:
         coverage.process_startup()
@@ -31,6 +31,6 @@ def run_hidden_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, __import__("nox_pipeline_imports").InstalledFirst())
-    if "PIPELINE_LENT" in os.environ:
+    if "PIPELINE_HOST_COVERAGE" in os.environ:
         start_coverage()
     run_hidden_sitecustomize()

@@ -29,7 +29,7 @@ class Coverage:
         return self.files.setdefault(path, FileCoverage())
 
     def read(self, lines: Iterable[str], rename: Callable[[str], str | None] = lambda path: path) -> int:
-        """Merge a tracefile in, less the files renamed to None. Returns how many it names. Raises ValueError."""
+        """Merge an LCOV file, without files that `rename` maps to None. Returns its file count. Raises ValueError."""
         current, named = FileCoverage(), 0
         for line in lines:
             key, _, value = line.strip().partition(":")
@@ -49,7 +49,7 @@ class Coverage:
         return "".join(f"{line}\n" for path in sorted(self.files) for line in _record(path, self.files[path]))
 
     def totals(self) -> tuple[int, int]:
-        """The lines that ran, and all."""
+        """The number of lines that ran, and of all lines."""
         ran = [ran for file in self.files.values() for ran in file.lines.values()]
         return sum(ran), len(ran)
 

@@ -40,7 +40,7 @@ class Measurement:
     def _prepare(self) -> None:
         inside = self._context.inside
         (self._data / "python").mkdir(parents=True)
-        shutil.copytree(str(importlib.resources.files("coverage")), self._data / "lent" / "coverage")
+        shutil.copytree(str(importlib.resources.files("coverage")), self._data / "host-coverage" / "coverage")
         ours = [name for name, files in self._environment.installed.items() if any(map(self._source_of, files))]
         scope = f"source_pkgs = {','.join(ours)}" if ours else "include = ${PIPELINE_SRC}/*"
         (self._data / "settings.ini").write_text(_SETTINGS.format(scope=scope))
@@ -51,7 +51,7 @@ class Measurement:
         }
         if ours or not self._environment.installed:
             self._environment.extra |= {
-                "PIPELINE_LENT": inside(self._data / "lent"),
+                "PIPELINE_HOST_COVERAGE": inside(self._data / "host-coverage"),
                 "COVERAGE_FILE": inside(self._data / "python" / "data"),
                 "COVERAGE_PROCESS_START": inside(self._data / "settings.ini"),
             }
@@ -90,7 +90,7 @@ class Measurement:
         return self._source_of(module) if installed else in_project(self._context, path)
 
     def _source_of(self, module: str) -> str | None:
-        """The project's file behind `package/module.py` of a wheel. Of several, the shallowest."""
+        """The project's source file for a wheel's `package/module.py`. If several match, the least deeply nested."""
         named = self._files_named.get(PurePosixPath(module).name, ())
         found = [path for path in named if f"/{path}".endswith(f"/{module}")]
         return min(found, key=lambda path: (path.count("/"), path), default=None)

@@ -23,7 +23,7 @@ def main(folder: Path) -> None:
     except CompileFailed as error:
         answer = {"failed": str(error)}
     (folder / "answer.json").write_text(json.dumps(answer))
-    gc.freeze()  # Python would otherwise take the whole program apart as it exits.
+    gc.freeze()  # Skips freeing every symbol at exit, which is slow.
 
 
 def _answer(request: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def _matching(symbols: list[Symbol], patterns: Sequence[str]) -> list[Symbol]:
 
 
 def _is_reached(site: Site, walk: Walk) -> bool:
-    """Whether an operator runs this lookup, or may use a handle that it leaves in a global."""
+    """Whether an operator runs this lookup, or may use an operator handle that the lookup stores in a global."""
     variables = [symbol for symbol in site.function.mentions if symbol.kind == "variable" and not site.is_open]
     return any(symbol in walk for symbol in (site.function, *variables))
 

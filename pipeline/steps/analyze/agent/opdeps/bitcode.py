@@ -128,7 +128,7 @@ class Bitcode:
         self._context.close()
 
     def local_names(self) -> set[str]:
-        """The names that mean nothing to other files."""
+        """The names that are local to this file."""
         names = {function.name for function in self._functions if function.linkage in _LOCAL}
         local = ("private", "internal", "appending")
         return names | {_unquote(name) for name, linkage, _, _ in self._globals if linkage.startswith(local)}

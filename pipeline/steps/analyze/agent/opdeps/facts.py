@@ -1,4 +1,4 @@
-"""The things that a value can hold."""
+"""The facts that the data-flow analysis tracks: the strings, symbols and parameters that a value may hold."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Fact(NamedTuple):
 
 TEXT, SYMBOL, PARAMETER = "text", "symbol", "parameter"
 OPAQUE = "opaque"
-"""The result of a function that we cannot see into."""
+"""The result of a function whose body is not in the bitcode."""
 COMPUTED = "computed"
 """A string that is put together at run time."""
 SPLICED = "spliced"

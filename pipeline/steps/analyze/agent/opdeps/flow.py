@@ -53,7 +53,7 @@ _STRING_BUILDER = re.compile(
 
 
 def is_library(function: Symbol) -> bool:
-    """Whether a call is summed up as "the first argument and the result now hold all arguments"."""
+    """Whether a call is approximated as "the first argument and the result now hold all arguments"."""
     return bool(_LIBRARY.match(function.name))
 
 
@@ -135,7 +135,7 @@ class Flow:
         return self._known[value]
 
     def substitute(self, facts: Iterable[Fact], arguments: Sequence[int]) -> frozenset[Fact]:
-        """A callee's facts, at one of this function's calls."""
+        """A callee's facts, with this call's arguments in place of its parameters."""
         found: set[Fact] = set()
         for fact in facts:
             if fact.kind != PARAMETER:

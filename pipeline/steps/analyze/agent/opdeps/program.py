@@ -20,7 +20,7 @@ class Symbol:
         self.mangled = mangled
         self.name = qualified_name(mangled)
         self.kind = "undefined"
-        """Or the kind of its `Definition`."""
+        """Undefined at first, and then the kind of its `Definition`."""
         self.file: File | None = None
         self.mentions: list[Symbol] = []
         self.users: list[Symbol] = []
@@ -43,7 +43,7 @@ class Symbol:
 
 
 class File:
-    """What the names of one bitcode file mean."""
+    """Maps the names in one bitcode file to the program's symbols."""
 
     def __init__(self, source: str, local: Iterable[str], shared: dict[str, Symbol]) -> None:
         self.source = source

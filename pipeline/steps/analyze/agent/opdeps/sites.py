@@ -128,7 +128,7 @@ def _namespaces(library: frozenset[Fact]) -> list[str]:
 
 
 def _name_texts(site: Site, unqualified: bool) -> list[str]:
-    """The names in the first argument that has any, unless they may be only a part of the truth."""
+    """The operator names in the first argument that has any, unless that list may be incomplete."""
     for facts in site.arguments:
         plain = {fact for fact in facts if not fact.role}
         texts = [fact.value for fact in plain if fact.kind == TEXT]

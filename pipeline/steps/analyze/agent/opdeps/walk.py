@@ -1,4 +1,4 @@
-"""From each operator's kernels, along everything that they mention, to the next operators."""
+"""Finding the operators that each operator calls, by following every symbol that its kernels refer to."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Walk:
         self._edges: dict[Symbol, list[Symbol | str]] = {}
         self._operators: list[str] = []
         self._reach: dict[Symbol | str, int] = {}
-        """The operators that a node reaches, as bits. Shared helpers are so walked once, not once per operator."""
+        """The operators that a node reaches, as a bit set, so that a shared helper function is walked only once."""
         order = list(self._callees_first(starts, edges))
         changed = True
         while changed:  # Only a recursion needs more than one round.

@@ -8,12 +8,12 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import formats, results
 from pipeline.steps.check.formats.base import Malformed
 from pipeline.steps.check.packages.model import Package
-from pipeline.steps.check.probes.planning import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI
+from pipeline.steps.check.probes.probe_planner import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI
 from pipeline.steps.check.probes.protocol import Outcome, Probe
 from pipeline.steps.check.static import abi_symbols, providers
 from pipeline.steps.check.static.subject import Subject
 
-Borrowed = Mapping[Subject, Mapping[str, str]]
+ExternalLibraries = Mapping[Subject, Mapping[str, str]]
 
 _MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file|(\S+), needed by \S+, not found")
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?(.*?)'?$")
@@ -37,11 +37,11 @@ def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool) -
 
 
 def of_wrong_abi(wrong: Outcome, right: Outcome) -> CheckResult:
-    """The two builds differ in one macro, so a symbol that only this one lacks is one of the ABI's."""
+    """The two builds differ only in the ABI macro, so any symbol that only the wrong one misses is due to the ABI."""
     if right.stage not in ("run", "done"):
         if _lacks_driver(right):
             return results.skipped(WRONG_ABI, f"the {CONSUMER} cannot be linked without the GPU driver")
-        return results.failed(WRONG_ABI, [f"it proves nothing, since with the right ABI {right.detail}"])
+        return results.failed(WRONG_ABI, [f"it cannot be tested, because even with the right ABI {right.detail}"])
     if wrong.ok:
         why = "it calls nothing that takes a string or list, the package has both ABIs, or the compiler has only one"
         return results.failed(WRONG_ABI, [f"the consumer links with the wrong ABI too: {why}"])
@@ -52,27 +52,28 @@ def of_wrong_abi(wrong: Outcome, right: Outcome) -> CheckResult:
     return results.passed(WRONG_ABI, detail, undefined=symbols)
 
 
-def of_libraries(borrowed: Borrowed, files: Mapping[str, str]) -> CheckResult:
-    needs = {name: dependency for found in borrowed.values() for name, dependency in found.items()}
+def of_libraries(external: ExternalLibraries, files: Mapping[str, str]) -> CheckResult:
+    needs = {name: dependency for found in external.values() for name, dependency in found.items()}
     faults = [
         f"{name} is not in {needs[name]} as installed, nor in another dependency" for name in needs - files.keys()
     ]
     return results.judged(LIBRARIES, sorted(faults), f"installed: {results.few(needs, 20)}", libraries=needs)
 
 
-def of_dependency_abi(borrowed: Borrowed, files: Mapping[str, Path]) -> CheckResult:
+def of_dependency_abi(external: ExternalLibraries, files: Mapping[str, Path]) -> CheckResult:
     """Compare each wheel with its dependencies' libraries, in the namespaces in which it calls them."""
     faults, agreed = [], set()
-    for subject, needs in borrowed.items():
+    for subject, needs in external.items():
         package = subject.package
         if not (namespaces := abi_symbols.imported_namespaces(package)):
             continue
         ours = (
-            abi_symbols.gather(package, namespaces).abi or abi_symbols.gather(package, subject.settings.namespaces).abi
+            abi_symbols.find_evidence(package, namespaces).abi
+            or abi_symbols.find_evidence(package, subject.settings.namespaces).abi
         )
         for name in sorted(needs.keys() & files.keys()) if ours else ():
             try:
-                theirs = abi_symbols.gather(_alone(files[name]), namespaces)
+                theirs = abi_symbols.find_evidence(_alone(files[name]), namespaces)
             except Malformed as error:
                 faults.append(f"{name} of {needs[name]}: {error}")
                 continue

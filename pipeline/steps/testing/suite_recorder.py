@@ -1,4 +1,4 @@
-"""Accounting: every planned test, what became of it, and whether that is a pass."""
+"""Recording the result of every planned test, and deciding whether the suite passed."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -12,28 +12,28 @@ _LONGEST_MESSAGE = 500
 _LONGEST_TEXT = 16_000
 
 
-class Ledger:
-    """Fills in a Suite. Workers' threads write to it, and no two hold the same test at once."""
+class SuiteRecorder:
+    """Fills in a Suite. Several workers' threads write to it, but never for the same test at once."""
 
     def __init__(self, suite: Suite, mask: Callable[[str], str], log: Callable[[str], None]) -> None:
         self.suite = suite
         self.results: dict[str, TestResult] = {}
         self.halted = Event()
-        """No further test is started."""
+        """Once this is set, no further test is started."""
         self._mask, self._log = mask, log
         self._began = time.monotonic()
 
     def now(self) -> float:
         return round(time.monotonic() - self._began, 4)
 
-    def public(self, test_id: str) -> str:
-        """The id without secrets. A URL among a test's parameters is none, and stays as it is."""
+    def masked_id(self, test_id: str) -> str:
+        """The id with secrets masked. A URL among a test's parameters does not count as a secret."""
         masked = self._mask(test_id)
         return test_id if masked == test_id or masked == mask_urls(test_id) else masked
 
     def plan(self, collected: Sequence[Case], mine: Sequence[Case]) -> None:
         self.suite.collected = len(collected)
-        self.suite.collected_digest = digest_of_ids(self.public(case.id) for case in collected)
+        self.suite.collected_digest = digest_of_ids(self.masked_id(case.id) for case in collected)
         for case in mine:
             self.add(
                 TestResult(id=case.id, file=case.file, line=case.line, module=case.module, quarantined=case.quarantined)
@@ -43,7 +43,7 @@ class Ledger:
 
     def add(self, result: TestResult) -> None:
         self.results[result.id] = result
-        result.id = self.public(result.id)
+        result.id = self.masked_id(result.id)
         self.suite.tests.append(result)
 
     def record(self, test_id: str, attempt: Attempt) -> None:
@@ -55,7 +55,7 @@ class Ledger:
             self._log(f"{attempt.outcome.upper()} {test_id}: {attempt.message}\n")
 
     def problem(self, text: str, *, halt: bool = False) -> None:
-        """Note a fault that is no test's. Several workers may meet the same one."""
+        """Record an error that belongs to no test. If several workers report the same one, it is kept once."""
         if (text := _shorten(self._mask(text).strip())) not in self.suite.problems:
             self.suite.problems.append(text)
             self._log(text + "\n")
@@ -68,8 +68,8 @@ def _shorten(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
-def faults(suite: Suite) -> list[str]:
-    """Why the suite fails, a line each. One shard of several may be empty or all skipped; the whole may not."""
+def failure_reasons(suite: Suite) -> list[str]:
+    """A line for each reason why the suite failed. One shard may be empty or all skipped, but not the whole suite."""
     found = [problem.partition("\n")[0] for problem in suite.problems]
     if failed := [test for test in suite.tests if test.fails_step and test.attempts]:
         found.append(f"{len(failed)} of {len(suite.tests)} tests failed: {_some(failed)}")
@@ -83,7 +83,7 @@ def faults(suite: Suite) -> list[str]:
 
 
 def _nothing_ran(tests: Sequence[TestResult]) -> list[str]:
-    """A script that handed over cases counts through them."""
+    """Fail if every test was skipped. For a script that reported test cases, those count instead of the script."""
     scripts = {test.script for test in tests}
     counted = [test for test in tests if test.id not in scripts]
     if any(test.verdict != "skipped" for test in counted):

@@ -3,10 +3,11 @@
 import posixpath
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import Final
 
 from pipeline.steps.check import profiles
 from pipeline.steps.check.probes import installation
-from pipeline.steps.check.probes.protocol import Build, Probe
+from pipeline.steps.check.probes.protocol import Probe, ProgramBuild
 from pipeline.steps.check.profiles.variables import Desired
 from pipeline.steps.check.settings import Abi, CheckStep
 from pipeline.steps.check.static import abi_symbols, dependencies
@@ -27,8 +28,8 @@ def names(settings: CheckStep) -> list[str]:
     return list(dict.fromkeys((*GENERAL, *of_profile)))
 
 
-class Planner:
-    """The subjects are installed together. The consumer and the profile are about the first."""
+class ProbePlanner:
+    """Plans the probes for packages that are installed together. `consumer` and the profile apply to the first."""
 
     def __init__(self, subjects: Sequence[Subject], desired: Desired, *, runtime: str, has_gpu: bool) -> None:
         self.subjects = subjects
@@ -44,24 +45,24 @@ class Planner:
         optional = {
             "assertions": self.settings.assertions,
             "scripts": self.settings.scripts,
-            LIBRARIES: self.borrowed,
-            DEPENDENCY_ABI: self.borrowed,
+            LIBRARIES: self.external,
+            DEPENDENCY_ABI: self.external,
             CONSUMER: has_consumer,
             WRONG_ABI: has_consumer,
         }
         return [name for name in names(self.settings) if optional.get(name, True)]
 
     def plan(self, name: str) -> Planned:
-        if obstacle := installation.obstacle(self.package, self.runtime):
-            return obstacle
+        if skip_reason := installation.skip_reason(self.package, self.runtime):
+            return skip_reason
         planners: dict[str, Callable[[], Planned]] = {
             "imports": self._imports,
             "assertions": self._assertions,
             "scripts": self._scripts,
             LIBRARIES: partial(self._locate, LIBRARIES),
             DEPENDENCY_ABI: partial(self._locate, DEPENDENCY_ABI),
-            CONSUMER: self._consumer,
-            WRONG_ABI: self._wrong_abi,
+            CONSUMER: partial(self._consumer, CONSUMER),
+            WRONG_ABI: partial(self._consumer, WRONG_ABI),
         }
         planned = planners.get(name, partial(self._of_profile, name))()
         for probe in planned if isinstance(planned, list) else ():
@@ -78,10 +79,10 @@ class Planner:
     def abi(self) -> Abi | None:
         if self.package.system != "linux":
             return None
-        return self.settings.abi or abi_symbols.gather(self.package, self.settings.namespaces).abi
+        return self.settings.abi or abi_symbols.find_evidence(self.package, self.settings.namespaces).abi
 
     @cached_property
-    def borrowed(self) -> dict[Subject, dict[str, str]]:
+    def external(self) -> dict[Subject, dict[str, str]]:
         """For each wheel, the libraries that it expects from dependencies, with the dependency's name."""
         found = {}
         for subject in (subject for subject in self.subjects if subject.package.kind == "wheel"):
@@ -110,34 +111,30 @@ class Planner:
         ] or "no script is given"
 
     def _locate(self, check: str) -> Planned:
-        files = sorted({name for needs in self.borrowed.values() for name in needs})
+        files = sorted({name for needs in self.external.values() for name in needs})
         return [Probe(check=check, kind="locate", arguments=files)] if files else "it needs no dependency's library"
 
-    def _consumer(self) -> Planned:
+    def _consumer(self, check: str) -> Planned:
         if not (consumer := self.settings.consumer or (self.profile and self.profile.consumer)):
             return "no consumer is given"
-        build = installation.build(self.package, consumer, self.abi, in_project=bool(self.settings.consumer))
-        return [Probe(check=CONSUMER, kind="program", text=consumer.source, build=build)]
-
-    def _wrong_abi(self) -> Planned:
-        if not (consumer := self.settings.consumer or (self.profile and self.profile.consumer)):
-            return "no consumer is given"
-        if self.abi is None:
+        if check == WRONG_ABI and self.abi is None:
             return "the package does not depend on the libstdc++ ABI"
-        build = installation.build(self.package, consumer, OTHER[self.abi], in_project=bool(self.settings.consumer))
-        return [Probe(check=WRONG_ABI, kind="wrong-abi", text=consumer.source, build=build)]
+        abi = OTHER[self.abi] if self.abi and check == WRONG_ABI else self.abi
+        build = installation.build(self.package, consumer, abi, in_project=bool(self.settings.consumer))
+        kind: Final = "wrong-abi" if check == WRONG_ABI else "program"
+        return [Probe(check=check, kind=kind, text=consumer.source, build=build)]
 
     def _of_profile(self, name: str) -> Planned:
         assert self.profile
         traits = profiles.traits(self.package, self.desired)
-        obstacles = [(check, check.obstacle(traits)) for check in self.profile.checks if check.name == name]
-        check, obstacle = next((pair for pair in obstacles if not pair[1]), obstacles[-1])
-        if obstacle:
-            return obstacle
+        skip_reasons = [(check, check.skip_reason(traits)) for check in self.profile.checks if check.name == name]
+        check, skip_reason = next((pair for pair in skip_reasons if not pair[1]), skip_reasons[-1])
+        if skip_reason:
+            return skip_reason
         if check.gpu and not self.has_gpu:
             return "it needs a GPU, and has none"
         if check.program:
-            build: Build = installation.build(self.package, self.profile.consumer, self.abi, in_project=False)
+            build: ProgramBuild = installation.build(self.package, self.profile.consumer, self.abi, in_project=False)
             return [Probe(check=name, kind="program", text=check.program, build=build)]
         arguments = [argument.format(abi=self.abi or "", **traits) for argument in check.arguments]
         function, timeout = f"{self.profile.functions}:{check.function}", check.timeout or 0

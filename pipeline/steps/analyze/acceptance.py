@@ -1,4 +1,4 @@
-"""Whether a finished analysis passes."""
+"""The conditions under which a finished analysis fails: `strict` and `expected`."""
 
 import difflib
 
@@ -33,7 +33,7 @@ def _edges(graph: Graph) -> dict[str, set[str]]:
 
 
 def _diff(before: list[str], after: list[str], name: str) -> list[str]:
-    # Each line carries its operator through the comparison, so that an edge is never matched with another's.
+    # Tag each line with its operator, so that the diff never pairs up dependencies of different operators.
     lines = list(difflib.unified_diff(_tagged(before), _tagged(after), name, "found", lineterm=""))
     for position, line in enumerate(lines):
         if line.startswith("@@"):
