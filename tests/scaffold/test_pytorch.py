@@ -1,4 +1,8 @@
 import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
 
 import pytest
 
@@ -114,3 +118,29 @@ def test_an_index_that_does_not_answer(init, tmp_path):
 def test_assume_gpu(init, files, asks):
     torch(init.links, "2.11.0")
     assert init(files | {"k.cu": ""}).steps["build"].assume_gpu == asks
+
+
+class Ranges(SimpleHTTPRequestHandler):
+    """An index that serves parts of a file, and no metadata files."""
+
+    def do_GET(self):
+        if "Range" not in self.headers:
+            return super().do_GET()
+        whole = Path(self.translate_path(self.path)).read_bytes()
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        self.server.sent += last + 1 - first
+        self.send_response(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{len(whole)}")
+        self.end_headers()
+        self.wfile.write(whole[first : last + 1])
+
+
+def test_without_metadata_files_only_a_part_of_the_wheel_is_read(init, tmp_path):
+    make_wheel(tmp_path / "index/torch", "torch", "2.9.0", code="#" * 5_000_000, requires=CUDA_12)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Ranges, directory=tmp_path / "index")) as server:
+        server.sent = 0
+        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        config = init(EXTENSION, env={"PIP_NO_INDEX": "0", "PIP_INDEX_URL": f"http://127.0.0.1:{server.server_port}"})
+        server.shutdown()
+    assert config.targets["cuda"].toolkit == "12.8"
+    assert 0 < server.sent < 1_000_000
