@@ -57,6 +57,12 @@ def _pip_resolver(text: str) -> str | None:
     return re.sub(r"\(from versions: (?!none)[^)]*$|\(from versions: (?:[^,)]+, ){6}[^)]*\)", "", line)
 
 
+def _cargo(text: str) -> str | None:
+    """cargo's error, and the last link of its chain of causes, which is where the trouble began."""
+    chain = _first(r"^ *error: .*(\n\n *Caused by:\n.*)+")(text)
+    return chain and f"{chain.splitlines()[0]}: {chain.splitlines()[-1]}"
+
+
 def _exception(text: str) -> str | None:
     """The exception of the last traceback. Earlier ones were either handled or caused this one."""
     pattern = r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)+\1(\S.*)"
@@ -71,7 +77,7 @@ _FINDERS: tuple[Callable[[str], str | None], ...] = (
     _first(r"^.*\bld: cannot find .*|^.*meson\.(build|options):\d+:\d+: ERROR: .*|^.*ERROR: \w+Sanitizer.*"),
     _first(r"^( *)CMake Error.*(\n\1  .*){0,3}"),
     _first(r"panicked at .*\n.*"),  # A crate's build script.
-    _first(r"^ *error: .*\n\n *Caused by:\n.*"),  # cargo.
+    _cargo,
     _exception,
     _first(r"^ *(\w+Error|error(\[E\d+\])?|ERROR|fatal|E):.*"),
     _first(r"^.*\S.*(?=\n\s*\[end of output\])"),  # The last line of a build that pip ran.

@@ -85,10 +85,14 @@ def test_a_failed_build(tmp_path, files, command, cause):
             "  --- stderr\n\n  thread 'main' panicked at build.rs:1:11:\n  no nvcc\n  stack backtrace:\n",
             "panicked at build.rs:1:11: no nvcc",
         ),
+        (
+            "error: failed to get `a`\n\nCaused by:\n  unable to update registry\n\nCaused by:\n  [7] No connection\n",
+            "error: failed to get `a`: [7] No connection",
+        ),
         ("one\ntwo\n", "two"),
         ("", ""),
     ],
-    ids=["meson", "cargo", "build-script", "unknown", "empty"],
+    ids=["meson", "cargo", "build-script", "cargo-chain", "unknown", "empty"],
 )
 def test_tools_that_the_suite_does_not_need_installed(output, cause):
     assert find_cause(output) == cause
