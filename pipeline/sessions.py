@@ -83,6 +83,7 @@ def _add(name: str, description: str, words: list[str]) -> None:
     import nox
 
     from pipeline import cli
+    from pipeline.common import interrupts
 
     def session(session: "nox.Session") -> None:
         for library in ("docker", "urllib3"):  # nox would show their debug lines, credentials and all.
@@ -92,7 +93,7 @@ def _add(name: str, description: str, words: list[str]) -> None:
                 code = cli.main([*words, *session.posargs])
         except SystemExit as ended:  # argparse's, which would drop the later sessions.
             code = int(ended.code or 0)
-        if code in (130, 143):
+        if code in interrupts.EXIT_CODES:
             sys.exit(code)
         if code:
             session.error(f"exit code {code}")

@@ -8,7 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote, unquote
 
 MASK = "***"
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s\"'<>]+(?=@)")
+_CREDENTIALS = re.compile(
+    r"""(?:(?<=http://)|(?<=https://)|(?<=://)(?=[^/\s"'<>:]*:[^/\s"'<>]+@))[^/\s"'<>]+(?=@)""", re.IGNORECASE
+)
+"""What stands before the `@` of an http(s) URL, or of another URL that has a password. An ssh user is no secret."""
+SHORTEST = 6
+"""Masking a shorter value inside other words would garble logs, and so give it away. It is masked as a whole word."""
 _LONGEST_LINE = 1 << 16
 _SHORTEST_PART = 8
 """Single lines and encodings of a secret are masked from this length on, so that a key file's `{` is not."""
@@ -27,8 +32,8 @@ def without_credentials(url: str) -> str:
 
 
 def credentials(text: str) -> list[str]:
-    """The password of each URL in the text, or its user name if that stands alone, as a token does."""
-    found = [userinfo.split(":", 1)[-1] for userinfo in _CREDENTIALS.findall(text)]
+    """The password of each URL in the text, or the user name of an http(s) URL that has none, which is a token."""
+    found = [password or user for user, _, password in (each.partition(":") for each in _CREDENTIALS.findall(text))]
     return [form for secret in found if len(secret) > 3 for form in (secret, unquote(secret))]
 
 
@@ -57,6 +62,11 @@ def _substring_spans(token: str, text: str) -> Iterator[tuple[int, int]]:
             at = text.find(anchor, at + 1)
 
 
+def _pattern(secret: str) -> str:
+    wrapped = r"[\r\n]*".join(map(re.escape, secret))
+    return wrapped if len(secret) >= SHORTEST else rf"(?<!\w){wrapped}(?!\w)"
+
+
 class Masker:
     """Masks the given secrets, also where they are split across lines, encoded or only partly printed."""
 
@@ -67,19 +77,23 @@ class Masker:
         values |= {line.strip() for v in values for line in v.splitlines() if len(line.strip()) >= _SHORTEST_PART}
         self.values = sorted(values, key=len, reverse=True)
         self._joined = [re.sub(r"[\r\n]", "", value) for value in self.values]
-        self._pattern = re.compile("|".join(r"[\r\n]*".join(map(re.escape, v)) for v in self._joined))
+        self._pattern = re.compile("|".join(map(_pattern, self._joined)))
 
     def __call__(self, text: str) -> str:
         return mask_urls(self._without_secrets(text))
 
     @property
     def exact(self) -> "Masker":
-        """A masker for whole secrets only. A stored plan must still run if a secret contains one of its words."""
-        return Masker(self._secrets, substrings=False)
+        """A masker for whole, long secrets. A stored plan must still run if a secret contains one of its words."""
+        return Masker((secret for secret in self._secrets if len(secret) >= SHORTEST), substrings=False)
 
-    def in_data(self, text: str) -> str:
-        """Mask a string that is stored as data. Unlike a call, this keeps the user name in an ssh URL."""
-        return self._without_secrets(text) if re.fullmatch(r"ssh://\w+@[^@\s]+", text) else self(text)
+    def replacements(self) -> dict[bytes, bytes]:
+        """What to replace in a file that must still work. A short password, such as `pass`, counts only in a URL."""
+        return {
+            form.format(value).encode(errors="surrogateescape"): form.format(MASK).encode()
+            for value in self.values
+            for form in (["{}"] if len(value) >= SHORTEST else [":{}@", "//{}@", "//{}:@"])
+        }
 
     def _without_secrets(self, text: str) -> str:
         text = self._pattern.sub(MASK, text) if self.values else text

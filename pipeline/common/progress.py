@@ -24,8 +24,6 @@ NETWORK_FAULT = re.compile(
 )
 """Matches the network errors of git, curl, apt, pip and the container engine."""
 
-DISK_FULL = re.compile(r"no space left on device|disk quota exceeded", re.IGNORECASE)
-
 
 def stall_seconds() -> float:
     """How long a transfer may receive nothing before it counts as failed."""

@@ -40,6 +40,11 @@ class GpuBuild:
 
     name: str
     compiler: str
+    compiler_variables: dict[str, str]
+    """The variables by which build tools find the compiler, each with the path that its value gives."""
+    default_compiler: str
+    version_pattern: str
+    """Finds the toolkit's version in the output of the compiler's `--version`."""
     source_suffixes: tuple[str, ...]
     switches: dict[str, str]
     """The environment variables that tell a project to build its GPU code, such as FORCE_CUDA."""

@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pipeline.common.masking import MASK
 from pipeline.common.progress import Progress
 from pipeline.execution import hardware
 from pipeline.execution.state import Run
@@ -151,7 +150,7 @@ def _pack(repository: Repository, revisions: list[str], store: Store) -> tuple[s
 
 def _masked(content: Tree, run: Run) -> Iterator[tuple[str, str]]:
     """For each file that holds a secret, its digest and that of a masked copy."""
-    secrets = [value.encode(errors="surrogateescape") for value in run.masker.values]
+    secrets = run.masker.replacements()
     for digest in {entry.value for entry in content.values()} if secrets else ():
         if os.path.getsize(path := run.store.path(digest)):
             with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
@@ -159,5 +158,5 @@ def _masked(content: Tree, run: Run) -> Iterator[tuple[str, str]]:
             if found:
                 data = run.store.read(digest)
                 for secret in found:
-                    data = data.replace(secret, MASK.encode())
+                    data = data.replace(secret, secrets[secret])
                 yield digest, run.store.add_bytes(data)

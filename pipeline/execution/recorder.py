@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 from typing import Self
 
-import msgspec
 from msgspec.structs import replace
 
 from pipeline.common.errors import PipelineError, as_failure
@@ -19,7 +18,8 @@ from pipeline.model.plan import Plan
 from pipeline.model.record import Record, StepRecord
 from pipeline.reports.base import Reporter
 from pipeline.reports.console import shown
-from pipeline.storage.run_folders import encode, new_run_folder, write_json
+from pipeline.storage.redaction import redacted
+from pipeline.storage.run_folders import new_run_folder, write_json
 
 CI_JOB = "PIPELINE_CI_JOB"
 """The workflow names each job in this variable."""
@@ -84,7 +84,7 @@ class Recorder:
         elif error:
             return False
         record.seconds = time.monotonic() - self._began
-        self.record = record = self._masked()
+        self.record = record = redacted(record, self._masker)
         try:
             write_json(self.folder / "run.json", record, self._masker)
             if not self._scratch:
@@ -98,12 +98,6 @@ class Recorder:
             if self._scratch:
                 self._scratch.cleanup()
         return True
-
-    def _masked(self) -> Record:
-        """Whatever a kind of step put into its findings, no report shows a secret."""
-        return (
-            msgspec.json.decode(encode(self.record, self._masker), type=Record) if self._masker.values else self.record
-        )
 
     def _write_reports(self) -> None:
         from pipeline.reports import html, html_data, junit
@@ -120,7 +114,7 @@ class Recorder:
         from pipeline.execution import bundle
 
         try:
-            bundle.write(run, plan, self._masked())
+            bundle.write(run, plan, redacted(self.record, self._masker))
         except (PipelineError, OSError) as error:
             self.progress.log(f"warning: {bundle.NAME} could not be written: {error}")
             return None

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Event, Lock
@@ -54,7 +54,8 @@ class RunningStep:
     def set_up(self) -> None:
         """Give the workspace its files, mounts and variables."""
         workspace, run, inputs, step = self._workspace, self._run, self.inputs, self.inputs.settings
-        self._files.place_files()
+        with self._off_the_clock():
+            self._files.place_files()
         workspace.begin(step.package)
         if inputs.needed:
             workspace.mount(self.root / "steps", "steps")
@@ -128,10 +129,16 @@ class RunningStep:
     def write_back(self, path: str, data: bytes) -> None:
         write_atomically(self._run.checkout / path, data)
 
-    def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
+    @contextmanager
+    def gpus(self, at_least: int, at_most: int | None = None) -> Iterator[Sequence[Gpu]]:
         from pipeline.devices.leases import lease
 
-        return lease(self.inputs.target.device, at_least, at_most, self._run.cancelled, self.log)
+        with ExitStack() as stack:
+            with self._off_the_clock():
+                held = stack.enter_context(
+                    lease(self.inputs.target.device, at_least, at_most, self._run.cancelled, self.log)
+                )
+            yield held
 
     def run(
         self,
@@ -185,6 +192,8 @@ class RunningStep:
         with suppress(ValueError):
             what += f" ({signal.Signals(ended.code - 128).name})"
         failure = self._workspace.failure(what)
+        if not isinstance(failure, WorkFailed):
+            return failure
         if not step.network and self.inputs.runtime != "host" and NETWORK_FAULT.search(self._workspace.task.log.tail):
-            return type(failure)(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
+            return WorkFailed(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
         return failure

@@ -10,7 +10,7 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT, STATE
-from pipeline.common.masking import Masker, credentials
+from pipeline.common.masking import SHORTEST, Masker, credentials
 from pipeline.common.network import HostNetwork
 from pipeline.execution.workspace import Workspace
 from pipeline.model.config.base import Step
@@ -18,9 +18,10 @@ from pipeline.model.config.ci import REGISTRY_PASSWORD
 from pipeline.model.config.file import Config
 from pipeline.model.project import Project
 from pipeline.sources.snapshot import ignored
+from pipeline.steps.testing.settings import TestStep
 
-SHORTEST = 6
-"""Masking a shorter value would garble logs and records, and so give it away."""
+_OWN_REPORTS = ("junit.xml", "test-durations.json")
+"""What we write into a test step's results. Its free text is masked, and a secret may equal a name or a verdict."""
 
 
 def _files(step: Step) -> dict[str, Path]:
@@ -70,13 +71,14 @@ def hand_over(step: Step, workspace: Workspace) -> None:
 
 def leaking(step: Step, root: Path, found: Mapping[str, os.stat_result]) -> list[str]:
     """Those of the files that hold one of the step's secrets."""
+    own = _OWN_REPORTS if isinstance(step, TestStep) and root.name == "out" else ()
     secrets = [os.fsencode(value.strip()) for value in values([step])]
     leaks = []
     for path, status in found.items() if secrets else ():
         names = os.fsencode(path) + (os.readlink(bytes(root / path)) if stat.S_ISLNK(status.st_mode) else b"")
         if any(secret in names for secret in secrets):
             leaks.append(path)
-        elif stat.S_ISREG(status.st_mode) and status.st_size:
+        elif stat.S_ISREG(status.st_mode) and status.st_size and path not in own:
             with (root / path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 leaks += [path] if any(content.find(secret) >= 0 for secret in secrets) else []
     return leaks

@@ -9,8 +9,8 @@ from functools import partial
 import msgspec
 
 from pipeline import devices
+from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
-from pipeline.common.progress import DISK_FULL
 from pipeline.execution import compiler_cache, secrets, wheelhouse
 from pipeline.execution.inputs import gather
 from pipeline.execution.running import RunningStep
@@ -23,7 +23,7 @@ from pipeline.model.plan import Job
 from pipeline.model.trees import Tree, digest_of
 from pipeline.planning.definitions import define
 from pipeline.steps.testing.settings import TestStep
-from pipeline.storage.files import real_folder, remove, walk, write_atomically
+from pipeline.storage.files import real_folder, remove, restore_access, walk, write_atomically
 from pipeline.storage.folders import Folder
 from pipeline.storage.results import Result
 from pipeline.storage.store import DamagedBlob
@@ -131,21 +131,24 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         return Result()
     try:
         importlib.import_module(f"{job.step.package}.{job.step.MODULE}").run(step)
+        restore_access(workspace.root)
         if inputs.settings.fail_if_dirty:
             files.require_clean()
         result = _collect(workspace, job, files)
         result.required = step.environments.required
-    except PipelineError as error:
+    except PipelineError as raised:
+        restore_access(workspace.root)
+        error = workspace.diagnosed(raised)
         if isinstance(error, WorkFailed):
             if not step.was_killed:
                 files.mark_reusable()
             if run.flags.shell_on_failure:
                 run.made.shells.append(partial(open_shell, workspace, step))
-        if DISK_FULL.search(str(error)):
-            workspace.empty("out")  # The record needs the room.
+        if isinstance(error, DiskFull):
+            workspace.empty("out", "scratch", "home", "build", "src")  # The record needs the room.
         with suppress(PipelineError, OSError):  # What it left helps to find the fault.
             _publish(run, job, _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out")))))
-        raise
+        raise error from None
     finally:
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
     files.mark_reusable()

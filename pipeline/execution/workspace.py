@@ -9,11 +9,11 @@ from threading import Event
 
 import msgspec
 
-from pipeline.common.errors import MachineError, PipelineError, WorkFailed
+from pipeline.common.disk import DiskFull, refuses_writes
+from pipeline.common.errors import PipelineError, WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.masking import MaskedLines
 from pipeline.common.network import CA_VARIABLES
-from pipeline.common.progress import DISK_FULL
 from pipeline.execution.own_code import CORE, agent_files
 from pipeline.execution.state import Run, RunningTask
 from pipeline.imaging.requirements import pip_variables
@@ -25,7 +25,7 @@ from pipeline.sources.mirrors import CORRUPTION, mirror_name
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import repository_specs
 from pipeline.steps.context import Output
-from pipeline.storage.files import real_folder, remove, walk
+from pipeline.storage.files import real_folder, remove, restore_access, walk
 from pipeline.storage.folders import Folder
 from pipeline.storage.locks import locked
 
@@ -38,6 +38,8 @@ class Workspace:
         """Holds the workspace, and beside it what we remember of it, out of a container's reach."""
         self.root = self.private / "root"
         self.root.mkdir(parents=True, exist_ok=True)
+        restore_access(self.root)
+        self._full_disk: Path | None = None
         self.template = Command(
             argv=(),
             image=image,
@@ -116,6 +118,7 @@ class Workspace:
             return self.run.cancelled.is_set() or time.monotonic() > deadline or (stop is not None and stop.is_set())
 
         ended = self.run.runtime.run(command, lines.feed, must_stop)
+        self._full_disk = self._full_disk or ended.full_disk
         lines.close()
         self.task.progress.check()
         if ended.stopped and not (stop and stop.is_set()):
@@ -140,9 +143,14 @@ class Workspace:
 
     def failure(self, what: str) -> PipelineError:
         log = self.task.log
-        if DISK_FULL.search(log.tail):
-            return MachineError(f"{what}: No space left on device")
-        return WorkFailed(f"{what}: {log.cause()}" if log.cause() else what)
+        return self.diagnosed(WorkFailed(f"{what}: {log.cause()}" if log.cause() else what))
+
+    def diagnosed(self, failure: PipelineError) -> PipelineError:
+        """The failure itself, unless the work failed on a full disk. That is the machine's fault."""
+        if not isinstance(failure, WorkFailed):
+            return failure
+        folder = self._full_disk or next(filter(refuses_writes, [self.private, self.run.store.folder]), None)
+        return DiskFull(folder, str(failure)) if folder else failure
 
     def collect(self, relative: str = "out") -> Tree:
         folder = self.folder(relative)

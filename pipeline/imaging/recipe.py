@@ -116,6 +116,7 @@ def make_recipe(config: Config, name: str, tools: Tools, files: Tree, store: Sto
         dockerfile=dockerfile,
         files=context,
         python=target.python,
+        toolkit=target.toolkit,
         index_url=target.image.index_url or common.index_url,
         extra_index_urls=(*common.extra_index_url, *target.image.extra_index_url),
         find_links=tuple(filter(is_remote, links)),

@@ -25,6 +25,8 @@ class Recipe(Data, frozen=True, kw_only=True):
     files: Tree
     """The build context, by content. The bytes are in the store."""
     python: str | None = None
+    toolkit: str | None = None
+    """The toolkit that the target names, if it names one. The host runtime checks it."""
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()

@@ -7,6 +7,19 @@ from pipeline.common.errors import MachineError
 from pipeline.model.record import BuiltImage, Record, StepRecord
 from pipeline.replay.failed_steps import failures
 
+_VARYING = re.compile(
+    r"""
+    (?P<kept> exited\ with\ code\ \d+ | \.[A-Za-z]\w*(?::\d+)+ | \bline\ \d+ )  # An exit code, a place in a source.
+    | /tmp/[^\s/:]+ | \btmp\.?\w{6,}                                           # Temporary names.
+    | \b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec|[AP]M)\b
+    | \b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b                 # A UUID.
+    | 0x[0-9a-fA-F]+ | \b(?=[a-f]*\d)[0-9a-f]{6,}\b | \b[0-9a-f]{8,}\b         # Addresses and hashes.
+    | (?<![\w.])-?\d+(?:[.,:T-]\d+|e[-+]?\d+|[hm]\ ?\d+)*(?:\ ?(?:[num]?s|min)\b)?  # Numbers, dates and durations.
+    | (?<=[A-Za-z_.])\d{3,}                                                    # As in run_4711, but not sm_80.
+    """,
+    re.VERBOSE,
+)
+
 
 def differences(then: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
     for name in sorted(then.keys() | now.keys()):
@@ -32,17 +45,25 @@ def conclude(recorded: Record, replayed: Record) -> tuple[int, list[str]]:
         if unseen := list(_not_run(then, replayed)):
             return MachineError.exit_code, [f"No verdict: {', '.join(unseen[:5])} did not run this time."]
         return 0, [f"The failure did not happen: {', '.join(then)} passed."]
-    old, new = ({fault for step in steps.values() for fault in _failure_lines(step)} for steps in (then, now))
-    if old == new:
-        return 1, [f"The same failure happened: {', '.join(now)}."]
+    old, new = (
+        {_normalized(step, line): f"{step.id}: {line}" for step in steps.values() for line in _failure_lines(step)}
+        for steps in (then, now)
+    )
+    if old.keys() == new.keys():
+        # Nothing tells a random number from one that matters, so the user is shown both.
+        varied = [(old[key], new[key]) for key in sorted(old) if old[key] != new[key]][:5]
+        lines = [line for before, after in varied for line in (f"  then: {before}", f"  now:  {after}")]
+        return 1, [*lines, f"The same failure happened: {', '.join(now)}."]
     lines = [
         f"  {when}: {fault}"
-        for when, only in (("only then", old - new), ("only now", new - old))
-        for fault in sorted(only)[:10]
+        for when, these, others in (("only then", old, new), ("only now", new, old))
+        for fault in sorted(these[key] for key in these.keys() - others.keys())[:10]
     ]
     return 1, [
         *lines,
-        "It failed again, but only partly in the same way." if old & new else "It failed, but in another way.",
+        "It failed again, but only partly in the same way."
+        if old.keys() & new.keys()
+        else "It failed, but in another way.",
     ]
 
 
@@ -57,21 +78,20 @@ def _not_run(then: Mapping[str, StepRecord], replayed: Record) -> Iterator[str]:
 
 
 def _failure_lines(step: StepRecord) -> list[str]:
-    """A line for each failure in the step, without addresses, times and other details that differ between runs."""
+    """A line for each failure in the step."""
     suite = step.findings.tests
-    found = [
-        f"{check.name} failed: {_normalized(check.detail)}"
-        for check in step.findings.checks
-        if check.status == "failed"
-    ]
-    found += [_normalized(problem.partition("\n")[0]) for problem in suite.problems] if suite else []
+    found = [f"{check.name} failed: {check.detail}" for check in step.findings.checks if check.status == "failed"]
+    found += [problem.partition("\n")[0] for problem in suite.problems] if suite else []
     for test in suite.tests if suite else ():
         if test.fails_step and test.failure:
             raised = re.match(r"[\w.]+(Error|Exception)\b|.*\bSIG[A-Z]+\b", test.failure.message)
-            found.append(f"{test.id} {test.verdict}" + (f" ({_normalized(raised[0])})" if raised else ""))
-    return [f"{step.id}: {fault}" for fault in found or [_normalized(step.reason or "")]]
+            found.append(f"{test.id} {test.verdict}" + (f" ({raised[0]})" if raised else ""))
+    reason = (step.reason or "").partition("\nThis step has no network")[0]
+    return [" ".join(line.split()) for line in found or [reason]]
 
 
-def _normalized(text: str) -> str:
-    text = text.partition("\nThis step has no network")[0]
-    return " ".join(re.sub(r"0x[0-9a-f]+|/tmp/[^\s/:]+|==\d+==|\b\d+\.\d+ ?s\b|\b[0-9a-f]{16,}\b", "#", text).split())
+def _normalized(step: StepRecord, line: str) -> tuple[str, str, str]:
+    """The failure without what varies between two runs. A test's id is kept as it is."""
+    tests = step.findings.tests.tests if step.findings.tests else ()
+    test = next((each.id for each in tests if each.fails_step and line.startswith(f"{each.id} ")), "")
+    return str(step.id), test, _VARYING.sub(lambda match: match["kept"] or "#", line.removeprefix(test))

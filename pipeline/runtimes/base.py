@@ -23,6 +23,8 @@ class Exit:
     out_of_memory: bool = False
     stopped: bool = False
     """It was killed because `must_stop` returned true."""
+    full_disk: Path | None = None
+    """A folder that it could write to, and whose disk was full at some time while it ran."""
 
     @property
     def ok(self) -> bool:
@@ -53,6 +55,10 @@ class Command:
     gpus: Sequence[Gpu] = ()
     environments: Sequence[str] = ("venv",)
     """The workspace's virtual environments. Each one that exists goes to the front of PATH."""
+
+    @property
+    def writable_folders(self) -> list[Path]:
+        return [self.root, *(mount.source for mount in self.mounts if mount.writable)]
 
     def wrapped_argv(self) -> list[str]:
         """`argv` in a shell that joins stderr to stdout, puts the virtual environments on PATH and checks the GPUs."""

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import select
 import shutil
 import signal
@@ -18,8 +17,9 @@ import msgspec
 from pipeline import devices
 from pipeline.agent.git import inherited_environment
 from pipeline.common.causes import find_cause
+from pipeline.common.disk import DiskFull, DiskWatch
 from pipeline.common.errors import MachineError, TransientError, WorkFailed
-from pipeline.common.locations import PACKAGE, ROOT
+from pipeline.common.locations import PACKAGE
 from pipeline.common.network import HostNetwork
 from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.imaging.recipe import SETS
@@ -28,6 +28,8 @@ from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
 from pipeline.runtimes.base import Command, Exit
+from pipeline.runtimes.host_paths import on_host
+from pipeline.runtimes.host_toolkit import compiler_versions
 from pipeline.storage.files import file_digest, real_folder, remove
 from pipeline.storage.folders import Folder
 from pipeline.storage.locks import locked
@@ -76,12 +78,15 @@ class HostRuntime:
             remove(folder)
             raise MachineError(f"the environment {folder} was damaged and has been dropped. Run again.")
         packages = msgspec.json.decode(listing.stdout, type=dict[str, str]) | self._tools()
+        path = os.pathsep.join([str(folder / "venv/bin"), self._toolchain.get("PATH", os.defpath)])
+        packages |= compiler_versions(recipe, self._toolchain | {"PATH": path}, progress)
         base = f"{platform.platform()} {digest_of(self._toolchain)[:12]}"
         return BuiltImage(tag="host", id=str(folder / "venv"), base=base, packages=packages), built
 
     def _tools(self) -> dict[str, str]:
-        """The mtime of each build tool, so that upgrading one changes the cache keys, as a rebuilt image would."""
+        """The hash of each build tool, so that upgrading one changes the cache keys, as a rebuilt image would."""
         tools = {tool: shutil.which(tool) for tool in ("cc", "c++", "nvcc", "mcc", "cmake", "ninja", "make", "ld")}
+        tools |= {name: shutil.which(self._toolchain[name]) for name in ("CC", "CXX") if name in self._toolchain}
         return {f"host:{tool}": file_digest(path)[:12] for tool, path in tools.items() if path}
 
     def _install(self, python: str, folder: Path, recipe: Recipe, progress: Progress) -> None:
@@ -92,16 +97,18 @@ class HostRuntime:
             commands.append([str(folder / "venv/bin/python"), "-m", "pip", "install", "-r", str(requirements)])
         for command in commands:
             chunks: list[bytes] = []
-            done = _supervise(command, folder, env, chunks.append, progress.cancelled.is_set)
+            done = _supervise(command, folder, env, chunks.append, progress.cancelled.is_set, [folder])
             progress.log(text := b"".join(chunks).decode(errors="replace"))
             progress.check()
+            if not done.ok and done.full_disk:
+                raise DiskFull(done.full_disk, "installing the image's Python packages failed")
             if not done.ok:
                 failure = TransientError if NETWORK_FAULT.search(text) else WorkFailed
                 raise failure(f"installing the image's Python packages failed: {find_cause(text)}")
 
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         with self._prepared(command) as (argv, env):
-            return _supervise(argv, command.root / command.workdir, env, output, must_stop)
+            return _supervise(argv, command.root / command.workdir, env, output, must_stop, command.writable_folders)
 
     def interact(self, command: Command) -> int:
         with self._prepared(command) as (argv, env):
@@ -112,9 +119,6 @@ class HostRuntime:
         """Yields the argv and environment. Mounts become symbolic links, and /pipeline becomes the workspace's path."""
         import tempfile
 
-        def mapped(text: str) -> str:
-            return re.sub(rf"(?<![\w./}}-]){ROOT}(?![\w.-])|(?<=-[IL]){ROOT}(?=/)", lambda _: str(command.root), text)
-
         with self._linking:  # The workers of a test step share a workspace.
             for mount in command.mounts:
                 link = real_folder(command.root, os.path.dirname(mount.target)) / os.path.basename(mount.target)
@@ -124,9 +128,9 @@ class HostRuntime:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
             env = self._toolchain | {"TMPDIR": temporary, "GIT_CEILING_DIRECTORIES": str(command.root)}
             env["PATH"] = os.pathsep.join([f"{command.image.id}/bin", "/usr/lib/ccache", env.get("PATH", os.defpath)])
-            env |= {name: mapped(value) for name, value in command.env.items()}
+            env |= {name: on_host(value, command.root) for name, value in command.env.items()}
             env |= devices.get(command.device).assign(command.gpus, None).env
-            yield [mapped(word) for word in command.wrapped_argv()], env
+            yield [on_host(word, command.root) for word in command.wrapped_argv()], env
 
     def remove_orphans(self) -> None:
         """There are none, because _GUARD kills every command when this process ends."""
@@ -144,8 +148,14 @@ def _python(version: str | None) -> str:
 
 
 def _supervise(
-    argv: list[str], folder: Path, env: dict[str, str], output: Callable[[bytes], None], must_stop: Callable[[], bool]
+    argv: list[str],
+    folder: Path,
+    env: dict[str, str],
+    output: Callable[[bytes], None],
+    must_stop: Callable[[], bool],
+    writable: list[Path],
 ) -> Exit:
+    disks = DiskWatch([*writable, Path(env.get("TMPDIR") or "/tmp")])
     theirs, ours = os.pipe()
     process = subprocess.Popen(
         ["bash", "-c", _GUARD, str(theirs), *argv],
@@ -163,6 +173,7 @@ def _supervise(
     try:
         while not (stopped := must_stop()):
             ended = process.poll() is not None
+            disks.look()
             ready = select.select([process.stdout], [], [], 0 if ended else 0.05)[0]
             if ready and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
                 output(chunk)
@@ -177,4 +188,4 @@ def _supervise(
         os.close(ours)
         process.stdout.close()
     code = process.wait()
-    return Exit(128 - code if code < 0 else code, stopped=stopped)
+    return Exit(128 - code if code < 0 else code, stopped=stopped, full_disk=disks.look())

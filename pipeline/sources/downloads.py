@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlparse
 from pipeline.common.errors import ConfigError, MachineError, TransientError
 from pipeline.common.masking import mask_urls
 from pipeline.common.network import is_remote, local_path
-from pipeline.common.progress import Progress, stall_seconds
+from pipeline.common.progress import ATTEMPTS, Progress, stall_seconds
 from pipeline.model.config.file import Download
 from pipeline.model.trees import is_inside
 from pipeline.storage.files import file_digest, remove
@@ -49,24 +49,35 @@ def fetch(download: Download, store: Store, progress: Progress) -> tuple[Path, b
 
 
 def _obtain(download: Download, file: Path, progress: Progress) -> None:
-    partial = file.with_suffix(".part")
+    partial, url, wanted = file.with_suffix(".part"), mask_urls(download.url), download.sha256.lower()
+    doubtful: list[str] = []
+
+    def attempt() -> None:
+        """Where the server gives no length, a broken connection looks like the end. Only the checksum can tell."""
+        if not _transfer(download, partial, progress) and (found := file_digest(partial)) != wanted:
+            doubtful.append(found)
+            if doubtful.count(found) < ATTEMPTS:  # If every attempt gives the same, that is the server's file.
+                raise TransientError(f"cannot download {url}: it was cut short, or its sha256 is not {wanted}")
+
     progress.log(f"downloading {download.url}")
     for resumed in dict.fromkeys([partial.exists(), False]):
         if is_remote(download.url):
-            progress.retrying(lambda: _transfer(download, partial, progress))
+            progress.retrying(attempt)
         elif local_path(download.url).is_file():
             shutil.copyfile(local_path(download.url), partial)
         else:
-            raise ConfigError(f"{mask_urls(download.url)} is neither an http(s) URL nor a file")
-        if (found := file_digest(partial)) == download.sha256.lower():
+            raise ConfigError(f"{url} is neither an http(s) URL nor a file")
+        if (found := file_digest(partial)) == wanted:
             partial.replace(file)
             return
         partial.unlink()
+        doubtful.clear()
         if not resumed:
-            raise ConfigError(f"{mask_urls(download.url)} has sha256 {found}, but {download.sha256} is configured")
+            raise ConfigError(f"{url} has sha256 {found}, but {download.sha256} is configured")
 
 
-def _transfer(download: Download, partial: Path, progress: Progress) -> None:
+def _transfer(download: Download, partial: Path, progress: Progress) -> bool:
+    """Fetch what `partial` lacks. Returns whether the server marked the end, so that the file is surely complete."""
     import requests
     import urllib3
 
@@ -84,7 +95,7 @@ def _transfer(download: Download, partial: Path, progress: Progress) -> None:
         ) as response:
             status = response.status_code
             if status == requests.codes.range_not_satisfiable and have:
-                return  # The file is already complete. The caller checks its checksum.
+                return True  # The file is already complete. The caller checks its checksum.
             if not response.ok:
                 kind = TransientError if status >= 500 or status in (408, 429) else ConfigError
                 raise kind(f"{failure}: the server answered {status} {response.reason}")
@@ -92,6 +103,7 @@ def _transfer(download: Download, partial: Path, progress: Progress) -> None:
                 for chunk in response.raw.stream(1 << 16, decode_content=False):
                     progress.check()
                     target.write(chunk)
+            return response.raw.chunked or "Content-Length" in response.headers
     except requests.exceptions.SSLError as error:
         raise MachineError(f"{failure}: {error}. Set SSL_CERT_FILE to the CA bundle to use.") from None
     except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.HTTPError) as error:

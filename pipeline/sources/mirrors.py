@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pipeline.common.disk import DiskFull, refuses_writes
 from pipeline.common.errors import ConfigError, MachineError, TransientError
 from pipeline.common.masking import without_credentials
-from pipeline.common.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.model.trees import digest_of
 from pipeline.sources.git import GitFailed, commit_of, git, try_git
 from pipeline.sources.pin_files import is_commit
@@ -141,8 +142,8 @@ def run_fetch(folder: Path, command: list[str], url: str, progress: Progress, en
         git(folder, *command, env=env, progress=progress)
     except GitFailed as error:
         cause, message = str(error), f"cannot fetch {without_credentials(url)}: {error}"
-        if DISK_FULL.search(cause):
-            raise MachineError(message) from None
+        if refuses_writes(folder):
+            raise DiskFull(folder, message) from None
         if _NO_SUCH_REF.search(cause):
             raise NoSuchRef(message) from None
         if CORRUPTION.search(cause):

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -65,6 +66,19 @@ def remove(path: Path) -> None:
         for child in path.iterdir():
             remove(child)
         path.rmdir()
+
+
+def restore_access(root: Path) -> None:
+    """Let the owner read every file and change every folder again, whatever modes a step left. Root always can."""
+    pending = [str(root)] if os.geteuid() else []
+    while pending:
+        with suppress(FileNotFoundError, PermissionError):  # It is gone, or someone else's.
+            mode = os.lstat(path := pending.pop()).st_mode
+            needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR if stat.S_ISREG(mode) else 0
+            if mode & needed != needed:
+                os.chmod(path, stat.S_IMODE(mode) | needed)
+            if stat.S_ISDIR(mode):
+                pending += [f"{path}/{name}" for name in os.listdir(path)]
 
 
 def real_folder(root: Path, relative: str) -> Path:

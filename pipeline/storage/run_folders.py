@@ -8,10 +8,11 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
-from pipeline.common.masking import Masker, mask_urls, without_credentials
+from pipeline.common.masking import Masker
 from pipeline.model.record import VERSION, Record
 from pipeline.storage.files import remove, write_atomically
 from pipeline.storage.locks import locked
+from pipeline.storage.redaction import redacted
 
 KEPT = 100
 
@@ -36,22 +37,8 @@ def write_json(path: Path, value: object, masker: Masker) -> None:
 
 
 def encode(value: object, masker: Masker) -> bytes:
-    """A plan or a record, without a secret or a URL's credentials in any of its strings."""
-
-    def scrubbed(item: object) -> object:
-        match item:
-            case str():
-                return masker.in_data(without_credentials(item))
-            case dict():
-                return {key: scrubbed(each) for key, each in item.items()}
-            case list() | tuple():
-                return [scrubbed(each) for each in item]
-        return item
-
-    data = msgspec.json.encode(value)
-    if masker.values or mask_urls(text := data.decode()) != text:
-        data = msgspec.json.encode(scrubbed(msgspec.to_builtins(value)))
-    return msgspec.json.format(data) + b"\n"
+    """A plan or a record, without a secret in its free text or credentials in its URLs."""
+    return msgspec.json.format(msgspec.json.encode(redacted(value, masker))) + b"\n"
 
 
 def read_record(path: Path) -> Record:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pipeline.common.network import host_network
 from pipeline.model.record import BuiltImage
 from pipeline.replay import replayer
 from pipeline.replay.clone import Clone
@@ -65,7 +66,7 @@ def test_simultaneous_replays_drop_the_oldest_folders(tmp_path):
 
 def test_workers_on_the_host_share_their_mounts(tmp_path):
     write(tmp_path, {"data/file": "seen"})
-    runtime = HostRuntime(Store(tmp_path / "cache"))
+    runtime = HostRuntime(Store(tmp_path / "cache"), host_network())
 
     def read(root):
         mounts = [Mount(tmp_path / "data", f"mounts/{number}") for number in range(20)]

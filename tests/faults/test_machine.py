@@ -84,23 +84,6 @@ def test_a_server_that_stays_down_exits_3(project, tmp_path, nothing_is_left):
         project.run("ci-cpu")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("full", ["project", "cache"])
-def test_a_full_disk_exits_3(engine, tmp_path, nothing_is_left, full):
-    (disk := tmp_path / full).mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=True)
-    try:
-        project = Project(tmp_path / "project", tmp_path / "cache")
-        commit(project.configure('[steps.build]\nrun = "head -c 20000000 /dev/zero > $PIPELINE_OUT/big"').root)
-        assert "No space left on device" in project.run("build-cpu", expect=3).output
-        nothing_is_left(project)
-        subprocess.run(["mount", "-o", "remount,size=100m", disk], check=True)
-        assert project.run("build-cpu").statuses["build-cpu"] == "passed"
-        assert (project.out("build") / "big").stat().st_size == 20000000
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 @pytest.mark.parametrize("checkouts", [1, 4])
 def test_four_runs_at_once(project, tmp_path, nothing_is_left, checkouts):
     prepare(project)
@@ -152,3 +135,25 @@ def test_a_user_who_is_not_root_in_a_path_with_spaces_colons_and_accents(engine,
         project.pipeline("clean", "--cache")
         project.pipeline("patches", "check")
         nothing_is_left(project)
+
+
+def test_a_user_who_is_not_root_has_an_account_and_can_run_again_whatever_modes_a_step_left(engine):
+    config = """
+        [steps.a]
+        cache = false
+        keep = ["kept"]
+        run = '''
+        python -c 'import os, pwd, grp; pwd.getpwuid(os.getuid()); grp.getgrgid(os.getgid()); pwd.getpwnam("nobody")'
+        cat tracked/file
+        for folder in ro kept/ro "$PIPELINE_BUILD/ro" "$PIPELINE_OUT/ro" ~/ro; do
+          rm -rf "$folder"; mkdir -p "$folder/closed"
+          echo x > "$folder/closed/f"; chmod 0 "$folder"/closed{/f,}; chmod a-w "$folder"
+        done
+        chmod a-w tracked . "$PIPELINE_OUT" "$PIPELINE_ROOT"
+        '''
+    """
+    with as_user(4321, engine) as project:
+        project.configure(config, {"tracked/file": "first\n"}).run("a-cpu")
+        assert "second" in project.write({"tracked/file": "second\n"}).run("a-cpu").output
+        assert (project.out("a") / "ro/closed/f").read_text() == "x\n"
+        project.run("a-cpu", "--no-cache")

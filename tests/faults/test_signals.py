@@ -2,6 +2,8 @@ import json
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -97,14 +99,41 @@ def test_a_signal_at_any_moment(project, tmp_path, api, nothing_is_left, seed):
 WAITING = '[steps.wait]\nrun = "echo began; sleep 600"\n[steps.quick]\nrun = "true"'
 
 
-@pytest.mark.parametrize("number", SIGNALS[:2], ids=lambda number: number.name)
+def hang_up(handler):
+    return lambda: signal.signal(signal.SIGHUP, handler)
+
+
+def test_a_hang_up_is_ignored_under_nohup(project):
+    process = project.configure(WAITING).start("run", "wait-cpu", preexec_fn=hang_up(signal.SIG_IGN))
+    assert any("began" in line for line in process.stdout)
+    process.send_signal(signal.SIGHUP)
+    process.terminate()
+    process.communicate()
+    assert process.returncode == 128 + signal.SIGTERM
+
+
+def test_a_run_that_cannot_clean_up_exits_all_the_same():
+    script = """
+import os, signal, threading
+from pipeline.common import interrupts
+interrupts.GRACE_SECONDS = 1
+with interrupts.interruptible():
+    os.kill(os.getpid(), signal.SIGTERM)
+    threading.Event().wait()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 128 + signal.SIGTERM
+    assert "did not stop in time" in done.stderr
+
+
+@pytest.mark.parametrize("number", [*SIGNALS[:2], signal.SIGHUP], ids=lambda number: number.name)
 def test_a_signal_to_nox_leaves_no_container(project, nothing_is_left, number):
     commit(
         project.configure(
             WAITING, {"noxfile.py": "import pipeline\npipeline.register()", ".gitignore": "__pycache__"}
         ).root
     )
-    process = project.start("-s", "wait-cpu", "quick-cpu", module="nox")
+    process = project.start("-s", "wait-cpu", "quick-cpu", module="nox", preexec_fn=hang_up(signal.SIG_DFL))
     assert any("began" in line for line in process.stdout)
     process.send_signal(number)
     assert "quick-cpu" not in process.communicate()[0]

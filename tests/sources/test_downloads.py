@@ -91,3 +91,11 @@ def test_an_archive_cannot_leave_its_folder(server, store, tmp_path, archive):
         fetch(offer(server, archive, unpack=True), store, Progress())
     assert not list(tmp_path.rglob("escaped"))
     assert not list(store.folder.glob("downloads/*/unpacked"))
+
+
+def test_without_a_length_only_the_checksum_tells_that_a_transfer_broke(server, store):
+    server.gives_length, server.faults = False, ["drop"]
+    assert fetch(offer(server), store, Progress())[0].read_bytes() == DATA
+    assert [part for _, part in server.requests] == [None, f"bytes={len(DATA) // 2}-"]
+    with pytest.raises(ConfigError, match="has sha256"):
+        fetch(offer(server, sha256="0" * 64), store, Progress())

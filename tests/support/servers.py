@@ -13,6 +13,8 @@ from pathlib import Path
 class Server(ThreadingHTTPServer):
     """`faults` are used up one for each request: "503", "drop" (half of the answer), "stall", or seconds of delay."""
 
+    gives_length = True
+
     daemon_threads = True
 
     def __init__(self, root, login=None):
@@ -77,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, status, headers, body, drop=False):
         with suppress(ConnectionError):
             self.send_response(status)
-            for name, value in {**headers, "Content-Length": len(body)}.items():
+            for name, value in (headers | ({"Content-Length": len(body)} if self.server.gives_length else {})).items():
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body[: len(body) // 2] if drop else body)

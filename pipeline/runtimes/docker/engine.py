@@ -17,7 +17,6 @@ from docker.context.config import get_current_context_name
 from docker.utils import kwargs_from_env
 
 from pipeline.common.errors import MachineError, TransientError
-from pipeline.common.progress import DISK_FULL
 from pipeline.devices.base import EngineFacts
 from pipeline.runtimes.daemon import Daemon, listens
 
@@ -62,7 +61,7 @@ class Engine:
             yield
         except docker.errors.APIError as error:
             message = f"the engine failed {doing}: {error.explanation or error}"
-            busy = (error.status_code or 0) >= 502 and not DISK_FULL.search(message)
+            busy = (error.status_code or 0) >= 502
             raise (TransientError if busy else MachineError)(message) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError, TimeoutError):
             raise TransientError(f"the engine at {self.host} stopped answering while {doing}") from None
@@ -80,6 +79,11 @@ class Engine:
     def facts(self) -> EngineFacts:
         runtimes = frozenset(self.info.get("Runtimes") or ())
         return EngineFacts(runtimes=runtimes, cdi=bool(self.info.get("CDISpecDirs")) or self.is_podman)
+
+    @property
+    def data_folders(self) -> list[Path]:
+        """Where the engine keeps images and the files that a container writes outside its mounts, if it tells."""
+        return [Path(folder)] if (folder := self.info.get("DockerRootDir")) else []
 
     def find_image(self, name: str) -> dict[str, Any] | None:
         with self.translating_errors(f"looking for {name}"), suppress(docker.errors.NotFound):

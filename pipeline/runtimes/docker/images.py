@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import docker
+import docker.errors
 import msgspec
 
 from pipeline.common.errors import MachineError, WorkFailed
@@ -137,22 +138,26 @@ class Images:
         try:
             inventory = msgspec.json.decode(cache_file.read_bytes(), type=_Inventory)
         except (OSError, msgspec.DecodeError):
-            self._store.write(cache_file, data := self._read(image, f"{_IMAGE_FOLDER}/inventory.json"))
+            self._store.write(cache_file, data := self.read(image, f"{_IMAGE_FOLDER}/inventory.json"))
             inventory = msgspec.json.decode(data, type=_Inventory)
         return BuiltImage(
             tag=tag, id=image, base=base, packages=inventory.packages, pins=inventory.pins, digests=digests
         )
 
-    def _read(self, image: str, path: str) -> bytes:
-        """Read a file from an image, using a container that is created but never started."""
+    def read(self, image: str, path: str) -> bytes:
+        """A file of an image, or nothing if it has none. It uses a container that is created but never started."""
         api = self._engine.api
         with self._engine.translating_errors("reading the image"):
             container = api.create_container(image, ["true"], labels=self._labels, use_config_proxy=False)
             try:
-                chunks, _ = api.get_archive(container, path)
+                chunks, status = api.get_archive(container, path)
+                if target := (status or {}).get("linkTarget"):
+                    chunks, _ = api.get_archive(container, path := target)
                 with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
                     file = archive.extractfile(os.path.basename(path))
                     return file.read() if file else b""
+            except docker.errors.NotFound:
+                return b""
             finally:
                 api.remove_container(container, force=True, v=True)
 

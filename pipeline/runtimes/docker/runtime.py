@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any
@@ -14,6 +16,7 @@ from docker import types
 
 from pipeline import devices
 from pipeline.common import machine
+from pipeline.common.disk import DiskWatch
 from pipeline.common.errors import MachineError
 from pipeline.common.locations import ROOT
 from pipeline.common.network import HostNetwork
@@ -23,12 +26,15 @@ from pipeline.model.record import BuiltImage
 from pipeline.runtimes import owner
 from pipeline.runtimes.base import Command, Exit
 from pipeline.runtimes.docker import podman
+from pipeline.runtimes.docker.accounts import account_files
 from pipeline.runtimes.docker.engine import Engine, connect
 from pipeline.runtimes.docker.images import Images
 from pipeline.storage.store import Store
 
 OWNER = "nox-pipeline.owner"
 WORKSPACE = "nox-pipeline.workspace"
+_REMOVAL_SECONDS = 20
+"""How long the end of a run waits for the removal of a container that has exited. The engine finishes it anyway."""
 _HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
 
 
@@ -71,17 +77,23 @@ class DockerRuntime:
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         engine, api = self.engine, self.engine.api
         ended, stopped = Event(), Event()
+        disks = DiskWatch([*command.writable_folders, *engine.data_folders])
         with self.container(command) as container, engine.translating_errors("running the step"):
             stream = api.attach(container, stream=True)  # Before the start, so that nothing is missed.
 
+            def hang_up() -> None:
+                with suppress(AttributeError, OSError):  # It has ended by itself.
+                    stream.close()
+
             def watch() -> None:
                 while not ended.wait(0.05):
+                    disks.look()
                     if must_stop():
                         stopped.set()
                         with suppress(docker.errors.DockerException, OSError):
                             engine.new_client(10).kill(container)
                         if not ended.wait(5):
-                            stream.close()
+                            hang_up()
 
             api.start(container)
             Thread(target=watch, daemon=True).start()
@@ -90,7 +102,8 @@ class DockerRuntime:
                     output(chunk)
             finally:
                 ended.set()
-            return self._outcome(container, stopped.is_set())
+                hang_up()  # The engine cannot remove a container while it waits for us to read that one's output.
+            return replace(self._outcome(container, stopped.is_set()), full_disk=disks.look())
 
     def _outcome(self, container: str, stopped: bool) -> Exit:
         """Ask the engine how the container ended, because a broken connection also looks like the end of output."""
@@ -132,7 +145,7 @@ class DockerRuntime:
             except BaseException:
                 _remove(self.engine, container)  # It may still run, and its workspace is about to be unlocked.
                 raise
-        self._removals.submit(_remove, self.engine, container)
+        self._removals.submit(_remove, self.engine, container, _REMOVAL_SECONDS)
 
     def _settings(self, command: Command) -> dict[str, Any]:
         engine = self.engine
@@ -143,6 +156,11 @@ class DockerRuntime:
         network_disabled = not command.network and not engine.is_podman
         if network_disabled:
             mounts.append(_bind(self._hosts_file(), "/etc/hosts", writable=False))
+        # A rootless engine maps its root to the user.
+        user = "0:0" if engine.has_option("rootless") else f"{os.getuid()}:{os.getgid()}"
+        if user != "0:0":
+            accounts = account_files(command.image.id, partial(self.images.read, command.image.id), self._store)
+            mounts += [_bind(file, target, writable=False) for target, file in accounts.items()]
         requests = []
         if assignment.driver is not None:
             capabilities = [] if assignment.driver == "cdi" else [["gpu"]]
@@ -165,8 +183,7 @@ class DockerRuntime:
         return {
             "image": command.image.id,
             "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.wrapped_argv()],
-            # A rootless engine maps its root to the user.
-            "user": "0:0" if engine.has_option("rootless") else f"{os.getuid()}:{os.getgid()}",
+            "user": user,
             "working_dir": f"{ROOT}/{command.workdir}",
             "environment": {**command.env, **assignment.env},
             "hostname": None if command.network else "pipeline",
@@ -186,7 +203,7 @@ def _bind(source: Path, target: str, *, writable: bool) -> types.Mount:
     return types.Mount(target, str(source), type="bind", read_only=not writable)
 
 
-def _remove(engine: Engine, container: str) -> None:
+def _remove(engine: Engine, container: str, timeout: int = 120) -> None:
     """A failure means that the container or the engine is gone. The next run removes any orphan."""
     with suppress(docker.errors.DockerException, OSError):
-        engine.api.remove_container(container, force=True, v=True)
+        engine.new_client(timeout).remove_container(container, force=True, v=True)

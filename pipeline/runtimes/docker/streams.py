@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
 from time import monotonic
@@ -15,8 +16,9 @@ from docker.types import CancellableStream
 
 from pipeline.common.ansi import strip_ansi
 from pipeline.common.causes import known_cause
+from pipeline.common.disk import DiskFull, DiskWatch
 from pipeline.common.errors import MachineError, TransientError, WorkFailed
-from pipeline.common.progress import DISK_FULL, NETWORK_FAULT, Progress
+from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.runtimes.docker.engine import Engine
 
 Start = Callable[[docker.APIClient], Iterator[dict[str, Any]]]
@@ -27,11 +29,11 @@ def run_streaming(
     engine: Engine, start: Start, doing: str, progress: Progress, failure: Failure = MachineError
 ) -> None:
     lines: deque[str] = deque(maxlen=2000)
-    container = None
+    container, disks = None, DiskWatch(engine.data_folders)
     try:
-        for event in _events(engine, start, doing, progress):
+        for event in _events(engine, start, doing, progress, disks):
             if error := event.get("error") or event.get("errorDetail", {}).get("message"):
-                raise _failure(f"{doing} failed: {error.strip()}", lines, failure)
+                raise _failure(f"{doing} failed: {error.strip()}", lines, failure, disks.look())
             text = strip_ansi(event.get("stream", "")).strip("\n")
             if running := re.match(r" ---> Running in (\w+)", text):
                 container = running[1]
@@ -44,7 +46,7 @@ def run_streaming(
             _await_removal(engine, container)
 
 
-def _events(engine: Engine, start: Start, doing: str, progress: Progress) -> Iterator[dict[str, Any]]:
+def _events(engine: Engine, start: Start, doing: str, progress: Progress, disks: DiskWatch) -> Iterator[dict[str, Any]]:
     """docker-py's streams block for ever, so a thread reads them, and we close the connection to stop it."""
     api = engine.new_client()
     responses: list[Any] = []
@@ -66,6 +68,7 @@ def _events(engine: Engine, start: Start, doing: str, progress: Progress) -> Ite
     try:
         while monotonic() < deadline:
             progress.check()
+            disks.look()
             with suppress(Empty):
                 if (event := events.get(timeout=0.1)) is None:
                     return
@@ -85,11 +88,15 @@ def _await_removal(engine: Engine, container: str) -> None:
         engine.api.wait(container, timeout=10, condition="removed")
 
 
-def _failure(message: str, lines: deque[str], failure: Failure) -> Exception:
+def _failure(message: str, lines: deque[str], failure: Failure, full_disk: Path | None) -> Exception:
+    # The engine itself, and not a command that it ran, ends its message with the text of an errno.
+    engine_is_full = message.endswith((": no space left on device", ": disk quota exceeded"))
     cause = known_cause("\n".join(lines))
     ours = [line.strip() for line in lines if line.lstrip().startswith("The base image")]
     message = "\n".join([message, *(ours or filter(None, [cause]))])
     evidence = "\n".join([message, *list(lines)[-40:]])
-    if DISK_FULL.search(evidence):
+    if full_disk:
+        return DiskFull(full_disk, message)
+    if engine_is_full:
         return MachineError(f"{message}\nThe engine's disk is full.")
     return TransientError(message) if NETWORK_FAULT.search(evidence) else failure(message)
