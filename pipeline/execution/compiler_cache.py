@@ -6,11 +6,34 @@ from pathlib import Path
 
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
+from pipeline.execution.own_code import CORE
 from pipeline.execution.workspace import Workspace
+from pipeline.model.record import BuiltImage
+from pipeline.model.trees import digest_of
 from pipeline.storage.files import open_inside, real_folder
 from pipeline.storage.pruning import COMPILER_SHARE
 
 _LOG = "scratch/ccache.log"
+
+
+def _exact_settings(agent: str) -> dict[str, str]:
+    """The variables that make a hit equal a compile. `agent` is the path of pipeline/agent where ccache runs."""
+    return {
+        # These two modes look only at the headers that the last compile read, and miss a new one that hides another.
+        "CCACHE_NODIRECT": "1",
+        "CCACHE_NODEPEND": "1",
+        "CCACHE_PREFIX_CPP": f"/bin/sh {agent}/ccache_preprocess.sh",
+        "CCACHE_COMPILERCHECK": f"/bin/sh {agent}/ccache_check_compiler.sh %compiler%",
+        # The defaults, so that one project's `ccache --set-config` does not loosen the cache for all the others.
+        "CCACHE_CPP2": "1",
+        "CCACHE_SLOPPINESS": "",
+    }
+
+
+def _toolchain(image: BuiltImage) -> str:
+    """ccache hashes the compiler's driver alone, not the programs that it starts, such as cc1plus, as and ptxas."""
+    tools = {name: v for name, v in image.packages.items() if not name.startswith("pip:") or "nvidia-" in name}
+    return digest_of(tools)[:16]
 
 
 def set_up(workspace: Workspace, *, shared: bool) -> None:
@@ -22,11 +45,14 @@ def set_up(workspace: Workspace, *, shared: bool) -> None:
         {
             "CCACHE_DIR": f"{ROOT}/{'shared-ccache' if shared else 'ccache'}",
             "CCACHE_STATSLOG": f"{ROOT}/{_LOG}",
-            "CCACHE_COMPILERCHECK": "content",
+            "CCACHE_NAMESPACE": _toolchain(workspace.template.image),
             "CCACHE_TEMPDIR": f"{ROOT}/scratch",
             "CCACHE_MAXSIZE": f"{max(run.cache_limit // COMPILER_SHARE >> 10, 1)}Ki",
+            **_exact_settings(f"{ROOT}/agent/{CORE}"),
         }
     )
+    if run.plan.runtime == "host" and " " in str(workspace.root):  # ccache would split the commands there.
+        workspace.set({"CCACHE_DISABLE": "1"})
 
 
 def hits_and_misses(root: Path) -> tuple[int, int] | None:
