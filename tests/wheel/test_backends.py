@@ -82,6 +82,27 @@ def test_an_edit_to_a_header_compiles_one_file(project, backend):
     assert "installed " not in (ran.folder / "logs/build-cpu.log").read_text()
 
 
+SETTINGS = {
+    "scikit-build-core": (
+        "CMakeLists.txt",
+        "if(MORE)\nadd_compile_definitions(MORE)\nendif()\n",
+        '[tool.scikit-build.cmake.define]\nMORE = "ON"\n',
+    ),
+    "meson-python": ("meson.build", "", '[tool.meson-python.args]\nsetup = ["-Dc_args=-DMORE"]\n'),
+}
+
+
+@pytest.mark.parametrize("backend", SETTINGS)
+def test_a_setting_that_is_removed_from_pyproject_is_gone_from_the_wheel(project, backend):
+    (script, lines, setting), files = SETTINGS[backend], SOURCES | BACKENDS[backend]
+    header = "#ifdef MORE\n#define VALUE 2\n#else\n#define VALUE 1\n#endif\n"
+    edits = {script: files[script] + lines, "value.h": header, "pyproject.toml": files["pyproject.toml"] + setting}
+    assert "the answer is 2" in project.configure(CONFIG, files | edits).run("use-cpu").output
+    ran = project.write({"pyproject.toml": files["pyproject.toml"]}).run("use-cpu")
+    assert "the answer is 1" in ran.output
+    assert "building from a clean folder: pyproject.toml changed" in ran.output
+
+
 RUST = """
 [image]
 packages = ["rustc-web", "cargo-web"]
@@ -114,6 +135,24 @@ def test_maturin_builds_vendored_crates_once(project, tmp_path):
     again = project.write({"src/main.rs": PROGRAM["src/main.rs"].replace("1 +", "2 +")}).run("build-cpu").output
     assert re.findall(r"Compiling (\w+)", again) == ["answer"]
     assert run_program(project, tmp_path) == "42"
+    assert "clean folder" not in again
+
+
+def test_a_build_script_runs_again_when_a_file_changes_that_it_did_not_declare(project, tmp_path):
+    script = """
+        fn main() {
+            println!("cargo:rerun-if-changed=build.rs");
+            println!("cargo:rustc-env=NUMBER={}", std::fs::read_to_string("number.txt").unwrap());
+        }
+    """
+    files = {"Cargo.toml": CRATE.format("answer"), "build.rs": script, "number.txt": "1"}
+    project.configure(RUST, PROGRAM | files | {"src/main.rs": 'fn main() { println!(env!("NUMBER")); }'})
+    project.run("build-cpu")
+    project.write({"number.txt": "2"}).run("build-cpu")
+    assert run_program(project, tmp_path) == "2"
+    edited = project.write({"build.rs": script.replace("={}", "=3{}")}).run("build-cpu")
+    assert "building from a clean folder: build.rs changed" in edited.output
+    assert run_program(project, tmp_path) == "32"
 
 
 def test_crates_from_a_registry_are_fetched_before_the_build(project, tmp_path):

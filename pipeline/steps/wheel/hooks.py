@@ -8,6 +8,7 @@ import msgspec
 
 from pipeline import devices
 from pipeline.common.errors import WorkFailed
+from pipeline.model.trees import digest_of
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements
 from pipeline.steps.wheel.settings import WheelStep
@@ -36,7 +37,15 @@ class Backend:
 
     def build(self, environment: str) -> tuple[Path, Observed]:
         """`environment` identifies the installed build requirements. When it changes, the build starts clean."""
-        observed = self._call("build", f"--environment={environment}")
+        context = self._context
+        folders = [context.src, context.root / "sources", context.root / "steps"]
+        observed = self._call(
+            "build",
+            # A build may ask git for its version, so a new commit or tag starts it clean too.
+            f"--environment={digest_of([environment, context.inputs.history, context.inputs.commits])}",
+            *(f"--input={context.inside(folder)}" for folder in folders),
+            *(f"--kept={context.inside(folder)}" for folder in context.kept),
+        )
         wheel = self._context.out / Path(observed.wheel).name
         if wheel.suffix != ".whl" or wheel.is_symlink() or not wheel.is_file():
             raise WorkFailed(f"the build backend said that it built {observed.wheel!r}, but wrote no such wheel")

@@ -14,7 +14,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .wheel_build_folder import BuildFolder
+else:  # This file runs as a script.
+    from wheel_build_folder import BuildFolder
 
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ["PIPELINE_BUILD"], "backend")
@@ -27,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("answer", type=Path)
     for flag in ("--backend", "--environment", "--gpu-module", "--torch-attribute", "--compiler", "--toolkit"):
         parser.add_argument(flag, default="")
-    for flag in ("--backend-path", "--setting"):
+    for flag in ("--backend-path", "--setting", "--input", "--kept"):
         parser.add_argument(flag, action="append", default=[])
     parser.add_argument("--assume-gpu", action="store_true")
     return parser.parse_args()
@@ -61,18 +66,6 @@ def watch_gpu_questions(arguments: argparse.Namespace, note: Path) -> None:
     folder = HERE / "wheel_site"
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     runpy.run_path(str(folder / "sitecustomize.py"), run_name="__main__")
-
-
-def prepare_build_folder(environment: str) -> None:
-    """Keep only what a tool that tracks headers has built, with the build requirements that are installed now."""
-    stamp = BUILD / "environment"
-    if not stamp.exists() or stamp.read_text() != environment:
-        shutil.rmtree(BUILD, ignore_errors=True)
-    # setuptools alone does not rebuild a static library when a header changes. ccache makes starting over cheap.
-    elif not any(any((BUILD / "setuptools").rglob(name)) for name in ("build.ninja", "CMakeCache.txt")):
-        shutil.rmtree(BUILD / "setuptools", ignore_errors=True)
-    BUILD.mkdir(exist_ok=True)
-    stamp.write_text(environment)
 
 
 def point_tools_at_build_folder(settings: dict[str, Any], scratch: Path) -> None:
@@ -119,8 +112,8 @@ def main() -> None:
         hook: Any = getattr(backend, "get_requires_for_build_wheel", lambda settings: [])
         answer["requirements"] = list(hook(settings or None))
     else:
-        prepare_build_folder(arguments.environment)
-        answer["wheel"] = backend.build_wheel(os.environ["PIPELINE_OUT"], settings or None)
+        with BuildFolder(BUILD, arguments.input, arguments.kept).prepared(arguments.environment):
+            answer["wheel"] = backend.build_wheel(os.environ["PIPELINE_OUT"], settings or None)
     answer["asked_for_gpu"] = note.read_text(errors="replace") if note.exists() else None
     arguments.answer.write_text(json.dumps(answer))
 
