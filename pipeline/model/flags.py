@@ -96,7 +96,7 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add_plan_flags(parser)
     add = parser.add_argument
-    add("--rebase-onto", metavar="REF", help="build the project rebased on this ref, in a copy")
+    add("--rebase-onto", metavar="REF", help="build the project merged with this ref, in a copy")
     add("--pin", dest="pins", action="append", type=_pin, metavar="NAME=COMMIT", help="take a source at this commit")
     add("--registry", type=_repository, metavar="REPOSITORY", help="look for images there before building them")
     add("--push", action="store_true", help="push the images that --registry lacks")

@@ -1,4 +1,7 @@
-"""Implements `--rebase-onto`: rebases a copy of the project. The user's checkout is only read."""
+"""Implements `--rebase-onto`: merges the project with its base, in a copy. The user's checkout is only read.
+
+A merge is what would land. Replaying the commits one by one would drop whatever was changed in a merge commit.
+"""
 
 from pathlib import Path
 
@@ -13,7 +16,16 @@ from pipeline.sources.snapshot import prefix_in_repository
 from pipeline.storage.files import remove
 
 _FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
-"""With these, rebasing the same content always gives the same commit hash."""
+"""With these, merging the same content always gives the same commit hash."""
+_MERGE_OPTIONS = ("--quiet", "--ff", "--no-edit", "--no-log", "--no-signoff", "--no-verify-signatures")
+_MERGE_SETTINGS = {
+    "pull.twohead": "ort",
+    "merge.renames": "true",
+    "merge.directoryRenames": "conflict",
+    "rerere.enabled": "false",
+    "commit.gpgSign": "false",
+}
+"""The user's own git settings must not change the merge."""
 
 
 class _Clone:
@@ -26,7 +38,7 @@ class _Clone:
         # CI puts its token into the checkout's own configuration.
         access = try_git(checkout, "config", "-z", "--includes", "--get-regexp", r"^(http|credential|url)\.") or ""
         settings = [entry.partition("\n")[::2] for entry in split_nul(access)]
-        settings += [("commit.gpgSign", "false"), ("core.autocrlf", "false"), ("remote.origin.url", self.origin or ".")]
+        settings += [*_MERGE_SETTINGS.items(), ("core.autocrlf", "false"), ("remote.origin.url", self.origin or ".")]
         if not self.origin or is_local(self.origin):
             settings.append(("protocol.file.allow", "always"))
         self._env = IDENTITY | _FIXED_DATES | {"GIT_CONFIG_COUNT": str(len(settings))}
@@ -46,7 +58,7 @@ class _Clone:
 
 
 def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path, str]:
-    """Returns the project's folder within the rebased copy at `folder`, and the base's commit."""
+    """Returns the project's folder within the merged copy at `folder`, and the base's commit."""
     prefix = prefix_in_repository(root)
     if prefix is None or (head := commit_of(root, "HEAD")) is None:
         raise ConfigError("--rebase-onto needs the project to be in a git repository with a commit")
@@ -58,16 +70,17 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
     copy.git("init", "--quiet", "--template=")
     copy.fetch(str(copy.checkout), f"{head}:refs/pipeline/head")
     base = _fetch_base(copy, ref, head)
-    copy.git("checkout", "--quiet", "--force", "--detach", _with_edits(copy, head))
+    work = _with_edits(copy, head)
+    copy.git("checkout", "--quiet", "--force", "--detach", base)
     try:
-        copy.git("rebase", "--quiet", "--no-autosquash", base)
+        copy.git("merge", *_MERGE_OPTIONS, "-m", f"Merge {work} into {base}", work)
     except GitFailed:
         if not (conflicts := split_nul(copy.git("diff", "-z", "--name-only", "--diff-filter=U"))):
             raise
-        raise WorkFailed(f"rebasing onto {ref} conflicts in: {', '.join(conflicts)}") from None
+        raise WorkFailed(f"merging with {ref} conflicts in: {', '.join(conflicts)}") from None
     if (folder / ".gitmodules").exists():
         copy.git("submodule", "update", "--quiet", "--init", "--recursive")
-    progress.log(f"rebased onto {ref} ({base[:12]})")
+    progress.log(f"merged with {ref} ({base[:12]})")
     return folder / prefix, base
 
 
@@ -82,7 +95,7 @@ def _fetch_base(copy: _Clone, ref: str, head: str) -> str:
     else:
         raise ConfigError(f"--rebase-onto: this checkout has no {ref!r}, and no origin to fetch it from")
     base = copy.git("rev-parse", "refs/pipeline/base^{commit}")
-    # Without the merge base, git would fold the whole tree into one commit and call that a success.
+    # A shallow clone may lack the merge base, or show an older one.
     if copy.is_shallow() and copy.origin:
         copy.fetch(copy.origin, *dict.fromkeys((copy.folder / ".git/shallow").read_text().split()), unshallow=True)
     if try_git(copy.folder, "merge-base", head, base) is None:

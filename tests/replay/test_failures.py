@@ -112,14 +112,14 @@ def test_an_edit_of_the_step_itself_counts(project):
 
 @pytest.mark.slow
 def test_a_rebased_pull_request_comes_with_its_history(project):
-    step = "[steps.lint]\ngit = true\nrun = 'echo error: $(cat *.txt) $(git log --format=%s); false'"
+    step = "[steps.lint]\ngit = true\nrun = 'echo error: $(cat *.txt) $(git log --no-merges --format=%s | sort); false'"
     commit(project.configure(step).root, message="first")
     git(project.root, "branch", "topic")
     commit(project.root, {"base.txt": "base\n"}, "second")
     git(project.root, "checkout", "topic")
     commit(project.root, {"topic.txt": "topic\n"}, "third")
     recorded = project.run("lint-cpu", "--rebase-onto", "main", expect=1)
-    assert recorded.step("lint-cpu")["reason"].endswith("base topic third second first")
+    assert recorded.step("lint-cpu")["reason"].endswith("base topic first second third")
 
     git(project.root, "checkout", "main")
     git(project.root, "branch", "-D", "topic")

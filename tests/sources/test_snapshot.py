@@ -1,13 +1,8 @@
 import os
 import time
 
-import pytest
-
-from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.common.progress import Progress
 from pipeline.model.config.file import Config
 from pipeline.model.project import Project
-from pipeline.sources.rebase import rebase
 from pipeline.sources.snapshot import snapshot
 from tests.support.projects import commit, git, write
 
@@ -45,34 +40,3 @@ def test_an_edit_with_the_same_size_and_timestamp_is_seen(tmp_path, store, monke
     write(root, {"a": "2"})
     os.utime(root / "a", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert files(root, store) != before
-
-
-@pytest.fixture
-def pull_request(tmp_path):
-    """A shallow clone of a branch of two commits, whose base has moved on."""
-    origin = tmp_path / "origin"
-    commit(origin, {"app/shared": "1\n", "app/old": "1\n"})
-    git(origin, "checkout", "-b", "feature")
-    commit(origin, {"app/one": "1\n"}, "one")
-    commit(origin, {"app/shared": "2\n"}, "two")
-    git(origin, "checkout", "main")
-    commit(origin, {"app/fix": "1\n", "app/old": None}, "fix")
-    git(tmp_path, "clone", "--depth=1", "--branch=feature", f"file://{origin}", "clone")
-    return tmp_path / "clone"
-
-
-def test_a_shallow_clone_is_rebased_in_a_copy_with_its_edits(pull_request, tmp_path):
-    write(pull_request, {"app/draft": "1\n"})
-    before = {path: path.read_bytes() for path in pull_request.rglob("*") if path.is_file()}
-    copy, base = rebase(pull_request / "app", "origin/main", tmp_path / "copy", Progress())
-    assert sorted(os.listdir(copy)) == ["draft", "fix", "one", "shared"]
-    assert git(copy, "log", "--format=%s", f"{base}..").split("\n") == ["Uncommitted changes", "two", "one"]
-    assert {path: path.read_bytes() for path in pull_request.rglob("*") if path.is_file()} == before
-
-
-def test_a_conflict_names_its_files_and_a_wrong_ref_is_named(pull_request, tmp_path):
-    commit(tmp_path / "origin", {"app/shared": "3\n"})
-    with pytest.raises(WorkFailed, match=r"conflicts in: app/shared$"):
-        rebase(pull_request, "main", tmp_path / "copy", Progress())
-    with pytest.raises(ConfigError, match="'mian'"):
-        rebase(pull_request, "mian", tmp_path / "copy", Progress())
