@@ -3,36 +3,21 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from .git import GitError
+from .hunks import lines_of, read_changes
 from .repository import LocalRepository
+from .three_way import Merge, merge
+from .upstream import File, Upstream
 
 _EDITOR_MISTAKES = {
     rb"\A.{0,8}\0": "it is UTF-16: save it as UTF-8",
     rb"\r\+\+\+ ": "its lines end in CR alone: save it with LF",
     rb"^\+\+\+ [^\t\n]* $": "spaces were added to the ends of its lines",
 }
-
-
-def start(repository: LocalRepository, source: dict[str, Any]) -> None:
-    """Fill the index with the upstream, its submodules as plain folders, and a local checkout's edits."""
-    top, *submodules = source["repositories"]
-    repository.create([each["mirror"] for each in source["repositories"]], top["commit"], top["tags"])
-    repository.git("read-tree", top["commit"])
-    for submodule in submodules:
-        repository.git("update-index", "--force-remove", "--", submodule["path"])
-        repository.git("read-tree", f"--prefix={submodule['path']}/", submodule["commit"])
-    records = []
-    for edit in source["edits"]:
-        content = Path(edit["file"]).read_bytes() if edit["file"] else os.fsencode(edit["link"])
-        blob = repository.git("hash-object", "-w", "--stdin", stdin=content)
-        records.append(f"{edit['mode']} {blob}\t{edit['path']}\0")
-    if records:
-        repository.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(records)))
 
 
 def variants(data: bytes) -> list[tuple[bytes, str]]:
@@ -45,27 +30,59 @@ def variants(data: bytes) -> list[tuple[bytes, str]]:
     return [as_lf, (data, "")] if crlf else [(data, "")]
 
 
-def apply(repository: LocalRepository, name: str, data: bytes, strip: int) -> tuple[str, str]:
+def apply(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
     """Returns the outcome ("applied", "contained" if upstream has the change, or "failed") and an explanation."""
     forms = variants(data)
-    command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}"]
     errors = []
     for form, remark in forms:
         try:
-            repository.git(*command, stdin=form)
-            return "applied", remark
+            outcome, detail = _apply_form(upstream, form, strip)
         except GitError as error:
-            errors.append(str(error))
-    for form, _ in forms:
-        try:
-            repository.git(*command, "--reverse", "--check", stdin=form)
-            return "contained", "upstream already contains it"
-        except GitError:
-            pass
-    number = re.fullmatch(r"([1-9]\d*)\.diff", os.path.basename(name))
-    if number and repository.git("log", "-1", "--format=%H", "-F", f"--grep=(#{number[1]})", "HEAD"):
-        return "contained", f"pull request #{number[1]} has landed"
-    return "failed", _explain(errors[0], forms[0][0]) + ("; it has CRLF line ends" if len(forms) > 1 else "")
+            outcome, detail = "failed", _explain(str(error), form)
+        if outcome != "failed":
+            return outcome, "; ".join(filter(None, [detail, remark]))
+        errors.append(detail)
+    return "failed", errors[0] + ("; it has CRLF line ends" if len(forms) > 1 else "")
+
+
+def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
+    """A patch must apply as `git apply` sees it. The merges tell whether it is needed, and where its hunks belong."""
+    merges = [merge(upstream, change) for change in read_changes(upstream.repository, data, strip)]
+    if merges and all(each.evidence for each in merges):
+        return "contained", "; ".join(each.evidence for each in merges)
+    remarks = [each.remark for each in merges if each.remark]
+    contained = [each.path for each in merges if each.evidence]
+    if contained:
+        remarks.append(f"upstream has only a part of it, in {', '.join(contained)}")
+    command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}"]
+    try:
+        upstream.repository.git(*command, "--check", stdin=data)
+    except GitError as error:
+        return "failed", "; ".join([_explain(str(error), data), *remarks])
+    edited = [each for each in merges if each.change.old and each.change.new and each.change.hunks]
+    doubts = [
+        f"{each.path}: the lines that it changes are in another place, which may not be the one that it means"
+        for each in edited
+        if each.result is None and not _has_only_moved(each)
+    ]
+    if doubts or any(each.evidence for each in edited):
+        return "failed", "; ".join(doubts + remarks)
+    upstream.repository.git(*command, stdin=data)
+    corrected = {}
+    for each in edited:
+        file = upstream.file(each.change.path)
+        if file and each.result is not None and each.result != file.text:
+            corrected[each.change.path] = File(file.mode, each.result)
+    upstream.write(corrected)
+    return "applied", f"a three-way merge placed its hunks in {', '.join(corrected)}" if corrected else ""
+
+
+def _has_only_moved(found: Merge) -> bool:
+    """Code that upstream moved conflicts in a merge. It is still the same code if no version has it twice."""
+    if found.current is None or found.base is None or found.change.applied_to(found.current.text, exact=False) is None:
+        return False
+    versions = [lines_of(found.base), lines_of(found.current.text)]
+    return all(len(hunk.matches(lines)) == 1 for hunk in found.change.steps[0] for lines in versions)
 
 
 def _saved_with_crlf(data: bytes) -> bool:
@@ -101,10 +118,10 @@ def _hunk_number(data: bytes, file: str, line: str) -> str:
 def patch(spec: dict[str, Any]) -> None:
     """Write the patched tree's hash, each patch's outcome and the new git objects to out/."""
     repository = LocalRepository(Path("scratch/patching"))
-    start(repository, spec)
+    upstream = Upstream(repository, spec)
     outcomes = []
     for each in spec["patches"]:
-        outcome, detail = apply(repository, each["name"], Path(each["file"]).read_bytes(), each["strip"])
+        outcome, detail = apply(upstream, Path(each["file"]).read_bytes(), each["strip"])
         outcomes.append({"name": each["name"], "outcome": outcome, "detail": detail})
     tree = repository.git("write-tree")
     (repository.git_dir / "objects/info/alternates").unlink()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pipeline.agent import patching
 from pipeline.agent.git import GitError
 from pipeline.common.errors import ConfigError, MachineError, suggest
 from pipeline.common.locations import cache_folder
@@ -91,10 +92,11 @@ def _check(name: str, source: SourcePlan, store: Store) -> int:
     print(f"{name} at {source.ref} ({source.repositories[0].commit[:12]})")
     failures = 0
     with store.temporary() as folder:
-        for _, patch, outcome, detail in editing.try_series(source, folder, store):
-            if patch is not None:
-                print(f"  {_WORDS[outcome]:9}{patch.name}{f': {detail}' if detail else ''}")
-                failures += outcome == "failed"
+        upstream = editing.open_upstream(source, folder, store)
+        for patch in source.patches:
+            outcome, detail = patching.apply(upstream, store.read(patch.digest), patch.strip)
+            print(f"  {_WORDS[outcome]:9}{patch.name}{f': {detail}' if detail else ''}")
+            failures += outcome == "failed"
     print(f"{len(source.patches) - failures} of {len(source.patches)} patches apply or are already upstream")
     return int(failures > 0)
 
@@ -107,8 +109,8 @@ def _edit(name: str, folder: Path, project: Project, arguments: argparse.Namespa
         raise ConfigError(f"no patch folder of {name} applies to this target and these options")
     source = _source(name, project, arguments, store)
     remove(folder)
-    for patch in editing.check_out(source, folders, folder, store):
-        print(f"{patch} does not apply: its commit holds the rejected hunks as .rej files")
+    for note in editing.check_out(source, folders, folder, store):
+        print(note)
     print("Add commits, or change them with `git rebase -i upstream`. Then run `pipeline patches save`.")
     print(folder)
     return 0

@@ -75,7 +75,7 @@ def patch(run: Run, target: str, task: RunningTask) -> None:
     for name, source in run.made.sources[target].items():
         run.made.patched[target][name], series, fresh = _apply(run, task, name, source)
         ran, outcomes = ran or fresh, outcomes + series
-    contained = [each.name for each in outcomes if each.outcome == "contained"]
+    contained = [f"{each.name} ({each.detail})" for each in outcomes if each.outcome == "contained"]
     summary = f"{len(outcomes) - len(contained)} applied" if outcomes else ""
     task.record.findings.summary = summary + (f"; already upstream: {', '.join(contained)}" if contained else "")
     if not ran:

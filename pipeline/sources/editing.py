@@ -5,8 +5,7 @@ This runs on the host, with the agent's own patching code, in folders that no co
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -14,10 +13,13 @@ import msgspec
 
 from pipeline.agent import patching
 from pipeline.agent.git import GitError
+from pipeline.agent.hunks import read_changes
 from pipeline.agent.repository import LocalRepository
+from pipeline.agent.upstream import Upstream
 from pipeline.common.errors import ConfigError
-from pipeline.model.plan import Patch, SourcePlan
+from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import digest_of
+from pipeline.sources import conflicts
 from pipeline.sources.series import is_patch, write_series
 from pipeline.sources.specs import patch_spec
 from pipeline.storage.files import file_digest, write_atomically
@@ -25,6 +27,8 @@ from pipeline.storage.store import Store
 
 _TRAILER = re.compile(r"^Patch: (.+)\n?", re.MULTILINE)
 _STATE_FILE = "pipeline-edit.json"
+_EXACT_BYTES = b"* -text -filter -ident !working-tree-encoding !merge !conflict-marker-size\n"
+"""Overrides the upstream's .gitattributes, which could convert a file or settle its conflicts unseen."""
 
 
 class _SavedPatch(msgspec.Struct):
@@ -33,6 +37,8 @@ class _SavedPatch(msgspec.Struct):
     file: str
     message: str
     diff: str
+    """Empty if the patch did not apply, so that `save` writes it again."""
+    strip: int = 1
 
 
 class _EditState(msgspec.Struct):
@@ -41,51 +47,68 @@ class _EditState(msgspec.Struct):
     folders: list[str]
     patches: dict[str, _SavedPatch]
     version: int = 1
+    rebases: bool = False
+    """Whether `edit` started a rebase, which has to reach its end for every patch to have a commit."""
+    uncommitted: str = ""
+    """A hash of the conflicts as `edit` left them."""
 
 
-def try_series(
-    source: SourcePlan, folder: Path, store: Store
-) -> Iterator[tuple[LocalRepository, Patch | None, str, str]]:
-    """Yields first for the unpatched tree, then after applying each patch, with its outcome and explanation."""
-    repository = LocalRepository(folder)
-    patching.start(repository, patch_spec(source, lambda name: str(store.folder / "mirrors" / name), store.path))
-    yield repository, None, "", ""
-    for patch in source.patches:
-        yield repository, patch, *patching.apply(repository, patch.name, store.read(patch.digest), patch.strip)
+def open_upstream(source: SourcePlan, folder: Path, store: Store) -> Upstream:
+    spec = patch_spec(source, lambda name: str(store.folder / "mirrors" / name), store.path)
+    return Upstream(LocalRepository(folder), spec)
 
 
 def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store) -> list[str]:
-    """Create the checkout. Returns the failed patches, whose commits have the hunks that applied and .rej files."""
-    state, failed = _EditState("", source.repositories[0].commit, folders, {}), []
-    for repository, patch, outcome, _ in try_series(source, folder, store):
-        if patch is None:
-            if repository.git("write-tree") != repository.git("rev-parse", "HEAD^{tree}"):
-                state.head = _commit(repository, state.head, "Submodules and local edits, as plain files")
-            state.base = state.head
-        elif outcome != "contained":
-            data = store.read(patch.digest)
-            if outcome == "failed":
-                failed.append(patch.name)
-                _apply_in_part(repository, patch, data)
-            state.head = _commit(repository, state.head, f"{_message(patch.name, data)}\n\nPatch: {patch.name}\n")
-            state.patches[patch.name] = _SavedPatch(
-                patch.digest, *map(digest_of, _read_commit(repository, state.head)[1:])
-            )
+    """Create the checkout, which is in the middle of a rebase if a patch conflicts. Returns what to tell the user."""
+    upstream = open_upstream(source, folder, store)
+    repository, head = upstream.repository, source.repositories[0].commit
+    if repository.git("write-tree") != repository.git("rev-parse", "HEAD^{tree}"):
+        head = _commit(repository, head, "Submodules and local edits, as plain files")
+    state, start = _EditState(head, head, folders, {}), head
+    notes: list[str] = []
+    todo: list[tuple[str, str]] = []
+    for patch in source.patches:
+        data = store.read(patch.digest)
+        outcome, detail = patching.apply(upstream, data, patch.strip)
+        if outcome == "contained":
+            notes.append(f"{patch.name} is already upstream, so it has no commit and its file stays: {detail}")
+            continue
+        message = f"{_message(patch.name, data)}\n\nPatch: {patch.name}\n"
+        sides = conflicts.prepare(upstream, patch, data) if outcome == "failed" else None
+        if sides:
+            notes += [f"{patch.name} does not apply: {detail}", *(f"  {note}" for note in sides.notes)]
+        if sides and sides.has_conflicts:
+            # The patch gets its commit first, so that `git commit --amend` cannot change the commit before it.
+            todo.append(("pick", head := _commit(repository, head, message)))
+            upstream.write(sides.before)
+            head = _commit(repository, head, f"What {patch.name} was written for")
+        upstream.write(sides.after if sides else {})
+        head = _commit(repository, head, message)
+        if todo:
+            todo.append(("fixup" if sides and sides.has_conflicts else "pick", head))
+        else:
+            start = head
+        _, text, diff = _read_commit(repository, head, [patch.name])
+        state.patches[patch.name] = _SavedPatch(
+            patch.digest, digest_of(text), "" if sides else digest_of(diff), patch.strip
+        )
     repository.git("update-ref", "refs/heads/upstream", state.base)
-    repository.git("checkout", "--quiet", "--force", "-B", "patches", state.head)
+    repository.git("update-ref", "refs/pipeline/series", head)  # Keeps the commits that the rebase has yet to pick.
+    write_atomically(repository.git_dir / "info/attributes", _EXACT_BYTES)
+    repository.git("checkout", "--quiet", "--force", "-B", "patches", start)
     repository.git("repack", "-a", "-d", "-q")  # Copy the objects, so that deleting the cache loses no work.
     (repository.git_dir / "objects/info/alternates").unlink()
+    if todo:
+        conflicts.start_rebase(repository, todo)
+    state.head, state.rebases = repository.git("rev-parse", "HEAD"), bool(todo)
+    state.uncommitted = _uncommitted(repository)
     write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
-    return failed
+    return notes + conflicts.advice(repository)
 
 
-def _apply_in_part(repository: LocalRepository, patch: Patch, data: bytes) -> None:
-    repository.git("checkout-index", "--all", "--force")
-    with suppress(GitError):
-        repository.git("apply", "--reject", f"-p{patch.strip}", stdin=patching.variants(data)[0][0])
-    if not any(name.endswith(".rej") for name in repository.git("ls-files", "-z", "--others").split("\0")):
-        (repository.folder / f"{Path(patch.name).name}.rej").write_bytes(data)
-    repository.git("add", "--all", "--force")
+def _uncommitted(repository: LocalRepository) -> str:
+    status = repository.git("status", "--porcelain")
+    return status and digest_of([status, repository.git_bytes("diff", "--binary", "HEAD")])
 
 
 def _commit(repository: LocalRepository, parent: str, message: str) -> str:
@@ -104,12 +127,12 @@ def _message(name: str, data: bytes) -> str:
     return text.strip() or Path(name).stem
 
 
-def _read_commit(repository: LocalRepository, commit: str) -> tuple[str | None, str, bytes]:
+def _read_commit(repository: LocalRepository, commit: str, names: Collection[str]) -> tuple[str | None, str, bytes]:
     """The patch named in the commit's `Patch:` trailer, the message without that trailer, and the diff."""
     message = repository.git("log", "-1", "--format=%B", commit)
-    named = _TRAILER.search(message)
+    named = next((name for name in _TRAILER.findall(message) if name in names), None)
     diff = repository.git_bytes("diff-tree", "--patch", "--binary", "--find-renames", "--no-commit-id", commit)
-    return named[1] if named else None, _TRAILER.sub("", message).strip(), diff
+    return named, _TRAILER.sub("", message).strip(), diff
 
 
 def _read_state(repository: LocalRepository) -> _EditState:
@@ -123,16 +146,16 @@ def has_unsaved_work(folder: Path) -> bool:
     repository = LocalRepository(folder)
     if not (repository.git_dir / _STATE_FILE).exists():
         return False
-    return (
-        bool(repository.git("status", "--porcelain"))
-        or repository.git("rev-parse", "HEAD") != _read_state(repository).head
-    )
+    state = _read_state(repository)
+    return (repository.git("rev-parse", "HEAD"), _uncommitted(repository)) != (state.head, state.uncommitted)
 
 
 def save(folder: Path, root: Path) -> Iterator[str]:
     """Write the commits back as patch files, yielding a line for each change. Unchanged patches are not rewritten."""
     repository = LocalRepository(folder)
     state = _read_state(repository)
+    if state.rebases:
+        conflicts.finish_rebase(repository)
     commits = _commits(repository, state, root)
     names = [name for name, _, _ in commits]
     order = [name for name, _ in groupby(_folder_of(name, state) for name in names)]
@@ -144,9 +167,12 @@ def save(folder: Path, root: Path) -> Iterator[str]:
             continue
         kept = known and known.message == digest_of(message)
         header = _header((root / name).read_bytes()) if kept else f"Subject: [PATCH] {message}\n\n".encode()
+        before = _paths(repository, (root / name).read_bytes(), known.strip) if known else set()
         write_atomically(root / name, header.replace(b"\r\n", b"\n") + diff)
         state.patches[name] = _SavedPatch(file_digest(root / name), digest_of(message), digest_of(diff))
         yield f"{'updated' if known else 'added'} {name}"
+        if gone := sorted(before - _paths(repository, diff, 1)):
+            yield f"  it no longer changes {', '.join(gone)}"
     for name in sorted(state.patches.keys() - set(names)):
         (root / name).unlink()
         del state.patches[name]
@@ -155,8 +181,15 @@ def save(folder: Path, root: Path) -> Iterator[str]:
         own = [os.path.relpath(patch, name) for patch in names if _folder_of(patch, state) == name]
         if write_series(root / name, own):
             yield f"updated {name}/series"
-    state.head = repository.git("rev-parse", "HEAD")
+    state.head, state.rebases, state.uncommitted = repository.git("rev-parse", "HEAD"), False, ""
     write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
+
+
+def _paths(repository: LocalRepository, data: bytes, strip: int) -> set[str]:
+    try:
+        return {change.path for change in read_changes(repository, patching.variants(data)[0][0], strip)}
+    except GitError:  # The user has replaced a damaged patch.
+        return set()
 
 
 def _folder_of(name: str, state: _EditState) -> str:
@@ -175,18 +208,15 @@ def _commits(repository: LocalRepository, state: _EditState, root: Path) -> list
             raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")
     commits: list[tuple[str, str, bytes]] = []
     for commit in repository.git("rev-list", "--reverse", f"{state.base}..HEAD").split():
-        named, message, diff = _read_commit(repository, commit)
+        named, message, diff = _read_commit(repository, commit, state.patches)
         name = named or commit[:12]
-        if rejected := re.search(rb"^\+\+\+ b/(.*\.rej)\s*$", diff, re.MULTILINE):
-            raise ConfigError(
-                f"the commit of {name} still contains {rejected[1].decode()}. Apply it by hand, delete it, and amend."
-            )
+        conflicts.require_resolved(name, diff, (root / named).read_bytes() if named else b"")
         taken = [taken for taken, _, _ in commits]
         if name not in state.patches or name in taken:
             same = (n for n, k in state.patches.items() if k.message == digest_of(message) and n not in taken)
             folder = _folder_of(taken[-1], state) if taken else state.folders[0]
             name = next(same, None) or _new_name(root, folder, message, taken)
-        if diff:
+        if diff or (name in state.patches and state.patches[name].diff == digest_of(diff)):
             commits.append((name, message, diff))
     return commits
 

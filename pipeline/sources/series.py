@@ -68,7 +68,9 @@ def _listed(series: Path, present: list[str]) -> dict[str, int]:
         if not (series.parent / name).is_file():
             raise ConfigError(f"{series}:{number}: there is no patch {name!r}")
         listed[name] = int(match[2] or 1)
+    comments = (re.fullmatch(r"#[#\s]*(.*)", line.strip()) for line in text.splitlines())
+    left_out = [comment[1].removeprefix("./") for comment in comments if comment]
     for name in present:
-        if name not in text:
+        if name not in listed and not any(re.match(rf"{re.escape(name)}[:,]?(\s|$)", each) for each in left_out):
             raise ConfigError(f"{series} does not mention {name}. List it, or write '# {name}' to leave it out")
     return listed

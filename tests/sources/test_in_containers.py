@@ -65,6 +65,21 @@ def test_a_failed_series_names_every_patch_and_nothing_is_built(project, up):
     assert (ran.statuses["patch-cpu"], ran.statuses["build-cpu"]) == ("failed", "skipped")
 
 
+def test_every_skipped_patch_is_in_the_closing_summary_also_when_cached(project, up):
+    commit(up, {"a.txt": "1\n", "gone": "x\n"})
+    deleted = commit(up, {"a.txt": "2\n", "gone": None})
+    patches = {"p/1.patch": diff("a.txt", "1\n", "2\n"), "p/2.patch": diff("gone", "x\n", None)}
+    project.configure(SOURCE + 'patches = "p"\n[steps.build]\nrun = "true"', patches)
+    for status in ("passed", "cached"):
+        ran = project.run("build-cpu")
+        row = [line for line in ran.output.splitlines() if "patch-cpu" in line][-1]
+        assert ran.statuses["patch-cpu"] == status
+        assert row.endswith(
+            "0 applied; already upstream: p/1.patch (a three-way merge changes nothing in a.txt), "
+            f"p/2.patch (commit {deleted[:12]} deleted gone)"
+        )
+
+
 def test_a_local_checkout_is_used_as_it_is_and_left_alone(project, tmp_path):
     commit(local := tmp_path / "mine", {"a.txt": "1\n", "gone": "", ".gitignore": "*.o\n"})
     write(local, {"a.txt": "2\n", "gone": None, "new": "", "x.o": ""})

@@ -89,11 +89,11 @@ def test_check_shows_what_survives_a_newer_upstream(patched, up):
         up, {"a.txt": ONE.replace("line 20\n", "final\n"), "b.txt": TEXT.replace("line 25\n", "moved\n")}, "It (#41)"
     )
     assert call(patched, "patches", "check", "--ref", "next", expect=1).splitlines()[1:] == [
-        "  upstream patches/1.patch: upstream already contains it",
+        "  upstream patches/1.patch: a three-way merge changes nothing in a.txt",
         "  FAILS    patches/2.patch: b.txt: hunk #2 (line 22) does not apply",
         "  applies  patches/3.patch",
-        "  upstream patches/41.diff: pull request #41 has landed",
-        "3 of 4 patches apply or are already upstream",
+        "  FAILS    patches/41.diff: a.txt: hunk #1 (line 17) does not apply",
+        "2 of 4 patches apply or are already upstream",
     ]
 
 
@@ -124,13 +124,14 @@ def test_edit_and_save_round_trip(patched):
     assert (patched.root / "patches/series").read_text() == "01-b.patch\n02-a.patch\n"
 
 
-def test_a_patch_that_fails_is_mended_in_its_commit(patched):
-    folder = edit(patched.write({"patches/1.patch": diff("a.txt", ONE, TWO)}))
-    assert "still contains a.txt.rej" in call(patched, "patches", "save", expect=2)
-    write(folder, {"a.txt": TWO, "a.txt.rej": None})
-    git(folder, "commit", "--all", "--amend", "--no-edit")
-    call(patched, "patches", "save")
-    assert "1 of 1 patches apply or are already upstream" in call(patched, "patches", "check")
+@pytest.mark.parametrize(
+    ("rest", "code"),
+    [("", 2), ("# see also fix.patch", 2), ("# fix.patch.old", 2), ("# fix.patch", 0), ("#./fix.patch -p0 # slow", 0)],
+)
+def test_a_series_file_mentions_a_patch_only_by_its_whole_name(patched, rest, code):
+    files = {"cuda-fix.patch": diff("a.txt", TEXT, ONE), "fix.patch": "", "series": f"cuda-fix.patch\n{rest}\n"}
+    write(patched.root / "patches", files)
+    assert ("does not mention fix.patch" if code else "1 of 1") in call(patched, "patches", "check", expect=code)
 
 
 def test_save_does_not_undo_an_edit_to_a_patch_file(patched):

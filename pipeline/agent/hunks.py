@@ -1,0 +1,217 @@
+"""Reads a patch as one change for each file, and finds where its hunks belong in a version of that file."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from dataclasses import dataclass, field, replace
+
+from .git import GitError
+from .repository import LocalRepository
+
+_RANGES = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@(.*)")
+_ABSENT = rb"(/dev/null|.*\t(1970-01-01|1969-12-31) )"
+
+
+def lines_of(text: bytes) -> list[bytes]:
+    """Only LF ends a line, as in git."""
+    return io.BytesIO(text).readlines()
+
+
+def enclosing(lines: list[bytes], at: int, first: bytes) -> dict[int, bytes]:
+    """The lines that open the functions, classes and blocks around the line `first` at `at`, going by indentation."""
+    found, depth = {}, len(first) - len(first.lstrip())
+    for number in range(min(at, len(lines)) - 1, -1, -1):
+        if not depth:
+            break
+        opening = re.match(rb"([ \t]*)[A-Za-z_$]", lines[number])
+        if opening and len(opening[1]) < depth:
+            found[number], depth = lines[number].strip(), len(opening[1])
+    return found
+
+
+@dataclass
+class Hunk:
+    old_start: int
+    new_start: int
+    """Both count from 0."""
+    heading: bytes
+    """The start of the enclosing function's first line, which git and `diff -p` write after the @@."""
+    old: list[bytes] = field(default_factory=list)
+    new: list[bytes] = field(default_factory=list)
+    leading: int = 0
+    trailing: int = 0
+    """How many lines of context come before and after the changed lines."""
+
+    def reversed(self) -> Hunk:
+        return replace(self, old_start=self.new_start, new_start=self.old_start, old=self.new, new=self.old)
+
+    def matches(self, lines: list[bytes]) -> list[int]:
+        """Each place that has the old lines. As in git, a hunk from the start or end of a file must stay there."""
+        size = len(self.old)
+        last = len(lines) - size
+        return [
+            at
+            for at in (range(last + 1) if self.trailing else [last])
+            if at >= 0 and (self.old_start or not at) and lines[at : at + size] == self.old
+        ]
+
+    def scope(self, lines: list[bytes], at: int) -> dict[int, bytes]:
+        changed = (line for line in self.new[self.leading :] + self.old[self.leading :] if line.strip())
+        return enclosing(lines, at + self.leading, next(changed, b""))
+
+    def is_in_other_function(self, lines: list[bytes], at: int) -> bool:
+        scope = self.scope(lines, at)
+        inside = bool(self.heading and scope) and min(scope) < at
+        return inside and not any(line.startswith(self.heading) for line in scope.values())
+
+    def place(self, lines: list[bytes], exact: bool) -> int | None:
+        """The line that the hunk states or, unless `exact`, the only other place that it can mean."""
+        found = self.matches(lines)
+        own = [at for at in found if not self.is_in_other_function(lines, at)]
+        if self.old_start in (own or found):
+            return self.old_start
+        if not any(line.strip().startswith(self.heading) for line in lines):  # The function was renamed.
+            own = found
+        done = [at for at in self.reversed().matches(lines) if not self.is_in_other_function(lines, at)]
+        return own[0] if not exact and len(own) == 1 and all(abs(at - own[0]) < len(self.old) for at in done) else None
+
+
+@dataclass
+class Change:
+    """What a patch does to one file."""
+
+    text: bytes = b""
+    strip: int = 1
+    old: str | None = None
+    new: str | None = None
+    """The paths. `old` is None for a new file, and `new` for a deleted one."""
+    steps: list[list[Hunk]] = field(default_factory=list)
+    """The hunks of each diff. A patch of several commits can have several diffs for one file."""
+    old_blob: str = ""
+    new_blob: str = ""
+    """The abbreviated hashes of the `index` line."""
+    mode: str = ""
+    """Set if the patch states a new one."""
+    is_copy: bool = False
+    is_binary: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.new or self.old or ""
+
+    @property
+    def hunks(self) -> list[Hunk]:
+        return [hunk for step in self.steps for hunk in step]
+
+    def reversed(self) -> Change:
+        return replace(self, steps=[[hunk.reversed() for hunk in step] for step in self.steps[::-1]])
+
+    def applied_to(self, text: bytes, exact: bool) -> bytes | None:
+        """The patched text, or None if a hunk has no certain place in it."""
+        for step in self.steps:
+            lines, done = lines_of(text), 0
+            result: list[bytes] = []
+            for hunk in step:
+                at = hunk.place(lines, exact)
+                if at is None or at + hunk.leading < done:
+                    return None
+                result += lines[done : at + hunk.leading] + hunk.new[hunk.leading : len(hunk.new) - hunk.trailing]
+                done = at + len(hunk.old) - hunk.trailing
+            text = b"".join(result + lines[done:])
+        return text
+
+
+def read_changes(repository: LocalRepository, data: bytes, strip: int) -> list[Change]:
+    """Raises GitError if git cannot read the patch. git reads the paths, with their quoting and its -p rules."""
+
+    def paths(*options: str) -> list[str]:
+        listing = repository.git_bytes("apply", "--numstat", "-z", f"-p{strip}", *options, stdin=data)
+        return [os.fsdecode(entry.split(b"\t", 2)[2]) for entry in listing.split(b"\0")[:-1]]
+
+    new_paths, sections = paths(), _sections(lines_of(data))
+    if not sections or len(sections) != len(new_paths):
+        raise GitError("its diffs cannot be told apart" if sections else "No valid patches")
+    moves = re.search(rb"^(rename|copy) ", data, re.MULTILINE)
+    old_paths = paths("--reverse")[::-1] if moves else new_paths
+    changes: list[Change] = []
+    for number, (header, body, hunks) in enumerate(sections):
+        change = _change(header, hunks, old_paths[number], new_paths[number])
+        change.text, change.strip = header + body, strip
+        earlier = next((each for each in changes if _continues(each, change)), None)
+        if earlier is None:
+            changes.append(change)
+        else:
+            earlier.new, earlier.mode = change.new, change.mode or earlier.mode
+            earlier.new_blob = change.new_blob if hunks or change.is_binary else earlier.new_blob
+            earlier.steps += change.steps
+            earlier.text += change.text
+            earlier.is_binary |= change.is_binary
+    return [change for change in changes if change.path]
+
+
+def _continues(earlier: Change, change: Change) -> bool:
+    """git reads the old file of a rename from before the patch if the patch gives that name to another file."""
+    if change.is_copy or (change.old != change.new and change.old and change.new and earlier.old != earlier.new):
+        return False
+    return earlier.new == change.old and earlier.path == (change.old or change.new)
+
+
+def _change(header: bytes, hunks: list[Hunk], old: str, new: str) -> Change:
+    def find(pattern: bytes) -> str:
+        match = re.search(b"^" + pattern, header, re.MULTILINE)
+        return match[1].decode(errors="replace") if match else ""
+
+    return Change(
+        old=None if find(rb"(new file mode|--- %s)" % _ABSENT) else old,
+        new=None if find(rb"(deleted file mode|\+\+\+ %s)" % _ABSENT) else new,
+        steps=[hunks],
+        old_blob=find(rb"index ([0-9a-f]+)\.\."),
+        new_blob=find(rb"index [0-9a-f]+\.\.([0-9a-f]+)"),
+        mode=find(rb"new (?:file )?mode (\d+)"),
+        is_copy=bool(find(rb"(copy from) ")),
+        is_binary=bool(find(rb"(GIT binary patch|Binary files )")),
+    )
+
+
+def _sections(lines: list[bytes]) -> list[tuple[bytes, bytes, list[Hunk]]]:
+    """Each diff's header, the text of its hunks, and the hunks."""
+    sections, at = [], 0
+    while at < len(lines):
+        start = at
+        if lines[at].startswith(b"diff --git "):
+            at += 1
+            while at < len(lines) and not lines[at].startswith((b"@@ -", b"diff --git ")):
+                at += 1
+        elif [line[:4] for line in lines[at : at + 3]] == [b"--- ", b"+++ ", b"@@ -"]:
+            at += 2
+        else:
+            at += 1
+            continue
+        body, hunks = at, []
+        while at < len(lines) and _RANGES.match(lines[at]):
+            hunk, at = _hunk(lines, at)
+            hunks.append(hunk)
+        sections.append((b"".join(lines[start:body]), b"".join(lines[body:at]), hunks))
+    return sections
+
+
+def _hunk(lines: list[bytes], at: int) -> tuple[Hunk, int]:
+    """The hunk whose @@ line is at `at`, and the number of the line after it."""
+    old_start, old_size, new_start, new_size, heading = _RANGES.findall(lines[at])[0]
+    hunk, signs = Hunk(max(int(old_start) - 1, 0), max(int(new_start) - 1, 0), heading.strip()), b""
+    at += 1
+    while at < len(lines) and (len(hunk.old) < int(old_size or 1) or len(hunk.new) < int(new_size or 1)):
+        sign, line = (b" ", b"\n") if lines[at] == b"\n" else (lines[at][:1], lines[at][1:])
+        at += 1
+        if at < len(lines) and lines[at].startswith(b"\\"):  # No newline at end of file
+            line, at = line[:-1], at + 1
+        signs += sign
+        if sign != b"+":
+            hunk.old.append(line)
+        if sign != b"-":
+            hunk.new.append(line)
+    hunk.leading = len(signs) - len(signs.lstrip())
+    hunk.trailing = len(signs.lstrip()) - len(signs.strip())
+    return hunk, at

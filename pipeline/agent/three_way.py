@@ -1,0 +1,197 @@
+"""Merges one file's change into the upstream, starting from the version of the file that it was written for.
+
+`git apply` takes the nearest lines that look right, which may be in another function. A merge knows which lines the
+patch meant, so it also shows whether the upstream has the change already.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+
+from .git import GitError
+from .hunks import Change, lines_of
+from .repository import LocalRepository
+from .upstream import File, Upstream
+
+
+@dataclass
+class Merge:
+    change: Change
+    path: str
+    """Where the upstream has the file now."""
+    current: File | None
+    base: bytes | None = None
+    patched: bytes | None = None
+    """The version that the patch was written for, and what the patch makes of it, if they are known."""
+    result: bytes | None = None
+    """The merged content. None if there is a conflict or no base."""
+    evidence: str = ""
+    """Why the upstream is known to contain the change. Empty if it is not."""
+    remark: str = ""
+    is_misplaced: bool = False
+    """Whether git merges the change without a conflict, but into another function."""
+
+
+def merge(upstream: Upstream, change: Change) -> Merge:
+    path, deleted_in = change.old or change.path, ""
+    current = upstream.file(path)
+    if current is None and change.old:
+        path, deleted_in = upstream.follow(path)
+        current = upstream.file(path)
+    moved = bool(change.old and change.new and change.old != change.new)
+    if moved and (current is None or change.is_copy):
+        target = upstream.file(change.path)
+        if target and (change.hunks or change.is_binary or target == current):
+            path, current = change.path, target
+    found = Merge(change, path, current)
+    if current is None:
+        if change.new is None and deleted_in:
+            found.evidence = f"commit {deleted_in[:12]} deleted {path}"
+        elif change.old and deleted_in:
+            found.base, found.patched = _find_base(upstream, change, b"")
+        return found
+    _merge_content(upstream, found, current.text)
+    if change.old and path not in (change.old, change.new):
+        found.remark = f"upstream renamed {change.old} to {path}"
+    if change.new is None or (moved and path != change.new) or change.mode not in ("", current.mode):
+        found.evidence = ""
+    return found
+
+
+def _merge_content(upstream: Upstream, found: Merge, text: bytes) -> None:
+    change, path = found.change, found.path
+    if change.old and change.new and not (change.hunks or change.is_binary):
+        found.base = found.patched = found.result = text
+        found.evidence = f"{path} has the patch's {'mode' if change.old == change.new else 'name'}"
+        return
+    if change.new_blob and _hash(text).startswith(change.new_blob):
+        found.result, found.evidence = text, f"{path} is identical to the patch's result"
+        return
+    found.base, found.patched = _find_base(upstream, change, text)
+    if found.base is not None and found.patched is not None:
+        upstream.patched_versions.setdefault(change.path, []).insert(0, found.patched)
+        merged = _merge_texts(upstream.repository, found.base, text, found.patched)
+        found.is_misplaced = merged not in (None, found.patched) and _is_misplaced(change, found.base, merged or b"")
+        found.result = None if found.is_misplaced else merged
+        if found.result == text:
+            found.evidence = f"a three-way merge changes nothing in {path}"
+        elif found.result is None:
+            _look_for_commit(upstream, found, found.base, found.patched, text)
+    elif _is_at_stated_lines(change, text):
+        found.result, found.evidence = text, f"{path} has the patch's result at exactly the lines that it states"
+
+
+def _hash(text: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(text) + text).hexdigest()
+
+
+def _find_base(upstream: Upstream, change: Change, text: bytes) -> tuple[bytes | None, bytes | None]:
+    """The blob that the patch names, or the newest version that it fits: at the stated lines if there is one."""
+    if change.old is None:
+        return b"", new_file_content(upstream, change)
+    named = upstream.blobs([change.old_blob])[0] if change.old_blob else None
+    if change.is_binary:
+        return named, None if named is None else _apply_binary(upstream, change, named)
+    for exact in (True, False) if named is not None else ():
+        patched = change.applied_to(named or b"", exact)
+        if patched is not None:
+            return named, patched
+
+    def is_before(version: bytes) -> bool:
+        """Where lines repeat, a patch also fits its own result."""
+        return change.applied_to(version, True) is not None and change.reversed().applied_to(version, True) is None
+
+    if is_before(text):
+        return text, change.applied_to(text, exact=True)
+    versions = [text, *upstream.patched_versions.get(change.old, []), *(v for _, v in upstream.versions(change.old))]
+    base = next(filter(is_before, versions), None)
+    if base is None and change.applied_to(text, exact=True) is None and _is_at_stated_lines(change, text):
+        # An older version counts only if the result is not in it yet.
+        versions = [version for version in versions if not _has_result(change, version)]
+    for version in versions if base is None else [base]:
+        patched = change.applied_to(version, exact=False)
+        if patched is not None:
+            return version, patched
+    return None, None
+
+
+def new_file_content(upstream: Upstream, change: Change) -> bytes | None:
+    return _apply_binary(upstream, change, None) if change.is_binary else change.applied_to(b"", exact=True)
+
+
+def _apply_binary(upstream: Upstream, change: Change, base: bytes | None) -> bytes | None:
+    """git applies it, in an index that holds only this file."""
+    scratch = LocalRepository(upstream.repository.folder, upstream.repository.git_dir / "binary-index")
+    scratch.git("read-tree", "--empty")
+    try:
+        if base is not None:
+            scratch.git("update-index", "--add", "--cacheinfo", "100644", _hash(base), change.old or "")
+        scratch.git("apply", "--cached", f"-p{change.strip}", stdin=change.text)
+        return scratch.git_bytes("cat-file", "blob", f":0:{change.new}") if change.new else b""
+    except GitError:
+        return None
+
+
+def _merge_texts(repository: LocalRepository, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    if ours in (base, theirs):
+        return theirs
+    files = {repository.git_dir / name: text for name, text in (("ours", ours), ("base", base), ("theirs", theirs))}
+    try:
+        for file, text in files.items():
+            file.write_bytes(text)
+        return repository.git_bytes("merge-file", "--stdout", *map(str, files))
+    except GitError:
+        return None
+    finally:
+        for file in files:
+            file.unlink()
+
+
+def _is_misplaced(change: Change, base: bytes, merged: bytes) -> bool:
+    """Whether a hunk's result is only outside its function. A diff can take a new copy of a function for the old."""
+    before, after = lines_of(base), lines_of(merged)
+    count_before, present = Counter(map(bytes.strip, before)), set(map(bytes.strip, after))
+    for hunk in change.steps[0]:
+        at, places = hunk.place(before, exact=False), hunk.reversed().matches(after)
+        if at is not None and places:
+            scope = {line for line in hunk.scope(before, at).values() if count_before[line] == 1} & present
+            if not any(scope <= set(hunk.scope(after, place).values()) for place in places):
+                return True
+    return False
+
+
+def _has_result(change: Change, text: bytes) -> bool:
+    lines = lines_of(text)
+    return all(hunk.reversed().matches(lines) for hunk in change.steps[-1])
+
+
+def _is_at_stated_lines(change: Change, text: bytes) -> bool:
+    lines = lines_of(text)
+    return (
+        not change.is_binary
+        and change.reversed().applied_to(text, exact=True) is not None
+        and all(hunk.new or not lines for hunk in change.steps[-1])
+        and not any(hunk.is_in_other_function(lines, hunk.new_start) for hunk in change.steps[-1])
+    )
+
+
+def _look_for_commit(upstream: Upstream, found: Merge, base: bytes, patched: bytes, text: bytes) -> None:
+    """A merge conflicts if upstream took the patch and then changed a line next to it. Its history shows that."""
+    change = found.change
+    if change.is_binary or change.new is None:
+        return
+    for commit, version in upstream.versions(found.path):
+        merged = _merge_texts(upstream.repository, base, version, patched)
+        if merged == version and not _is_misplaced(change, base, version):
+            old, new, then, now = (Counter(lines_of(each)) for each in (base, patched, version, text))
+            undone = any(now[line] < then[line] for line in new - old) or any(now[x] > then[x] for x in old - new)
+            if undone or _is_misplaced(change, base, text):
+                found.remark = f"commit {commit[:12]} has the change to {found.path}, but upstream has changed it since"
+            else:
+                found.result = text
+                found.evidence = f"commit {commit[:12]} has the change to {found.path}, and its lines are still there"
+            return
+        if merged is not None or version == base:  # This version is from before the change.
+            return

@@ -1,0 +1,119 @@
+"""A patch is skipped only on evidence, and its hunks never land in a function that only looks like theirs."""
+
+import re
+import subprocess
+
+import pytest
+
+from pipeline.agent import patching
+from pipeline.agent.repository import LocalRepository
+from pipeline.agent.upstream import Upstream
+from tests.support.diffs import diff
+from tests.support.projects import commit, git, write
+
+
+def function(name, guard=False, b="b()", c="c()"):
+    extra = "  guard();\n" if guard else ""
+    return f"void {name}(){{\n  a();\n  {b};\n  {c};\n{extra}  d();\n  e();\n  f();\n}}\n"
+
+
+F1, F2, GUARDED1, GUARDED2 = function("f1"), function("f2"), function("f1", True), function("f2", True)
+CHANGED1, TOP = function("f1", b="b(1)"), "".join(f"int v{number};\n" for number in range(9))
+TEXT = "".join(f"line {number}\n" for number in range(20))
+
+
+def staged(up):
+    """The working tree's changes as a patch. They are then undone."""
+    git(up, "add", "--all")
+    data = subprocess.check_output(["git", "diff", "--cached", "--binary", "-M"], cwd=up)
+    git(up, "reset", "--hard")
+    return data
+
+
+def apply(up, data):
+    top = {"path": "", "commit": git(up, "rev-parse", "HEAD"), "tags": {}, "mirror": str(up / ".git")}
+    upstream = Upstream(LocalRepository(up.parent / "scratch"), {"repositories": [top], "edits": []})
+    return *patching.apply(upstream, data, 1), upstream
+
+
+@pytest.mark.parametrize("form", ["git", "diff -u"])
+@pytest.mark.parametrize(
+    ("history", "outcome", "result"),
+    [
+        ([F1 + GUARDED2], "applied", GUARDED1 + GUARDED2),
+        ([F1 + F2, TOP + F1 + F2], "applied", TOP + GUARDED1 + F2),
+        ([F1 + GUARDED2, CHANGED1 + GUARDED2], "failed", None),
+        ([F1, CHANGED1 + GUARDED2], "failed", None),
+        ([F1 + F2, CHANGED1 + F2], "applied", function("f1", True, b="b(1)") + F2),
+        ([F1 + F2, function("f1", c="c(1)") + F2], "failed", None),
+        ([F1 + F2, GUARDED1 + F2], "contained", None),
+        ([F1 + F2, TOP + GUARDED1 + F2], "contained", None),
+        ([F1 + F2, GUARDED1 + F2, function("f1", True, c="c(1)") + F2], "contained", None),
+        ([F1, GUARDED1, F1], "applied", GUARDED1),
+        ([F1, GUARDED1, function("f1", c="c(1)")], "failed", None),
+        ([F1 + TOP, TOP + F1], "applied", TOP + GUARDED1),
+    ],
+    ids=range(12),
+)
+def test_twin_functions(up, form, history, outcome, result):
+    commit(up, {"a.c": history[0]})
+    write(up, {"a.c": history[0].replace(F1, GUARDED1)})
+    data = staged(up) if form == "git" else diff("a.c", history[0], history[0].replace(F1, GUARDED1))
+    for text in history[1:]:
+        commit(up, {"a.c": text})
+    found, _, upstream = apply(up, data)
+    assert (found, upstream.file("a.c").text.decode()) == (outcome, result or history[-1])
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [(CHANGED1 + GUARDED2, "failed"), (GUARDED1 + F2, "contained"), (CHANGED1 + F2, "failed"), (GUARDED2, "failed")],
+    ids=range(4),
+)
+def test_twin_functions_without_history(up, text, outcome):
+    commit(up, {"a.c": text})
+    found, _, upstream = apply(up, re.sub(rb"@@\n", b"@@ void f1(){\n", diff("a.c", F1, GUARDED1)))
+    assert (found, upstream.file("a.c").text.decode()) == (outcome, text)
+
+
+def test_a_deletion_needs_a_commit_that_deleted_the_file(up):
+    commit(up, {"gone": "x\n", "moved": TEXT})
+    deleted = commit(up, {"gone": None, "moved": None, "there": TEXT})
+    assert apply(up, diff("gone", "x\n", None))[:2] == ("contained", f"commit {deleted[:12]} deleted gone")
+    assert apply(up, diff("never", "x\n", None))[:2] == ("failed", "never: does not exist upstream")
+    assert apply(up, diff("moved", TEXT, None))[1].endswith("upstream renamed moved to there")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda up: write(up, {"new": "1\n", "empty": ""}),
+        lambda up: write(up, {"blob": b"\0two", "other": b"\0"}),
+        lambda up: (up / "a").chmod(0o755),
+        lambda up: (up / "a").rename(up / "é b"),
+        lambda up: write(up, {"a": None, "b": TEXT + "no newline"}),
+        lambda up: ((up / "a").unlink(), (up / "a").symlink_to("blob")),
+    ],
+    ids=["new", "binary", "mode", "rename", "rename and edit", "file to link"],
+)
+def test_each_kind_of_change_applies_until_upstream_takes_it(up, change):
+    commit(up, {"a": TEXT, "blob": b"\0one"})
+    change(up)
+    data = staged(up)
+    outcome, _, upstream = apply(up, data)
+    tree = upstream.repository.git("write-tree")
+    change(up)
+    commit(up)
+    assert (outcome, tree) == ("applied", git(up, "rev-parse", "HEAD^{tree}"))
+    assert apply(up, data)[0] == "contained"
+
+
+def test_several_commits_in_one_patch_and_a_patch_that_is_only_partly_upstream(up):
+    one, two = TEXT.replace("line 9", "one"), TEXT.replace("line 9", "two")
+    data = diff("a", TEXT, one) + diff("a", one, two)
+    commit(up, {"a": TEXT})
+    assert apply(up, data)[2].file("a").text.decode() == two
+    commit(up, {"a": TOP + two})
+    assert apply(up, data)[0] == "contained"
+    outcome, detail, _ = apply(up, data + diff("n", None, "new\n"))
+    assert (outcome, detail.split("; ")[-1]) == ("failed", "upstream has only a part of it, in a")
