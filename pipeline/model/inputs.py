@@ -128,8 +128,9 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
 
 
 def differences(before: Summary, now: Summary) -> list[str]:
-    found = []
-    for name in {**now, **before}:
+    """In the order of the fields, so that a changed setting is not lost behind many changed files."""
+    found, fields = [], list(dict.fromkeys(name.split()[0] for name in (*now, *before)))
+    for name in sorted(now.keys() | before.keys(), key=lambda name: (fields.index(name.split()[0]), name)):
         old, new = before.get(name), now.get(name)
         if old != new:
             change = "was added" if old is None else "was removed" if new is None else "changed"

@@ -55,10 +55,10 @@ def test_why_names_each_input_that_changed(project, tmp_path):
         "variable CFLAGS was added",
         "option debug changed from False to True",
         "file src/a changed",
+        "file src/b was removed",
         "file src/c was added",
         "file src/link changed",
-        "patched tree of up changed",
-        "file src/b was removed\n",
+        "patched tree of up changed\n",
     ]
     assert (project.out("build") / "result").read_text() == "a\n2\n"
 
