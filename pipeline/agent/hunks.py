@@ -70,11 +70,16 @@ class Hunk:
         """The line that the hunk states or, unless `exact`, the only other place that it can mean."""
         found = self.matches(lines)
         own = [at for at in found if not self.is_in_other_function(lines, at)]
-        if self.old_start in (own or found):
-            return self.old_start
-        if not any(line.strip().startswith(self.heading) for line in lines):  # The function was renamed.
-            own = found
         done = [at for at in self.reversed().matches(lines) if not self.is_in_other_function(lines, at)]
+        if self.old_start in own:
+            return self.old_start
+        if found and not own:
+            headings = [at for at, line in enumerate(lines) if line.strip().startswith(self.heading)]
+            # A diff driver may pass over the line that opens the block, and take the heading from further up.
+            if self.old_start in found and not done and headings[:1] < [self.old_start]:
+                return self.old_start
+            if not headings:  # The function was renamed.
+                own = found
         return own[0] if not exact and len(own) == 1 and all(abs(at - own[0]) < len(self.old) for at in done) else None
 
 
@@ -113,8 +118,8 @@ class Change:
         for step in self.steps:
             lines, done = lines_of(text), 0
             result: list[bytes] = []
-            for hunk in step:
-                at = hunk.place(lines, exact)
+            places = [(hunk.place(lines, exact), hunk) for hunk in step]
+            for at, hunk in sorted(places, key=lambda place: place[0] or 0):
                 if at is None or at + hunk.leading < done:
                     return None
                 result += lines[done : at + hunk.leading] + hunk.new[hunk.leading : len(hunk.new) - hunk.trailing]

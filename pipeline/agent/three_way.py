@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 
 from .git import GitError
 from .hunks import Change, lines_of
@@ -178,20 +179,31 @@ def _is_at_stated_lines(change: Change, text: bytes) -> bool:
 
 
 def _look_for_commit(upstream: Upstream, found: Merge, base: bytes, patched: bytes, text: bytes) -> None:
-    """A merge conflicts if upstream took the patch and then changed a line next to it. Its history shows that."""
+    """A merge conflicts if upstream took the patch and then changed its lines, or those next to them."""
     change = found.change
     if change.is_binary or change.new is None:
         return
     for commit, version in upstream.versions(found.path):
         merged = _merge_texts(upstream.repository, base, version, patched)
         if merged == version and not _is_misplaced(change, base, version):
-            old, new, then, now = (Counter(lines_of(each)) for each in (base, patched, version, text))
-            undone = any(now[line] < then[line] for line in new - old) or any(now[x] > then[x] for x in old - new)
-            if undone or _is_misplaced(change, base, text):
-                found.remark = f"commit {commit[:12]} has the change to {found.path}, but upstream has changed it since"
+            if _is_undone(base, patched, version, text) or _is_misplaced(change, base, text):
+                found.remark = (
+                    f"commit {commit[:12]} has the change to {found.path}, but a later one may have undone it"
+                )
             else:
-                found.result = text
-                found.evidence = f"commit {commit[:12]} has the change to {found.path}, and its lines are still there"
+                found.result, found.evidence = text, f"commit {commit[:12]} has the change to {found.path}"
             return
         if merged is not None or version == base:  # This version is from before the change.
             return
+
+
+def _is_undone(base: bytes, patched: bytes, taken: bytes, current: bytes) -> bool:
+    """Whether lines that the patch removes are back, or lines that it adds are gone and were not simply rewritten."""
+    before, after = Counter(lines_of(base)), Counter(lines_of(patched))
+    added, removed = set(after - before), set(before - after)
+    then, now = lines_of(taken), lines_of(current)
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, then, now).get_opcodes():
+        gone, come = set(then[start:end]), set(now[new_start:new_end])
+        if kind != "equal" and (removed & (come - gone) or (added & (gone - come) and not (come and gone <= added))):
+            return True
+    return False

@@ -138,12 +138,13 @@ def start_rebase(repository: LocalRepository, todo: list[tuple[str, str]]) -> No
     commands = [f"{verb} {repository.git('log', '-1', '--format=%H %s', commit)}\n" for verb, commit in todo]
     commands.append(f"exec git update-ref {_FINISHED} HEAD\n")
     write_atomically(repository.git_dir / "pipeline-todo", os.fsencode("".join(commands)))
-    _rebase(repository, "--interactive", "--keep-empty", "HEAD")
+    _rebase(repository, "--interactive", "--keep-empty", "--empty=keep", "HEAD")
 
 
 def finish_rebase(repository: LocalRepository) -> None:
     """Continue the rebase if its conflicts are resolved. Raises ConfigError unless it has reached its end."""
-    if _is_rebasing(repository) and not _unmerged(repository) and not repository.git("for-each-ref", _FINISHED):
+    is_resolved = repository.git("ls-files", "--resolve-undo") and not _unmerged(repository)
+    if _is_rebasing(repository) and is_resolved and not repository.git("for-each-ref", _FINISHED):
         _rebase(repository, "--continue")
     if lines := advice(repository):
         raise ConfigError("\n".join([f"{repository.folder} has an unfinished rebase.", *lines]))

@@ -165,6 +165,10 @@ def save(folder: Path, root: Path) -> Iterator[str]:
         known = state.patches.get(name)
         if known and (known.message, known.diff) == (digest_of(message), digest_of(diff)):
             continue
+        if not diff:
+            del state.patches[name]
+            yield f"kept {name} as it is: the upstream and the patches before it already have its changes"
+            continue
         kept = known and known.message == digest_of(message)
         header = _header((root / name).read_bytes()) if kept else f"Subject: [PATCH] {message}\n\n".encode()
         before = _paths(repository, (root / name).read_bytes(), known.strip) if known else set()
@@ -216,7 +220,9 @@ def _commits(repository: LocalRepository, state: _EditState, root: Path) -> list
             same = (n for n, k in state.patches.items() if k.message == digest_of(message) and n not in taken)
             folder = _folder_of(taken[-1], state) if taken else state.folders[0]
             name = next(same, None) or _new_name(root, folder, message, taken)
-        if diff or (name in state.patches and state.patches[name].diff == digest_of(diff)):
+        entry = state.patches.get(name)
+        # A commit may be empty without the user's doing: its patch changes nothing, or the rebase emptied it.
+        if diff or (entry and entry.diff and (state.rebases or entry.diff == digest_of(diff))):
             commits.append((name, message, diff))
     return commits
 

@@ -52,8 +52,9 @@ def apply(up, data):
         ([F1, GUARDED1, F1], "applied", GUARDED1),
         ([F1, GUARDED1, function("f1", c="c(1)")], "failed", None),
         ([F1 + TOP, TOP + F1], "applied", TOP + GUARDED1),
+        ([F1, GUARDED1, GUARDED1.replace("guard()", "guard(1)")], "contained", None),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_twin_functions(up, form, history, outcome, result):
     commit(up, {"a.c": history[0]})
@@ -67,8 +68,15 @@ def test_twin_functions(up, form, history, outcome, result):
 
 @pytest.mark.parametrize(
     ("text", "outcome"),
-    [(CHANGED1 + GUARDED2, "failed"), (GUARDED1 + F2, "contained"), (CHANGED1 + F2, "failed"), (GUARDED2, "failed")],
-    ids=range(4),
+    [
+        (CHANGED1 + GUARDED2, "failed"),
+        (GUARDED1 + F2, "contained"),
+        (CHANGED1 + F2, "failed"),
+        (GUARDED2, "failed"),
+        (F2 + GUARDED1, "failed"),
+        (F2 + CHANGED1, "failed"),
+    ],
+    ids=range(6),
 )
 def test_twin_functions_without_history(up, text, outcome):
     commit(up, {"a.c": text})
@@ -117,3 +125,22 @@ def test_several_commits_in_one_patch_and_a_patch_that_is_only_partly_upstream(u
     assert apply(up, data)[0] == "contained"
     outcome, detail, _ = apply(up, data + diff("n", None, "new\n"))
     assert (outcome, detail.split("; ")[-1]) == ("failed", "upstream has only a part of it, in a")
+
+
+@pytest.mark.parametrize(("upstream", "outcome"), [("taken", "contained"), ("changed", "failed")])
+def test_twin_methods_of_one_class(up, upstream, outcome):
+    def module(first, second):
+        return f"class A:\n    def f(self):\n{first}\n    def g(self):\n{second}"
+
+    plain = "".join(f"        {name}()\n" for name in "abcdef")
+    guarded = plain.replace("c()\n", "c()\n        guard()\n")
+    commit(up, {"a.py": module(plain, plain)})
+    commit(up, {"a.py": TOP + module(guarded if upstream == "taken" else plain.replace("c()", "c(1)"), plain)})
+    assert apply(up, diff("a.py", module(plain, plain), module(guarded, plain)))[0] == outcome
+
+
+def test_hunks_out_of_order_apply_as_in_git(up):
+    commit(up, {"a": TEXT})
+    late, early = diff("a", TEXT, TEXT.replace("line 15", "late")), diff("a", TEXT, TEXT.replace("line 5", "early"))
+    result = apply(up, late + early[early.index(b"@@") :])[2].file("a").text.decode()
+    assert result == TEXT.replace("line 15", "late").replace("line 5", "early")

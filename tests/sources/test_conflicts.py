@@ -97,6 +97,16 @@ def test_an_abandoned_rebase_deletes_no_patch(patched, how):
     assert patch_files(patched) == before
 
 
+def test_a_patch_that_the_rebase_empties_keeps_its_file(patched, up):
+    both = THEIRS.replace("line 20\n", "taken\n")
+    patched.write({"patches/1.patch": diff("a", TEXT, THEIRS), "patches/2.patch": diff("a", THEIRS, both)})
+    commit(up, {"a": OURS.replace("line 20\n", "taken\n")})
+    write(folder := edit(patched), {"a": both})
+    git(folder, "add", "a")
+    assert "kept patches/2.patch as it is" in call(patched, "patches", "save")
+    assert "upstream patches/2.patch" in call(patched, "patches", "check")
+
+
 def test_save_keeps_a_patch_that_changes_nothing_or_has_a_trailer_of_its_own(patched):
     nothing = diff("a", TEXT, THEIRS) + diff("a", THEIRS, TEXT)
     patched.write({"patches/1.patch": nothing, "patches/2.patch": b"Why\n\nPatch: 7\n\n" + diff("n", None, "new\n")})

@@ -138,3 +138,12 @@ def test_save_does_not_undo_an_edit_to_a_patch_file(patched):
     edit(patched.write({"patches/1.patch": diff("a.txt", TEXT, ONE)}))
     patched.write({"patches/1.patch": diff("a.txt", TEXT, TWO)})
     assert "has changed since" in call(patched, "patches", "save", expect=2)
+
+
+def test_a_submodule_has_its_own_history(patched, up, tmp_path):
+    commit(tmp_path / "lib", {"a": TEXT, "gone": "x\n"})
+    commit(tmp_path / "lib", {"a": None, "b": "top\n" + ONE, "gone": None})
+    git(up, "submodule", "add", "../lib", "lib")
+    commit(up)
+    patched.write({"patches/1.patch": diff("lib/a", TEXT, ONE) + diff("lib/gone", "x\n", None)})
+    assert "upstream patches/1.patch: a three-way merge changes nothing in lib/b" in call(patched, "patches", "check")
