@@ -5,6 +5,7 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from urllib.parse import quote, unquote
 
 MASK = "***"
@@ -19,6 +20,7 @@ _SHORTEST_PART = 8
 """Single lines and encodings of a secret are masked from this length on, so that a key file's `{` is not."""
 _SHORTEST_SUBSTRING = 10
 """Any substring of a token this long is masked, because tools such as pytest print the ends of a long string."""
+_WORD = re.compile(r"[A-Za-z_-]{1,16}")
 _TOKEN = re.compile(rf"(?!.*://)\S{{{_SHORTEST_SUBSTRING},512}}")
 
 
@@ -86,6 +88,17 @@ class Masker:
     def exact(self) -> "Masker":
         """A masker for whole, long secrets. A stored plan must still run if a secret contains one of its words."""
         return Masker((secret for secret in self._secrets if len(secret) >= SHORTEST), substrings=False)
+
+    def in_test_id(self, test_id: str) -> str:
+        """Mask a test's parameters. Its name, such as `test_deploy`, stays even if a secret is that word."""
+        if (whole := self(test_id)) == test_id or self._no_words(test_id) == whole:
+            return whole
+        name, parameters = re.split(r"(?=[\[(\s]|\Z)", test_id, maxsplit=1)
+        return self._no_words(name) + self(parameters)
+
+    @cached_property
+    def _no_words(self) -> "Masker":
+        return Masker(secret for secret in self._secrets if not _WORD.fullmatch(secret))
 
     def replacements(self) -> dict[bytes, bytes]:
         """What to replace in a file that must still work. A short password, such as `pass`, counts only in a URL."""

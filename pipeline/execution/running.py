@@ -123,6 +123,9 @@ class RunningStep:
     def mask(self, text: str) -> str:
         return self._run.masker(text)
 
+    def mask_test_id(self, test_id: str) -> str:
+        return self._run.masker.in_test_id(test_id)
+
     def stored(self, digest: str) -> bytes:
         return self._run.store.read(digest)
 

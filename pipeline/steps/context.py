@@ -71,6 +71,9 @@ class StepContext(Protocol):
     def log(self, text: str) -> None:
         """Add whole lines to the step's log, which the console shows too. Secrets are masked."""
 
+    def mask_test_id(self, test_id: str) -> str:
+        """The id as the record has it: secrets among its parameters are masked, and its name is kept."""
+
     def mask(self, text: str) -> str:
         """The text without secrets."""
 

@@ -107,9 +107,20 @@ def open_inside(root: Path, path: Path) -> BinaryIO:
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.{os.getpid()}.tmp")
     try:
         partial.write_bytes(data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_half_written(folder: Path) -> None:
+    """Remove the temporary files of `write_atomically` whose process was killed."""
+    for file in folder.glob(".*.tmp"):
+        try:
+            os.kill(int(file.name.split(".")[-2]), 0)
+        except ProcessLookupError:
+            remove(file)
+        except (ValueError, OverflowError, PermissionError):
+            continue

@@ -10,11 +10,13 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
 from pipeline.common.masking import Masker
 from pipeline.model.record import VERSION, Record
-from pipeline.storage.files import remove, write_atomically
+from pipeline.storage.files import remove, remove_half_written, write_atomically
 from pipeline.storage.locks import locked
 from pipeline.storage.redaction import redacted
 
 KEPT = 100
+_RECENT = 10
+_WRITTEN_BY_RUNS = ("*/", "*/*/", "work/*/*/", "work/*/*/*/")
 
 
 def new_run_folder(state: Path) -> Path:
@@ -27,8 +29,13 @@ def new_run_folder(state: Path) -> Path:
     link.symlink_to(name)
     link.replace(runs / "latest")
     with locked(state / "locks/runs"):
-        for old in sorted(runs.glob("[0-9]*"))[:-KEPT]:
+        folders = sorted(runs.glob("[0-9]*"))
+        for old in folders[:-KEPT]:
             remove(old)
+        # A run without a report was killed, or is still going.
+        if not all((folder / "report.html").exists() for folder in folders[-_RECENT:] if folder.name != name):
+            for folder in (each for pattern in _WRITTEN_BY_RUNS for each in state.glob(pattern)):
+                remove_half_written(folder)
     return runs / name
 
 

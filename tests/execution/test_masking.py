@@ -31,6 +31,12 @@ def test_a_short_password_is_masked_as_a_word_and_in_a_file_only_in_its_url():
     assert masker.replacements()[b":pass@"] == b":***@"
 
 
+def test_a_tests_name_is_kept_and_its_parameters_are_masked():
+    mask = Masker(["deploy", "tok_9fQ2mX7vLp4Z"]).in_test_id
+    assert mask("deploy/test_deploy.py::test_deploy[deploy]") == "deploy/test_deploy.py::test_deploy[***]"
+    assert mask("deploy_with_tok_9fQ2mX7vLp4Z") == "deploy_with_***"
+
+
 def stored(project):
     folder = project.root / ".pipeline/runs/latest"
     with tarfile.open(folder / "repro.tar.gz") as bundle:

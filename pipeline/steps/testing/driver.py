@@ -45,7 +45,7 @@ class Driver:
         self._replay = self.selection.replay.get(str(context.inputs.id))
         suite = Suite(runner=self.step.kind, shard=self.selection.shard)
         context.findings.tests = suite
-        self.recorder = SuiteRecorder(suite, context.mask, context.log)
+        self.recorder = SuiteRecorder(suite, context.mask, context.mask_test_id, context.log)
         self.environment = Environment(context)
         measures = self.step.coverage or self.selection.coverage
         self.coverage = Measurement(context, self.environment) if measures else None
@@ -108,7 +108,7 @@ class Driver:
 
     def _resolve_replay(self, collected: Sequence[Case], processes: Sequence[Sequence[str]]) -> list[Case]:
         """The tests to replay. The recorded ids may have secrets masked in them."""
-        known = {self.context.mask(case.id): case for case in collected} | {case.id: case for case in collected}
+        known = {self.context.mask_test_id(case.id): case for case in collected} | {case.id: case for case in collected}
         if missing := {test_id for ids in processes for test_id in ids} - known.keys():
             self.recorder.problem(f"{len(missing)} test(s) to replay do not exist, such as {min(missing)}", halt=True)
             return []

@@ -15,12 +15,14 @@ _LONGEST_TEXT = 16_000
 class SuiteRecorder:
     """Fills in a Suite. Several workers' threads write to it, but never for the same test at once."""
 
-    def __init__(self, suite: Suite, mask: Callable[[str], str], log: Callable[[str], None]) -> None:
+    def __init__(
+        self, suite: Suite, mask: Callable[[str], str], mask_id: Callable[[str], str], log: Callable[[str], None]
+    ) -> None:
         self.suite = suite
         self.results: dict[str, TestResult] = {}
         self.halted = Event()
         """Once this is set, no further test is started."""
-        self._mask, self._log = mask, log
+        self._mask, self._mask_id, self._log = mask, mask_id, log
         self._began = time.monotonic()
 
     def now(self) -> float:
@@ -28,7 +30,7 @@ class SuiteRecorder:
 
     def masked_id(self, test_id: str) -> str:
         """The id with secrets masked. A URL among a test's parameters does not count as a secret."""
-        masked = self._mask(test_id)
+        masked = self._mask_id(test_id)
         return test_id if masked == test_id or masked == mask_urls(test_id) else masked
 
     def plan(self, collected: Sequence[Case], mine: Sequence[Case]) -> None:
