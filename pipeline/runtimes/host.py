@@ -3,6 +3,7 @@
 import os
 import platform
 import select
+import shlex
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -130,7 +132,18 @@ class HostRuntime:
             env["PATH"] = os.pathsep.join([f"{command.image.id}/bin", "/usr/lib/ccache", env.get("PATH", os.defpath)])
             env |= {name: on_host(value, command.root) for name, value in command.env.items()}
             env |= devices.get(command.device).assign(command.gpus, None).env
-            yield [on_host(word, command.root) for word in command.wrapped_argv()], env
+            in_scripts = self._without_special_characters(command.root)
+            words = pairwise(["", *command.wrapped_argv()])
+            yield [on_host(word, in_scripts if before == "-c" else command.root) for before, word in words], env
+
+    def _without_special_characters(self, root: Path) -> Path:
+        """The workspace, or a link to it if a shell would split or expand its path, as in `cd /pipeline/src`."""
+        if shlex.quote(str(root)) == str(root):
+            return root
+        link = real_folder(self._store.folder, "workspaces") / digest_of(os.fsencode(root))[:16]
+        with suppress(FileExistsError):
+            link.symlink_to(root)
+        return link
 
     def remove_orphans(self) -> None:
         """There are none, because _GUARD kills every command when this process ends."""

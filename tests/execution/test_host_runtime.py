@@ -12,6 +12,7 @@ from pipeline.runtimes.host_paths import on_host
 from pipeline.runtimes.host_toolkit import compiler_versions
 from tests.devices.stand_ins import program, vendor_tools
 from tests.support.inprocess import call
+from tests.support.projects import Project
 
 AT_THE_ROOT = r"""
     % | cd %/src | cd "%/src" | cd '%' | A=%/x:%/y | A="%/x" | echo >%/out/f | cc -I%/a -isystem%/b -L"%/c" @%/args
@@ -30,7 +31,9 @@ def test_only_a_path_that_starts_at_the_root_is_translated(texts, expected):
         assert on_host(text.replace("%", "/pipeline"), Path("/work/root")) == text.replace("%", expected)
 
 
-def test_a_project_with_a_folder_named_pipeline(offline, run):
+@pytest.mark.parametrize("checkout", ["plain", "it's my $HOME"])
+def test_a_project_with_a_folder_named_pipeline(tmp_path, run, checkout):
+    offline = Project(tmp_path / checkout, tmp_path / "cache")
     script = 'cd /pipeline/src; cat "$PIPELINE_SRC"/pipeline/file "$(pwd)"/pipeline/file > /pipeline/out/both'
     offline.configure(f"[steps.a]\nrun = '{script}'", {"pipeline/file": "x"})
     assert run(offline, "a-cpu")["a"].status == "passed"
