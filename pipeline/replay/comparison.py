@@ -9,7 +9,8 @@ from pipeline.replay.failed_steps import failures
 
 _VARYING = re.compile(
     r"""
-    (?P<kept> exited\ with\ code\ \d+ | \.[A-Za-z]\w*(?::\d+)+ | \bline\ \d+ )  # An exit code, a place in a source.
+    (?P<kept> exited\ with\ code\ \d+ | \.[A-Za-z]\w*(?::\d+)+ | \bline\ \d+    # An exit code, a place in a source,
+      | (?<![\w-])[\w-]+\.(?:patch|diff)\b )                                   # and a patch's name.
     | /tmp/[^\s/:]+ | \btmp\.?\w{6,}                                           # Temporary names.
     | \b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec|[AP]M)\b
     | \b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b                 # A UUID.

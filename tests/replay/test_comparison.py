@@ -35,6 +35,7 @@ def test_times_and_random_numbers_make_no_other_failure_but_are_shown(then, now)
     [
         (failed("exited with code 1"), failed("exited with code 2")),
         (failed("ops.c:12:3: error: oops"), failed("ops.c:40:3: error: oops")),
+        (failed("0001-fix.patch: conflict"), failed("0002-fix.patch: conflict")),
         (failed("no code for sm_80"), failed("no code for sm_90")),
         (failed("12:00:01 no such file"), failed("12:00:02 permission denied")),
         (failed(test="test_a.py::test_it[1]"), failed(test="test_a.py::test_it[2]")),
