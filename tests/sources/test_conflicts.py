@@ -177,6 +177,8 @@ def test_edit_then_save_keeps_every_hunk_or_reports_it(patched, up, seed):
         if conflicts:
             assert conflicts[0] in call(patched, "patches", "save", expect=2)
         assert patch_files(patched) == before
+        # Without history, a renamed file is a missing one. Its conflict stands for all of its lines.
+        reported |= {line for line in original if line[0] in conflicts and not (up / line[0]).exists()}
         for file in (folder / name for name in conflicts if (folder / name).exists()):  # Keep both sides.
             reported |= set(file.read_text().splitlines())
             file.write_text(re.sub(r"(?m)^[<=>]{7}.*\n", "", file.read_text()))
