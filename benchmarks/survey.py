@@ -1,24 +1,17 @@
 """`pipeline init && nox -s ci-cpu`, with no edit, on native projects from PyPI."""
 
 import argparse
-import html
-import io
 import os
 import re
-import shutil
 import subprocess
-import tarfile
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urljoin
-
-import requests
 
 from benchmarks.harness import NOX, PIPELINE, verdict
-from pipeline.common.network import host_network
 from pipeline.storage.run_folders import read_record
+from tests.support.sdists import unpack_sdist
 
 BY_BACKEND = {
     "setuptools": """
@@ -54,23 +47,6 @@ class Outcome:
 def listed(by_backend: dict[str, str]) -> dict[str, Project]:
     pins = [(pin.split("=="), backend) for backend, text in by_backend.items() for pin in text.split()]
     return {name: Project(name, version, backend) for (name, version), backend in pins}
-
-
-def unpack(project: Project, root: Path) -> None:
-    """`pip download` would run the project's build backend on the host."""
-    index = host_network().index.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/")
-    page = requests.get(f"{index}/{project.name}/", headers={"Accept": "text/html"}, timeout=60)
-    page.raise_for_status()
-    link = re.search(rf'href="([^"]*-{re.escape(project.version)}\.tar\.gz[^"]*)"', page.text)
-    if not link:
-        raise SystemExit(f"the index has no sdist of {project.name} {project.version}")
-    download = requests.get(urljoin(page.url, html.unescape(link[1])), timeout=60)
-    download.raise_for_status()
-    shutil.rmtree(root, ignore_errors=True)
-    with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
-        with tarfile.open(fileobj=io.BytesIO(download.content)) as sdist:
-            sdist.extractall(scratch, filter="data")
-        next(Path(scratch).iterdir()).rename(root)
 
 
 def has_tests(root: Path) -> bool:
@@ -117,7 +93,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         env = os.environ | {"PIPELINE_CACHE_DIR": str(folder / "cache"), "PIPELINE_TORCH_CPU_INDEX": ""}
         for project in (projects[name.lower()] for name in arguments.names or usual):
-            unpack(project, folder / project.name)
+            unpack_sdist(project.name, project.version, folder / project.name)
             started = time.monotonic()
             outcome = adopt(folder / project.name, env)
             green += outcome.cause is None

@@ -199,4 +199,7 @@ class RunningStep:
             return failure
         if not step.network and self.inputs.runtime != "host" and NETWORK_FAULT.search(self._workspace.task.log.tail):
             return WorkFailed(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
+        hidden = self._run.plan.project.files.keys() - self.inputs.files.keys()
+        if named := min((path for path in hidden if f"/{path}" in str(failure)), default=None):
+            return WorkFailed(f"{failure}\nThe project has {named}, but this step's `inputs` leave it out.")
         return failure

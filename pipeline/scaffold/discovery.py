@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from packaging.utils import canonicalize_name
+
 from pipeline.model.trees import matches
 from pipeline.scaffold.commands import can_run_in_a_step, words_of
 from pipeline.scaffold.files import (
     DOC_FOLDERS,
     EXAMPLE_FOLDERS,
+    NOT_BUILT,
     TEST_FOLDERS,
     VENDOR_FOLDERS,
     Files,
@@ -51,8 +54,8 @@ def pytest_settings(files: Files) -> dict[str, str]:
     return {key: " ".join(strings(value)) for key, value in next(filter(None, candidates), {}).items()}
 
 
-def find_tests(files: Files, command: str, notes: Notes) -> Tests | None:
-    """`command` is how the project's own CI runs them, if that is known."""
+def find_tests(files: Files, package: str, command: str, notes: Notes) -> Tests | None:
+    """`package` is the project's name, and `command` how the project's own CI runs them, if that is known."""
     settings = pytest_settings(files)
     patterns = settings.get("python_files", "").split() or _PYTEST_FILES
     skipped = settings.get("norecursedirs", "").split()
@@ -65,7 +68,10 @@ def find_tests(files: Files, command: str, notes: Notes) -> Tests | None:
     chosen = _from_command(files, command)
     paths, options = chosen or ([], [])
     testpaths = [path for path in settings.get("testpaths", "").split() if any(matches(p, [path]) for p in files.paths)]
-    roots = paths or testpaths or _roots(files, [*collected, *others])
+    doctests = _packages(files) if "--doctest-modules" in settings.get("addopts", "") else []
+    roots = paths or testpaths or _roots(files, [*collected, *others], package, notes)
+    if doctests and not (paths or testpaths):
+        roots = sorted([*doctests, *(root for root in roots if not matches(root, doctests))])
     modules = [path for path in python if matches(path, roots)]
     tests = [path for path in modules if path in collected or path in others or path in roots]
     found = bool(tests) or (bool(roots) and "--doctest" in settings.get("addopts", ""))
@@ -122,19 +128,27 @@ def _without_helpers(files: Files, tests: list[str]) -> dict[str, str]:
     return found if len(found) < len(tests) else {}
 
 
-def _roots(files: Files, modules: list[str]) -> list[str]:
+def _roots(files: Files, modules: list[str], package: str, notes: Notes) -> list[str]:
     """The folders of tests, and the test modules that lie in no such folder."""
     submodules = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", files.source(".gitmodules").decode(errors="replace"))
+    others = {name for name in (*VENDOR_FOLDERS, *DOC_FOLDERS, *EXAMPLE_FOLDERS) if canonicalize_name(name) != package}
     roots = set()
     for path in modules:
         folder = re.match(rf"(?i)(.*?/)??({'|'.join(TEST_FOLDERS)})(?=/)", path)
         root = folder[0] if folder else path
-        foreign = is_within(root, (*VENDOR_FOLDERS, *DOC_FOLDERS, *EXAMPLE_FOLDERS)) or matches(path, submodules)
-        if not foreign and (folder or _DEFINES_TESTS.search(files.source(path))):
+        if not (folder or _DEFINES_TESTS.search(files.source(path))):
+            continue
+        if is_within(root, others) or matches(path, submodules):
+            notes.add("tests", root, "left out as an example's or another project's. To run them, add this to `args`")
+        else:
             roots.add(root)
-    usual = {root for root in roots if root.lower() in TEST_FOLDERS}
-    in_package = {root for root in roots if "/" in root and files.has(f"{root.rpartition('/')[0]}/__init__.py")}
-    return sorted(usual | in_package if usual else roots)
+    return sorted(roots)
+
+
+def _packages(files: Files) -> list[str]:
+    """The project's top-level packages."""
+    found = {path.rpartition("/")[0] for path in files.named("/__init__.py", outside=(*NOT_BUILT, *VENDOR_FOLDERS))}
+    return sorted(folder for folder in found if not found & set(map(str, PurePosixPath(folder).parents)))
 
 
 def _from_command(files: Files, command: str) -> tuple[list[str], list[str]] | None:

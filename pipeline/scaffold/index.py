@@ -18,12 +18,12 @@ import requests
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
+from pip._internal.models.index import PyPI
 
 from pipeline.common.errors import MachineError
 from pipeline.common.masking import mask_urls
 from pipeline.common.network import HostNetwork, is_remote
 
-_DEFAULT_INDEX = "https://pypi.org/simple"
 _TIMEOUT = (5, 60)
 
 
@@ -47,7 +47,7 @@ class Indexes:
 
     def wheels(self, name: str) -> list[Wheel]:
         settings = self._network.index
-        indexes = [settings.get("PIP_INDEX_URL", _DEFAULT_INDEX), *settings.get("PIP_EXTRA_INDEX_URL", "").split()]
+        indexes = [settings.get("PIP_INDEX_URL", PyPI.simple_url), *settings.get("PIP_EXTRA_INDEX_URL", "").split()]
         if settings.get("PIP_NO_INDEX", "0").lower() not in ("0", "false", "no", "off"):
             indexes = []
         locations = [str(file) for file in self._network.linked_files().values()]

@@ -9,7 +9,13 @@ from pipeline.scaffold.files import DOC_FOLDERS, TEST_FOLDERS, Files, table
 from pipeline.scaffold.package import Package
 
 _BUILD_FILES = ("CMakeLists.txt", ".cmake", "meson.build", "Cargo.toml", "build.rs", "Makefile.am", "configure.ac")
-_BACKEND_TABLES = ("setuptools", "scikit-build", "meson-python", "maturin", "hatch", "flit", "pdm", "py-build-cmake")
+_BACKEND_TABLES = ("setuptools", "scikit-build", "meson-python", "maturin")
+_SELECTIVE_BACKENDS = ("setuptools", "scikit_build_core", "mesonpy", "maturin")
+"""They pack only what their settings name. Others, such as hatchling, can take a file from any folder."""
+_SEARCHES_EVERYWHERE = re.compile(
+    r"""GLOB_RECURSE\s[^)]*[\s"](\$\{\w*SOURCE_DIR\}/|\./)?[^\s/")]*\*[^\s/")]*[\s")]|^(\./)?\*\*/""", re.MULTILINE
+)
+"""A recursive glob that starts at the top, in CMake or in Python."""
 _NOT_READ_BY_A_BUILD = re.compile(r"exclude|sdist|envs|dependencies|require|urls?$|test_suite|description$|keywords")
 
 
@@ -20,6 +26,9 @@ def unused_folders(project: Files, package: Package, also_read: list[str]) -> li
     """
     prefix = "" if project is package.files else f"{package.files.root.relative_to(project.root)}/"
     texts = "\n".join([*also_read, *_build_texts(project, package)])
+    backend = str(table(package.files.pyproject, "build-system").get("build-backend", "setuptools"))
+    if not backend.startswith(_SELECTIVE_BACKENDS) or _SEARCHES_EVERYWHERE.search(texts):
+        return []
     unused = []
     for name in (*TEST_FOLDERS, *DOC_FOLDERS):
         if not re.search(rf"(?<![\w-]){name}(?![\w-])", texts):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from pipeline.scaffold import known
-from pipeline.scaffold.files import NOT_BUILT, VENDOR_FOLDERS, Files, is_within
+from pipeline.scaffold.files import DOC_FOLDERS, NOT_BUILT, TEST_FOLDERS, VENDOR_FOLDERS, Files, is_within
 
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".cu", ".cuh", ".pyx", ".pxd")
 _FORTRAN = tuple(case(f".f{year}") for year in ("", "or", "77", "90", "95", "03", "08") for case in (str, str.upper))
@@ -26,10 +26,10 @@ class Native:
 def read_native(files: Files) -> Native:
     includes: set[str] = set()
     own: set[str] = set()
-    for path in files.named(*_C_FAMILY, outside=NOT_BUILT):
+    for path in files.named(*_C_FAMILY, outside=(*TEST_FOLDERS, *DOC_FOLDERS)):
         found = {name.decode(errors="replace") for name in _INCLUDE.findall(files.source(path))}
         includes |= found
-        own |= set() if is_within(path, VENDOR_FOLDERS) else found
+        own |= set() if is_within(path, (*NOT_BUILT, *VENDOR_FOLDERS)) else found
     shipped = {PurePosixPath(path).name.removesuffix(".in") for path in files.paths}
     packages = {
         package: f"for {header}"

@@ -35,8 +35,8 @@ def draft_test_step(
 ) -> TestStep | None:
     """`in_image` are the packages that the target's image pins already."""
     files = package.files
-    if not (tests := find_tests(files, ci.test_command(), notes)) and project is not files:
-        files, tests = project, find_tests(project, "", notes)
+    if not (tests := find_tests(files, package.name, ci.test_command(), notes)) and project is not files:
+        files, tests = project, find_tests(project, package.name, "", notes)
     if not tests:
         return None
     tox, before, usage = read_tox(package, notes), ci.commands("before-test"), read_usage(files, tests)

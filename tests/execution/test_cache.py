@@ -67,3 +67,11 @@ def test_a_bug_of_ours_exits_70_and_asks_for_a_report(run, offline, monkeypatch,
     output = call(offline.configure(STEP, {"a": "1"}), "run", "make-cpu", expect=70)
     assert "Please report it" in output
     assert "ZeroDivisionError" in output
+
+
+def test_a_failure_over_a_file_that_inputs_leaves_out_says_so(run, offline):
+    offline.configure('[steps.make]\ninputs = ["a"]\nrun = "cat ./tests/hooks.h"', {"a": "", "tests/hooks.h": ""})
+    assert (
+        "The project has tests/hooks.h, but this step's `inputs` leave it out"
+        in run(offline, "make-cpu")["make"].reason
+    )
