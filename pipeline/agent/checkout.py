@@ -5,21 +5,35 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict, Tuple
 
 from .git import GitError
 from .repository import LocalRepository
 
+Listing = Dict[str, Tuple[str, str]]
+"""By path: git's mode, and its hash of the content."""
+_LINK, _SUBMODULE = "120000", "160000"
+
 
 def checkout(spec: dict[str, Any]) -> None:
-    """If a source's file was deleted, the step's `keep` folders are stale. The file scratch/deleted tells the host."""
-    deleted = [_update(source) for source in spec["sources"]]
-    for source in spec["sources"]:
-        _clean(source, [] if any(deleted) else source["keep"])
-    if any(deleted):
-        Path("scratch/deleted").touch()
+    """A deleted file or a changed link makes the step's `keep` folders stale. The file scratch/stale tells the host."""
+    listings = [_listings(source) for source in spec["sources"]]
+    stale = any(_build_tools_miss(before, after) for before, after in listings)
+    if stale:
+        Path("scratch/stale").touch()
+    for source, (before, after) in zip(spec["sources"], listings):
+        _clean(source, after, [] if stale else source["keep"])
+        if _attributes(before) != _attributes(after):
+            _patched(source).index.unlink(missing_ok=True)  # So that git writes every file again, by the new rules.
+        _update(source)
     if spec["history"]:
         _add_history(spec["history"])
+
+
+def _build_tools_miss(before: Listing, after: Listing) -> bool:
+    return any(
+        path not in after or (old != after[path] and _LINK in (old[0], after[path][0])) for path, old in before.items()
+    )
 
 
 def _patched(source: dict[str, Any]) -> LocalRepository:
@@ -27,32 +41,50 @@ def _patched(source: dict[str, Any]) -> LocalRepository:
     return LocalRepository(Path(source["folder"]), Path(source["index"]))
 
 
-def _update(source: dict[str, Any]) -> bool:
-    top, *submodules = source["repositories"]
-    patched = _patched(source)
+def _listings(source: dict[str, Any]) -> tuple[Listing, Listing]:
+    """The files of the last checkout and of this one."""
+    top, patched = source["repositories"][0], _patched(source)
     stores = [each["mirror"] for each in source["repositories"]] + source["objects"]
-    patched.create(stores, top["commit"], top["tags"])
+    patched.create(stores, top["commit"], top["tags"], top["shallow"])
     Path(f"{patched.index}.lock").unlink(missing_ok=True)
     try:
-        before = patched.files()
+        before = _index(patched)
     except GitError:
         patched.index.unlink()
-        before = {""}
+        before = {"": ("", "")}  # Any file may have been deleted.
+    return before, _parse(patched.git("ls-tree", "-z", "-r", source["tree"]), 2)
+
+
+def _index(repository: LocalRepository) -> Listing:
+    return _parse(repository.git("ls-files", "-z", "--stage"), 1)
+
+
+def _parse(listing: str, hash_column: int) -> Listing:
+    entries = (line.split("\t", 1) for line in listing.split("\0") if line)
+    return {path: (columns.split()[0], columns.split()[hash_column]) for columns, path in entries}
+
+
+def _is_attributes(path: str) -> bool:
+    """These files decide how git writes the others, such as with which line ends."""
+    return os.path.basename(path) == ".gitattributes"
+
+
+def _attributes(files: Listing) -> Listing:
+    return {path: content for path, content in files.items() if _is_attributes(path)}
+
+
+def _update(source: dict[str, Any]) -> None:
+    patched, submodules = _patched(source), source["repositories"][1:]
     patched.git("read-tree", "--reset", "-u", source["tree"])
     plain = LocalRepository(patched.folder)
     shutil.copy2(patched.index, plain.index)
     plain.git("read-tree", "--reset", "HEAD")
-    for submodule in submodules:
-        nested = LocalRepository(patched.folder / submodule["path"])
-        nested.create([submodule["mirror"]], submodule["commit"], submodule["tags"])
-        nested.git("read-tree", "HEAD")
-    return bool(before) and not before <= patched.files()
+    _add_submodules(plain, submodules)
 
 
-def _clean(source: dict[str, Any], keep: list[str]) -> None:
-    repositories = [os.path.join(each["path"], ".git") for each in source["repositories"]]
-    tracked = _patched(source).files()
-    protected = {*keep, *source["spare"], *repositories}
+def _clean(source: dict[str, Any], tracked: Listing, keep: list[str]) -> None:
+    """Runs before the checkout, which a leftover .gitattributes would change."""
+    protected = {".git", *keep, *(path for path in source["spare"] if not _is_attributes(path))}
 
     def delete_untracked(folder: str) -> bool:
         """Delete untracked files. Returns whether the folder still contains anything."""
@@ -77,9 +109,37 @@ def _clean(source: dict[str, Any], keep: list[str]) -> None:
     delete_untracked("")
 
 
+def _add_submodules(top: LocalRepository, submodules: list[dict[str, Any]]) -> list[LocalRepository]:
+    """Give each its repository, and register it in its parent's as `git submodule init` would."""
+    added = []
+    for submodule in submodules:
+        nested = LocalRepository(top.folder / submodule["path"])
+        nested.create([submodule["mirror"]], submodule["commit"], submodule["tags"], submodule["shallow"])
+        nested.git("read-tree", "HEAD")
+        added.append(nested)
+    for parent in (top, *added):
+        inside = {each.folder for each in added if parent.folder in each.folder.parents}
+        if inside:
+            _register(parent, inside)
+    return added
+
+
+def _register(parent: LocalRepository, folders: set[Path]) -> None:
+    try:
+        listing = parent.git("config", "-z", "--list", "--blob=HEAD:.gitmodules")
+    except GitError:
+        return  # The commit declares none.
+    declared = dict(entry.partition("\n")[::2] for entry in listing.split("\0"))
+    for key, path in declared.items():
+        url_key = key[: -len("path")] + "url"
+        if key.endswith(".path") and parent.folder / path in folders and url_key in declared:
+            parent.git("config", "--", url_key, declared[url_key])
+
+
 def _add_history(history: dict[str, Any]) -> None:
+    top, *submodules = history["repositories"]
     repository = LocalRepository(Path(history["folder"]))
-    repository.create([history["mirror"]], history["commit"], history["tags"])
+    repository.create([top["mirror"]], top["commit"], top["tags"], top["shallow"])
     if history["prefix"]:  # The project is a subfolder of its repository: make that folder the commit's root.
         try:
             subtree = repository.git("rev-parse", "--verify", f"HEAD:{history['prefix']}")
@@ -87,4 +147,11 @@ def _add_history(history: dict[str, Any]) -> None:
             subtree = repository.git("mktree")
         repository.git("replace", repository.git("rev-parse", "HEAD^{tree}"), subtree)
     repository.git("read-tree", "HEAD")
-    repository.git("update-index", "-q", "--ignore-missing", "--refresh")
+    for each, hidden in zip((repository, *_add_submodules(repository, submodules)), history["hidden"]):
+        gitlinks = {path for path, (mode, _) in _index(each).items() if mode == _SUBMODULE}
+        for path in gitlinks:
+            if not os.path.lexists(each.folder / path):
+                (each.folder / path).mkdir(parents=True)  # As git leaves a submodule that is not initialised.
+        if files := [path for path in hidden if path not in gitlinks]:
+            each.git("update-index", "--skip-worktree", "-z", "--stdin", stdin=os.fsencode("\0".join(files)))
+        each.git("update-index", "-q", "--ignore-missing", "--refresh")

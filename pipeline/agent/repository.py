@@ -18,7 +18,7 @@ class LocalRepository:
         self.git_dir = self.folder / ".git"
         self.index = index.absolute() if index else self.git_dir / "index"
 
-    def create(self, stores: Sequence[str], commit: str, tags: Mapping[str, str]) -> None:
+    def create(self, stores: Sequence[str], commit: str, tags: Mapping[str, str], shallow: Sequence[str] = ()) -> None:
         """`stores` are the folders whose `objects` are shared. The first must contain the commit's history."""
         if self.git_dir.is_dir() and not self.git_dir.is_symlink():
             shutil.rmtree(self.git_dir)
@@ -31,7 +31,9 @@ class LocalRepository:
             "packed-refs": "".join(f"{tags[name]} refs/tags/{name}\n" for name in sorted(tags)),
         }
         if Path(stores[0], "shallow").exists():
-            files["shallow"] = Path(stores[0], "shallow").read_text()
+            shallow = [*shallow, *Path(stores[0], "shallow").read_text().split()]
+        if shallow:
+            files["shallow"] = "".join(f"{each}\n" for each in sorted(set(shallow)))
         for folder in ("objects/info", "refs/heads"):
             (self.git_dir / folder).mkdir(parents=True)
         for name, text in files.items():
@@ -44,6 +46,3 @@ class LocalRepository:
         """GIT_DIR is explicit: in a folder nested in another repository, `git apply` would skip patches silently."""
         where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder), "GIT_INDEX_FILE": str(self.index)}
         return run_git(self.folder, arguments, {**_ENVIRONMENT, **where}, stdin)
-
-    def files(self) -> set[str]:
-        return set(self.git("ls-files", "-z").split("\0")) - {""}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
 import subprocess
@@ -23,6 +24,12 @@ def _name(wheel: str) -> str:
 def _write(path: str, lines: list[str]) -> str:
     Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return path
+
+
+def list_tags(spec: dict[str, Any]) -> None:
+    """Write the wheel tags that this Python accepts to out/tags.txt, in pip's order of preference."""
+    tags = importlib.import_module("pip._vendor.packaging.tags")
+    _write("out/tags.txt", [str(tag) for tag in tags.sys_tags()])
 
 
 def resolve(spec: dict[str, Any]) -> None:

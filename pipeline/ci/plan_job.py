@@ -29,7 +29,7 @@ from pipeline.storage.store import Store
 
 _FOR_EVERY_JOB = (
     *("settings", "runtime", "locked", "workers", "coverage", "no_cache", "keep_going", "without_gpu"),
-    *("pins", "rebase_onto", "registry"),
+    *("pins", "rebase_onto", "registry", "verify_cache"),
 )
 
 

@@ -101,9 +101,9 @@ def imported_steps(export: Export, plan: Plan, store: Store) -> dict[StepId, Imp
                 f"--import: {job.id} was built from something else: the {', the '.join(differing)} differ"
             )
         trees = (found.result.files, *found.result.generated.values())
-        if any(archive.first_unsafe_path(tree.items()) for tree in trees) or not all(
-            map(store.has, found.result.blobs())
-        ):
+        deleted = [(path, None) for paths in found.result.deleted.values() for path in paths]
+        is_unsafe = any(archive.first_unsafe_path(tree.items()) for tree in trees) or archive.first_unsafe_path(deleted)
+        if is_unsafe or not all(map(store.has, found.result.blobs())):
             raise ConfigError(f"--import: the export is damaged: the files of {job.id} are not as listed")
         imported[job.id] = Imported(found.result, found.image, found.wheel_pins)
     return imported

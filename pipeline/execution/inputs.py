@@ -1,17 +1,20 @@
 """Completing a step's inputs with what the earlier tasks of the run have made."""
 
 import os
+import stat
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
+from pipeline.execution import source_changes
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.inputs import StepDefinition, StepInputs
 from pipeline.model.plan import Job, Repository, Selection
 from pipeline.model.trees import Tree, digest_of
+from pipeline.storage.files import walk
 from pipeline.storage.folders import content_digest, fingerprint
 
 
@@ -21,6 +24,7 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
     own = replace(plan.selection, replay={n: tests for n, tests in plan.selection.replay.items() if n == str(job.id)})
     selection = Selection(**{name: getattr(own, name) for name in step.FLAGS})
     history = made.history if step.git else None
+    changes = {source: source_changes.inherited(run, job, source) for source in job.sources}
     return StepInputs(
         **asdict(definition),
         code=code_digest(),
@@ -31,12 +35,10 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
         commits={name: tuple(map(_portable, made.sources[job.target][name].repositories)) for name in job.sources},
         patched={name: made.patched[job.target][name].tree for name in job.sources},
         history=history and replace(_portable(history), path=plan.project.prefix),
-        mounts={name: _mount_digest(run, job, name) for name in job.mounts},
+        mounts=mount_digests(run, job),
         needed={name: result.files for name, result in needed.items()},
-        generated={
-            source: {path: entry for each in needed.values() for path, entry in each.generated.get(source, {}).items()}
-            for source in job.sources
-        },
+        generated={source: written for source, (written, _) in changes.items()},
+        deleted={source: deleted for source, (_, deleted) in changes.items()},
         dependencies=dependencies,
         selection=selection,
         covered_files=plan.project.files if selection.coverage or getattr(step, "coverage", False) else {},
@@ -44,7 +46,11 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
 
 
 def _portable(repository: Repository) -> Repository:
-    return replace(repository, url="")
+    return replace(repository, url="", submodules=tuple(map(_portable, repository.submodules)))
+
+
+def mount_digests(run: Run, job: Job) -> dict[str, str]:
+    return {name: _mount_digest(run, job, name) for name in job.mounts}
 
 
 def _mount_digest(run: Run, job: Job, name: str) -> str:
@@ -52,4 +58,18 @@ def _mount_digest(run: Run, job: Job, name: str) -> str:
         raise ConfigError(f"steps.{job.name}.mounts.{name}: {path} does not exist")
     if not job.cache:  # Its key is never looked up, which spares reading a large data set.
         return fingerprint(path)
-    return content_digest(path, run.store.folder / "mounts" / digest_of(os.fsencode(path)))
+    # In a container, a link leads nowhere outside the mount. On the host it does.
+    paths = _with_link_targets(path) if run.plan.runtime == "host" else [path]
+    digests = [content_digest(each, run.store.folder / "mounts" / digest_of(os.fsencode(each))) for each in paths]
+    return digest_of(digests)
+
+
+def _with_link_targets(mount: Path) -> list[Path]:
+    """The mount, and all that its links lead to outside it."""
+    found = [mount.resolve()]
+    for folder in found:
+        links = sorted(name for name, status in walk(folder) if stat.S_ISLNK(status.st_mode)) if folder.is_dir() else []
+        for target in (Path(os.path.realpath(folder / name)) for name in links):
+            if target.exists() and not any(parent in found for parent in (target, *target.parents)):
+                found.append(target)
+    return found

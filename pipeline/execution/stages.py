@@ -60,11 +60,11 @@ def clone(run: Run, target: str, task: RunningTask) -> None:
     commits = [f"{name} at {source.repositories[0].commit[:12]}" for name, source in run.made.sources[target].items()]
     task.record.findings.summary = ", ".join(commits)
     if any(job.step.git and not job.skip for job in run.plan.jobs if job.target == target):
-        if run.plan.project.history:
-            resolver.fetch((run.plan.project.history,))
+        if recorded := run.plan.project.history:
+            resolver.fetch((recorded, *recorded.submodules))
         elif run.plan.project.commit is None:
             raise ConfigError("a step has `git = true`, but the project is not in a git repository with a commit")
-        run.made.history = run.plan.project.history or resolver.history(run.tree)
+        run.made.history = recorded or resolver.project_history(run.tree)
     if ("clone", target) in run.plan.stages:
         _export(run, task, lambda source: msgspec.structs.replace(source, patches=()))
 
@@ -89,7 +89,7 @@ def _apply(run: Run, task: RunningTask, name: str, source: SourcePlan) -> tuple[
         return Patched(source.repositories[0].commit), [], False
     commits = [(repository.path, repository.commit) for repository in source.repositories]
     key = digest_of(["patch", commits, source.edits, source.patches, code_digest()])
-    result = None if run.flags.no_cache else run.cache.get(key)
+    result = None if run.flags.no_cache or run.flags.verify_cache else run.cache.get(key)
     fresh = result is None
     if result is None:
         with exclusive(run, task, "patching"):

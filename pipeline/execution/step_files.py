@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import stat
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,12 +9,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.execution import source_changes
 from pipeline.execution.stages import source_spec
 from pipeline.execution.state import Patched
 from pipeline.execution.workspace import Workspace
 from pipeline.model.inputs import StepInputs
-from pipeline.model.trees import matches
-from pipeline.sources import snapshot
+from pipeline.model.plan import IgnoreRules, Repository
+from pipeline.model.trees import Entry, matches
+from pipeline.sources import ignore_rules, snapshot
+from pipeline.sources.git import split_nul, try_git
+from pipeline.sources.mirrors import mirror_name
 from pipeline.storage.files import real_folder, remove, walk
 
 
@@ -35,30 +38,46 @@ class StepFiles:
     def __init__(self, workspace: Workspace, inputs: StepInputs) -> None:
         self._workspace, self._run, self._inputs = workspace, workspace.run, inputs
         self._last_key = workspace.private / "build-folder-key"
-        self._kept = [posixpath.normpath(f"{inputs.workdir}/{folder}") for folder in inputs.settings.keep]
+        self._kept = inputs.kept
         self._project = workspace.folder(inputs.src)
         self._needed = {f"{name}/{path}": e for name, files in inputs.needed.items() for path, e in files.items()}
         self._steps = workspace.folder("steps")
         self._overlays = {name: (workspace.folder(f"sources/{name}"), tree) for name, tree in inputs.generated.items()}
-        self._checked_out_at = 0
-        self._reusing = False
+        self._watches: dict[str, source_changes.Watch] = {}
+        self._folders_match_inputs = False
+        self.incremental = False
+        """Whether the step starts with something that an earlier run left in its build folders."""
 
     def _can_reuse(self) -> bool:
         """No build tool notices a deleted input or a changed variable, and a killed one leaves half-written files."""
         synced = [(self._project, self._inputs.files), (self._steps, self._needed), *self._overlays.values()]
         return (
-            not self._run.flags.no_cache
+            not self._run.flags.builds_clean
             and self._last_key.exists()
             and self._last_key.read_text() == self._inputs.build_folder_key
-            and all(path in tree for folder, tree in synced for path in folder.known)
+            and all(
+                _build_tools_notice(old, tree.get(path)) for f, tree in synced for path, (old, _) in f.known.items()
+            )
         )
+
+    def _has_leftovers(self) -> bool:
+        root, src = self._workspace.root, f"{self._inputs.src}/"
+        for folder in ("build", *self._kept):
+            if (root / folder).is_dir() and (root / folder).resolve() == root.resolve() / folder:
+                _drop_staging(root / folder)
+                if any(f"{folder}/{p}".removeprefix(src) not in self._inputs.files for p, _ in walk(root / folder)):
+                    return True
+            elif os.path.lexists(root / folder):
+                return True
+        return False
 
     def place_files(self) -> None:
         """The part that needs no container."""
         workspace, inputs = self._workspace, self._inputs
         if not self._last_key.exists() and self._project.known:
             self._run.runtime.remove_orphans()  # A killed run's container may still be writing here.
-        self._reusing = self._can_reuse()
+        self.incremental = self._can_reuse() and self._has_leftovers()
+        self._folders_match_inputs = self.incremental or not inputs.commits
         self._last_key.unlink(missing_ok=True)
         ours = {"agent", "build", "ccache", "home", "out", "scratch", "sources", "src", "stage", "steps"}
         ours |= {"venv", "requirements"}
@@ -78,9 +97,9 @@ class StepFiles:
             remove(sources / path)
 
     def _place_project(self) -> None:
-        if not self._reusing:
+        if not self.incremental:
             self._workspace.empty("build")
-        kept = self._kept if self._reusing else []
+        kept = self._kept if self.incremental else []
         self._project.sync(self._inputs.files, _within(_below(self._inputs.src, kept)))
         for folder in ("build", *kept):
             if (self._workspace.root / folder).is_dir() or folder == "build":
@@ -89,6 +108,7 @@ class StepFiles:
     def check_out(self) -> None:
         """The part that does: sources, and the project's history."""
         workspace, run, inputs = self._workspace, self._run, self._inputs
+        self._folders_match_inputs = False
         made, target = run.made, str(inputs.id.target)
         urls = {r.commit: r.url for source in made.sources.get(target, {}).values() for r in source.repositories}
         located = {name: tuple(replace(r, url=urls[r.commit]) for r in own) for name, own in inputs.commits.items()}
@@ -97,33 +117,62 @@ class StepFiles:
                 workspace, name, located[name], Patched(inputs.patched[name], made.patched[target][name].objects)
             )
             | {
-                "keep": _below(f"sources/{name}", self._kept if self._reusing else []),
-                "spare": [*_below(f"sources/{name}", [inputs.src]), *self._overlays[name][1]],
+                "keep": _below(f"sources/{name}", self._kept if self.incremental else []),
+                "spare": [
+                    *_below(f"sources/{name}", [inputs.src]),
+                    *(path for path, entry in inputs.generated[name].items() if entry.kind != "dir"),
+                ],
             }
             for name in inputs.commits
         ]
-        history = None
-        if inputs.history and made.history:
-            repository = replace(inputs.history, url=made.history.url)
-            history = workspace.borrow((repository,))[0] | {"folder": inputs.src, "prefix": inputs.history.path}
+        history = self._history_spec()
         if specs or history:
             workspace.call("checkout", "checkout", {"sources": specs, "history": history}, "checking out the sources")
-            if (workspace.root / "scratch/deleted").exists() and self._reusing:
-                self._reusing = False
+            if (workspace.root / "scratch/stale").exists() and self.incremental:
+                self.incremental = False
                 self._place_project()
                 workspace.call("checkout", "checkout", {"sources": [], "history": history}, "adding the history")
-        for folder, tree in self._overlays.values():
+        for name, (folder, tree) in self._overlays.items():
+            source_changes.delete(folder.root, inputs.deleted[name])
             folder.add(tree)
+        self._folders_match_inputs = True
         if not (workspace.root / inputs.workdir).is_dir():
             raise ConfigError(f"steps.{inputs.id.name}.workdir: there is no folder {inputs.settings.workdir!r}")
+        for name in inputs.shares:
+            is_project = _within(_below(f"sources/{name}", [inputs.src]))
+            repositories = [repository.path for repository in inputs.commits[name]]
+            self._watches[name] = source_changes.Watch(self._overlays[name][0].root, repositories, is_project)
         if inputs.shares:
-            (marker := workspace.private / "checked-out").touch()
-            self._checked_out_at = marker.stat().st_ctime_ns
             time.sleep(0.02)  # Past the file system's clock tick, so that all that the step writes is later.
+
+    def _history_spec(self) -> dict[str, object] | None:
+        history, located = self._inputs.history, self._run.made.history
+        if not (history and located):
+            return None
+        pairs = zip((history, *history.submodules), (located, *located.submodules), strict=True)
+        top, *submodules = (replace(repository, url=other.url) for repository, other in pairs)
+        return {
+            "folder": self._inputs.src,
+            "prefix": history.path,
+            "repositories": self._workspace.borrow((top, *submodules)),
+            "hidden": [
+                self._hidden(top, history.path, ""),
+                *(self._hidden(each, "", each.path) for each in submodules),
+            ],
+        }
+
+    def _hidden(self, repository: Repository, prefix: str, folder: str) -> list[str]:
+        """The commit's files that `inputs` leaves out. `prefix` is the part of the commit that lies at `folder`."""
+        if (patterns := self._inputs.git_shows) is None:
+            return []
+        mirror = self._run.store.folder / "mirrors" / mirror_name(repository.url)
+        listing = try_git(mirror, "--git-dir=.", "ls-tree", "-r", "-z", "--name-only", f"{repository.commit}:{prefix}")
+        return [path for path in split_nul(listing or "") if not matches(posixpath.join(folder, path), patterns)]
 
     def mark_reusable(self) -> None:
         """The step ended by itself, so its build tools left their folders in order."""
-        self._last_key.write_text(self._inputs.build_folder_key)
+        if self._folders_match_inputs:
+            self._last_key.write_text(self._inputs.build_folder_key)
 
     def outputs(self) -> dict[str, os.stat_result]:
         """The files that the step's `outputs` select, relative to its workdir."""
@@ -135,30 +184,28 @@ class StepFiles:
                 raise WorkFailed(f"its output {pattern!r} matches no file")
         return found
 
-    def generated(self, source: str) -> dict[str, os.stat_result]:
-        """What the step wrote into its copy of a source, now or, in a kept folder, earlier."""
-        folder = f"sources/{source}"
-        is_kept, is_project = _within(_below(folder, self._kept)), _within(_below(folder, [self._inputs.src]))
-        inherited = self._overlays[source][1]
-        found = walk(real_folder(self._workspace.root, folder), lambda p: is_project(p) or p.split("/")[-1] == ".git")
-        return {
-            path: status
-            for path, status in found
-            if not stat.S_ISDIR(status.st_mode)
-            and (status.st_ctime_ns > self._checked_out_at or is_kept(path) or path in inherited)
-        }
+    def changes_in(self, source: str) -> tuple[dict[str, os.stat_result], tuple[str, ...]]:
+        """What the step wrote into its copy of a source, and what it deleted there."""
+        real_folder(self._workspace.root, folder := f"sources/{source}")
+        watch = self._watches.get(source)
+        return watch.changes(_within(_below(folder, self._kept))) if watch else ({}, ())
 
-    def require_clean(self) -> None:
+    def require_clean(self, rules: IgnoreRules) -> None:
         root = real_folder(self._workspace.root, self._inputs.src)
         is_kept = _within([*_below(self._inputs.src, self._kept), ".git"])
         changes = self._project.changes(lambda path: is_kept(path) or snapshot.is_venv_or_cache(root, path))
         added = [path for path, change in changes.items() if change == "added"]
-        for path in snapshot.ignored(self._run.tree, added) if added else ():
+        for path in ignore_rules.ignored(rules, added, self._run.store):
             del changes[path]
         if changes:
             listed = [f"{path} ({change})" for path, change in sorted(changes.items())]
             self._workspace.task.log("\n".join(listed))
             raise WorkFailed(f"it left the tree dirty: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}")
+
+
+def _build_tools_notice(old: Entry, new: Entry | None) -> bool:
+    """They go by the time of a link's target, which says nothing about when the link was pointed there."""
+    return new is not None and (old == new or "link" not in (old.kind, new.kind))
 
 
 def _drop_staging(folder: Path) -> None:

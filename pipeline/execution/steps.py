@@ -5,16 +5,19 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from pipeline import devices
 from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
 from pipeline.execution import compiler_cache, secrets, wheelhouse
-from pipeline.execution.inputs import gather
+from pipeline.execution.inputs import gather, mount_digests
 from pipeline.execution.running import RunningStep
 from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.step_cache import StepCache, why_never_cached
 from pipeline.execution.step_files import StepFiles
 from pipeline.execution.terminal import open_shell
 from pipeline.execution.workspace import Workspace, exclusive
@@ -34,20 +37,20 @@ _MOST_REASONS = 50
 def perform(run: Run, job: Job, task: RunningTask) -> None:
     record, definition = task.record, define(run.plan, job)
     record.image = run.made.images[job.image].tag
-    wheels = wheelhouse.built_wheels(run, job)
+    wheels = wheelhouse.built_wheels(run, task, job)
     inputs = gather(run, job, definition, wheelhouse.resolve(run, task, job, wheels).wheels)
-    record.key = inputs.key
+    cache = StepCache(run, inputs)
+    record.key = cache.key
     with exclusive(run, task, job.name):
-        result, record.why = _look_up(run, job, task, inputs, wheels)
-        if result is not None:
+        result, record.why = _look_up(run, job, task, inputs, wheels, cache)
+        if result is not None and not run.flags.verify_cache:
             record.status, record.reason, record.findings = "cached", "its inputs did not change", result.findings
+            record.build = _build(result.incremental)
         elif run.mode == "explain":
             record.status, record.reason = "skipped", "it would run"
             return
         else:
-            result = _execute(run, job, task, inputs, wheels)
-            if job.cache:
-                run.cache.put(record.key, result)
+            result = _execute_and_keep(run, job, task, inputs, wheels, cache, result)
         if run.mode != "explain":
             write_atomically(run.state / "work" / f"{job.id.folder}.inputs", msgspec.json.encode(inputs.summary()))
     run.made.results[job.id], record.result = result, digest_of(result.files)
@@ -60,10 +63,11 @@ def take_imported(run: Run, job: Job, task: RunningTask) -> None:
     record = task.record
     record.status, record.reason = "cached", "its results were imported"
     record.findings, record.result = result.findings, digest_of(result.files)
+    record.build = _build(result.incremental)
 
 
 def resolve_only(run: Run, job: Job, task: RunningTask) -> None:
-    wheelhouse.resolve(run, task, job, wheelhouse.built_wheels(run, job))
+    wheelhouse.resolve(run, task, job, wheelhouse.built_wheels(run, task, job))
     task.record.status, task.record.reason = "skipped", "only its dependencies were resolved"
 
 
@@ -74,17 +78,23 @@ def missing_gpus(run: Run, job: Job) -> str | None:
     return None
 
 
+def _build(incremental: bool) -> Literal["clean", "incremental"]:
+    return "incremental" if incremental else "clean"
+
+
 def _look_up(
-    run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree
+    run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree, cache: StepCache
 ) -> tuple[Result | None, list[str]]:
     """The cached result, with its files restored, or else the reasons why the step has to run."""
-    if run.flags.no_cache:
+    if run.flags.no_cache and not run.flags.verify_cache:
         return None, ["--no-cache was given"]
     if inputs.selection.update_expected:
         return None, ["--update-expected was given"]
-    if not job.cache:
-        return None, ["it has `cache = false`" if job.step.cache is False else "a step that uses a GPU always runs"]
-    if result := run.cache.get(inputs.key):
+    if reason := why_never_cached(job, inputs):
+        return None, [reason]
+    if result := cache.get():
+        if result.incremental and run.flags.export and not run.flags.verify_cache:
+            return None, ["its cached result is incremental, and --export takes only clean ones"]
         # No key can cover build requirements, since only the running step knows them. Its result lists them instead.
         for required in result.required:
             pins = wheelhouse.resolve(run, task, job, wheels, required.requirements).pins
@@ -93,7 +103,7 @@ def _look_up(
         with suppress(DamagedBlob):
             if run.mode != "explain":
                 _publish(run, job, result.files)
-            return result, []
+            return result, ["--verify-cache was given"] * run.flags.verify_cache
     return None, _changes(run, inputs)
 
 
@@ -116,6 +126,39 @@ def _publish(run: Run, job: Job, files: Tree) -> None:
         Folder(run.folder / "results" / path, run.state / "work" / f"{path}.reported", run.store).sync(files)
 
 
+def _execute_and_keep(
+    run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree, cache: StepCache, cached: Result | None
+) -> Result:
+    """`cached` is the result that --verify-cache compares with."""
+    try:
+        result = _execute(run, job, task, inputs, wheels)
+    except WorkFailed:
+        cache.evict()
+        task.record.verified = "different" if cached else None
+        raise
+    different: list[str] = []
+    if cached:
+        from pipeline.execution import verifying
+
+        different = verifying.differences(cached, result, inputs, run.store)
+        task.record.verified = "different" if different else "same"
+        if not different and result.findings.tests is None:
+            # A wheel's times may differ. With the cached bytes, the steps that read it keep their keys.
+            _publish(run, job, (result := replace(result, files=cached.files)).files)
+    elif run.flags.verify_cache:
+        task.record.verified = "nothing cached"
+    if why_never_cached(job, inputs) is None:
+        if mount_digests(run, job) == inputs.mounts:
+            cache.put(result)
+        else:
+            task.log("warning: a mount changed while the step ran, so its result is not cached")
+    if cached and different:
+        task.log("\n".join(different))
+        listed = "; ".join(different[:5]) + (f"; and {len(different) - 5} more" if different[5:] else "")
+        raise WorkFailed(f"its clean result is not the same as the cached, {_build(cached.incremental)} one: {listed}")
+    return result
+
+
 def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree) -> Result:
     if lack := missing_gpus(run, job):
         raise MachineError(f"{lack}. --without-gpu skips such steps.")
@@ -132,8 +175,8 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
     try:
         importlib.import_module(f"{job.step.package}.{job.step.MODULE}").run(step)
         restore_access(workspace.root)
-        if inputs.settings.fail_if_dirty:
-            files.require_clean()
+        if inputs.ignore_rules:
+            files.require_clean(inputs.ignore_rules)
         result = _collect(workspace, job, files)
         result.required = step.environments.required
     except PipelineError as raised:
@@ -150,7 +193,10 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
             _publish(run, job, _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out")))))
         raise error from None
     finally:
+        incremental = files.incremental or any(run.made.results[need].incremental for need in job.needed_ids)
+        task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
+    result.incremental = incremental
     files.mark_reusable()
     _publish(run, job, result.files)
     if run.mode == "replay" and run.flags.shell_on_failure and str(job.id) in run.plan.sessions:
@@ -163,8 +209,13 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
 def _collect(workspace: Workspace, job: Job, placed: StepFiles) -> Result:
     files = _store(workspace, job, job.workdir, placed.outputs())
     files |= _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out"))))
-    generated = {name: _store(workspace, job, f"sources/{name}", placed.generated(name)) for name in job.shares}
-    return Result(files=files, generated=generated, findings=workspace.task.record.findings)
+    changes = {name: placed.changes_in(name) for name in job.shares}
+    return Result(
+        files=files,
+        generated={name: _store(workspace, job, f"sources/{name}", written) for name, (written, _) in changes.items()},
+        deleted={name: deleted for name, (_, deleted) in changes.items()},
+        findings=workspace.task.record.findings,
+    )
 
 
 def _store(workspace: Workspace, job: Job, relative: str, found: Mapping[str, os.stat_result]) -> Tree:

@@ -6,28 +6,66 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from pipeline.agent.pins import canonical
 from pipeline.common.errors import ConfigError, TransientError, WorkFailed
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.plan import Job
-from pipeline.model.trees import Tree, digest_of
+from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.storage.results import Result
 
 
-def built_wheels(run: Run, job: Job) -> Tree:
+def built_wheels(run: Run, task: RunningTask, job: Job) -> Tree:
     """By their paths in the workspace. Of two steps that built the same package, the later wins."""
-    by_package: dict[str, Tree] = {}
+    chosen: dict[str, tuple[str, Entry]] = {}
     for name in job.install:
-        files = run.made.results[job.id.on_same_target(name)].files
-        wheels = {
-            f"steps/{name}/{path}": entry for path, entry in files.items() if path.endswith(".whl") and entry.is_file
-        }
-        if not wheels and name in job.step.install:
+        by_package: dict[str, Tree] = {}
+        for path, entry in sorted(run.made.results[job.id.on_same_target(name)].files.items(), key=lambda i: i[0]):
+            if path.endswith(".whl") and entry.is_file:
+                by_package.setdefault(canonical(_package(path)), {})[path] = entry
+        if not by_package and name in job.step.install:
             raise WorkFailed(f"it installs {name}, whose results hold no wheel. Write the wheel to $PIPELINE_OUT")
-        by_package |= {_package(path).lower(): {path: entry} for path, entry in wheels.items()}
-    return {path: entry for wheel in by_package.values() for path, entry in wheel.items()}
+        for package, wheels in by_package.items():
+            # Copies of one wheel, as in dist/ and in $PIPELINE_OUT, are no choice.
+            distinct = list({(PurePosixPath(path).name, entry.value): path for path, entry in wheels.items()}.values())
+            path = _best_wheel(run, task, job, name, distinct) if distinct[1:] else distinct[0]
+            chosen[package] = f"steps/{name}/{path}", wheels[path]
+    return dict(chosen.values())
+
+
+def _best_wheel(run: Run, task: RunningTask, job: Job, step: str, paths: list[str]) -> str:
+    """Of several wheels of one package, the one whose tag pip prefers in the job's image."""
+    from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+    problem = f"it installs {step}, whose results hold several wheels of one package ({', '.join(paths)})"
+    try:
+        parsed = {path: parse_wheel_filename(PurePosixPath(path).name) for path in paths}
+    except InvalidWheelFilename as error:
+        raise WorkFailed(f"{problem}: {error}") from None
+    if len({version for _, version, _, _ in parsed.values()}) > 1:
+        raise WorkFailed(f"{problem}, of different versions. Make {step} leave only one version")
+    for accepted in _accepted_tags(run, task, job):
+        if fitting := [path for path, (*_, tags) in parsed.items() if accepted in map(str, tags)]:
+            if fitting[1:]:
+                raise WorkFailed(f"{problem}, and more than one has the tag {accepted}. Make {step} leave only one")
+            task.log(f"of {len(paths)} wheels of one package, {fitting[0]} fits the image best")
+            return fitting[0]
+    raise WorkFailed(f"{problem}, and none has a tag that the image's Python accepts")
+
+
+def _accepted_tags(run: Run, task: RunningTask, job: Job) -> list[str]:
+    image = run.made.images[job.image]
+    key = digest_of(["tags", image.id, image.base, image.packages, code_digest()])
+    if (result := run.cache.get(key)) is None:
+        with exclusive(run, task, "resolving"):
+            workspace = Workspace(run, task, ".resolving", image)
+            workspace.begin()
+            workspace.call("wheels", "list_tags", {}, "listing the image's wheel tags")
+            run.cache.put(key, result := Result(files=workspace.collect()))
+    return run.store.read(result.files["tags.txt"].value).decode().split()
 
 
 class Resolved(NamedTuple):
@@ -46,14 +84,19 @@ def resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, requirements: S
     image = run.made.images[job.image]
     more = {"requirements": requirements, "from_image": step.image_packages()}
     spec: dict[str, object] = {"extras": step.extras, "isolated": step.isolated(), "locked": job.locked_wheels, **more}
-    key = digest_of(["wheels", asked, spec, image.id, image.packages, code_digest()])
+    recipe = recipe_digest(run.plan.images[job.image])  # It names the indexes and holds the `find-links` folders.
+    key = digest_of(["wheels", asked, spec, image.id, image.packages, recipe, code_digest()])
     # Stored bundles name their wheels by this hash, so a new part counts only where it is used.
     request = digest_of([job.image, asked, step.extras, step.isolated(), *([more] if any(more.values()) else [])])
-    files = run.made.wheelhouses.get(request) or ((cached := run.cache.get(key)) and cached.files)
+    files = run.made.wheelhouses.get(request)
+    if not files and not run.flags.no_cache and (cached := run.cache.get(key)):
+        files = cached.files
     if not files:
         with exclusive(run, task, "resolving"):
-            files = task.progress.retrying(lambda: _resolve(run, task, job, wheels, spec))
-        run.cache.put(key, Result(files=files))
+            if not (files := run.made.wheelhouses.get(request)):  # A parallel step may have resolved them meanwhile.
+                files = task.progress.retrying(lambda: _resolve(run, task, job, wheels, spec))
+                run.made.wheelhouses[request] = files
+                run.cache.put(key, Result(files=files))
     run.made.wheelhouses[request] = files
     pins = tuple(run.store.read(files["pins.txt"].value).decode().splitlines())
     by_name = {re.split("[= ]", pin)[0]: pin for pin in (*run.made.wheel_pins.get(job.id, ()), *pins)}

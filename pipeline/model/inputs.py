@@ -1,24 +1,35 @@
 """Everything that a step can observe, as one value. Its workspace, its environment and its cache key come from it."""
 
+import posixpath
+
 import msgspec
 from msgspec.structs import replace
 
 from pipeline.model.config.base import Scalar
 from pipeline.model.config.kinds import AnyStep
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Data, Patch, Repository, Selection
+from pipeline.model.plan import Data, IgnoreRules, Patch, Repository, Selection
 from pipeline.model.trees import Tree, digest_of
 
 Summary = dict[str, str]
 """Inputs item by item, such as {"file setup.py": HASH, "option debug": "True"}. Two of them say why a step ran."""
 
-_PARTS = {"settings": "step's settings", "target": "target's settings", "env": "variables", "files": "project's files"}
+_PARTS = {
+    "settings": "step's settings",
+    "target": "target's settings",
+    "env": "variables",
+    "files": "project's files",
+    "ignore_rules": "ignore rules",
+    "git_shows": "step's `inputs`",
+}
 _ITEMS = {
     "settings": "steps.{id.name}.{}",
     "target": "targets.{id.target}.{}",
     "env": "variable {}",
     "options": "option {}",
     "files": "file {}",
+    "ignore_rules": "the ignore rules",
+    "git_shows": "steps.{id.name}.inputs",
     "patches": "patch {}",
     "downloads": "download {}",
     "code": "nox-pipeline itself",
@@ -31,11 +42,14 @@ _ITEMS = {
     "mounts": "mount {}",
     "needed": "result of {}",
     "generated": "what needed steps generated in {}",
+    "deleted": "what needed steps deleted in {}",
     "dependencies": "dependency {}",
     "shares": "the set of sources that it shares with later steps",
     "selection": "flag {}",
     "covered_files": "covered file {}",
 }
+_WHOLE = ("history", "ignore_rules")
+"""Fields that are one item each in a summary."""
 _READABLE = ("option ", "package ", "runtime")
 """Items that a summary holds as they are. The others are hashed, since a variable may hold something private."""
 
@@ -67,6 +81,15 @@ class StepDefinition(Data, frozen=True, kw_only=True):
     env: dict[str, str]
     options: dict[str, Scalar]
     files: Tree
+    ignore_rules: IgnoreRules | None
+    """For `fail-if-dirty`."""
+    git_shows: tuple[str, ...] | None
+    """For `git = true`: the step's `inputs`. Outside them, git does not report a missing file as deleted."""
+
+    @property
+    def kept(self) -> list[str]:
+        """Its `keep` folders, relative to the workspace."""
+        return [posixpath.normpath(f"{self.workdir}/{folder}") for folder in self.settings.keep]
 
     def parts(self) -> dict[str, str]:
         """A hash of each part, under the name that messages use. `pass-env` variables are left out: they may differ."""
@@ -97,6 +120,8 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
     """By step: its result."""
     generated: dict[str, Tree]
     """By source: what the needed steps wrote into it."""
+    deleted: dict[str, tuple[str, ...]]
+    """By source: the paths that the needed steps deleted in it."""
     dependencies: Tree
     """The wheels that the installed wheels require."""
     selection: Selection
@@ -113,7 +138,7 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
     def build_folder_key(self) -> str:
         """A hash of the inputs that build tools do not track. When it changes, the build folder must be emptied."""
         tracked = ("files", "commits", "patched", "history", "needed", "generated")
-        harmless = ("code", "secrets", "selection", "shares", "covered_files")
+        harmless = ("code", "secrets", "selection", "shares", "covered_files", "ignore_rules", "git_shows")
         return replace(self, **dict.fromkeys((*tracked, *harmless))).key
 
     def summary(self) -> Summary:
@@ -122,7 +147,7 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
         items = {
             _ITEMS.get(field, f"{field} {{}}").format(name, id=self.id).strip(): item
             for field, value in values.items()
-            for name, item in (value if isinstance(value, dict) and field != "history" else {"": value}).items()
+            for name, item in (value if isinstance(value, dict) and field not in _WHOLE else {"": value}).items()
         }
         return {name: str(item) if name.startswith(_READABLE) else digest_of(item)[:32] for name, item in items.items()}
 

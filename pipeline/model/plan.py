@@ -60,6 +60,10 @@ class Repository(Data, frozen=True, kw_only=True):
     tags: dict[str, str] = {}
     described: str = ""
     """What `git describe --tags` says."""
+    shallow: tuple[str, ...] = ()
+    """In a shallow clone: the commits at which the history is cut off."""
+    submodules: tuple["Repository", ...] = ()
+    """Only for the project: those that are checked out, nested ones too, with paths relative to the project."""
 
 
 class Patch(Data, frozen=True, kw_only=True):
@@ -138,6 +142,22 @@ class ProjectState(Data, frozen=True, kw_only=True):
     rebased_onto: str | None = None
     history: Repository | None = None
     """Where steps with `git = true` get their history."""
+    outer_ignore_rules: dict[str, tuple[str, ...]] = {}
+    """See `IgnoreRules.outer`. They are read only if a step has `fail-if-dirty`."""
+    empty_submodules: tuple[str, ...] = ()
+    lfs_pointers: tuple[str, ...] = ()
+    """Files that hold Git LFS's pointer in place of their content."""
+
+
+class IgnoreRules(Data, frozen=True, kw_only=True):
+    """All that decides which new files `fail-if-dirty` tolerates."""
+
+    files: Tree
+    """The project's .gitignore files."""
+    outer: dict[str, tuple[str, ...]]
+    """By folder of the repository: the patterns of the user's and the clone's excludes, and of parent folders."""
+    prefix: str
+    """The project's folder within its repository."""
 
 
 class Selection(Data, frozen=True, kw_only=True):

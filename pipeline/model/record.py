@@ -48,6 +48,10 @@ class StepRecord(msgspec.Struct, kw_only=True):
     """Relative to the run's folder."""
     ccache: tuple[int, int] | None = None
     """Hits and misses."""
+    build: Literal["clean", "incremental"] | None = None
+    """`incremental` if the step started from an earlier run's build folder, or read a result that did."""
+    verified: Literal["same", "different", "nothing cached"] | None = None
+    """With --verify-cache: how its clean result compares with the cached one."""
     findings: Findings = msgspec.field(default_factory=Findings)
 
     @property

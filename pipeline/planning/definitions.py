@@ -1,11 +1,12 @@
 """What the plan fixes of one step's inputs."""
 
+import posixpath
 from functools import partial
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.expressions import holds, render
 from pipeline.model.inputs import StepDefinition, TargetSettings
-from pipeline.model.plan import Job, Plan
+from pipeline.model.plan import IgnoreRules, Job, Plan, ProjectState
 from pipeline.model.trees import Tree, matches
 from pipeline.planning.variables import at_key, download_path, job_variables
 
@@ -29,7 +30,14 @@ def define(plan: Plan, job: Job) -> StepDefinition:
         env=job.env,
         options=job.options,
         files=_visible_files(plan.project.files, job),
+        ignore_rules=_ignore_rules(plan.project) if job.step.fail_if_dirty else None,
+        git_shows=job.step.inputs if job.step.git else None,
     )
+
+
+def _ignore_rules(project: ProjectState) -> IgnoreRules:
+    files = {path: e for path, e in project.files.items() if posixpath.basename(path) == ".gitignore" and e.is_file}
+    return IgnoreRules(files=files, outer=project.outer_ignore_rules, prefix=project.prefix)
 
 
 def _visible_files(files: Tree, job: Job) -> Tree:

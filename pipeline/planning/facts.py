@@ -13,7 +13,8 @@ from pipeline.planning import lockfile
 from pipeline.planning.outline import Outline, make_outline
 from pipeline.planning.planner import Facts, make_plan
 from pipeline.planning.upstreams import make_source
-from pipeline.sources.snapshot import snapshot
+from pipeline.sources.ignore_rules import read_outer_rules
+from pipeline.sources.snapshot import prefix_in_repository, snapshot
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
 
@@ -40,6 +41,8 @@ def plan_project(
 
 def _gather(project: Project, outline: Outline, store: Store, use_lock: bool, imported: Mapping[str, str]) -> Facts:
     state, checkouts = replace(snapshot(project, store), rebased_onto=project.rebased_onto), dict(outline.flags.sources)
+    if any(job.step.fail_if_dirty for job in outline.jobs) and prefix_in_repository(project.tree) is not None:
+        state = replace(state, outer_ignore_rules=read_outer_rules(project.tree, state.prefix))
     sources = {
         target.name: {name: make_source(name, target, project, checkouts.get(name), store) for name in names}
         for target in outline.targets.values()

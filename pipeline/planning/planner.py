@@ -1,6 +1,6 @@
 """Putting the Plan together: a pure function of the outline and the facts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.common.errors import ConfigError
 from pipeline.common.network import is_remote, local_path
 from pipeline.model.plan import Job, Plan, ProjectState, Recipe, Selection, SourcePlan
+from pipeline.model.trees import matches
 from pipeline.planning import lockfile
 from pipeline.planning.outline import Outline
 from pipeline.sources.pin_files import is_commit
@@ -35,7 +36,7 @@ def make_plan(outline: Outline, facts: Facts) -> tuple[Plan, list[str]]:
         raise ConfigError("--push needs --registry")
     if flags.passed_on and not any("args" in job.step.FLAGS for job in outline.jobs):
         raise ConfigError(f"unknown arguments, and no test step to pass them to: {' '.join(flags.passed_on)}")
-    warnings = _check_lock(outline, facts)
+    warnings = [*_check_lock(outline, facts), *_missing_content(outline, facts.project)]
     sources = {
         target: {name: _source(name, source, outline, facts) for name, source in own.items()}
         for target, own in facts.sources.items()
@@ -85,6 +86,16 @@ def _check_lock(outline: Outline, facts: Facts) -> list[str]:
     if stale and outline.flags.locked:
         raise ConfigError(f"--locked: {message}")
     return [message] if stale else []
+
+
+def _missing_content(outline: Outline, project: ProjectState) -> Iterator[str]:
+    """Warnings about what the repository has and this checkout lacks."""
+    for path in project.empty_submodules:
+        yield f"the submodule {path} is empty. To fill it, run `git submodule update --init --recursive`."
+    selections = [job.step.inputs for job in outline.jobs if not job.skip]
+    if seen := [path for path in project.lfs_pointers if any(s is None or matches(path, s) for s in selections)]:
+        names = ", ".join(seen[:5]) + (f" and {len(seen) - 5} more" if seen[5:] else "")
+        yield f"steps get a Git LFS pointer in place of the content of {names}. To fetch it, run `git lfs pull`."
 
 
 def _source(name: str, source: SourcePlan, outline: Outline, facts: Facts) -> SourcePlan:

@@ -72,7 +72,21 @@ class Fetcher:
         mirror = self._fetch(
             urls, base if pack and base else history.commit, "the project", "Fetch it into this clone."
         )
-        return self._unpacked(history, mirror, pack) if pack else _with_recorded_tags(history, mirror)
+        found = self._unpacked(history, mirror, pack) if pack else _with_recorded_tags(history, mirror)
+        return replace(found, submodules=tuple(self._project_submodules(history)))
+
+    def _project_submodules(self, history: Repository) -> Iterator[Repository]:
+        """Their files are in the bundle, and only their history comes from the user's clone."""
+        root = self.clone.root.resolve()
+        for submodule in history.submodules:
+            folder = (root / submodule.path).resolve()
+            urls = [str(folder)] if folder.is_relative_to(root) and (folder / ".git").exists() else []
+            advice = "The replay goes on, and its steps see the submodule as not initialised."
+            try:
+                mirror = self._fetch(urls, submodule.commit, f"the submodule {submodule.path}", advice)
+                yield _with_recorded_tags(submodule, mirror)
+            except (ConfigError, MachineError) as error:
+                self.progress.log(f"warning: {error}")
 
     def _source(self, name: str, source: SourcePlan) -> SourcePlan:
         packs, recorded = self.manifest.packs, source.repositories
@@ -143,4 +157,5 @@ def _with_recorded_tags(repository: Repository, mirror: Mirror) -> Repository:
     """The repository with those of its recorded tags that still exist. A build may take its version from them."""
     asked = "".join(f"{name}\n" for name in repository.tags.values()).encode()
     present = set(git(mirror.path, "--git-dir=.", "cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n"))
-    return replace(repository, url=mirror.url, tags={tag: n for tag, n in repository.tags.items() if n in present})
+    tags = {tag: name for tag, name in repository.tags.items() if name in present}
+    return replace(repository, url=mirror.url, tags=tags, submodules=())

@@ -32,6 +32,8 @@ def validate_bundle(manifest: Manifest) -> None:
     _require("\0" not in "".join(_strings(msgspec.to_builtins(plan))), "a NUL character")
     _tree(plan.project.files)
     _require(not plan.project.prefix or is_plain_path(plan.project.prefix), "the folder", plan.project.prefix)
+    for folder in plan.project.outer_ignore_rules:
+        _require(not folder or is_plain_path(folder), "the folder", folder)
     _commits(
         [*manifest.ancestors, *manifest.in_git.values(), *manifest.packs, *filter(None, [plan.project.rebased_onto])]
     )
@@ -88,8 +90,11 @@ def _digests(digests: Iterable[str]) -> None:
 
 
 def _repository(repository: Repository) -> None:
-    _commits([repository.commit, *repository.tags.values()])
+    _commits([repository.commit, *repository.tags.values(), *repository.shallow])
     _require(not repository.path or is_plain_path(repository.path), "the path", repository.path)
+    for submodule in repository.submodules:
+        _require(submodule.path and not submodule.submodules, "the submodule", submodule.path)
+        _repository(submodule)
 
 
 def _source(source: SourcePlan) -> None:

@@ -9,6 +9,12 @@ from threading import Lock
 from pipeline.model.record import Record, StepRecord
 from pipeline.reports.base import Reporter
 
+_VERIFIED = {
+    "same": "same as the cached result",
+    "different": "differs from the cached result",
+    "nothing cached": "no cached result to compare with",
+}
+
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
@@ -18,6 +24,10 @@ def duration(seconds: float) -> str:
 def remarks(step: StepRecord) -> str:
     """A step's remarks in the table at the end of a run."""
     parts = [step.findings.summary]
+    if step.build:
+        parts.append(step.build)
+    if step.verified:
+        parts.append(_VERIFIED[step.verified])
     if step.ccache:
         hits, total = step.ccache[0], sum(step.ccache)
         parts.append(f"ccache {hits}/{total} hits ({hits / total:.0%})")

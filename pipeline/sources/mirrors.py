@@ -1,8 +1,10 @@
 """One bare git mirror for each upstream, shared by all projects. It contains only the commits that were needed."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from pipeline.common.disk import DiskFull, refuses_writes
@@ -61,6 +63,29 @@ class Mirror:
                 self._discard()
                 return self._resolve(ref)
 
+    def update_tags(self, *, retry: bool = True) -> None:
+        """Make the tags those that the upstream has now, as far as they point into the mirror's history.
+
+        A fetch adds new tags, but it neither moves nor deletes one, and `--prune-tags` would fetch every tag's history.
+        """
+        with self._locked():
+            ask = partial(
+                run_fetch, self.path, ["ls-remote", "--tags", "--", self.url], self.url, self._progress, self._env
+            )
+            listing = self._progress.retrying(ask) if retry else ask()
+            theirs = {name: target for target, name in (line.split("\t") for line in listing.splitlines())}
+            listing = self.git("for-each-ref", "--format=%(refname) %(objectname)", "refs/tags")
+            ours = dict(line.split(" ") for line in listing.splitlines())
+            if outdated := [name for name in ours if theirs.get(name) != ours[name]]:
+                self._remove_leftovers()
+                self.git("update-ref", "--stdin", stdin="".join(f"delete {name}\n" for name in outdated))
+            tags = [name for name in theirs if not name.endswith("^{}") and theirs[name] != ours.get(name)]
+            if targets := {name: theirs.get(f"{name}^{{}}", theirs[name]) for name in tags}:
+                asked = "".join(f"{target}\n" for target in targets.values())
+                present = set(self.git("cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n"))
+                if wanted := [f"+{name}:{name}" for name, target in targets.items() if target in present]:
+                    self._fetch_refs(*wanted)
+
     def repair(self) -> bool:
         """Run `git fsck`, and empty the mirror if it is corrupt. Returns whether it was."""
         with self._locked():
@@ -69,8 +94,8 @@ class Mirror:
             self._discard()
             return True
 
-    def git(self, *arguments: str) -> str:
-        return git(self.path, "--git-dir=.", *arguments)
+    def git(self, *arguments: str, stdin: str = "") -> str:
+        return git(self.path, "--git-dir=.", *arguments, stdin=os.fsencode(stdin))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -82,10 +107,10 @@ class Mirror:
 
     def _create(self) -> None:
         remove(self.path)
-        with self._store.temporary() as partial:
-            git(partial.parent, "init", "--quiet", "--bare", "--template=", partial.name)
+        with self._store.temporary() as new:
+            git(new.parent, "init", "--quiet", "--bare", "--template=", new.name)
             self.path.parent.mkdir(exist_ok=True)
-            partial.rename(self.path)
+            new.rename(self.path)
 
     def _discard(self) -> None:
         self._progress.log(f"the mirror of {self.url} is damaged, and is fetched again")
@@ -115,9 +140,6 @@ class Mirror:
                 raise NoSuchRef(f"{without_credentials(self.url)} has no branch, tag or commit {ref!r}") from None
             self._fetch_refs(*_ALL_REFS)  # An abbreviated hash cannot be fetched directly.
             return self._commit(ref, ref)
-        tag = f"refs/tags/{ref.removeprefix('refs/').removeprefix('tags/')}"
-        if (self.path / tag).is_file() and (self.path / tag).read_text() != (self.path / local).read_text():
-            self.git("update-ref", tag, local)  # A fetch does not update a tag that moved upstream.
         return self._commit(local, ref)
 
     def _commit(self, revision: str, ref: str) -> str:
@@ -127,19 +149,23 @@ class Mirror:
             raise GitFailed(f"bad object {revision}")
         raise NoSuchRef(f"{without_credentials(self.url)} has no commit {ref}")
 
-    def _fetch_refs(self, *refspecs: str) -> None:
+    def _remove_leftovers(self) -> None:
         for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "objects/info/**/*.lock"):
             for leftover in self.path.glob(pattern):  # Left by a killed run, since we hold the mirror's lock.
                 remove(leftover)
+
+    def _fetch_refs(self, *refspecs: str) -> None:
+        self._remove_leftovers()
         options = ["--progress", "--force", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"]
+        options += ["--unshallow"] * (self.path / "shallow").exists()  # A shallow clone may have been deepened since.
         command = ["--git-dir=.", "-c", "fetch.writeCommitGraph=true", "fetch", *options, "--", self.url, *refspecs]
         self._progress.retrying(lambda: run_fetch(self.path, command, self.url, self._progress, self._env))
 
 
-def run_fetch(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> None:
-    """Run `git fetch`, and raise the error class that fits the cause of a failure."""
+def run_fetch(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> str:
+    """Run `git fetch` or `git ls-remote`, and raise the error class that fits the cause of a failure."""
     try:
-        git(folder, *command, env=env, progress=progress)
+        return git(folder, *command, env=env, progress=progress)
     except GitFailed as error:
         cause, message = str(error), f"cannot fetch {without_credentials(url)}: {error}"
         if refuses_writes(folder):

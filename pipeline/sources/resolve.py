@@ -8,12 +8,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pipeline.common.errors import ConfigError
+from pipeline.common.errors import ConfigError, MachineError
 from pipeline.common.progress import Progress
 from pipeline.model.plan import Repository, SourcePlan
 from pipeline.model.trees import Entry, digest_of, is_inside
 from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
 from pipeline.sources.mirrors import CORRUPTION, Mirror
+from pipeline.sources.pin_files import is_commit
 from pipeline.storage.store import Store
 
 
@@ -59,7 +60,14 @@ class Resolver:
         mirror = self._mirror(top)
         if commit_of(checkout, "HEAD") is None:
             raise ConfigError(f"the repository {top} has no commit yet")
-        return _with_tags(Path(top), Repository(path="", url=top, commit=mirror.fetch("HEAD")))
+        commit = mirror.fetch("HEAD")
+        mirror.update_tags()
+        return _with_history(Path(top), Repository(path="", url=top, commit=commit))
+
+    def project_history(self, root: Path) -> Repository:
+        """The history of the project's repository, with that of each submodule that is checked out in the project."""
+        paths = dict.fromkeys(_checked_out_submodules(root))
+        return replace(self.history(root), submodules=tuple(replace(self.history(root / p), path=p) for p in paths))
 
     def _mirror(self, url: str, parent: str = "") -> Mirror:
         return Mirror(url, self._store, self._progress, trusted=url == parent or is_local(parent))
@@ -73,17 +81,28 @@ class Resolver:
                 head = mirror.fetch(f"refs/pull/{number}/head")
                 if try_git(mirror.path, "merge-base", "--is-ancestor", head, commit) is None:
                     commit = head
-        tags = mirror.git("for-each-ref", "refs/tags")
-        cache_file = mirror.path / "resolved" / digest_of([commit, tags, source.submodules])
+        self._update_tags(mirror, source)
+        tags, shallow = mirror.git("for-each-ref", "refs/tags"), _cut_off_at(mirror.path, commit)
+        cache_file = mirror.path / "resolved" / digest_of([commit, tags, shallow, source.submodules])
         try:
             repositories = msgspec.json.decode(cache_file.read_bytes(), type=tuple[Repository, ...])
         except (OSError, msgspec.DecodeError):
-            top = _with_tags(mirror.path, Repository(path="", url=source.url, commit=commit))
+            top = _with_history(mirror.path, Repository(path="", url=source.url, commit=commit))
             repositories = (top, *(self._submodules(top) if source.submodules else ()))
             if not any("@" in repository.url for repository in repositories):  # Credentials are never stored.
                 self._store.write(cache_file, msgspec.json.encode(repositories))
         self.fetch(repositories)
         return replace(source, repositories=repositories)
+
+    def _update_tags(self, mirror: Mirror, source: SourcePlan) -> None:
+        """A pinned commit that is in the mirror still builds without its upstream."""
+        is_pinned = is_commit(source.ref) and not source.pull_request
+        try:
+            mirror.update_tags(retry=not is_pinned)
+        except (ConfigError, MachineError) as error:
+            if not is_pinned or isinstance(error, GitFailed):
+                raise
+            self._progress.log(f"warning: the tags are those of the last fetch: {str(error).splitlines()[0]}")
 
     def _submodules(self, parent: Repository) -> Iterator[Repository]:
         for path, url, commit in _declared_submodules(self._mirror(parent.url).path, parent):
@@ -120,8 +139,18 @@ class Resolver:
 
 
 def _edited(checkout: Path) -> list[str]:
-    status = git(checkout, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=all")
-    return [line[3:] for line in split_nul(status) if not line.endswith("/")]
+    """The files that may differ on disk from the commit, whatever the checkout has told git to overlook."""
+    strict = ("fileMode=true", "trustctime=true", "checkStat=default", "fsmonitor=false")
+    options = ["--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=all"]
+    status = git(checkout, *(word for setting in strict for word in ("-c", f"core.{setting}")), "status", *options)
+    paths = [line[3:] for line in split_nul(status) if not line.endswith("/")]
+    for line in split_nul(git(checkout, "ls-files", "-z", "-v")):
+        # "h" is assume-unchanged. "S" is skip-worktree, with which a sparse checkout marks the files that it lacks.
+        if line[0] == "h" or (line[0] in "Ss" and os.path.lexists(checkout / line[2:])):
+            paths.append(line[2:])
+    filtered = split_nul(git(checkout, "ls-files", "-z", "--", ":(exclude,attr:!filter)"))  # By Git LFS, for example.
+    paths += [path for path in filtered if (checkout / path).is_file()]
+    return list(dict.fromkeys(paths))
 
 
 def _has_landed(mirror: Mirror, commit: str, number: int) -> bool:
@@ -132,12 +161,26 @@ def _has_landed(mirror: Mirror, commit: str, number: int) -> bool:
     return bool(subject) and not subject.startswith('Revert "')
 
 
-def _with_tags(folder: Path, repository: Repository) -> Repository:
+def _checked_out_submodules(folder: Path) -> Iterator[str]:
+    for line in split_nul(git(folder, "ls-files", "-z", "--stage")):
+        if line.startswith("160000") and (folder / (path := line.partition("\t")[2]) / ".git").exists():
+            yield path
+            yield from (f"{path}/{nested}" for nested in _checked_out_submodules(folder / path))
+
+
+def _cut_off_at(folder: Path, commit: str) -> tuple[str, ...]:
+    """The commit's ancestors whose parents a shallow clone lacks."""
+    if not (file := folder / git(folder, "rev-parse", "--git-path", "shallow")).exists():
+        return ()
+    return tuple(sorted({*git(folder, "rev-list", "--max-parents=0", commit).split()} & {*file.read_text().split()}))
+
+
+def _with_history(folder: Path, repository: Repository) -> Repository:
     format_ = "--format=%(refname:strip=2) %(objectname)"
     listing = git(folder, "for-each-ref", f"--merged={repository.commit}", format_, "refs/tags")
     tags = dict(line.split(" ") for line in listing.splitlines())
     described = try_git(folder, "describe", "--tags", "--abbrev=40", repository.commit) if tags else None
-    return replace(repository, tags=tags, described=described or "")
+    return replace(repository, tags=tags, described=described or "", shallow=_cut_off_at(folder, repository.commit))
 
 
 def _declared_submodules(folder: Path, parent: Repository) -> Iterator[tuple[str, str, str]]:

@@ -16,6 +16,9 @@ from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
 _NEVER_INPUT = frozenset({STATE, ".git", ".nox", "__pycache__"})
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/v1"
+_LARGEST_LFS_POINTER = 400
+"""In bytes. A pointer has about 130, and 85 more for each LFS extension."""
 
 
 def snapshot(project: Project, store: Store) -> ProjectState:
@@ -25,7 +28,15 @@ def snapshot(project: Project, store: Store) -> ProjectState:
     folder = Folder(root, state_folder(project.root) / "files", store)
     if prefix is None:
         return ProjectState(files=folder.read(walk(root, lambda path: is_venv_or_cache(root, path))))
-    return ProjectState(files=folder.read(_listed(root, "")), commit=commit_of(root, "HEAD"), prefix=prefix)
+    empty_submodules: list[str] = []
+    found = _not_behind_links(dict(_listed(root, "", empty_submodules)))
+    return ProjectState(
+        files=folder.read(found.items()),
+        commit=commit_of(root, "HEAD"),
+        prefix=prefix,
+        empty_submodules=tuple(empty_submodules),
+        lfs_pointers=tuple(path for path, status in found.items() if _is_lfs_pointer(f"{root}/{path}", status)),
+    )
 
 
 def prefix_in_repository(root: Path) -> str | None:
@@ -48,7 +59,7 @@ def is_venv_or_cache(root: Path, path: str) -> bool:
     )
 
 
-def _listed(root: Path, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+def _listed(root: Path, folder: str, empty_submodules: list[str]) -> Iterator[tuple[str, os.stat_result]]:
     excluded = [f"--exclude={name}/" for name in _NEVER_INPUT]
     listing = git(root / folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *excluded)
     for name in dict.fromkeys(split_nul(listing)):
@@ -60,7 +71,22 @@ def _listed(root: Path, folder: str) -> Iterator[tuple[str, os.stat_result]]:
         if not stat.S_ISDIR(status.st_mode):
             yield path, status
         elif (root / path / ".git").exists():
-            yield from _listed(root, f"{path}/")
+            yield from _listed(root, f"{path}/", empty_submodules)
+        elif git(root / folder, "ls-files", "--stage", "--", f":(literal){name}").startswith("160000"):
+            empty_submodules.append(path)
+
+
+def _not_behind_links(found: dict[str, os.stat_result]) -> dict[str, os.stat_result]:
+    """git still lists the files of a tracked folder that has been replaced by a link."""
+    links = tuple(f"{path}/" for path, status in found.items() if stat.S_ISLNK(status.st_mode))
+    return {path: status for path, status in found.items() if not path.startswith(links)} if links else found
+
+
+def _is_lfs_pointer(path: str, status: os.stat_result) -> bool:
+    if not (stat.S_ISREG(status.st_mode) and len(_LFS_POINTER) < status.st_size <= _LARGEST_LFS_POINTER):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
 
 
 def ignored(root: Path, paths: list[str]) -> set[str]:

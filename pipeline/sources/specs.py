@@ -14,7 +14,13 @@ Locate = Callable[[str], str]
 def repository_specs(repositories: Iterable[Repository], mirror: Locate) -> list[dict[str, Any]]:
     """`mirror` gives the path of a mirror by its name. No URL is passed on: it may hold credentials."""
     return [
-        {"path": each.path, "commit": each.commit, "tags": each.tags, "mirror": mirror(mirror_name(each.url))}
+        {
+            "path": each.path,
+            "commit": each.commit,
+            "tags": each.tags,
+            "shallow": each.shallow,
+            "mirror": mirror(mirror_name(each.url)),
+        }
         for each in repositories
     ]
 

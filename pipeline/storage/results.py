@@ -24,6 +24,10 @@ class Result(msgspec.Struct, kw_only=True):
     files: Tree = {}
     generated: dict[str, Tree] = {}
     """The files that the step wrote into its copy of each source, by the source's name."""
+    deleted: dict[str, tuple[str, ...]] = {}
+    """The paths that it deleted there."""
+    incremental: bool = False
+    """It was made from an earlier run's build folder, or from another incremental result."""
     findings: Findings = msgspec.field(default_factory=Findings)
     required: list[BuildRequirements] = []
     """The result is reused only while these resolve to the same wheels."""
@@ -63,3 +67,7 @@ class Results:
     def put(self, key: str, result: Result) -> None:
         body = msgspec.json.encode(result)
         self._store.write(self.folder / key, _checksum(self.folder / key, body) + b"\n" + body)
+
+    def remove_with_prefix(self, prefix: str) -> None:
+        for entry in self.folder.glob(f"{prefix}*"):
+            entry.unlink(missing_ok=True)

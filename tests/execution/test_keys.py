@@ -31,6 +31,7 @@ EVERY, TESTS = set(KINDS), {"pytest", "ctest", "scripts"}
 COMMON = """
 install = ["first"]
 git = true
+fail-if-dirty = true
 options = ["seen"]
 pass-env = ["PASSED"]
 secrets = ["TOKEN"]
@@ -58,8 +59,11 @@ sha256 = "{table}"
 inputs = ["wheel"]
 sources = ["up"]
 options = []
-env = {{ RESULT = "{result}", GENERATED = "{generated}" }}
-run = 'cp wheel/* "$PIPELINE_OUT"; echo $RESULT >"$PIPELINE_OUT/r"; echo $GENERATED >"$PIPELINE_SOURCE_UP/g"'
+env = {{ RESULT = "{result}", GENERATED = "{generated}", DELETED = "{deleted}" }}
+run = '''
+cp wheel/* "$PIPELINE_OUT"; echo $RESULT >"$PIPELINE_OUT/r"
+cd "$PIPELINE_SOURCE_UP"; echo $GENERATED >g; rm -f $DELETED
+'''
 """
 
 
@@ -68,14 +72,20 @@ class World:
 
     def __init__(self, folder, run, monkeypatch):
         self.folder, self.run, self.monkeypatch, self.flags = folder, run, monkeypatch, {}
-        self.values = dict.fromkeys(["own", "pip", "shared", "result", "generated"], "a")
+        self.values = dict.fromkeys(["own", "pip", "shared", "result", "generated", "deleted"], "a")
         self.values |= {"arch": 80, "seen": 0, "hidden": 0, "gate": 1}
         self.project = Project(folder / "project", folder / "cache")
-        write(folder, {"models/weights": "0", "table.bin": "0"})
-        commit(folder / "up", {"u": "0\n"})
+        write(folder, {"models/weights": "0", "table.bin": "0", "linked": "0"})
+        (folder / "models/link").symlink_to("../linked")
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
+        commit(folder / "up", {"u": "0\n", "spare": ""})
+        for tag in ("moving", "withdrawn"):
+            git(folder / "up", "tag", tag)
+        commit(self.project.root / "lib", {"l": ""})
+        commit(self.project.root)
         make_wheel(self.project.root / "wheel", "np_first")
         files = {"data/a": "0", "patches/1.patch": diff("u", "0\n", "1\n"), ".gitignore": "pipeline.toml\npatches\n"}
-        commit(self.project.root, files)
+        git(self.project.root, "tag", "first", commit(self.project.root, files))
 
     def keys(self):
         table = hashlib.sha256((self.folder / "table.bin").read_bytes()).hexdigest()
@@ -105,6 +115,10 @@ def other_code(world, number):
     world.monkeypatch.setattr(inputs, "code_digest", lambda: str(number))
 
 
+def shallow(world, _):
+    write(world.project.root, {".git/shallow": git(world.project.root, "rev-parse", "first") + "\n"})
+
+
 CHANGES = {
     "a file's content": (EVERY, file("project/data/a")),
     "a new file": (EVERY, file("project/data/b")),
@@ -116,6 +130,17 @@ CHANGES = {
         lambda world, number: git(world.project.root, "commit", "--allow-empty", "-m", number),
     ),
     "the project's tag": (EVERY, lambda world, number: git(world.project.root, "tag", f"v{number}")),
+    "an older tag of the project": (EVERY, lambda world, n: git(world.project.root, "tag", f"old{n}", "first")),
+    "the project's submodule": (EVERY, lambda world, n: commit(world.project.root / "lib", message=str(n))),
+    "a cut in the project's history": (EVERY, shallow),
+    "a .gitignore outside `inputs`": (EVERY, file("project/docs/.gitignore")),
+    "the clone's excludes": (EVERY, file("project/.git/info/exclude")),
+    "the user's excludes": (EVERY, file("config/git/ignore")),
+    "a source's new tag": (EVERY, lambda world, number: git(world.folder / "up", "tag", f"v{number}")),
+    "a source's moved tag": (EVERY, lambda world, n: git(world.folder / "up", "tag", "-f", "-m", n, "moving")),
+    "a source's deleted tag": (EVERY, lambda world, _: git(world.folder / "up", "tag", "-d", "withdrawn")),
+    "a deletion by a needed step": (EVERY, value("deleted", lambda _: "spare")),
+    "a file that a mounted link leads to": (EVERY, file("linked")),
     "a source's commit": (EVERY, lambda world, number: commit(world.folder / "up", {"new": str(number)})),
     "a patch": (EVERY, lambda world, n: world.project.write({"patches/1.patch": diff("u", "0\n", f"{n}\n")})),
     "a download": (EVERY, file("table.bin")),
@@ -206,7 +231,9 @@ def test_every_setting_and_every_other_input_is_in_the_key_but_those_that_schedu
 
 def test_a_copy_elsewhere_with_other_times_and_inodes_has_the_same_keys(world, tmp_path):
     before = world.keys()
-    shutil.copytree(world.folder, moved := tmp_path / "two", ignore=shutil.ignore_patterns(".pipeline", "cache"))
+    shutil.copytree(
+        world.folder, moved := tmp_path / "two", symlinks=True, ignore=shutil.ignore_patterns(".pipeline", "cache")
+    )
     os.utime(moved / "models/weights", (0, 0))
     world.folder, world.project = moved, Project(moved / "project", moved / "cache")
     assert world.keys() == before

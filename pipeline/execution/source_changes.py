@@ -1,0 +1,99 @@
+"""What a step wrote into its copy of a source or deleted there, and passing that on to the steps that need it."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.execution.state import Run
+from pipeline.model.ids import StepId
+from pipeline.model.plan import Job
+from pipeline.model.trees import Tree
+from pipeline.storage.files import remove, walk
+from pipeline.storage.folders import stamp
+
+
+def inherited(run: Run, job: Job, source: str) -> tuple[Tree, tuple[str, ...]]:
+    """The files that the job's needs wrote and the paths that they deleted. A step's change wins over its needs'."""
+    written: Tree = {}
+    deleted: set[str] = set()
+    for step in _earlier_steps(run, job, source):
+        result = run.made.results[step]
+        for path in result.deleted.get(source, ()):
+            written.pop(path, None)
+            deleted.add(path)
+        for path, entry in result.generated.get(source, {}).items():
+            for parent in _parents(path):
+                written.pop(parent, None)
+            written[path] = entry
+    return written, tuple(sorted(deleted - written.keys()))
+
+
+def _earlier_steps(run: Run, job: Job, source: str) -> list[StepId]:
+    """Those through which the source reaches the job, each after its own needs."""
+    jobs = {each.id: each for each in run.plan.jobs}
+    ordered: dict[StepId, None] = {}
+
+    def visit(reader: Job) -> None:
+        for need in reader.needed_ids:
+            if need not in ordered and source in jobs[need].sources:
+                visit(jobs[need])
+                ordered[need] = None
+
+    visit(job)
+    return list(ordered)
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := posixpath.dirname(path):
+        yield path
+
+
+def delete(root: Path, paths: Iterable[str]) -> None:
+    """Delete the paths, and the folders that this leaves empty. No link is followed.
+
+    A folder with files in it stays: it has taken the place of a deleted file or of an empty folder.
+    """
+    real_root = root.resolve()
+    for path in paths:
+        folder = (real_root / path).parent
+        if folder.is_dir() and folder.resolve() == folder:
+            if posixpath.basename(path) == ".git" or not _holds_files(real_root / path):
+                remove(real_root / path)
+            with suppress(OSError):
+                for parent in _parents(path):
+                    os.rmdir(real_root / parent)
+
+
+def _holds_files(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir() and any(path.iterdir())
+
+
+class Watch:
+    """Notes a source's files before a step starts, to compare them with those that it leaves."""
+
+    def __init__(self, root: Path, repositories: Iterable[str], skip: Callable[[str], bool]) -> None:
+        """`repositories` are the folders with a `.git`. Of that, only its deletion counts."""
+        self._root, self._skip = root, skip
+        self._git_folders = [posixpath.join(folder, ".git") for folder in repositories]
+        self._before = {path: _mark(status) for path, status in self._walk()}
+
+    def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
+        return walk(self._root, lambda path: self._skip(path) or posixpath.basename(path) == ".git")
+
+    def changes(self, is_kept: Callable[[str], bool]) -> tuple[dict[str, os.stat_result], tuple[str, ...]]:
+        """What was written or moved, and what was deleted. A kept folder also holds what earlier runs wrote."""
+        now = dict(self._walk())
+        written = {
+            path: status for path, status in now.items() if is_kept(path) or self._before.get(path) != _mark(status)
+        }
+        gone = [path for path in self._before if path not in now]
+        gone += [path for path in self._git_folders if not os.path.lexists(self._root / path)]
+        return written, tuple(sorted(gone))
+
+
+def _mark(status: os.stat_result) -> object:
+    """A file that came with a moved folder keeps its times, so a file counts as unchanged only at the same path."""
+    return "empty folder" if stat.S_ISDIR(status.st_mode) else stamp(status)
