@@ -27,7 +27,7 @@ def snapshot(project: Project, store: Store) -> ProjectState:
     prefix = prefix_in_repository(root)
     folder = Folder(root, state_folder(project.root) / "files", store)
     if prefix is None:
-        return ProjectState(files=folder.read(walk(root, lambda path: is_venv_or_cache(root, path))))
+        return ProjectState(files=folder.read(sorted(walk(root, lambda path: is_venv_or_cache(root, path)))))
     empty_submodules: list[str] = []
     found = _not_behind_links(dict(_listed(root, "", empty_submodules)))
     return ProjectState(
