@@ -1,0 +1,29 @@
+"""After any edit, a cached or incremental run equals one from an empty cache. The long form is a benchmark."""
+
+import random
+
+import pytest
+
+from tests.support.differential import SHAPES, WITHOUT_FIX, compare
+
+
+def faults(*arguments):
+    return (fault for _, found in compare(*arguments) for fault in found)
+
+
+@pytest.mark.parametrize("shape", ["build", "project", "source"])
+def test_every_kind_of_edit(run, tmp_path, shape):
+    kinds = SHAPES[shape].edits
+    assert not list(faults(tmp_path, run, shape, 1, random.Random(1).sample(kinds, len(kinds))))
+
+
+def test_edits_that_pass_from_step_to_step(run, tmp_path):
+    assert not list(faults(tmp_path, run, "whole", 1, ["port", "patch", "port"]))
+
+
+@pytest.mark.parametrize(
+    ("fix", "shape", "edit"), [("tags", "source", "tag"), ("ignore-rules", "project", "ignore_rules")]
+)
+def test_it_finds_a_fault_whose_fix_is_taken_out(run, tmp_path, fix, shape, edit):
+    with WITHOUT_FIX[fix]():
+        assert f"({edit}): look gave" in next(faults(tmp_path, run, shape, 1, [edit] * 20))
