@@ -17,7 +17,7 @@ from pipeline.execution.runner import run_project
 from pipeline.model.flags import Flags
 from pipeline.model.record import StepRecord
 from pipeline.planning.loading import load
-from pipeline.reports.base import Silent
+from pipeline.reports.base import Reporter
 from tests.execution.conftest import Runs
 from tests.support.differential import SHAPES, WITHOUT_FIX, compare
 from tests.support.projects import Project
@@ -28,7 +28,7 @@ SHAPE_BY_SEED = ("whole", *("source", "project", "build") * 3)
 
 def in_containers(project: Project, session: str, **flags: object) -> dict[str, StepRecord]:
     os.environ["PIPELINE_CACHE_DIR"] = str(project.cache)
-    record = run_project(load(project.root), [session], Flags(**flags), Silent()).record  # type: ignore[arg-type]
+    record = run_project(load(project.root), [session], Flags(**flags), Reporter()).record  # type: ignore[arg-type]
     assert not record.reason, record.reason
     return {step.name: step for step in record.steps}
 
