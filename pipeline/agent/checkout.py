@@ -148,10 +148,11 @@ def _add_history(history: dict[str, Any]) -> None:
         repository.git("replace", repository.git("rev-parse", "HEAD^{tree}"), subtree)
     repository.git("read-tree", "HEAD")
     for each, hidden in zip((repository, *_add_submodules(repository, submodules)), history["hidden"]):
-        gitlinks = {path for path, (mode, _) in _index(each).items() if mode == _SUBMODULE}
+        index = _index(each)
+        gitlinks = {path for path, (mode, _) in index.items() if mode == _SUBMODULE}
         for path in gitlinks:
             if not os.path.lexists(each.folder / path):
                 (each.folder / path).mkdir(parents=True)  # As git leaves a submodule that is not initialised.
-        if files := [path for path in hidden if path not in gitlinks]:
+        if files := [path for path in hidden if path in index and path not in gitlinks]:
             each.git("update-index", "--skip-worktree", "-z", "--stdin", stdin=os.fsencode("\0".join(files)))
         each.git("update-index", "-q", "--ignore-missing", "--refresh")

@@ -37,6 +37,8 @@ class StepCache:
         return self._results.get(self._own_key()) if self._id_file.exists() else None
 
     def put(self, result: Result) -> None:
+        if not result.incremental and self._id_file.exists():
+            self.evict()  # Or else an incremental result would come back when this one is pruned.
         if result.incremental and not self._id_file.exists():
             write_atomically(self._id_file, os.urandom(16).hex().encode())
         self._results.put(self._own_key() if result.incremental else self.key, result)

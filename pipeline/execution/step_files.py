@@ -162,12 +162,13 @@ class StepFiles:
         }
 
     def _hidden(self, repository: Repository, prefix: str, folder: str) -> list[str]:
-        """The commit's files that `inputs` leaves out. `prefix` is the part of the commit that lies at `folder`."""
+        """The files that the step's git must call unchanged. `prefix` is the part of the commit at `folder`."""
         if (patterns := self._inputs.git_shows) is None:
-            return []
+            return list(repository.overlooked)
         mirror = self._run.store.folder / "mirrors" / mirror_name(repository.url)
         listing = try_git(mirror, "--git-dir=.", "ls-tree", "-r", "-z", "--name-only", f"{repository.commit}:{prefix}")
-        return [path for path in split_nul(listing or "") if not matches(posixpath.join(folder, path), patterns)]
+        outside = (path for path in split_nul(listing or "") if not matches(posixpath.join(folder, path), patterns))
+        return [*repository.overlooked, *outside]
 
     def mark_reusable(self) -> None:
         """The step ended by itself, so its build tools left their folders in order."""

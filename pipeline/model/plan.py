@@ -64,6 +64,8 @@ class Repository(Data, frozen=True, kw_only=True):
     """In a shallow clone: the commits at which the history is cut off."""
     submodules: tuple["Repository", ...] = ()
     """Only for the project: those that are checked out, nested ones too, with paths relative to the project."""
+    overlooked: tuple[str, ...] = ()
+    """Only for the project and its submodules: files that may differ from the commit, but that git calls unchanged."""
 
 
 class Patch(Data, frozen=True, kw_only=True):

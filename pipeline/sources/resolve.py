@@ -17,6 +17,9 @@ from pipeline.sources.mirrors import CORRUPTION, Mirror
 from pipeline.sources.pin_files import is_commit
 from pipeline.storage.store import Store
 
+_FILTERED = ":(exclude,attr:!filter)"
+"""A pathspec for the files that a filter, such as Git LFS, changes on their way to the disk."""
+
 
 def is_local(url: str) -> bool:
     """Whether git reads the URL as a local path: file://, or no colon before the first slash."""
@@ -66,8 +69,11 @@ class Resolver:
 
     def project_history(self, root: Path) -> Repository:
         """The history of the project's repository, with that of each submodule that is checked out in the project."""
-        paths = dict.fromkeys(_checked_out_submodules(root))
-        return replace(self.history(root), submodules=tuple(replace(self.history(root / p), path=p) for p in paths))
+        top, *submodules = (
+            replace(self.history(root / path), path=path, overlooked=_overlooked(root / path))
+            for path in dict.fromkeys(["", *_checked_out_submodules(root)])
+        )
+        return replace(top, submodules=tuple(submodules))
 
     def _mirror(self, url: str, parent: str = "") -> Mirror:
         return Mirror(url, self._store, self._progress, trusted=url == parent or is_local(parent))
@@ -148,7 +154,7 @@ def _edited(checkout: Path) -> list[str]:
         # "h" is assume-unchanged. "S" is skip-worktree, with which a sparse checkout marks the files that it lacks.
         if line[0] == "h" or (line[0] in "Ss" and os.path.lexists(checkout / line[2:])):
             paths.append(line[2:])
-    filtered = split_nul(git(checkout, "ls-files", "-z", "--", ":(exclude,attr:!filter)"))  # By Git LFS, for example.
+    filtered = split_nul(git(checkout, "ls-files", "-z", "--", _FILTERED))
     paths += [path for path in filtered if (checkout / path).is_file()]
     return list(dict.fromkeys(paths))
 
@@ -166,6 +172,15 @@ def _checked_out_submodules(folder: Path) -> Iterator[str]:
         if line.startswith("160000") and (folder / (path := line.partition("\t")[2]) / ".git").exists():
             yield path
             yield from (f"{path}/{nested}" for nested in _checked_out_submodules(folder / path))
+
+
+def _overlooked(folder: Path) -> tuple[str, ...]:
+    """A step's git has neither the checkout's index flags, such as a sparse checkout's, nor its filters."""
+    flagged = {line[2:] for line in split_nul(git(folder, "ls-files", "-z", "-v")) if line[0] in "hsS"}
+    if filtered := set(split_nul(git(folder, "ls-files", "-z", "--", _FILTERED))):
+        options = ["-z", "--name-only", "--no-renames", "--relative"]
+        filtered -= set(split_nul(git(folder, "diff", *options, "HEAD", "--", _FILTERED)))
+    return tuple(sorted(flagged | filtered))
 
 
 def _cut_off_at(folder: Path, commit: str) -> tuple[str, ...]:

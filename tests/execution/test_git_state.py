@@ -89,6 +89,29 @@ def test_files_outside_inputs_do_not_look_deleted_and_deleted_ones_do(run, offli
     assert printed(run, offline.write({"src/b": None})) == "v1.2.0-dirty\n D src/b"
 
 
+def test_a_sparse_checkout_with_a_filter_is_as_clean_as_it_is_for_the_user(run, tmp_path):
+    project = Project(tmp_path / "repo/app", tmp_path / "cache").configure(look("cat big; git status --short"))
+    commit(tmp_path / "repo", {"app/big": "pointer\n", "app/far/a": "", "app/.gitattributes": "big filter=store"})
+    git(project.root, "config", "filter.store.clean", "sed s/content/pointer/")
+    project.write({"big": "content\n"})
+    git(tmp_path / "repo", "sparse-checkout", "set", "--no-cone", "/*", "!far")
+    assert not (project.root / "far").exists()
+    assert printed(run, project) == "content"
+    assert printed(run, project.write({"big": "edited\n"})) == "edited\n M big"
+
+
+def test_a_replay_has_the_projects_submodule(project, tmp_path):
+    name = commit(tmp_path / "sub", {"s.h": ""})
+    commit(project.configure('[steps.look]\ngit = true\ninputs = []\nrun = "git submodule status; false"').root)
+    git(project.root, "submodule", "add", tmp_path / "sub", "sub")
+    commit(project.root)
+    bundle = project.run("look-cpu", expect=1).folder / "repro.tar.gz"
+    assert f"]  {name} sub" in project.pipeline("repro", bundle, expect=1).output
+    git(project.root, "submodule", "deinit", "sub")
+    shutil.rmtree(project.root / ".pipeline/replay", ignore_errors=True)
+    assert "see the submodule as not initialised" in project.pipeline("repro", bundle, expect=1).output
+
+
 @pytest.mark.parametrize("inputs", ["", 'inputs = ["a"]', 'inputs = ["third/sub/s.h"]'])
 def test_the_projects_submodules_look_as_they_do_in_the_checkout(run, offline, tmp_path, inputs):
     commit(tmp_path / "inner", {"i.h": ""})

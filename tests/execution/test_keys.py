@@ -132,6 +132,7 @@ CHANGES = {
     "the project's tag": (EVERY, lambda world, number: git(world.project.root, "tag", f"v{number}")),
     "an older tag of the project": (EVERY, lambda world, n: git(world.project.root, "tag", f"old{n}", "first")),
     "the project's submodule": (EVERY, lambda world, n: commit(world.project.root / "lib", message=str(n))),
+    "an index flag": (EVERY, lambda world, _: git(world.project.root, "update-index", "--skip-worktree", ".gitignore")),
     "a cut in the project's history": (EVERY, shallow),
     "a .gitignore outside `inputs`": (EVERY, file("project/docs/.gitignore")),
     "the clone's excludes": (EVERY, file("project/.git/info/exclude")),

@@ -76,6 +76,7 @@ $B/%.o: src/%.c
         touch look.log
     """,
     "notes/a.txt": "a\n",
+    "notes/README": "",
     "docs/outside.txt": "outside `inputs`\n",
     "patches/README": "",
     ".gitignore": "*.log\n",
