@@ -23,7 +23,8 @@ KINDS = {
     "wheel": 'config-settings.level = "{{ options.hidden }}"',
     "pytest": "",
     "ctest": "",
-    "scripts": 'scripts.one = { run = "true", env.LEVEL = "{{ options.hidden }}", when = "options.gate > 0" }',
+    "scripts": 'scripts.one = { run = "true", env.LEVEL = "{{ options.hidden }}" }\n'
+    'scripts.two = { run = "true", when = "options.gate > 0" }',
     "check": 'inputs = ["data"]\nsources = ["up"]',
     "analyze": 'run = "true"',
 }
