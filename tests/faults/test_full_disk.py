@@ -1,3 +1,4 @@
+import io
 import random
 from collections import deque
 
@@ -6,7 +7,10 @@ import pytest
 from pipeline.common.disk import DiskFull
 from pipeline.common.errors import WorkFailed
 from pipeline.common.progress import Progress
+from pipeline.runtimes.daemon import Daemon
+from pipeline.runtimes.debian import BOOTSTRAPPED
 from pipeline.runtimes.docker import streams
+from pipeline.runtimes.docker.engine import Engine
 from pipeline.sources.mirrors import Mirror
 from pipeline.storage.store import Store
 from tests.support.disks import small_disk
@@ -70,3 +74,27 @@ def test_a_fetch_fills_the_disk(tmp_path):
     commit(tmp_path / "up", {"big": random.Random(0).randbytes(3 << 20)})
     with small_disk(tmp_path / "cache", "size=2m"), pytest.raises(DiskFull):
         Mirror(str(tmp_path / "up"), Store(tmp_path / "cache"), Progress()).fetch("main")
+
+
+@pytest.mark.slow
+def test_an_image_build_fills_the_engines_disk(api, tmp_path):
+    def build(script):
+        dockerfile = io.BytesIO(f"FROM {BOOTSTRAPPED}\nRUN {script}".encode())
+
+        def start(client):
+            return client.build(fileobj=dockerfile, decode=True, forcerm=True, network_mode="host")
+
+        streams.run_streaming(engine, start, "building", Progress(), WorkFailed)
+
+    with small_disk(tmp_path / "engine", f"size={3 * api.inspect_image(BOOTSTRAPPED)['Size']}"):
+        (daemon := Daemon(tmp_path / "engine")).start()
+        try:
+            engine = Engine(daemon.host)
+            list(engine.api.load_image(api.get_image(BOOTSTRAPPED)))
+            assert engine.info["DockerRootDir"].startswith(str(tmp_path))
+            with pytest.raises(WorkFailed):
+                build(f"echo {WORDS}; false")
+            with pytest.raises(DiskFull):
+                build("cat /dev/zero > /big 2>/dev/null; sleep 2; rm /big; false")
+        finally:
+            daemon.stop()
