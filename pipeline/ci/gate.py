@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from pipeline.ci.matrix import Matrix
-from pipeline.ci.merging import Merged, StoredRun
+from pipeline.ci.merging import Merged
+from pipeline.ci.stored_runs import StoredRun
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import cache_folder
 from pipeline.reports import github, html
@@ -42,6 +43,8 @@ def _read(path: Path) -> Matrix:
 def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
     seen: dict[tuple[str, tuple[int, int]], bool] = {}
     for run in runs:
+        if run.plan is None:  # It has failed the report already, and it has no commit and no steps.
+            continue
         if run.record.commit != matrix.commit:
             yield f"{_name(run)} ran at a different commit from the one that was planned"
         for step in (step for step in run.record.steps if str(step.id) in run.record.sessions):
@@ -52,5 +55,5 @@ def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
 
 
 def _name(run: StoredRun) -> str:
-    index, count = run.plan.selection.shard
-    return " ".join(run.record.sessions) + (f", shard {index}/{count}" if count > 1 else "")
+    index, count = run.plan.selection.shard if run.plan else (1, 1)
+    return (" ".join(run.record.sessions) or run.record.id) + (f", shard {index}/{count}" if count > 1 else "")

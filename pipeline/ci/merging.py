@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from pipeline.common.errors import ConfigError
+from pipeline.ci.stored_runs import StoredRun
 from pipeline.common.locations import STATE
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
@@ -19,19 +18,15 @@ from pipeline.steps.testing.cases import digest_of_ids
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.settings import ScriptsStep, TestStep
 from pipeline.steps.testing.suite_recorder import failure_reasons
-from pipeline.storage.run_folders import read_record
 
-
-@dataclass
-class StoredRun:
-    folder: Path
-    record: Record
-    plan: Plan
-
-    @property
-    def commit(self) -> str | None:
-        """With --rebase-onto, each machine makes a different commit, so the commit that it rebased onto is used."""
-        return self.plan.project.rebased_onto or self.plan.project.commit
+_BUILD_ONCE = (
+    "Unless a build is reproducible, its results differ each time that it runs, even from the same files. "
+    "Build once with --export FOLDER, and run every shard with --import FOLDER."
+)
+_OLD_RUNS = (
+    "Every run in a folder counts, also one that was repeated later. "
+    "To leave out old runs, name only the runs that you want, or delete the old runs' folders."
+)
 
 
 @dataclass
@@ -39,12 +34,13 @@ class Shard:
     """One test step of one run."""
 
     run: StoredRun
+    plan: Plan
     job: Job
     step: StepRecord
 
     @property
     def number(self) -> tuple[int, int]:
-        return self.run.plan.selection.shard
+        return self.plan.selection.shard
 
     @property
     def results(self) -> Path:
@@ -54,15 +50,15 @@ class Shard:
     def measured_coverage(self) -> bool:
         """Whether to expect coverage data. A shard that failed may have stopped before writing any."""
         assert isinstance(self.job.step, TestStep)
-        asked = self.job.step.coverage or self.run.plan.selection.coverage
+        asked = self.job.step.coverage or self.plan.selection.coverage
         return asked and (self.step.succeeded or coverage_folder.exists(self.results / coverage_folder.NAME))
 
     def identity(self) -> dict[str, object]:
         """What must be equal in all shards of a suite. The image's id and the number of workers may differ."""
-        plan, target = self.run.plan, self.run.plan.targets[self.job.target]
+        plan, target = self.plan, self.plan.targets[self.job.target]
         sources = [source for name, source in sorted(target.sources.items()) if name in self.job.sources]
         return {
-            "commit": self.run.commit,
+            "commit": _commit(plan),
             **define(plan, self.job).parts(),
             "project's files": plan.project.files,  # All of them: the steps that it needs read other files.
             "upstream commits": [(each.commit, source.edits) for source in sources for each in source.repositories],
@@ -72,6 +68,10 @@ class Shard:
             "number of shards": self.number[1],
         }
 
+    def builds(self) -> dict[StepId, str | None]:
+        """The digests of the results that it was given to test, by the step that made them."""
+        return {step.id: step.result for step in self.run.record.steps if step.id in self.job.needed_ids}
+
 
 @dataclass
 class Merged:
@@ -79,27 +79,9 @@ class Merged:
     shards: dict[StepId, list[Shard]] = field(default_factory=dict)
 
 
-def find_runs(paths: Sequence[Path]) -> list[StoredRun]:
-    """A path is a run's folder, its run.json, or a folder with runs somewhere below it."""
-    runs = []
-    for path in paths:
-        if path.is_file():
-            found = [path]
-        elif (path / "run.json").is_file():
-            found = [path / "run.json"]
-        else:
-            found = sorted({file.resolve() for file in path.rglob("run.json") if file.with_name("plan.json").is_file()})
-        if not found:
-            raise ConfigError(f"{path} holds no run. A run's folder is {STATE}/runs/<id>, and has run.json.")
-        runs += [StoredRun(file.parent, read_record(file), _read_plan(file.with_name("plan.json"))) for file in found]
-    return runs
-
-
-def _read_plan(path: Path) -> Plan:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Plan)
-    except (OSError, msgspec.DecodeError) as error:
-        raise ConfigError(f"{path} is not a readable plan: {error}") from None
+def _commit(plan: Plan) -> str | None:
+    """With --rebase-onto, each machine makes a different commit, so the commit that it rebased onto is used."""
+    return plan.project.rebased_onto or plan.project.commit
 
 
 def merge(runs: Sequence[StoredRun]) -> Merged:
@@ -108,34 +90,42 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
     steps: dict[StepId, StepRecord] = {}
     for run in runs:
         recorded = {step.id: step for step in run.record.steps}
-        for job in run.plan.jobs:
-            if isinstance(job.step, TestStep):
+        for job in run.plan.jobs if run.plan else ():
+            if run.plan and isinstance(job.step, TestStep):
                 missing = StepRecord(name=job.name, target=job.target, status="cancelled", reason="it never started")
-                shards[job.id].append(Shard(run, job, recorded.get(job.id, missing)))
+                shards[job.id].append(Shard(run, run.plan, job, recorded.get(job.id, missing)))
         for step in run.record.steps:
             steps[step.id] = max(steps.get(step.id, step), step, key=_rank)
     steps |= {step_id: _join(sorted(parts, key=lambda part: part.number)) for step_id, parts in shards.items()}
     reasons = [f"{step.id}: {step.reason}" for step in steps.values() if _rank(step) == 2]
-    reasons = reasons or [
+    reasons += [
         f"the run in {run.folder} did not pass: {run.record.reason or run.record.status}"
         for run in runs
-        if run.record.exit_code or run.record.status not in ("passed", "cached", "skipped")
+        if not run.passed and (run.record.reason or not any(_rank(step) == 2 for step in run.record.steps))
     ]
-    if not reasons and len({run.commit for run in runs}) > 1:
+    if not reasons and len({_commit(run.plan) for run in runs if run.plan}) > 1:
         reasons.append("the runs are from different commits")
+    if reasons and _may_be_old(runs):
+        reasons.append(_OLD_RUNS)
+    first = next((run for run in runs if run.plan), runs[0]).record
     record = Record(
         id="merged",
         status="failed" if reasons else "passed",
         exit_code=1 if reasons else 0,
         reason="\n".join(reasons) or None,
         sessions=tuple(dict.fromkeys(session for run in runs for session in run.record.sessions)),
-        runtime=runs[0].record.runtime,
-        commit=runs[0].record.commit,
-        started=min(run.record.started for run in runs),
+        runtime=first.runtime,
+        commit=first.commit,
+        started=min((run.record.started for run in runs if run.record.started), default=""),
         seconds=max(run.record.seconds for run in runs),
         steps=list(steps.values()),
     )
     return Merged(record, shards)
+
+
+def _may_be_old(runs: Sequence[StoredRun]) -> bool:
+    """Whether some are in a project's own folder of runs, where they pile up, and not in one that a user filled."""
+    return sum(run.folder.parent.match(f"{STATE}/runs") for run in runs) > 1
 
 
 def _rank(step: StepRecord) -> int:
@@ -155,6 +145,8 @@ def _join(parts: list[Shard]) -> StepRecord:
     reasons = failure_reasons(whole) or [
         f"shard {_name(part)} {part.step.status}: {part.step.reason}" for part in parts if not part.step.succeeded
     ]
+    failed = next((part.step for part in parts if not part.step.succeeded), None)
+    summary = failed.findings.summary if failed and not whole.tests else whole.summary()
     return StepRecord(
         name=first.name,
         target=first.target,
@@ -163,7 +155,7 @@ def _join(parts: list[Shard]) -> StepRecord:
         reason="; ".join(reasons) or None,
         seconds=max(part.step.seconds for part in parts),
         image=first.image,
-        findings=Findings(summary=whole.summary(), tests=whole),
+        findings=Findings(summary=summary, tests=whole),
     )
 
 
@@ -189,15 +181,20 @@ def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
     for first, part in ((tested[0], part) for part in tested[1:]):
         expected = first.identity()
         if differing := [what for what, value in part.identity().items() if value != expected[what]]:
-            files = part.run.plan.project.files.items() ^ first.run.plan.project.files.items()
+            files = part.plan.project.files.items() ^ first.plan.project.files.items()
             example = f" (such as {min(path for path, _ in files)})" if files else ""
             kind = "commit" if "commit" in differing else "plan"
             yield (
                 f"shard {_name(part)} is from another {kind} than shard {_name(first)}: they differ in the "
                 f"{', the '.join(differing)}{example}\n{part.run.folder} and {first.run.folder}"
             )
+        elif rebuilt := [str(step) for step, digest in part.builds().items() if digest != first.builds().get(step)]:
+            yield (
+                f"shards {_name(first)} and {_name(part)} tested different builds: the results of "
+                f"{', '.join(rebuilt)} differ. {_BUILD_ONCE}\n{first.run.folder} and {part.run.folder}"
+            )
     for part in parts:
-        if part.run.plan.selection.replay:
+        if part.plan.selection.replay:
             yield f"{part.run.folder} is a replay, not a shard"
         suite = part.step.findings.tests
         if suite is None or not (suite.collected_digest or suite.problems):

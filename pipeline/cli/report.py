@@ -3,12 +3,16 @@
 import argparse
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pipeline.ci import gate
-from pipeline.ci.merging import Merged, find_runs, merge
+from pipeline.ci.merging import Merged, merge
+from pipeline.ci.stored_runs import find_runs
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import STATE
 from pipeline.model.flags import add_project_flag
 from pipeline.model.project import CONFIG
+from pipeline.model.record import Record, StepRecord
 from pipeline.planning.loading import find
 from pipeline.reports import junit
 from pipeline.steps.testing import durations
@@ -31,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     runs = find_runs(arguments.runs or [_state(arguments.config) / "runs" / "latest"])
     merged = merge(runs)
     gate.conclude(merged, runs, arguments.expect, output)
-    junit.write(merged.record, output / "junit.xml")
+    _write_junit(merged.record, output / "junit.xml")
     _write_durations(merged, output / durations.DEFAULT_FILE)
     for step in merged.record.steps:
         shards = len(merged.shards.get(step.id, ()))
@@ -54,6 +58,14 @@ def _state(config: Path | None) -> Path:
     if config or any((folder / CONFIG).exists() for folder in (here, *here.parents)):
         return state_folder(find(config).root)
     return Path(STATE)
+
+
+def _write_junit(record: Record, path: Path) -> None:
+    """A failure that is no step's, such as a killed run, gets a test case too. Otherwise the file would show a pass."""
+    if record.reason and not any(step.failed for step in record.steps):
+        failure = StepRecord(name="report", target="all", status="error", reason=record.reason)
+        record = replace(record, steps=[*record.steps, failure])
+    junit.write(record, path)
 
 
 def _write_durations(merged: Merged, path: Path) -> None:

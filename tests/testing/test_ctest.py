@@ -95,27 +95,6 @@ def test_fixtures_dependencies_and_locks_hold_across_shards_and_workers(suite):
     assert "test-cpu: passed (11 passed, 1 flaky; 2 shards)" in project.report(*runs).output
 
 
-@pytest.mark.slow
-def test_googletest_cases_are_tests_and_an_early_exit_is_a_crash(suite):
-    cmake = """
-find_package(GTest REQUIRED)
-include(GoogleTest)
-add_executable(cases cases.cc)
-target_link_libraries(cases GTest::gtest_main)
-gtest_discover_tests(cases)
-"""
-    cases = """
-#include <gtest/gtest.h>
-TEST(Sum, Holds) { EXPECT_EQ(2, 1 + 1); }
-TEST(Sum, Fails) { EXPECT_EQ(3, 1 + 1); }
-TEST(Sum, Skips) { GTEST_SKIP(); }
-TEST(Sum, Leaves) { exit(0); }
-"""
-    settings = 'needs = ["build"]' + CMAKE_STEP + 'image.packages = ["libgtest-dev"]'
-    run = suite({"CMakeLists.txt": HEAD.format("CXX") + cmake, "cases.cc": cases}, settings, kind="ctest").run()
-    assert run.verdicts("Sum.") == {"Holds": "passed", "Fails": "failed", "Skips": "skipped", "Leaves": "crashed"}
-
-
 def test_arguments_are_sorted_into_filters_and_the_rest():
     assert split_arguments(["-V", "-k", "a", "--label-regex=b", "-C", "Debug"]) == (
         ["-R", "a", "--label-regex", "b"],

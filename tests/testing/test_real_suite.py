@@ -7,7 +7,8 @@ import tarfile
 
 import pytest
 
-from pipeline.ci.merging import find_runs, merge
+from pipeline.ci.merging import merge
+from pipeline.ci.stored_runs import find_runs
 from tests.testing.suites import Sample
 
 STEPS = """

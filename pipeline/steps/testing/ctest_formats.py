@@ -43,11 +43,19 @@ class _Property(msgspec.Struct):
     value: Any
 
 
-class _Test(msgspec.Struct):
+class ListedTest(msgspec.Struct):
     name: str
     command: list[str] = []
     backtrace: int | None = None
     properties: list[_Property] = []
+
+    def get(self, name: str) -> Any:
+        """The value of a property, or None."""
+        return next((entry.value for entry in self.properties if entry.name == name), None)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {name: value for name, _, value in (entry.partition("=") for entry in self.get("ENVIRONMENT") or ())}
 
 
 class _Node(msgspec.Struct):
@@ -63,7 +71,7 @@ class _Graph(msgspec.Struct):
 class Listing(msgspec.Struct, rename="camel"):
     """The output of `ctest --show-only=json-v1`. Without a filter, ctest's test number N is at index N - 1."""
 
-    tests: list[_Test] = []
+    tests: list[ListedTest] = []
     backtrace_graph: _Graph = msgspec.field(default_factory=_Graph)
 
     def ids(self) -> list[str]:
@@ -81,7 +89,7 @@ class Listing(msgspec.Struct, rename="camel"):
             case.groups += tuple(f"test:{name}" for name in sorted(names))
         return cases
 
-    def _case(self, test_id: str, test: _Test, in_project: Callable[[str], str | None]) -> Case:
+    def _case(self, test_id: str, test: ListedTest, in_project: Callable[[str], str | None]) -> Case:
         properties = {entry.name: entry.value for entry in test.properties}
         groups = properties.get("RESOURCE_GROUPS", ())
         gpus = sum(need[".type"] in ("gpu", "gpus") for group in groups for need in group["requirements"])
@@ -112,7 +120,7 @@ def _attempt(test: Element) -> Attempt:
     status, cause = facts.get("Completion Status", ""), facts.get("Exit Code", "")
     output = test.findtext("Results/Measurement/Value", "")
     if test.attrib["Status"] == "passed":
-        attempt = _passed(output)
+        attempt = Attempt(outcome="passed")
     elif test.attrib["Status"] == "notrun":
         skipped = status == "Disabled" or status.startswith("SKIP_")
         attempt = Attempt(outcome="skipped" if skipped else "error", message=status if skipped else output or status)
@@ -124,15 +132,5 @@ def _attempt(test: Element) -> Attempt:
     else:
         attempt = Attempt(outcome="crashed", message=cause or status)
     attempt.seconds = float(facts.get("Execution Time", 0))
-    attempt.output = output if attempt.failed else ""
+    attempt.output = output
     return attempt
-
-
-def _passed(output: str) -> Attempt:
-    """ctest sees only the exit code, which is 0 for a GoogleTest case that calls exit(0) or does not exist."""
-    if re.search(r"^\[==========\] Running 0 tests", output, re.MULTILINE):
-        return Attempt(outcome="error", message="GoogleTest ran no test")
-    truncated = "test output was removed" in output
-    if "[ RUN      ]" in output and "[  PASSED  ]" not in output and not truncated:
-        return Attempt(outcome="crashed", message="it exited with code 0 before GoogleTest had finished")
-    return Attempt(outcome="passed")

@@ -12,9 +12,11 @@ from pipeline.common.errors import WorkFailed
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import BASH, StepContext
+from pipeline.steps.testing.cases import Case, into_units
 from pipeline.steps.testing.cmake_build import TESTFILE, CmakeBuild, cmake_build
 from pipeline.steps.testing.ctest_formats import Listing, read_results, split_arguments
 from pipeline.steps.testing.driver import Driver, testing
+from pipeline.steps.testing.googletest import GoogleTest, shared_reports
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import CtestStep
 from pipeline.steps.testing.worker import Worker, describe_exit
@@ -69,8 +71,12 @@ class _Ctest:
             raise WorkFailed(f"ctest {describe_exit(ended)[1]} while listing the tests")
         everything, chosen = self._listing(folder / "all.json"), self._listing(folder / "chosen.json")
         self._ids, self._names = everything.ids(), [test.name for test in everything.tests]
+        self._tests = dict(zip(self._ids, everything.tests, strict=True))
+        self._shared_reports = shared_reports(everything.tests)
         self._numbers = {test_id: number for number, test_id in enumerate(self._ids, 1)}
         self._driver.plan(everything.cases(chosen, lambda path: in_project(self._context, path)))
+        units = into_units(list(self._driver.cases.values()), lambda case: case.groups)
+        self._units = {case.id: unit for unit in units for case in unit}
 
     def _listing(self, path: Path) -> Listing:
         with open_inside(self._context.root, path) as file:
@@ -81,10 +87,10 @@ class _Ctest:
                     f"ctest's list of tests cannot be read (CMake 3.14 or newer is needed): {error}"
                 ) from None
 
-    def _run_folder(self, folder: Path) -> Path:
+    def _run_folder(self, folder: Path, properties: str = "") -> Path:
         """Set up a folder to run ctest in. Each process needs its own, or they would overwrite each other's results."""
         folder.mkdir(exist_ok=True)
-        (folder / TESTFILE).write_text('subdirs("$ENV{PIPELINE_CMAKE_BUILD}")\n')
+        (folder / TESTFILE).write_text('subdirs("$ENV{PIPELINE_CMAKE_BUILD}")\n' + properties, "utf-8")
         (folder / _SETTINGS[0]).touch()
         for name in _SETTINGS:
             if (self._build.folder / name).exists():
@@ -94,9 +100,11 @@ class _Ctest:
         return folder
 
     def launch(self, worker: Worker) -> None:
-        if not (cases := worker.take(_BATCH, _SHORTEST_BATCH)):
+        if not (cases := self._with_distinct_names(worker.take(_BATCH, _SHORTEST_BATCH))):
             return
-        folder = self._run_folder(worker.folder)
+        tests = [self._tests[case.id] for case in self._with_fixtures(cases)]
+        googletest = GoogleTest(self._context, worker.folder / "googletest", tests, self._shared_reports)
+        folder = self._run_folder(worker.folder, googletest.properties())
         # The format of `ctest -I`: an empty range, then test numbers. Each needs a comma after it.
         (folder / "numbers").write_text("0,0,0," + "".join(f"{self._numbers[case.id]}," for case in cases))
         argv = ["ctest", "-T", "Test", "--no-compress-output", "--output-on-failure", "-I", "numbers"]
@@ -104,9 +112,24 @@ class _Ctest:
         if timeout := self._driver.step.test_timeout:
             argv += ["--timeout", str(timeout)]
         progress = _Progress(worker, self._ids, self._names)
-        ended = worker.run([*argv, *self._args], self._env, workdir=folder, listen=progress.listen)
+        ended = worker.run([*argv, *self._args], self._env | googletest.env, workdir=folder, listen=progress.listen)
         if not ended.stopped:
-            self._conclude(worker, progress, ended)
+            self._conclude(worker, progress, ended, googletest)
+
+    def _with_distinct_names(self, cases: Sequence[Case]) -> list[Case]:
+        """Leave a test for a later process if an unrelated one has its name, so that each has its own properties."""
+        kept: list[Case] = []
+        taken: set[str] = set()
+        for unit in into_units(cases, lambda case: case.groups):
+            if taken.isdisjoint(names := {self._tests[case.id].name for case in unit}):
+                kept += unit
+                taken |= names
+        return kept
+
+    def _with_fixtures(self, cases: Sequence[Case]) -> list[Case]:
+        """The tests that ctest may run when it is asked for these: it adds their fixtures to a retry."""
+        firsts = dict.fromkeys(self._units[case.id][0].id for case in cases)
+        return [case for first in firsts for case in self._units[first]]
 
     def _parallel(self, worker: Worker) -> int:
         """ctest's `-j`. It is above 1 when a shared fixture puts most tests in one batch, and they need no GPU."""
@@ -114,7 +137,7 @@ class _Ctest:
             return 1
         return max(1, self._driver.most_workers(0) * len(worker.pending) // len(self._driver.cases))
 
-    def _conclude(self, worker: Worker, progress: _Progress, ended: Exit) -> None:
+    def _conclude(self, worker: Worker, progress: _Progress, ended: Exit, googletest: GoogleTest) -> None:
         outcome, words = describe_exit(ended)
         results = self._results(worker, progress)
         if not results:  # ctest died. Whatever was not running then is run again.
@@ -123,13 +146,17 @@ class _Ctest:
             results = [
                 (number, Attempt(outcome=outcome, message=message, output=worker.last_output())) for number in running
             ]
+        explained = any(attempt.failed for _, attempt in results)
         for number, attempt in results:
+            googletest.judge(self._tests[self._ids[number - 1]], attempt)
+            if not attempt.failed:
+                attempt.output = ""
             if ended.out_of_memory and attempt.outcome == "crashed" and "killed" in attempt.message:
                 attempt.outcome, attempt.message = outcome, f"it {words}"
             attempt.started = progress.started.get(number, worker.process.started)
             if self._ids[number - 1] in self._driver.cases:
                 worker.record(self._ids[number - 1], attempt)
-        if ended.code and not any(attempt.failed for _, attempt in results):
+        if ended.code and not explained:
             worker.recorder.problem(f"ctest {words} outside any test\n{worker.last_output()}", halt=not results)
 
     def _results(self, worker: Worker, progress: _Progress) -> list[tuple[int, Attempt]]:
