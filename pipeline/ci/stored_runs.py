@@ -31,7 +31,7 @@ class StoredRun:
 
 def find_runs(paths: Sequence[Path]) -> list[StoredRun]:
     """A path is a run's folder, its run.json, or a folder with runs somewhere below it."""
-    runs = []
+    runs: list[StoredRun] = []
     for path in paths:
         try:
             folders = {folder.resolve() for folder in _run_folders(path)} if path.is_dir() else set()
