@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 
 from pipeline.common.errors import as_failure
 from pipeline.common.masking import mask_urls
@@ -53,10 +54,15 @@ def build_parser(only: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentPars
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    after_dashes: list[str] = []
     if words[:1] in (["run"], ["why"]) and "--" in words:  # `--` is allowed, as in `nox -s SESSION -- FLAGS`.
+        after_dashes = list(takewhile(lambda word: not word.startswith("-"), words[words.index("--") + 1 :]))
         words.remove("--")
     parser = build_parser(words[:1])
     arguments, unknown = parser.parse_known_args(words)
+    if after_dashes and arguments.sessions[1:][-len(after_dashes) :] == after_dashes:
+        del arguments.sessions[-len(after_dashes) :]
+        unknown = [*after_dashes, *unknown]
     if "passed_on" in arguments:  # The command hands the rest to a test runner.
         arguments.passed_on = unknown
     elif unknown:

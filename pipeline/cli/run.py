@@ -1,6 +1,8 @@
 """`pipeline run`: like `nox -s SESSION -- FLAGS`, but with our own exit codes, which nox would all turn into 1."""
 
 import argparse
+import os
+import re
 from pathlib import Path
 
 from pipeline.common.locations import cache_folder
@@ -8,11 +10,14 @@ from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution import secrets
 from pipeline.execution.runner import run_project
+from pipeline.model.config import names
 from pipeline.model.flags import Flags, add_run_flags
 from pipeline.model.project import Project
 from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import find, rebased
+from pipeline.reports.console import PlainConsole
 from pipeline.reports.live import open_console
+from pipeline.steps.testing.settings import asks_for_debugger
 from pipeline.storage.store import Store
 
 
@@ -23,11 +28,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--with", dest="more", action="append", default=[], metavar="SESSION", help="run this session in the same plan")
     add("--import", dest="imports", type=Path, metavar="FOLDER", help="reuse the results that another run exported")
     add("--export", type=Path, metavar="FOLDER", help="write the results there, for --import on another machine")
-    parser.epilog = "Other arguments, such as `-k expr`, go to the test runner."
+    parser.epilog = "Other arguments, such as `-k expr` or a test's path, go to the test runner."
 
 
 def run(arguments: argparse.Namespace) -> int:
-    project, flags = find(arguments.config), Flags.from_arguments(arguments)
+    project = find(arguments.config)
+    pass_on_test_paths(arguments, project)
+    flags = Flags.from_arguments(arguments)
     sessions = [*arguments.sessions, *arguments.more]
     if flags.dry_run:
         return _print_plan(project, sessions, flags)
@@ -35,7 +42,18 @@ def run(arguments: argparse.Namespace) -> int:
         from pipeline.execution.exchange import check_export_folder
 
         check_export_folder(flags.export)
-    return run_project(project, sessions, flags, open_console()).exit_code
+    # Progress lines would be drawn over the debugger's prompt.
+    console = PlainConsole() if asks_for_debugger(flags.passed_on) else open_console()
+    return run_project(project, sessions, flags, console).exit_code
+
+
+def pass_on_test_paths(arguments: argparse.Namespace, project: Project) -> None:
+    """In `pipeline run test-cpu tests/test_a.py`, the last word is for the test runner and is no session."""
+    if others := arguments.sessions[1:]:
+        known = set(map(str, names.sessions(project.config)))
+        paths = [w for w in others if w not in known and (re.search(r"/|::|\.py$", w) or os.path.exists(w))]
+        arguments.sessions[1:] = [word for word in others if word not in paths]
+        arguments.passed_on = [*paths, *arguments.passed_on]
 
 
 def _print_plan(project: Project, sessions: list[str], flags: Flags) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from pipeline.cli.run import pass_on_test_paths
 from pipeline.execution.runner import run_project
 from pipeline.model.flags import Flags, add_run_flags
 from pipeline.planning.loading import find
@@ -15,9 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    outcome = run_project(
-        find(arguments.config), arguments.sessions, Flags.from_arguments(arguments), StderrReporter(), "explain"
-    )
+    project = find(arguments.config)
+    pass_on_test_paths(arguments, project)
+    outcome = run_project(project, arguments.sessions, Flags.from_arguments(arguments), StderrReporter(), "explain")
     if outcome.run is None or outcome.record.exit_code:
         return outcome.record.exit_code
     steps = {step.id: step for step in outcome.record.steps}

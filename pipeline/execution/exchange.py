@@ -58,6 +58,8 @@ def export_results(run: Run, folder: Path) -> None:
         result = run.made.results[job.id]
         if isinstance(job.step, TestStep) and run.plan.selection.shard[1] > 1:
             continue  # One shard's pass must never stand for the step's.
+        if result.findings.tests and result.findings.tests.filter:
+            continue  # Nor must that of a filtered run.
         export.jobs[str(job.id)] = Exported(
             result=result,
             made_from=define(run.plan, job).parts(),
@@ -94,7 +96,10 @@ def imported_steps(export: Export, plan: Plan, store: Store) -> dict[StepId, Imp
         if (found := export.jobs.get(str(job.id))) is None:
             if str(job.id.on_same_target("ci")) in plan.sessions:
                 continue
-            raise ConfigError(f"--import: the export has no results of {job.id}, which did not pass in that run")
+            raise ConfigError(
+                f"--import: the export has no results of {job.id}, which did not pass in that run"
+                + ", or ran only some of its tests" * isinstance(job.step, TestStep)
+            )
         expected = _parts_in_version_1(plan, job) if export.version == 1 else define(plan, job).parts()
         if differing := [what for what, value in expected.items() if found.made_from.get(what) != value]:
             raise ConfigError(

@@ -1,5 +1,6 @@
 """The StepContext: one step in its workspace."""
 
+import os
 import signal
 import time
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ from pipeline.steps.context import BASH, Output
 from pipeline.storage.files import real_folder, write_atomically
 
 _JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
+_TERMINAL = Lock()
 
 
 class RunningStep:
@@ -36,6 +38,7 @@ class RunningStep:
         self._deadline = time.monotonic() + (job.step.timeout or float("inf"))
         self.environments = Environments(workspace, job, wheels)
         self.was_killed = False
+        self.cacheable = True
         self.last_command: Command | None = None
 
         self.job, self.inputs, self.seed = job, inputs, run.plan.selection.seed
@@ -153,11 +156,17 @@ class RunningStep:
         timeout: float | None = None,
         output: Output | None = None,
         stop: Event | None = None,
+        on_terminal: bool = False,
     ) -> Exit:
         self.prepare()
         template = self._workspace.template
         where = str(workdir.relative_to(self.root)) if workdir else template.workdir
         command = replace(template, argv=argv, env={**template.env, **(env or {})}, workdir=where, gpus=gpus)
+        if on_terminal:
+            with self._off_the_clock(), _TERMINAL:
+                self._workspace.task.progress.check()
+                terminal = {"TERM": os.environ.get("TERM", "xterm")}
+                return Exit(self._run.runtime.interact(replace(command, env={**command.env, **terminal})))
         left, first_words = self._deadline - time.monotonic(), ""
 
         def watched(text: str) -> None:

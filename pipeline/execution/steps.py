@@ -147,7 +147,7 @@ def _execute_and_keep(
             _publish(run, job, (result := replace(result, files=cached.files)).files)
     elif run.flags.verify_cache:
         task.record.verified = "nothing cached"
-    if why_never_cached(job, inputs) is None:
+    if result.cacheable and why_never_cached(job, inputs) is None:
         if mount_digests(run, job) == inputs.mounts:
             cache.put(result)
         else:
@@ -196,7 +196,7 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         incremental = files.incremental or any(run.made.results[need].incremental for need in job.needed_ids)
         task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
-    result.incremental = incremental
+    result.incremental, result.cacheable = incremental, step.cacheable
     files.mark_reusable()
     _publish(run, job, result.files)
     if run.mode == "replay" and run.flags.shell_on_failure and str(job.id) in run.plan.sessions:

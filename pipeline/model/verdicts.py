@@ -92,6 +92,40 @@ class Process(msgspec.Struct, kw_only=True):
     exit_code: int | None = None
 
 
+class FileCoverage(msgspec.Struct, kw_only=True):
+    total: int
+    """The number of its statements and branches."""
+    missed: list[tuple[int, int]]
+    """Those that did not run. A statement is (line, 0), and a branch is (line, the line that it leads to)."""
+
+
+class CoverageThreshold(msgspec.Struct, kw_only=True):
+    """pytest-cov's `--cov-fail-under`, with what is needed to judge it for several shards together."""
+
+    percent: float
+    precision: int
+    files: dict[str, FileCoverage]
+
+    @property
+    def reached(self) -> float:
+        total = sum(file.total for file in self.files.values())
+        missed = sum(len(file.missed) for file in self.files.values())
+        return 100 * (total - missed) / total if total else 100 if self.files else 0
+
+    @property
+    def is_met(self) -> bool:
+        """As in coverage.py, nothing is rounded up to 100%."""
+        return (self.reached if self.percent == 100 else round(self.reached, self.precision)) >= self.percent
+
+    def joined(self, other: "CoverageThreshold") -> "CoverageThreshold":
+        """For two shards together."""
+        files = self.files | other.files
+        for name in self.files.keys() & other.files.keys():
+            missed = sorted({*self.files[name].missed} & {*other.files[name].missed})
+            files[name] = FileCoverage(total=files[name].total, missed=missed)
+        return CoverageThreshold(percent=self.percent, precision=self.precision, files=files)
+
+
 class Suite(msgspec.Struct, kw_only=True):
     """The tests and results of one test step on one shard."""
 
@@ -105,6 +139,9 @@ class Suite(msgspec.Struct, kw_only=True):
     processes: list[Process] = []
     problems: list[str] = []
     """Errors outside any test, such as a collection error. They fail the step. Each one's first line is a summary."""
+    filter: str = ""
+    """The run's arguments that may have left tests out, such as `-k conv`. Empty if the whole suite was asked for."""
+    coverage_threshold: CoverageThreshold | None = None
 
     def counts(self) -> dict[str, int]:
         """The number of tests with each verdict that occurs."""
@@ -113,4 +150,5 @@ class Suite(msgspec.Struct, kw_only=True):
 
     def summary(self) -> str:
         """Such as "12 passed, 1 flaky"."""
-        return ", ".join(f"{count} {verdict}" for verdict, count in self.counts().items()) or "no tests"
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in self.counts().items()) or "no tests"
+        return f"{counts} (filtered: {self.filter})" if self.filter else counts

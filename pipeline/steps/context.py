@@ -36,6 +36,8 @@ class StepContext(Protocol):
     """Every file of the project, only for naming the place of a failure. The step may see fewer."""
     findings: Findings
     """Filled in by the kind, also when it goes on to fail."""
+    cacheable: bool
+    """A kind sets this to false if the result depends on something outside `inputs`, such as `memory`."""
     cpus: int
     """This step's share of the machine."""
 
@@ -108,6 +110,7 @@ class StepContext(Protocol):
         timeout: float | None = None,
         output: Output | None = None,
         stop: Event | None = None,
+        on_terminal: bool = False,
     ) -> Exit:
         """Run a command in a new container of this step, and wait for it. Threads may call this at once.
 
@@ -115,6 +118,8 @@ class StepContext(Protocol):
         step's. `output` gets the masked text of both streams in whole lines, in place of the log. Each container has
         its own /tmp. `timeout` and `stop` kill it, and the `Exit` says so. The step's own timeout raises
         `WorkFailed`, a cancelled run `Cancelled`, and a failed engine `MachineError`.
+
+        `on_terminal` connects the command to the user's terminal. It then has no log and no time limit.
         """
 
     def call(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, workdir: Path | None = None) -> None:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 _FREE_TEXT = {
     *("reason", "why", "summary", "detail", "facts", "message", "stack", "output", "problems", "warnings", "notes"),
     *("description", "run", "prepare", "assertions", "dockerfile", "when", "Job.skip"),
-    *("env", "args", "flags", "config_settings", "Job.options", "TargetPlan.options"),
+    *("env", "args", "flags", "config_settings", "Job.options", "TargetPlan.options", "Suite.filter"),
 }
 """The fields that hold what a user typed or a program printed, as `field` or `Struct.field`."""
 

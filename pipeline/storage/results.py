@@ -28,6 +28,8 @@ class Result(msgspec.Struct, kw_only=True):
     """The paths that it deleted there."""
     incremental: bool = False
     """It was made from an earlier run's build folder, or from another incremental result."""
+    cacheable: bool = True
+    """False if the step found that it depends on something outside its key, as with pytest's `--lf`."""
     findings: Findings = msgspec.field(default_factory=Findings)
     required: list[BuildRequirements] = []
     """The result is reused only while these resolve to the same wheels."""

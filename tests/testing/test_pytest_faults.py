@@ -130,7 +130,7 @@ def test_known(): assert False
     assert [len(list(junit.iter(tag))) for tag in ("flakyFailure", "flakyError", "failure", "skipped")] == [1, 1, 0, 1]
 
 
-def test_a_lasting_failure_keeps_each_attempt_and_runs_first_next_time(suite):
+def test_a_lasting_failure_keeps_each_attempt_and_does_not_change_the_next_order(suite):
     project = suite({"test_a.py": PASSES + "def test_bad(): assert False"}, "workers = 1\nretries = 1")
     first = project.run()
     assert first.code == 1
@@ -138,4 +138,4 @@ def test_a_lasting_failure_keeps_each_attempt_and_runs_first_next_time(suite):
         ["test_a.py::test_ok", "test_a.py::test_bad"],
         ["test_a.py::test_bad"],
     ]
-    assert project.run().suite.processes[0].tests == ["test_a.py::test_bad", "test_a.py::test_ok"]
+    assert project.run().suite.processes[0].tests == first.suite.processes[0].tests

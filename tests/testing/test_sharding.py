@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.steps.testing.cases import Case, distinct, into_units, selects
 from pipeline.steps.testing.durations import SECOND, Durations
+from pipeline.steps.testing.ordered_queues import OrderedQueues
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.sharding import shards
 
@@ -102,7 +103,7 @@ def test_queues_give_out_each_test_once_whatever_workers_do(seed):
     rng = random.Random(seed)
     cases, durations = random_suite(rng)
     workers = rng.randint(1, 6)
-    queues = Queues(into_units(cases, lambda case: case.groups), workers, durations.estimate(cases), set())
+    queues = Queues(into_units(cases, lambda case: case.groups), workers, durations.estimate(cases))
     ran, active = [], list(range(workers))
     while active:
         worker = rng.choice(active)
@@ -116,9 +117,37 @@ def test_queues_give_out_each_test_once_whatever_workers_do(seed):
     assert sorted(ran) == sorted(case.id for case in cases)
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_each_process_gets_its_units_in_the_order_of_collection(seed):
+    rng = random.Random(seed)
+    cases, durations = random_suite(rng)
+    if seed % 2:
+        cases, durations = modules_of([rng.randint(1, 40) for _ in range(4)])[0], Durations()
+    for position, case in enumerate(cases):
+        case.position = position
+    workers = rng.randint(1, 6)
+    queues = OrderedQueues(into_units(cases, lambda case: case.groups), workers, durations.estimate(cases))
+    ran, processes = [], {worker: [] for worker in range(workers)}
+    while processes:
+        worker = rng.choice(list(processes))
+        units = queues.take(worker, rng.random() / 2)
+        processes[worker] += [unit[0].position for unit in units]
+        assert processes[worker] == sorted(processes[worker])
+        crash = rng.randint(0, 5 * len(units))
+        for case in (case for unit in units[:crash] for case in unit):
+            ran.append(case.id)
+            queues.done(worker, case, None)
+        if not units or units[crash:]:
+            queues.give_back(worker, units[crash:])
+            processes[worker] = []
+            if not queues.has_work(worker):
+                del processes[worker]
+    assert sorted(ran) == sorted(case.id for case in cases)
+
+
 def test_an_idle_worker_takes_half_of_what_a_stuck_one_has_left():
     cases, durations = modules_of([20, 20], 1)
-    queues = Queues([[case] for case in cases], 2, durations.estimate(cases), set())
+    queues = Queues([[case] for case in cases], 2, durations.estimate(cases))
     queues.take(0, 0)
     for (case,) in queues.take(1, 1):
         queues.done(1, case, None)

@@ -19,6 +19,8 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     line: int | None = None
     module: str = ""
     """Tests in one module share fixtures. Empty if this test shares none."""
+    position: int = 0
+    """Its place in the order in which this shard's tests run."""
     gpus: int | None = None
     """None means the step's `gpus`."""
     timeout: float | None = None

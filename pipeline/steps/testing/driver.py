@@ -10,10 +10,12 @@ from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.verdicts import Suite
 from pipeline.reports import junit
 from pipeline.steps.context import StepContext
-from pipeline.steps.testing import durations, sharding
+from pipeline.steps.testing import durations, last_failures, sharding
 from pipeline.steps.testing.cases import ALL_GPUS, Case, Unit, apply_settings, into_units
 from pipeline.steps.testing.coverage.measure import Measurement
 from pipeline.steps.testing.environment import Environment
+from pipeline.steps.testing.filters import filter_in
+from pipeline.steps.testing.ordered_queues import OrderedQueues
 from pipeline.steps.testing.pool import Launch, Pool, reserve_gpus
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.settings import TestStep
@@ -43,7 +45,7 @@ class Driver:
         assert isinstance(context.inputs.settings, TestStep)
         self.context, self.step, self.selection = context, context.inputs.settings, context.inputs.selection
         self._replay = self.selection.replay.get(str(context.inputs.id))
-        suite = Suite(runner=self.step.kind, shard=self.selection.shard)
+        suite = Suite(runner=self.step.kind, shard=self.selection.shard, filter=self._filter())
         context.findings.tests = suite
         self.recorder = SuiteRecorder(suite, context.mask, context.mask_test_id, context.log)
         self.environment = Environment(context)
@@ -55,9 +57,18 @@ class Driver:
         self._without_gpu = 0
         self._device = devices.get(context.inputs.target.device)
         self._file_durations = self._read_durations_file()
-        self._history = durations.History.load(context.memory / "tests.json")
+        self._last_failures = last_failures.LastFailures.load(context.memory / "tests.json")
+        self.retries_left = self.step.retries
+        self.one_worker = False
+        self._shares_processes = False
 
-    def plan(self, collected: Sequence[Case]) -> None:
+    def _filter(self) -> str:
+        """The caller's PYTEST_ADDOPTS is as much a part of the command line as the arguments are."""
+        passed = self.step.kind == "pytest" and "PYTEST_ADDOPTS" in self.step.pass_env
+        inherited = self.context.inputs.env.get("PYTEST_ADDOPTS", "").split() if passed else []
+        return filter_in([*inherited, *self.selection.args])
+
+    def plan(self, collected: Sequence[Case], last_failed: last_failures.Use = "") -> None:
         """Choose this machine's tests from all that there are."""
         if (unused := apply_settings(collected, self.step)) and not self.selection.args:
             self.context.log(f"note: these patterns match no planned test: {', '.join(unused)}\n")
@@ -66,27 +77,51 @@ class Driver:
             mine = sharding.shards(collected, count, self._file_durations)[index - 1]
         else:
             mine = self._resolve_replay(collected, self._replay)
-        for case in mine:
+        if last_failed and self._replay is None:
+            collected, mine = self._use_last_failures(last_failed, collected, mine)
+        for position, case in enumerate(mine):
+            case.position = position
             self._resolve_gpus(case)
         self.cases = {case.id: case for case in mine}
-        self._estimates = (self._file_durations | self._history.durations).estimate(mine)
+        self._estimates = self._file_durations.estimate(mine)
         self.recorder.plan(collected, mine)
         self.context.log(
             f"{len(mine)} of {len(collected)} tests planned" + f" for shard {index}/{count}" * (count > 1) + "\n"
         )
 
+    def _use_last_failures(
+        self, use: last_failures.Use, collected: Sequence[Case], mine: list[Case]
+    ) -> tuple[Sequence[Case], list[Case]]:
+        """All tests and this shard's, for `--lf` or `--ff`. A failed test brings along the tests that it is tied to."""
+        self.context.cacheable = False  # The last failures are not in the cache key.
+        failed = {
+            case.id
+            for unit in into_units(collected, lambda case: case.groups)
+            if any(self.recorder.masked_id(case.id) in self._last_failures.failed for case in unit)
+            for case in unit
+        }
+        if use == "first":
+            return collected, sorted(mine, key=lambda case: case.id not in failed)
+        self.recorder.suite.filter = self.recorder.suite.filter or "--lf"
+        if not failed and use == "only-or-all":
+            self.context.log("none of these tests failed last time, so all of them run\n")
+            return collected, mine
+        return [case for case in collected if case.id in failed], [case for case in mine if case.id in failed]
+
     def run(self, launch: Launch, *, collects: bool = False) -> None:
         """Run the planned tests. With `collects`, the first process to know the tests calls `plan`.
 
-        That saves a separate collection, which in a large suite takes minutes.
+        That saves a separate collection, which in a large suite takes minutes. Such a runner's tests share a process.
         """
+        self._shares_processes = collects
         if collects:
             gpus, replaying = self.context.inputs.gpus, self._replay is not None
             workers = 1 if replaying else self.most_workers(gpus)
             self._phase(launch, gpus, workers, lambda: [] if replaying else self._kinds(self._waiting())[gpus, False])
         if self._replay is None:
             self._run_all(launch, self._waiting(), one_unit=False)
-            for _ in range(self.step.retries):
+            while self.retries_left:
+                self.retries_left -= 1
                 self._run_all(launch, self._to_retry(), one_unit=True)
         for unit in filter(None, ([case for case in cases if case.skip is None] for cases in self._replayed)):
             self._phase(launch, _gpus_of(unit), 1, [unit].copy)
@@ -104,7 +139,7 @@ class Driver:
         junit.write_suites([(str(context.inputs.id), suite)], out / "junit.xml")
         measured = {context.inputs.id.name: {context.inputs.id.target or "": durations.measured(suite.tests)}}
         durations.DurationsFile(steps=measured).save(out / durations.DEFAULT_FILE)
-        self._history.save_with(suite.tests, context.memory / "tests.json")
+        self._last_failures.save_with(suite.tests, context.memory / "tests.json")
 
     def _resolve_replay(self, collected: Sequence[Case], processes: Sequence[Sequence[str]]) -> list[Case]:
         """The tests to replay. The recorded ids may have secrets masked in them."""
@@ -173,15 +208,14 @@ class Driver:
 
     def _run_all(self, launch: Launch, cases: Sequence[Case], *, one_unit: bool) -> None:
         kinds = self._kinds(cases)
-        urgent = {kind for kind in kinds if any(c.id in self._history.failed for unit in kinds[kind] for c in unit)}
-        for gpus, alone in sorted(kinds, key=lambda kind: (kind not in urgent, kind)):
+        for gpus, alone in sorted(kinds):
             units = kinds[gpus, alone]
             workers = 1 if alone else self.most_workers(gpus, len(units))
             self._phase(launch, gpus, workers, units.copy, one_unit=one_unit or alone)
 
     def most_workers(self, gpus: int, units: int | None = None) -> int:
         room = max(self._gpus_present // gpus, 1) if gpus else self.context.cpus
-        asked = self.selection.workers or self.step.workers or room
+        asked = 1 if self.one_worker else self.selection.workers or self.step.workers or room
         return min(asked, units or asked)
 
     def _phase(
@@ -193,7 +227,7 @@ class Driver:
         with reserve_gpus(self.context, gpus, workers) as taken:
 
             def queues() -> Queues:
-                return Queues(units(), len(taken), self._estimates, self._history.failed)
+                return (OrderedQueues if self._shares_processes else Queues)(units(), len(taken), self._estimates)
 
             Pool(self.context, self.recorder, self.environment, taken, queues, one_unit).run(launch)
 

@@ -1,4 +1,4 @@
-"""How long tests take: the durations file that all shards read, and this machine's own history."""
+"""How long tests take: the durations file that all shards read."""
 
 import json
 from collections import defaultdict
@@ -104,23 +104,3 @@ def parse(data: bytes, name: str) -> DurationsFile:
         return DurationsFile(steps={"*": {"*": Durations(msgspec.convert(content, dict[str, _Seconds]))}})
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{name} is not a durations file: {error}. `pipeline report` writes one.") from None
-
-
-class History(msgspec.Struct, kw_only=True):
-    """What earlier runs of a step saw on this machine."""
-
-    version: Literal[1] = 1
-    durations: Durations = msgspec.field(default_factory=Durations)
-    failed: set[str] = set()
-
-    @classmethod
-    def load(cls, path: Path) -> "History":
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=cls)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return cls()
-
-    def save_with(self, tests: Sequence[TestResult], path: Path) -> None:
-        ran = {test.id for test in tests if test.attempts}
-        failed = (self.failed - ran) | {test.id for test in tests if test.attempts and test.fails_step}
-        write_atomically(path, msgspec.json.encode(History(durations=self.durations | measured(tests), failed=failed)))

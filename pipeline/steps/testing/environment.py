@@ -18,6 +18,11 @@ _SITE_FILES = {
     "testing_startup.py": "sitecustomize.py",
     "testing_imports.py": "nox_pipeline_imports.py",
     "testing_errors.py": "nox_pipeline_errors.py",
+    "testing_channel.py": "nox_pipeline_channel.py",
+    "testing_options.py": "nox_pipeline_options.py",
+    "testing_pytest_cov.py": "nox_pipeline_cov.py",
+    "testing_teardown.py": "nox_pipeline_teardown.py",
+    "testing_ties.py": "nox_pipeline_ties.py",
     "testing_pytest.py": "nox_pipeline_worker.py",
 }
 _PATH_FILE = (

@@ -1,6 +1,7 @@
 """The pytest runner: the host's side of `agent/testing_pytest.py`."""
 
 import time
+from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,11 @@ from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import StepContext
+from pipeline.steps.testing import last_failures, pytest_cov
 from pipeline.steps.testing.cases import Case
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.pytest_failures import Explainer, Failure
-from pipeline.steps.testing.settings import PytestStep
+from pipeline.steps.testing.settings import PytestStep, asks_for_debugger
 from pipeline.steps.testing.worker import Worker, describe_exit
 from pipeline.storage.files import open_inside
 
@@ -26,10 +28,11 @@ _BATCH = 1 / 8
 _TIME_FOR_STACK = 1.0
 _TIME_TO_EXIT = 60.0
 _USAGE_ERROR = 4
+_NO_TESTS = 5
 
 
 class _Event(msgspec.Struct, gc=False):
-    event: Literal["collected", "more", "started", "ended", "stopped", "finished"]
+    event: Literal["collected", "more", "started", "teardown", "ended", "stopped", "finished"]
     id: str = ""
     attempts: list[Attempt] = []
     file: str | None = None
@@ -38,6 +41,12 @@ class _Event(msgspec.Struct, gc=False):
     errors: list[str] = []
     failures: list[Failure] = []
     reason: str = ""
+    problems: list[str] = []
+    """Failures that belong to no test. Unlike `errors`, they let the other tests run."""
+    place: str = ""
+    """Whose shared fixtures are being torn down. Empty once that is over."""
+    last_failed: last_failures.Use = ""
+    pytest_cov: bool = False
 
 
 _EVENTS = msgspec.json.Decoder(_Event)
@@ -45,9 +54,18 @@ _EVENTS = msgspec.json.Decoder(_Event)
 
 def run(context: StepContext) -> None:
     with testing(context) as driver:
+        if asks_for_debugger(context.inputs.selection.args):
+            driver.one_worker, context.cacheable = True, False
         collection = _Collection(driver)
         explainer = Explainer(context, driver.environment)
-        driver.run(lambda worker: _Process(worker, collection, explainer).run(), collects=True)
+        driver.run(lambda worker: _Process(driver, worker, collection, explainer).run(), collects=True)
+        if collection.pytest_cov and not driver.recorder.halted.is_set():
+            pytest_cov.report(driver, _arguments(context))
+
+
+def _arguments(context: StepContext) -> list[str]:
+    assert isinstance(context.inputs.settings, PytestStep)
+    return [*context.inputs.settings.args, *context.inputs.selection.args]
 
 
 class _Collection:
@@ -58,17 +76,18 @@ class _Collection:
         self._digest = ""
         self._ids: set[str] = set()
         self._lock = Lock()
+        self.pytest_cov = False
 
-    def offer(self, digest: str, path: Path) -> None:
+    def offer(self, event: _Event, path: Path) -> None:
         with self._lock:
-            if digest == self._digest:
+            if event.digest == self._digest:
                 return
             with open_inside(self._driver.context.root, path) as file:
                 cases = msgspec.json.decode(file.read(), type=list[Case])
             ids = {case.id for case in cases}
             if not self._digest:
-                self._digest, self._ids = digest, ids
-                self._driver.plan(cases)
+                self._digest, self._ids, self.pytest_cov = event.digest, ids, event.pytest_cov
+                self._driver.plan(cases, event.last_failed)
             else:
                 self._driver.recorder.problem(
                     f"two processes collected different tests, such as {min(ids ^ self._ids, default='')}\n"
@@ -80,8 +99,16 @@ class _Collection:
 class _Process:
     """Runs one pytest process, sends it tests, and records the events that it reports."""
 
-    def __init__(self, worker: Worker, collection: _Collection, explainer: Explainer) -> None:
-        self._worker, self._collection, self._explainer = worker, collection, explainer
+    def __init__(self, driver: Driver, worker: Worker, collection: _Collection, explainer: Explainer) -> None:
+        self._driver, self._worker, self._collection, self._explainer = driver, worker, collection, explainer
+        self._debugging = asks_for_debugger(driver.selection.args)
+        self._held: list[Case] = []
+        """Tests that were taken with their unit, and wait until those collected before them have been sent."""
+        self._sent_last = False
+        """The held tests were sent for lack of others. A unit taken after that could lie before them."""
+        self._tearing_down = ""
+        self._exit_is_explained = False
+        """Whether a test has failed that makes pytest exit 1."""
         self._context, self._ledger = worker.context, worker.recorder
         self._running: str | None = None
         self._started = 0.0
@@ -89,21 +116,21 @@ class _Process:
         self._overdue = False
         self._seen: set[str] = set()
         self._failures: list[tuple[str, Attempt]] = []
+        self._passed: set[str] = set()
         self._partial = b""
 
     def run(self) -> None:
         context, folder = self._context, self._worker.folder
-        assert isinstance(context.inputs.settings, PytestStep)
-        arguments = [*context.inputs.settings.args, *context.inputs.selection.args]
-        argv = ["python", "-m", "nox_pipeline_errors", "pytest", "-p", "nox_pipeline_worker", *arguments]
+        argv = ["python", "-m", "nox_pipeline_errors", "pytest", "-p", "nox_pipeline_worker", *_arguments(context)]
         # pytest-cov in one worker would take in and delete the data files of the others.
         env = {"PIPELINE_WORKER_FOLDER": context.inside(folder), "COVERAGE_FILE": context.inside(folder / ".coverage")}
+        env["PIPELINE_TYPED_ARGUMENTS"] = str(len(context.inputs.selection.args))
         with (
             open(folder / "events", "x+b") as events,
             open(folder / "orders", "xb", buffering=0) as self._orders,
             ThreadPoolExecutor(1) as thread,
         ):
-            process = thread.submit(self._worker.run, argv, env)
+            process = thread.submit(self._worker.run, argv, env, on_terminal=self._debugging)
             try:
                 while not wait([process], _POLL).done:
                     self._read(events)
@@ -132,33 +159,50 @@ class _Process:
         self._seen.add(event.event)
         for error in [*self._explainer.collection_errors(event.failures), *event.errors]:
             self._ledger.problem(error, halt=True)
+        for problem in event.problems:
+            self._ledger.problem(problem)
         match event.event:
             case "collected" if not event.failures:
-                self._collection.offer(event.digest, self._worker.folder / "cases")
+                self._collection.offer(event, self._worker.folder / "cases")
             case "more":
-                cases = self._worker.take(_BATCH)
-                self._orders.write(msgspec.json.encode([(case.id, case.timeout) for case in cases]) + b"\n")
+                orders = [(case.id, self._timeout(case.id), self._is_tolerated(case.id)) for case in self._next_tests()]
+                self._orders.write(msgspec.json.encode(orders) + b"\n")
             case "started":
                 self._running, self._started = event.id, self._ledger.now()
                 self._worker.start(event.id)
-                self._limit(self._worker.pending[event.id].timeout, _TIME_FOR_STACK)
+                self._limit(self._timeout(event.id), _TIME_FOR_STACK)
+            case "teardown":
+                self._tearing_down = event.place
             case "ended":
                 self._ended(event)
-            case "stopped" if not self._may_go_on():
+            case "stopped":
+                self._running = None
                 self._ledger.problem(f"pytest stopped early: {event.reason}", halt=True)
 
-    def _may_go_on(self) -> bool:
-        """With `-x`, pytest also stops at a test that is quarantined or will be retried. The rest must still run."""
-        step = self._context.inputs.settings
-        assert isinstance(step, PytestStep)
-        tolerable = [step.retries or self._ledger.results[test_id].quarantined for test_id, _ in self._failures]
-        return bool(tolerable) and all(tolerable)
+    def _next_tests(self) -> list[Case]:
+        """In the order of collection, even where the tests of one unit lie far apart."""
+        units = [] if self._sent_last else self._worker.take_units(_BATCH)
+        taken = [case for unit in units for case in unit]
+        if self._driver.selection.replay:  # Its one unit is in the recorded order.
+            return taken
+        waiting = sorted([*self._held, *taken], key=lambda case: case.position)
+        ready = bisect_right(waiting, units[-1][0].position, key=lambda case: case.position) if units else len(waiting)
+        self._sent_last |= bool(self._held) and not units
+        self._held = waiting[ready:]
+        return waiting[:ready]
+
+    def _timeout(self, test_id: str) -> float | None:
+        return None if self._debugging else self._worker.pending[test_id].timeout
+
+    def _is_tolerated(self, test_id: str) -> bool:
+        """Whether the step can still pass if this attempt fails."""
+        return self._driver.retries_left > 0 or self._ledger.results[test_id].quarantined
 
     def _limit(self, timeout: float | None, grace: float) -> None:
         self._deadline = time.monotonic() + timeout + grace if timeout else None
 
     def _ended(self, event: _Event) -> None:
-        self._limit(self._worker.pending[event.id].timeout, _TIME_TO_EXIT)
+        self._limit(self._timeout(event.id), _TIME_TO_EXIT)
         if event.file:
             result = self._ledger.results[event.id]
             result.file, result.line = event.file, event.line
@@ -167,15 +211,21 @@ class _Process:
             self._worker.record(event.id, attempt)
             if attempt.failed:
                 self._failures.append((event.id, attempt))
+        if not event.attempts[-1].failed:
+            self._passed.add(event.id)
+        self._exit_is_explained |= event.attempts[-1].failed and not self._is_tolerated(event.id)
         self._running = None
 
     def _conclude(self, ended: Exit) -> None:
         if ended.stopped and not self._overdue:
             return  # Another worker's error ends the step.
         outcome, words = describe_exit(replace(ended, timed_out=self._overdue))
-        expected = (0, 1) if self._failures else (0,) if "started" in self._seen else (0, 5)
+        # A hook that judges the session has nothing to judge in a process that got no test.
+        expected = (0, 1, _NO_TESTS) if "started" not in self._seen else (0, 1) if self._exit_is_explained else (0,)
         if self._running:
             self._record_crash(self._running, Attempt(outcome=outcome, message=f"its process {words}"))
+            if self._tearing_down:
+                self._ledger.problem(f"a worker {words} in the teardown of a fixture shared by {self._tearing_down}")
         elif "collected" not in self._seen:
             self._never_collected(ended, words)
         elif (
@@ -222,4 +272,6 @@ class _Process:
             self._worker.read_end(file.name) for file in sorted(self._worker.folder.glob("captured-*"))
         )
         self._worker.record(test_id, attempt)
+        if self._is_tolerated(test_id):  # The step may pass, so a test must not be skipped for lack of those it needs.
+            self._worker.repeat = self._passed
         self._context.log(f"{attempt.stack}\n{attempt.output}".strip() + "\n")

@@ -1,7 +1,7 @@
 """Distributing tests to the workers of one machine. A worker with an empty queue steals work from the busiest."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from threading import Lock
 
 from pipeline.model.verdicts import Attempt
@@ -13,16 +13,16 @@ from pipeline.steps.testing.sharding import split
 class Queues:
     """Workers are numbered from 0. Every test that `take` gives out comes back through `done` or `give_back`."""
 
-    def __init__(self, units: Sequence[Unit], workers: int, estimates: Estimates, urgent: Collection[str]) -> None:
+    def __init__(self, units: Sequence[Unit], workers: int, estimates: Estimates) -> None:
         self._estimates = estimates
-        self._queues = [
-            deque(sorted(part, key=lambda unit: not any(case.id in urgent for case in unit)))
-            for part in split(units, workers, estimates)
-        ]
+        self._queues = [deque(part) for part in split(units, workers, estimates)]
         self._queued = [sum(map(estimates.of, queue)) for queue in self._queues]
         self._in_hand = [0] * workers
         self._restart_cost = 0
         self._lock = Lock()
+
+    def started(self, seconds: float) -> None:
+        """Note how long a process took to ask for its first tests."""
 
     def has_work(self, worker: int) -> bool:
         with self._lock:
@@ -35,10 +35,11 @@ class Queues:
             if not queue and not self._steal(worker):
                 return []
             wanted = max(self._queued[worker] * share, at_least * SECOND)
-            units = [queue.popleft()]
-            taken = self._estimates.of(units[0])
-            while queue and taken + (more := self._estimates.of(queue[0])) <= wanted:
-                units.append(queue.popleft())
+            units, taken = list[Unit](), 0
+            while queue and self._may_run(worker, queue[0]):
+                if taken + (more := self._estimates.of(queue[0])) > wanted and units:
+                    break
+                units.append(self._hand_out(worker, queue.popleft()))
                 taken += more
             self._queued[worker] -= taken
             self._in_hand[worker] += taken
@@ -60,16 +61,26 @@ class Queues:
             self._queued[worker] += returned
             self._in_hand[worker] -= returned
 
+    def _may_run(self, worker: int, unit: Unit) -> bool:
+        """Whether the worker's present process can run this unit."""
+        return True
+
+    def _hand_out(self, worker: int, unit: Unit) -> Unit:
+        return unit
+
+    def _delay(self, thief: int) -> int:
+        """The time until it could begin other tests. One that ran out of tests has torn down its session's fixtures."""
+        return self._in_hand[thief] or self._restart_cost
+
     def _steal(self, thief: int) -> bool:
         """Take from the end of the busiest worker's queue, as long as that lets the two finish sooner."""
-        busy = [worker for worker, queue in enumerate(self._queues) if queue]
+        busy = [worker for worker, queue in enumerate(self._queues) if queue and self._may_run(thief, queue[-1])]
         if not busy:
             return False
         victim = max(busy, key=lambda worker: self._queued[worker] + self._in_hand[worker])
         source, modules = self._queues[victim], set[str]()
-        # A worker that ran out of tests has torn down its session's fixtures.
-        finish = self._in_hand[thief] or self._restart_cost
-        while source:
+        finish = self._delay(thief)
+        while source and self._may_run(thief, source[-1]):
             weight, module = self._estimates.of(source[-1]), source[-1][0].module
             finish += weight + (0 if module in modules else self._estimates.modules[module])
             if finish >= self._queued[victim] + self._in_hand[victim]:

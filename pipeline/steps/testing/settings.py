@@ -1,6 +1,6 @@
 """The test steps of pipeline.toml."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, Self
 
 from msgspec.structs import force_setattr, replace
@@ -41,6 +41,11 @@ class PytestStep(TestStep, frozen=True, kw_only=True, tag="pytest"):
     MODULE = "pytest_step"
 
     args: tuple[str, ...] = ()
+
+
+def asks_for_debugger(arguments: Sequence[str]) -> bool:
+    """Whether a run's arguments need pytest to be on the user's terminal."""
+    return not {"--pdb", "--trace"}.isdisjoint(arguments)
 
 
 class CtestStep(TestStep, frozen=True, kw_only=True, tag="ctest"):

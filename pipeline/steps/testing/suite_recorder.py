@@ -81,6 +81,9 @@ def failure_reasons(suite: Suite) -> list[str]:
         found.append("no tests were found")
     if not found and suite.shard[1] == 1:
         found += _nothing_ran(suite.tests)
+    threshold = suite.coverage_threshold
+    if threshold and suite.shard[1] == 1 and len(suite.tests) == suite.collected and not threshold.is_met:
+        found.append(f"coverage is {threshold.reached:.2f}%, and pytest-cov's fail-under is {threshold.percent:g}%")
     return found
 
 

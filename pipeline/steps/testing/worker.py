@@ -38,23 +38,29 @@ class Worker:
         self.pending: dict[str, Case] = {}
         """The tests that it has taken and that have no result yet."""
         self.finished = 0
+        self.repeat: set[str] = set()
+        """Tests that have a result, but must run again in the next process if the rest of their unit does."""
         self._environment, self._queues, self._slot, self.one_unit = environment, pool.queues, slot, pool.one_unit
         self._units: list[Unit] = []
         self._tail = deque[str](maxlen=40)
 
     def take(self, share: float, at_least: float = 0) -> list[Case]:
         """More tests: a share of this worker's queue, the rest of which stays open to the other workers."""
+        return [case for unit in self.take_units(share, at_least) for case in unit]
+
+    def take_units(self, share: float, at_least: float = 0) -> list[Unit]:
         if self.recorder.halted.is_set() or (self.one_unit and self._units):
             return []
         if self.one_unit:
             share = at_least = 0
         elif self.peers == 1 and share:
             share = 1
+        if not self._units:
+            self._queues().started(self.recorder.now() - self.process.started)
         units = self._queues().take(self._slot, share, at_least)
         self._units += units
-        cases = [case for unit in units for case in unit]
-        self.pending |= {case.id: case for case in cases}
-        return cases
+        self.pending |= {case.id: case for unit in units for case in unit}
+        return units
 
     def run(
         self,
@@ -64,6 +70,7 @@ class Worker:
         workdir: Path | None = None,
         timeout: float | None = None,
         listen: Output | None = None,
+        on_terminal: bool = False,
     ) -> Exit:
         def output(text: str) -> None:
             if listen:
@@ -84,6 +91,7 @@ class Worker:
                 timeout=timeout,
                 output=output,
                 stop=self.stop,
+                on_terminal=on_terminal,
             )
         finally:
             self.process.seconds = round(self.recorder.now() - self.process.started, 4)
@@ -113,9 +121,10 @@ class Worker:
 
     def close(self) -> None:
         """Put the tests that the process did not run back in the queue."""
-        rest = [[case for case in unit if case.id in self.pending] for unit in self._units]
-        if any(rest):
-            self._queues().give_back(self._slot, [unit for unit in rest if unit])
+        unfinished = [unit for unit in self._units if any(case.id in self.pending for case in unit)]
+        if self._units:
+            rest = [[case for case in unit if case.id in self.pending or case.id in self.repeat] for unit in unfinished]
+            self._queues().give_back(self._slot, rest)
 
 
 def describe_exit(ended: Exit) -> tuple[Outcome, str]:

@@ -14,13 +14,14 @@ import sys
 from typing import Any
 
 _FOLDER = os.environ.get("PIPELINE_WORKER_FOLDER")
+_SRC = os.environ.get("PIPELINE_SRC")
 
 
 def describe(error: BaseException, place: str = "") -> dict[str, Any]:
     """Describe the original exception as the host's `Failure`. pytest wraps those that an import raises."""
     while error.__cause__ is not None and _is_from_pytest(error):
         if type(error).__name__ == "ConftestImportFailure":
-            place = os.path.relpath(str(vars(error)["path"]), os.environ["PIPELINE_SRC"])
+            place = os.path.relpath(str(vars(error)["path"]), _SRC)
         error = error.__cause__
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     return {"place": place, "type": type(error).__name__, "message": str(error), "missing": missing}

@@ -29,7 +29,10 @@ def is_source(path: str) -> bool:
     """Whether a path lies in the project, an upstream source or a build folder."""
     if path in _in_source:
         return _in_source[path]
-    real = os.path.realpath(path) + os.sep
+    try:
+        real = os.path.realpath(path) + os.sep
+    except FileNotFoundError:  # A relative path, and a test has removed the current folder.
+        return False
     ours = real.startswith(os.path.realpath(_HERE) + os.sep)
     found = (
         real.startswith(_WORKSPACE) and not ours and not {"site-packages", "dist-packages"} & set(real.split(os.sep))

@@ -1,9 +1,5 @@
 """The pytest plugin of a worker: runs the tests that the host names, and tells it of each as it starts and ends.
 
-The two talk through files in one folder, which work on every kind of mount and outlive a crash:
-`events` and `orders` grow by a line of JSON at a time, `cases` has what was collected, `stack` what faulthandler
-wrote, and `captured-*` what the running test printed.
-
 PYTEST_DONT_REWRITE: it asserts nothing, and every worker would pay for the rewriting.
 """
 
@@ -14,10 +10,8 @@ import functools
 import hashlib
 import importlib
 import itertools
-import json
 import os
 import sys
-import time
 from collections import Counter, deque
 from typing import Any, BinaryIO, Generator
 
@@ -29,13 +23,17 @@ import _pytest.python
 import pytest
 
 ERRORS: Any = importlib.import_module("nox_pipeline_errors")
-FOLDER = os.environ.pop("PIPELINE_WORKER_FOLDER")
+CHANNEL: Any = importlib.import_module("nox_pipeline_channel")
+COV: Any = importlib.import_module("nox_pipeline_cov")
+OPTIONS: Any = importlib.import_module("nox_pipeline_options")
+TEARDOWN: Any = importlib.import_module("nox_pipeline_teardown")
+TIES: Any = importlib.import_module("nox_pipeline_ties")
+FOLDER: str = CHANNEL.FOLDER
 SRC = os.environ["PIPELINE_SRC"] + os.sep
+START = os.getcwd()
 MARKER = "pipeline(gpus=, timeout=, together=, alone=, quarantine=): how nox-pipeline runs this test"
 MARKER_KEYS: dict[str, Any] = {"gpus": int, "timeout": (int, float), "together": str, "alone": bool, "quarantine": bool}
 
-# Tests replace these, and a test's fixtures can still be in place when we need them.
-_dumps, _loads, _sleep, _clock, _getpid = json.dumps, json.loads, time.sleep, time.perf_counter, os.getpid
 Wrapper = Generator[None, Any, None]
 
 # pytest has just put its own finder first, and that one would load a wheel's pytest plugin from the source tree.
@@ -74,9 +72,16 @@ _nameless_capture_file = vars(_pytest.capture).get("TemporaryFile")
 vars(_pytest.capture)["TemporaryFile"] = _named_capture_file
 
 
+_asked: dict[str, Any] = {}
+"""What pytest's options ask for, from before they were adapted."""
+
+
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
+def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Wrapper:
+    _asked["arguments"] = args
     if "PIPELINE_HOST_COVERAGE" in os.environ:  # pytest-cov would pause our measurement for its own.
+        if getattr(early_config.known_args_namespace, "cov_source", None):
+            print("note: nox-pipeline measures coverage, so pytest-cov and its --cov-fail-under are turned off")
         early_config.known_args_namespace.cov_source = []
     given = [os.path.abspath(word.partition("::")[0]) for word in early_config.known_args_namespace.file_or_dir]
     default = [os.path.join(early_config.rootpath, path) for path in early_config.getini("testpaths")]
@@ -87,11 +92,9 @@ def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: Any) -> Wrapper:
-    options = vars(config.option)
-    if "numprocesses" in options:  # pytest-xdist: the workers are ours.
-        options.update(numprocesses=0, dist="no", distload=False, tx=[])
-    if options.get("randomly_seed") == "default":
-        options["randomly_seed"] = int(os.environ["PIPELINE_SEED"])
+    OPTIONS.replace_configured_paths(config, _asked["arguments"])
+    OPTIONS.separate_processes(config, os.path.basename(FOLDER))
+    _asked.update(distribution=OPTIONS.take_over_xdist(config), last_failed=OPTIONS.take_over_history(config))
     yield
 
 
@@ -105,7 +108,7 @@ def pytest_internalerror(excinfo: Any) -> None:
 
 
 def _in_project(path: object) -> str | None:
-    full = os.path.abspath(str(path))
+    full = os.path.normpath(os.path.join(START, str(path)))
     return full[len(SRC) :] if full.startswith(SRC) else None
 
 
@@ -119,9 +122,8 @@ def _settings(item: Any) -> dict[str, Any]:
     return settings
 
 
-def _describe(test_id: str, item: Any) -> dict[str, Any]:
+def _describe(test_id: str, item: Any, groups: list[str]) -> dict[str, Any]:
     settings = _settings(item)
-    groups = [str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in item.iter_markers("xdist_group")]
     path, line, _ = item.location
     module = item.path if hasattr(item, "path") else item.fspath  # pytest 6 has only the latter.
     return {
@@ -145,34 +147,43 @@ def _skip_reason(report: Any) -> str:
 class WorkerPlugin:
     def __init__(self, config: Any) -> None:
         self.config = config
-        self.pid = os.getpid()
-        self.events = open(os.path.join(FOLDER, "events"), "ab", buffering=0)  # noqa: SIM115
-        self.orders = open(os.path.join(FOLDER, "orders"), "rb", buffering=0)  # noqa: SIM115
-        self.stack = open(os.path.join(FOLDER, "stack"), "ab", buffering=0)  # noqa: SIM115
+        self.channel = CHANNEL.Channel()
+        self.tell, self.stack = self.channel.tell, self.channel.stack
+        self.teardowns = TEARDOWN.SharedTeardowns(config, self.tell)
         self.skipped_modules: list[dict[str, Any]] = []
         self.failures: list[dict[str, Any]] = []
         self.raised: dict[str, BaseException] = {}
         self.attempts: list[dict[str, Any]] = [{}]
         self.place: dict[str, Any] = {}
         self.in_fixture = False
+        self.item: Any = None
+        self.test_id = ""
+        self.tolerated = False
+        """Whether the running test is quarantined, or would be retried."""
+        self.tolerated_failures = 0
+        self.began = 0.0
+        self.stack_descriptor = -1
+        self.deadline: float | None = None
+        # faulthandler's timer is a thread. A forked child lacks it, and would wait for it for ever.
+        os.register_at_fork(before=self.stop_timer, after_in_parent=self.start_timer)
 
-    def tell(self, event: str, **facts: object) -> None:
-        if _getpid() == self.pid:  # A test's forked child may run on into our code.
-            # Lone surrogates are not JSON to the host.
-            self.events.write(_dumps({"event": event, **facts}, ensure_ascii=False).encode(errors="replace") + b"\n")
+    def start_timer(self) -> None:
+        """Write the stack when the running test's time is up."""
+        if self.deadline is not None and not CHANNEL.is_forked():
+            faulthandler.dump_traceback_later(max(self.deadline - CHANNEL.clock(), 0.001), file=self.stack_descriptor)
 
-    def ask(self) -> list[Any]:
-        """The next tests, as (id, timeout). An empty list means that there are none left."""
-        self.tell("more")
-        line = self.orders.read()
-        while not line.endswith(b"\n"):
-            _sleep(0.002)
-            line += self.orders.read()
-        return list(_loads(line))
+    def stop_timer(self) -> None:
+        if self.deadline is not None:
+            faulthandler.cancel_dump_traceback_later()
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
-        faulthandler.enable(self.stack)
+        self.watch_for_crashes()
+
+    def watch_for_crashes(self) -> None:
+        if self.stack_descriptor != self.stack.fileno():
+            self.stack_descriptor = self.stack.fileno()
+            faulthandler.enable(self.stack_descriptor)
 
     def pytest_exception_interact(self, call: Any, report: Any) -> None:
         if report.when == "collect":
@@ -193,11 +204,14 @@ class WorkerPlugin:
             test_id = item.nodeid.encode(errors="backslashreplace").decode()
             seen[test_id] += 1
             items[test_id if seen[test_id] == 1 else f"{test_id} #{seen[test_id]}"] = item
-        cases = [_describe(test_id, item) for test_id, item in items.items()] + self.skipped_modules
+        groups = TIES.groups(self.config, session.items, _asked["distribution"])
+        cases = [_describe(test_id, item, groups.get(item, [])) for test_id, item in items.items()]
+        cases += self.skipped_modules
         with open(os.path.join(FOLDER, "cases"), "wb") as file:
-            file.write(_dumps(cases, ensure_ascii=False).encode(errors="replace"))
-        digest = hashlib.sha256(_dumps(sorted(case["id"] for case in cases)).encode()).hexdigest()
-        self.tell("collected", digest=digest, failures=self.failures)
+            file.write(CHANNEL.encode(cases))
+        digest = hashlib.sha256(CHANNEL.encode(sorted(case["id"] for case in cases))).hexdigest()
+        options = {"last_failed": _asked["last_failed"], "pytest_cov": COV.measure_only(self.config)}
+        self.tell("collected", digest=digest, failures=self.failures, **options)
         return items
 
     @pytest.hookimpl(tryfirst=True)
@@ -205,54 +219,90 @@ class WorkerPlugin:
         for flag in ("collectonly", "setuponly", "setupplan"):
             if getattr(self.config.option, flag, False):
                 raise pytest.UsageError("--collect-only, --setup-only and --setup-plan run no test")
+        CHANNEL.leave_if_forked(0)
         items = self.announce(session)
-        queue = deque(self.ask())
+        queue = deque(self.channel.ask())
         while queue:
-            test_id, timeout = queue.popleft()
+            self.test_id, timeout, self.tolerated = queue.popleft()
             if not queue:  # pytest keeps only the fixtures that the following test needs.
-                queue.extend(self.ask())
-            self.run(test_id, items[test_id], items[queue[0][0]] if queue else None, timeout)
+                queue.extend(self.channel.ask())
+            self.run(items[self.test_id], items[queue[0][0]] if queue else None, timeout)
             if session.shouldfail or session.shouldstop:
                 self.tell("stopped", reason=str(session.shouldfail or session.shouldstop))
                 break
             if not queue:
-                queue.extend(self.ask())
+                queue.extend(self.channel.ask())
+        # Without these, pytest exits 0 unless something else has failed, such as a hook at the end of the session.
+        session.testsfailed -= self.tolerated_failures
         return True
 
-    def run(self, test_id: str, item: Any, following: Any, timeout: float | None) -> None:
-        self.attempts, self.place = [{}], {}
-        self.tell("started", id=test_id)
-        if timeout:
-            faulthandler.dump_traceback_later(timeout, file=self.stack)
+    def run(self, item: Any, following: Any, timeout: float | None) -> None:
+        self.item, self.attempts, self.place, self.began = item, [{}], {}, CHANNEL.clock()
+        failed_before = item.session.testsfailed
+        self.watch_for_crashes()
+        self.tell("started", id=self.test_id)
+        self.deadline = self.began + timeout if timeout else None
+        self.start_timer()
         self.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-        if timeout:
-            faulthandler.cancel_dump_traceback_later()
-        self.attempts[-1].setdefault("outcome", "error")
-        if self.attempts[-1]["outcome"] == "error":
-            self.attempts[-1].setdefault("message", "pytest gave no result for it")
-        self.tell("ended", id=test_id, attempts=self.attempts, **self.place)
+        CHANNEL.leave_if_forked(int(item.session.testsfailed > 0))
+        self.stop_timer()
+        self.deadline = None
+        if "outcome" not in self.attempts[-1]:
+            self.attempts[-1].update(outcome="error", message="pytest gave no result for it")
+        if self.tolerated and any(attempt["outcome"] in ("failed", "error") for attempt in self.attempts):
+            self.tolerated_failures += item.session.testsfailed - failed_before
+        self.end_test()
+
+    def end_test(self) -> None:
+        self.stop_clock()
+        problems = [
+            f"the teardown of a fixture shared by {TEARDOWN.place(node)} failed: {error}"
+            for node, error in self.teardowns.failed
+            if not self.is_expected_to_fail(node)
+        ]
+        self.tell("ended", id=self.test_id, attempts=self.attempts, problems=problems, **self.place)
+        self.item, self.teardowns.failed = None, []
+
+    def is_expected_to_fail(self, node: Any) -> bool:
+        """An `xfail` mark covers a node's teardown too, but in plain pytest only that of the node's last test."""
+        if self.attempts[-1]["outcome"] != "xfailed":
+            return False
+        items = self.item.session.items
+        return not any(node in item.listchain() for item in items[items.index(self.item) + 1 :][:1])
+
+    def stop_clock(self) -> None:
+        """pytest's own durations are wrong for a test that changes the clock."""
+        began, self.began = self.began, CHANNEL.clock()
+        self.count("seconds", self.began - began)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
         if fixturedef.scope == "function" or self.in_fixture:
             yield
             return
-        began, self.in_fixture = _clock(), True
+        began, self.in_fixture = CHANNEL.clock(), True
         yield
         self.in_fixture = False
-        self.count("module_setup" if fixturedef.scope in ("module", "class") else "session_setup", _clock() - began)
+        shared_by = "module" if fixturedef.scope in ("module", "class") else "session"
+        self.count(f"{shared_by}_setup", CHANNEL.clock() - began)
 
     def count(self, key: str, seconds: float) -> None:
         self.attempts[-1][key] = round(self.attempts[-1].get(key, 0) + max(seconds, 0), 6)
 
-    def pytest_runtest_logreport(self, report: Any) -> None:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_logreport(self, report: Any) -> Wrapper:
+        if self.tolerated and report.failed and self.config.option.maxfail:
+            self.config.option.maxfail += 1  # This failure does not count towards the limit.
+        yield
+        self.note_report(report)
+
+    def note_report(self, report: Any) -> None:
         """The first failure of any phase or subtest decides."""
         attempt, is_subtest = self.attempts[-1], hasattr(report, "context")
-        if not is_subtest:
-            self.count("seconds", report.duration)
         if report.failed or report.outcome == "rerun":
             self.note_failure(attempt, report)
             if report.outcome == "rerun":  # pytest-rerunfailures
+                self.stop_clock()
                 self.attempts.append({})
         elif is_subtest or attempt.get("outcome") in ("failed", "error"):
             return
@@ -276,11 +326,17 @@ class WorkerPlugin:
             self.place = {"file": _in_project(crash.path), "line": crash.lineno}
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
-        self.stack.write(str(excinfo.getrepr(style="short")).encode(errors="replace"))
+        self.stack.append(str(excinfo.getrepr(style="short")).encode(errors="replace"))
+        if getattr(self.config.option, "usepdb", False) or getattr(self.config.option, "trace", False):
+            if self.item is not None and "outcome" in self.attempts[-1]:  # The user has left the debugger.
+                self.end_test()
+            self.tell("stopped", reason=str(excinfo.value) or "interrupted")
 
     def pytest_internalerror(self, excrepr: Any) -> None:
-        self.stack.write(str(excrepr).encode(errors="replace"))
+        self.stack.append(str(excrepr).encode(errors="replace"))
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionfinish(self) -> None:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> Wrapper:
+        CHANNEL.leave_if_forked(int(exitstatus))
+        yield
         self.tell("finished", failures=self.failures, errors=INSTALLED.bypassed_imports()[:1])

@@ -1,0 +1,59 @@
+"""Adapts the options of pytest and its plugins that assume a single process, or that the host carries out."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, Sequence
+
+_TYPED = int(os.environ.pop("PIPELINE_TYPED_ARGUMENTS"))
+"""How many of pytest's last arguments come from the user's command line. The others are configured."""
+
+
+def replace_configured_paths(config: Any, arguments: Sequence[str]) -> None:
+    """Paths and ids from the command line replace the others. Only pytest's parser knows which words those are."""
+    if _TYPED:
+        typed = config.invocation_params.args[-_TYPED:]
+        once, twice = (config._parser.parse([*arguments, *more]).file_or_dir for more in ((), typed))
+        if len(twice) > len(once):
+            config.args[:] = config.option.file_or_dir = twice[len(once) :]
+
+
+def take_over_xdist(config: Any) -> str:
+    """The workers are ours. Returns the `--dist` that the project asked for."""
+    options = vars(config.option)
+    if "numprocesses" not in options:
+        return "no"
+    distribution = str(options["dist"])
+    options.update(numprocesses=0, dist="no", distload=False, tx=[])
+    if os.environ["PIPELINE_WORKERS"] != "1" and "xdist.plugin" in sys.modules:
+        name = f"gw{int(os.environ['PIPELINE_WORKER']) - 1}"  # For the `worker_id` fixture.
+        vars(sys.modules["xdist.plugin"])["get_xdist_worker_id"] = lambda _: name
+    return distribution
+
+
+def take_over_history(config: Any) -> str:
+    """The host knows the last failures, and pytest's cache would only hold those of this run's other processes.
+
+    Returns what the host is to do with them.
+    """
+    options = vars(config.option)
+    wanted = "first" if options.get("failedfirst") else ""
+    if options.get("lf"):
+        wanted = "only" if options.get("last_failed_no_failures") == "none" else "only-or-all"
+    if options.get("stepwise") or options.get("stepwise_skip") or options.get("stepwise_reset"):
+        options["maxfail"] = 2 if options.get("stepwise_skip") else 1
+    for name in ("lf", "failedfirst", "newfirst", "stepwise", "stepwise_skip", "stepwise_reset", "cacheclear"):
+        if name in options:
+            options[name] = False
+    return wanted
+
+
+def separate_processes(config: Any, process: str) -> None:
+    """Give each process its own `--basetemp`, which pytest empties, and all the same random seed."""
+    options = vars(config.option)
+    if options.get("basetemp"):
+        os.makedirs(options["basetemp"], exist_ok=True)
+        options["basetemp"] = os.path.join(options["basetemp"], process)
+    if options.get("randomly_seed") == "default":
+        options["randomly_seed"] = int(os.environ["PIPELINE_SEED"])
