@@ -3,6 +3,7 @@
 import importlib
 import json
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -103,11 +104,13 @@ def sleeping_workers(folder: Path) -> None:
     naps = [rng.lognormvariate(0, 1) for _ in range(240)]
     naps = [round(nap * 60 / sum(naps), 4) for nap in naps]
     tests = f"@pytest.mark.parametrize('n, nap', enumerate({naps}))\ndef test(n, nap): time.sleep(nap)"
-    copies = [project(Path(f"{folder}-{number}"), tests) for number in range(5)]  # Each records its own durations.
+    copies = [project(Path(f"{folder}-{number}"), tests) for number in range(5)]
     for what in ("no durations yet", "durations recorded"):
         times = [measure([*PIPELINE, "run", "test-cpu", "--workers", "4"], copy).seconds for copy in copies]
         figures = f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s, ideal 15 s"
         verdict(f"60 s of sleep on 4 workers, {what}", figures, statistics.median(times) / 15, at_most=1.15)
+        for copy in copies:
+            shutil.copy(copy / ".pipeline/out/cpu/test/test-durations.json", copy)
 
 
 def many_tests(folder: Path) -> None:

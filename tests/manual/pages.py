@@ -6,7 +6,7 @@ import re
 from pipeline import cli
 
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
-RUNNER_ARGUMENTS = {"-k", "-V"}
+RUNNER_ARGUMENTS = {"-k", "-V", "--lf", "--pdb"}
 """The flags that the manual passes on to pytest or ctest."""
 
 

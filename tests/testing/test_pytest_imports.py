@@ -83,6 +83,29 @@ def test_what_a_wheels_module_imports_has_to_be_in_a_wheel(suite, lacking, test)
     assert f"'{lacking}' is in the source tree, but not in the installed wheel, whose module lib imports" in run.output
 
 
+def test_a_late_import_by_the_wheel_is_caught_after_a_test_has_loaded_the_module(suite):
+    lib = """
+def optional():
+    try:
+        import extra
+    except ImportError:
+        pass
+def looks_at(extra): return hasattr(extra, "extra")
+def run():
+    from kernels.fast import ONE
+"""
+    test = """
+import pickle, extra, kernels.fast, lib
+def test():
+    lib.optional(), lib.looks_at(extra), lib.run()
+    assert pickle.loads(pickle.dumps(extra.__spec__)).origin == extra.__file__
+"""
+    files = {"lib/__init__.py": lib, "extra.py": "", "kernels/fast.py": "ONE = 1", "tests/test_a.py": test}
+    run = suite(files, wheel_of("lib/__init__.py")).run()
+    assert run.step.findings.summary == "1 passed", run.output
+    assert run.step.reason.startswith("'kernels.fast' is in the source tree, but not in the installed wheel")
+
+
 def test_an_empty_wheel_of_another_name_fails(suite):
     files = {"other/__init__.py": "", "tests/helper.py": "", "tests/test_a.py": "import helper, other"}
     reason = suite(files, wheel_of()).run().step.reason

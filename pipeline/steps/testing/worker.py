@@ -7,20 +7,33 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from pipeline.devices.base import Gpu
 from pipeline.model.verdicts import Attempt, Outcome, Process
 from pipeline.runtimes.base import Exit
-from pipeline.steps.context import Output
+from pipeline.steps.context import Output, StepContext
 from pipeline.steps.testing.cases import Case, Unit
+from pipeline.steps.testing.environment import Environment
+from pipeline.steps.testing.queues import Queues
+from pipeline.steps.testing.suite_recorder import SuiteRecorder
 from pipeline.storage.files import open_inside, real_folder
 
-if TYPE_CHECKING:
-    from pipeline.steps.testing.pool import Pool
+
+class Shared(Protocol):
+    """What the workers of a pool have in common."""
+
+    context: StepContext
+    recorder: SuiteRecorder
+    environment: Environment
+    worker_gpus: Sequence[Sequence[Gpu]]
+    one_unit: bool
+
+    def queues(self) -> Queues: ...
 
 
 class Worker:
-    def __init__(self, pool: "Pool", slot: int) -> None:
+    def __init__(self, pool: Shared, slot: int) -> None:
         context, recorder, environment = pool.context, pool.recorder, pool.environment
         self.context, self.recorder, self.gpus, self.peers = (
             context,

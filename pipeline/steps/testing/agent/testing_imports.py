@@ -13,7 +13,7 @@ TYPE_CHECKING = False  # Importing `typing` would slow every process down.
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
+    from types import FrameType, ModuleType
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _WORKSPACE = os.path.realpath(os.path.join(_HERE, "..", "..")) + os.sep
@@ -112,13 +112,17 @@ class InstalledFirst:
         self.tests = Tests()
         self._roots: list[str] = []
         self._from_source: set[str] = set()
+        self._outside_wheels: set[str] = set()
+        """The top-level modules that only the source tree has, and that tests have imported."""
+        self._late_imports: set[tuple[str, str, str, int]] = set()
+        """Imports of a source module that was loaded already: its name, and the wheel's module, file and line."""
 
     def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> ModuleSpec | None:
         *package, _ = parts = name.split(".")
         if parts[0] not in self.names:
             if self.names and not package:
                 self._refuse_if_product(name)
-            return None
+            return self._find_outside_wheels(name, path) if self.names else None
         folders = [str(entry) for entry in (sys.path if path is None else path)]
         installed = self._find(name, [folder for folder in folders if not is_source(folder)])
         roots = [*self._roots, *filter(is_source, map(str, sys.path))]
@@ -131,10 +135,45 @@ class InstalledFirst:
             if installed and source.submodule_search_locations is not None:  # The build may have added to it.
                 source.submodule_search_locations += installed.submodule_search_locations or []
             self._from_source.add(name)
-            return source
+            return source if installed else self._watched(source)
         if installed is None and (package or source.origin):
             raise _not_in_wheel(name, importer)
         return installed
+
+    def _find_outside_wheels(self, name: str, path: Iterable[str] | None) -> ModuleSpec | None:
+        """Project code that only tests may import. None leaves any other module to the usual finders."""
+        folders = [str(entry) for entry in (sys.path if path is None else path)]
+        if "." not in name and name not in sys.builtin_module_names:
+            spec = self._find(name, list(filter(is_source, folders)))
+            if spec and is_source(_place(spec)) and not self._find(name, [f for f in folders if not is_source(f)]):
+                self._outside_wheels.add(name)
+        spec = self._find(name, folders) if name.partition(".")[0] in self._outside_wheels else None
+        return self._watched(spec) if spec and spec.origin else None
+
+    def _watched(self, spec: ModuleSpec) -> ModuleSpec:
+        """No finder is asked for a module that is loaded already, but every import reads its `_initializing`."""
+
+        from opcode import opname
+
+        def read(own: ModuleSpec) -> object:
+            caller = sys._getframe(1)
+            statement = opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_NAME"
+            if (statement or _is_machinery(caller)) and (importer := self._wheel_module_asking_for(own.name)):
+                frame = _importing_frame()
+                self._late_imports.add((own.name, importer, frame.f_code.co_filename, frame.f_lineno))
+            return vars(own).get("_initializing", False)
+
+        def write(own: ModuleSpec, value: object) -> None:
+            vars(own)["_initializing"] = value
+
+        def as_plain(own: ModuleSpec, protocol: int) -> object:
+            """For pickle and copy, which cannot find this class by its name."""
+            return plain, (own.name, own.loader), vars(own)
+
+        plain = type(spec)
+        members = {"_initializing": property(read, write), "__reduce_ex__": as_plain}
+        spec.__class__ = type(plain.__name__, (plain,), members)
+        return spec
 
     def _in_test_package(self, package: list[str]) -> bool:
         spec = getattr(sys.modules.get(".".join(package)), "__spec__", None)
@@ -166,9 +205,7 @@ class InstalledFirst:
 
     def _wheel_module_asking_for(self, name: str) -> str | None:
         """The wheel's module that is importing `name`, if its own code names it and it is not importing for a test."""
-        frame = sys._getframe(1)
-        while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in (__name__, *_MACHINERY):
-            frame = frame.f_back
+        frame = _importing_frame()
         importer, code = str(frame.f_globals.get("__name__")), frame.f_code
         if importer.partition(".")[0] not in self.names or is_source(code.co_filename):
             return None
@@ -204,7 +241,11 @@ class InstalledFirst:
         """Errors for source imports that bypassed this finder: modules loaded by path, or imported by a test first."""
         files = {name: _file_of(module) for name, module in list(sys.modules.items())}
         sources = {name for name, file in files.items() if file and is_source(file)}
-        found = []
+        found = [
+            str(_not_in_wheel(name, importer))
+            for name, importer, file, line in list(self._late_imports)
+            if not _is_optional(file, line)
+        ]
         for name, file in files.items():
             if name.partition(".")[0] not in self.names:
                 continue
@@ -219,6 +260,29 @@ class InstalledFirst:
 
     def _may_be_source(self, name: str, file: str) -> bool:
         return name in self._from_source or name.partition(".")[0] in ("tests", "test") or self.tests.is_module(file)
+
+
+def _is_machinery(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in (__name__, *_MACHINERY)
+
+
+def _importing_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and _is_machinery(frame):
+        frame = frame.f_back
+    return frame
+
+
+def _is_optional(file: str, line: int) -> bool:
+    """Whether the import on this line may fail, because it is inside `try` with `except`, or `with suppress`."""
+    import ast
+
+    return any(
+        node.body[0].lineno <= line <= (node.body[-1].end_lineno or 0)
+        for node in ast.walk(ast.parse(_read(file) if file.endswith(".py") else "", file))
+        if (isinstance(node, ast.Try) and node.handlers)
+        or (isinstance(node, ast.With) and any("suppress" in ast.dump(item) for item in node.items))
+    )
 
 
 def _not_in_wheel(name: str, importer: str | None) -> ModuleNotFoundError:
