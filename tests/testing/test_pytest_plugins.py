@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 PACKAGES = """
 pytest==9.2.0 pytest-cov==7.1.0 pytest-xdist==3.9.0 pytest-timeout==2.4.0 pytest-rerunfailures==16.7
 pytest-randomly==5.1.0 pytest-order==1.5.0 pytest-dependency==0.6.1 pytest-asyncio==1.5.0 hypothesis==6.178.0
-pytest-benchmark==5.3.1 pytest-mock==3.17.0 pytest-repeat==0.9.4 pytest-forked==1.7.5 pytest-check==3.1.0
+pytest-benchmark==5.3.1 pytest-mock==3.17.0 pytest-repeat==0.9.4 pytest-check==3.1.0
 pytest-env==1.11.2 pytest-freezer==0.4.9 pyfakefs==6.3.2
 """
 FILLER = "import pytest\n@pytest.mark.parametrize('n', range(4))\ndef test_filler(n): pass"
@@ -104,11 +104,6 @@ PLUGINS = {
         {"passed"},
     ),
     "pytest_repeat": ("--count 3", "def test_bad(request): assert '2' not in request.node.name", {"passed", "failed"}),
-    "pytest_forked": (
-        "--forked",
-        "def test_bad(): assert 0\ndef test_dies(): os.kill(os.getpid(), 9)\ndef test_ok(): pass",
-        {"failed", "passed"},
-    ),
     "pytest_check.plugin": ("", "def test_bad(check): check.equal(1, 2); check.equal(1, 1)", {"failed"}),
     "pytest_env.plugin": ("-o env=COLOUR=red", "def test_ok(): assert os.environ['COLOUR'] == 'red'", {"passed"}),
     "pytest_freezer": (
