@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -42,11 +43,16 @@ def _read(path: Path) -> Matrix:
 
 def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
     seen: dict[tuple[str, tuple[int, int]], bool] = {}
+    commands = [set(shlex.split(job.command)) for job in (*matrix.build, *matrix.test)]
     for run in runs:
         if run.plan is None:  # It has failed the report already, and it has no commit and no steps.
             continue
         if run.record.commit != matrix.commit:
             yield f"{_name(run)} ran at a different commit from the one that was planned"
+        for step in run.record.steps:
+            used = step.findings.tests.filter if step.findings.tests else ""
+            if used and not any(set(shlex.split(used)) <= command for command in commands):
+                yield f"{step.id} may have run only some of its tests: it was filtered by {used}"
         for step in (step for step in run.record.steps if str(step.id) in run.record.sessions):
             seen[str(step.id), run.plan.selection.shard] = step.status != "skipped" or run.record.exit_code != 0
     for job in (*matrix.build, *matrix.test):

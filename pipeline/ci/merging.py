@@ -169,6 +169,9 @@ def _concatenate(suites: Sequence[Suite]) -> Suite:
             whole.tests.append(replace(test, attempts=attempts))
         whole.processes += [replace(process, worker=process.worker + workers) for process in suite.processes]
         whole.problems += [problem for problem in suite.problems if problem not in whole.problems]
+        whole.filter = whole.filter or suite.filter
+        if threshold := suite.coverage_threshold:
+            whole.coverage_threshold = threshold.joined(whole.coverage_threshold or threshold)
     return whole
 
 

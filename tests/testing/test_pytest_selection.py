@@ -2,9 +2,11 @@
 
 import subprocess
 
+import msgspec
 import pytest
 
 from pipeline import cli
+from pipeline.ci.matrix import CiJob, Matrix
 from pipeline.cli import run as run_command
 from pipeline.execution.exchange import read_export
 from pipeline.steps.testing.filters import filter_in
@@ -23,6 +25,20 @@ def test_paths_and_ids_replace_the_configured_ones(both, tmp_path):
     assert run.suite.summary() == "2 passed (filtered: tests/test_a.py::test_ok tests/test_b.py)"
     assert not read_export(tmp_path / "export", Store(tmp_path / "store")).jobs
     assert project.step("--ignore", "tests/test_b.py").orders == [["test_ok", "test_bad", "test_end"]]
+
+
+def test_a_filtered_run_passes_the_gate_only_if_the_matrix_planned_that_filter(both, tmp_path, capsys):
+    run = both(FILES, "workers = 1").step("-k", "ok or end")
+
+    def report(command):
+        job = CiJob(name="test", target="cpu", runs_on=(), command=command, steps=["test-cpu"])
+        (tmp_path / "matrix.json").write_bytes(msgspec.json.encode(Matrix(commit=None, build=[job], test=[])))
+        return cli.main(["report", str(run.folder), f"--expect={tmp_path}/matrix.json", f"--output={tmp_path}/report"])
+
+    assert report("nox -s test-cpu -- -k 'ok or end'") == 0
+    assert "test-cpu: passed (2 passed (filtered: -k 'ok or end'))" in capsys.readouterr().out
+    assert report("nox -s test-cpu --") == 1
+    assert "test-cpu may have run only some of its tests" in capsys.readouterr().err
 
 
 def test_last_failed_runs_the_last_failures_and_is_never_cached(both):

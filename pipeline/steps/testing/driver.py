@@ -102,10 +102,10 @@ class Driver:
         }
         if use == "first":
             return collected, sorted(mine, key=lambda case: case.id not in failed)
-        self.recorder.suite.filter = self.recorder.suite.filter or "--lf"
         if not failed and use == "only-or-all":
             self.context.log("none of these tests failed last time, so all of them run\n")
             return collected, mine
+        self.recorder.suite.filter = self.recorder.suite.filter or "--lf"  # It may come from `addopts`.
         return [case for case in collected if case.id in failed], [case for case in mine if case.id in failed]
 
     def run(self, launch: Launch, *, collects: bool = False) -> None:
