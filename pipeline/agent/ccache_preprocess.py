@@ -15,7 +15,9 @@ from typing import Iterator
 
 _GCC_OR_CLANG = re.compile(r"(.*-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
 _DEVICE_CODE = re.compile(r"(-x)?(cu|cuda|hip|musa)|.*\.(cu|hip|mu)|(--offload|--cuda-|-fopenmp-targets|-fsycl).*")
-_ASSEMBLER_READS_A_FILE = re.compile(rb'\.inc(?:bin\b|lude(?:\s|\\t)*\\?")')
+_ASSEMBLER_READS_A_FILE = re.compile(rb'\.inc(?:bin\b|lude(?:\s|\\t)*\\?")', re.IGNORECASE)
+_BETWEEN_LITERALS = re.compile(rb'"(?<!\\")\s*"')
+_OTHER_PROGRAMS = ("COMPILER_PATH", "GCC_EXEC_PREFIX")
 _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"')
 
 
@@ -28,6 +30,8 @@ def preprocess(command: list[str]) -> tuple[bytes, list[bytes]]:
     compiler, *arguments = command
     if "-v" in arguments:
         raise Uncacheable("-v prints the names of temporary files")
+    if any(flag.startswith(("-B", "-wrapper")) for flag in arguments) or {*_OTHER_PROGRAMS} & os.environ.keys():
+        raise Uncacheable("the compiler is told to start other programs than its own")
     if os.path.basename(compiler) == "nvcc":
         text, facts = _nvcc(command)
     elif not _GCC_OR_CLANG.fullmatch(os.path.basename(compiler)) or any(map(_DEVICE_CODE.fullmatch, arguments)):
@@ -37,14 +41,15 @@ def preprocess(command: list[str]) -> tuple[bytes, list[bytes]]:
         if native := [flag for flag in arguments if flag.endswith("=native")]:
             probe = [compiler, *native, "-###", "-E", "-xc", os.devnull]
             facts.append(subprocess.check_output(probe, stderr=subprocess.STDOUT))
-    if _ASSEMBLER_READS_A_FILE.search(text):
+    if _ASSEMBLER_READS_A_FILE.search(_BETWEEN_LITERALS.sub(b"", text)):
         raise Uncacheable("the assembler reads another file")
     # The text shows all that -D, -U and -I do, so a define that the source does not use costs no hit.
     facts += [os.fsencode(flag) for flag in arguments if not flag.startswith(("-D", "-U", "-I"))]
     named = [os.fsencode(flag.partition("=")[2]) for flag in arguments if flag.startswith("-f")]
     # Comments and spacing are not in the text, but they change warnings and the columns in debug information.
     sources = [path + suffix for path in _sources(text) for suffix in (b"", b".gch")]
-    return text, [*facts, *_contents([*named, *sources])]
+    assemblers = [os.fsencode(f"{folder}/as") for folder in os.get_exec_path()]  # gcc looks for it on PATH.
+    return text, [*facts, next(_contents(assemblers), b""), *_contents([*named, *sources])]
 
 
 def _sources(text: bytes) -> list[bytes]:

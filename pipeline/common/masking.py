@@ -39,13 +39,12 @@ def credentials(text: str) -> list[str]:
     return [form for secret in found if len(secret) > 3 for form in (secret, unquote(secret))]
 
 
-def _encodings(secret: str) -> Iterator[str]:
+def encodings(secret: str) -> Iterator[str]:
     """The secret URL-quoted, JSON-escaped and in base64. Base64 has three forms, depending on the secret's offset."""
     data = secret.encode(errors="surrogateescape")
-    yield from (quote(data, safe=""), json.dumps(secret)[1:-1])
-    for start in range(3):
-        whole = data[start : len(data) - (len(data) - start) % 3]
-        yield base64.b64encode(whole).decode()
+    forms = [quote(data, safe=""), json.dumps(secret)[1:-1]]
+    forms += [base64.b64encode(data[start : len(data) - (len(data) - start) % 3]).decode() for start in range(3)]
+    return (form for form in forms if len(form) >= _SHORTEST_PART)
 
 
 def _substring_spans(token: str, text: str) -> Iterator[tuple[int, int]]:
@@ -75,7 +74,7 @@ class Masker:
     def __init__(self, secrets: Iterable[str] = (), *, substrings: bool = True) -> None:
         self._secrets = {secret.strip() for secret in secrets} - {""}
         self._tokens = [secret for secret in self._secrets if substrings and _TOKEN.fullmatch(secret)]
-        values = self._secrets | {form for v in self._secrets for form in _encodings(v) if len(form) >= _SHORTEST_PART}
+        values = self._secrets | {form for v in self._secrets for form in encodings(v)}
         values |= {line.strip() for v in values for line in v.splitlines() if len(line.strip()) >= _SHORTEST_PART}
         self.values = sorted(values, key=len, reverse=True)
         self._joined = [re.sub(r"[\r\n]", "", value) for value in self.values]

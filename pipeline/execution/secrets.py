@@ -10,7 +10,7 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT, STATE
-from pipeline.common.masking import SHORTEST, Masker, credentials
+from pipeline.common.masking import SHORTEST, Masker, credentials, encodings
 from pipeline.common.network import HostNetwork
 from pipeline.execution.workspace import Workspace
 from pipeline.model.config.base import Step
@@ -70,9 +70,9 @@ def hand_over(step: Step, workspace: Workspace) -> None:
 
 
 def leaking(step: Step, root: Path, found: Mapping[str, os.stat_result]) -> list[str]:
-    """Those of the files that hold one of the step's secrets."""
+    """Those of the files that hold one of the step's secrets, as it is or encoded."""
     own = _OWN_REPORTS if isinstance(step, TestStep) and root.name == "out" else ()
-    secrets = [os.fsencode(value.strip()) for value in values([step])]
+    secrets = {os.fsencode(form) for value in map(str.strip, values([step])) for form in (value, *encodings(value))}
     leaks = []
     for path, status in found.items() if secrets else ():
         names = os.fsencode(path) + (os.readlink(bytes(root / path)) if stat.S_ISLNK(status.st_mode) else b"")

@@ -31,6 +31,18 @@ def inherited(run: Run, job: Job, source: str) -> tuple[Tree, tuple[str, ...]]:
     return written, tuple(sorted(deleted - written.keys()))
 
 
+def overwritten(run: Run, job: Job, source: str) -> Iterator[str]:
+    """A warning for each pair of needed steps that changed the same file, neither knowing of the other."""
+    jobs, last = {each.id: each for each in run.plan.jobs}, dict[str, tuple[StepId, object]]()
+    for step in _earlier_steps(run, job, source):
+        result, knew = run.made.results[step], _earlier_steps(run, jobs[step], source)
+        changes = {**dict.fromkeys(result.deleted.get(source, ())), **result.generated.get(source, {})}
+        lost = {last[p][0]: p for p, entry in changes.items() if p in last and last[p][1] != entry}
+        for other in lost.keys() - set(knew):
+            yield f"warning: {other} and {step} both changed {source}/{lost[other]}. {job.id} gets {step}'s version."
+        last |= {path: (step, entry) for path, entry in changes.items()}
+
+
 def _earlier_steps(run: Run, job: Job, source: str) -> list[StepId]:
     """Those through which the source reaches the job, each after its own needs."""
     jobs = {each.id: each for each in run.plan.jobs}

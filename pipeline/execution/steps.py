@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from pipeline import devices
 from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
-from pipeline.execution import compiler_cache, secrets, wheelhouse
+from pipeline.execution import compiler_cache, secrets, source_changes, wheelhouse
 from pipeline.execution.inputs import gather, mount_digests
 from pipeline.execution.running import RunningStep
 from pipeline.execution.state import Run, RunningTask
@@ -41,6 +41,8 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
     inputs = gather(run, job, definition, wheelhouse.resolve(run, task, job, wheels).wheels)
     cache = StepCache(run, inputs)
     record.key = cache.key
+    for source in job.sources if job.needs[1:] else ():
+        task.log("\n".join(source_changes.overwritten(run, job, source)))
     with exclusive(run, task, job.name):
         result, record.why = _look_up(run, job, task, inputs, wheels, cache)
         if result is not None and not run.flags.verify_cache:

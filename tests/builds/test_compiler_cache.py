@@ -35,6 +35,7 @@ def case(command, files, edit, *, hit=True, show="cat main.o"):
 
 
 VALUE = '#include "value.h"\nint value = VALUE;\n'
+OWN_ASSEMBLER = {"main.c": "int x;", "as": '#!/bin/sh\nexec /usr/bin/as --defsym A=1 "$@"'}
 C_CASES = {
     "a-new-header-hides-another": case(
         "cc -Ia -Ib -c main.c",
@@ -43,6 +44,11 @@ C_CASES = {
     ),
     "has-include": case("cc -c main.c", {"main.c": '#if __has_include("new.h")\nint found;\n#endif'}, "touch new.h"),
     "incbin": case("cc -c main.c", {"main.c": r'asm(".incbin\t\"data\"");', "data": "1"}, "echo 2 >data", hit=False),
+    "incbin-in-parts": case(
+        "cc -c main.c", {"main.c": r'asm(".INC" "BIN \"data\"");', "data": "1"}, "echo 2 >data", hit=False
+    ),
+    "an-assembler-on-the-path": case("chmod +x as; PATH=$PWD:$PATH cc -c main.c", OWN_ASSEMBLER, "sed -i s/A=/B=/ as"),
+    "an-assembler-by-a-flag": case("chmod +x as; cc -B./ -c main.c", OWN_ASSEMBLER, "sed -i s/A=/B=/ as", hit=False),
     "assembler-include": case(
         "cc -c main.S", {"main.S": '.include "a.inc"\n', "a.inc": ".byte 1\n"}, "echo .byte 2 >a.inc", hit=False
     ),

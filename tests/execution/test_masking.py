@@ -80,3 +80,9 @@ def test_a_test_step_whose_name_is_its_secret(offline, run, monkeypatch):
     monkeypatch.setenv("TOKEN", "verify")
     offline.configure('[steps.verify]\nkind = "scripts"\nsecrets = ["TOKEN"]\nscripts.one.run = "true"')
     assert run(offline, "verify-cpu")["verify"].status == "passed"
+
+
+def test_a_secret_in_a_login_file_fails_the_step(offline, run, monkeypatch):
+    monkeypatch.setenv("TOKEN", "a-long-made-up-token")
+    offline.configure("[steps.login]\nsecrets = ['TOKEN']\nrun = 'echo user:$TOKEN | base64 >$PIPELINE_OUT/auth'")
+    assert "it wrote a secret into its results" in run(offline, "login-cpu")["login"].reason

@@ -70,3 +70,15 @@ def test_new_attributes_apply_to_files_that_did_not_change(run, offline):
     for rule, content in (("text", b"a\n"), ("text eol=crlf", b"a\r\n"), ("-text", b"a\n")):
         run(offline.write({"patches/1.patch": diff(".gitattributes", None, f"x {rule}\n")}), "look-cpu")
         assert (offline.out("look") / "a/x").read_bytes() == content
+
+
+def test_two_independent_changes_to_one_file_give_a_warning(offline, run, tmp_path):
+    commit(tmp_path / "both", {"f": ""})
+    step = '[steps.{0}]\nworkdir = "up"\nrun = "echo {0} >>f"\nneeds = {1}\n'.format
+    steps = (
+        step("a", []) + step("b", []) + step("after", ["a"]) + step("ordered", ["after", "a"]) + step("c", ["a", "b"])
+    )
+    run(offline.configure('[sources.up]\nurl = "../both"\n' + steps), "ci-cpu")
+    logs = {log.name: log.read_text() for log in offline.root.glob(".pipeline/runs/latest/logs/*")}
+    assert [name for name, text in logs.items() if "warning" in text] == ["c-cpu.log"]
+    assert "a-cpu and b-cpu both changed up/f. c-cpu gets b-cpu's version" in logs["c-cpu.log"]

@@ -75,7 +75,8 @@ def test_run_json_keeps_every_field(locked_run):
 
 
 def test_the_durations_split_as_before_and_the_shard_merges_with_a_released_one(greeter, locked_run, tmp_path):
-    ran = greeter.run("test-cpu", "--locked", "--shard", "1/2", "--durations", RELEASED / "matrix/test-durations.json")
+    released = ["--durations", RELEASED / "matrix/test-durations.json", "--import", RELEASED / "results.tar"]
+    ran = greeter.run("test-cpu", "--locked", "--shard", "1/2", *released)
     tests = ran.step("test-cpu")["findings"]["tests"]["tests"]
     assert [test["id"] for test in tests] == ["tests/test_greeter.py::test_slow"]
     output = call(greeter, "report", ran.folder, RELEASED / "runs/jobs/test-cpu-2of2", "--output", tmp_path)
