@@ -11,21 +11,22 @@ from pathlib import Path
 from .pins import canonical
 
 
-def link(site: Path, names: Iterable[str]) -> None:
+def link(site: Path, names: Iterable[str], extras: Iterable[str] = ()) -> None:
     """Link these packages into `site`, and every package of the image that they or those in `site` depend on."""
     present = {canonical(found.metadata["Name"]): found for found in metadata.distributions(path=[str(site)])}
     image = {canonical(found.metadata["Name"] or ""): found for found in reversed(list(metadata.distributions()))}
     for name in (name for name in names if canonical(name) not in image):
         sys.exit(f"error: `from-image` names {name}, which the image does not have. Add it to `pip` under [image].")
-    for name in _with_requirements([*present, *map(canonical, names)], {**image, **present}) - present.keys():
+    wanted = [(name, extra) for name in present for extra in ("", *extras)] + [(canonical(name), "") for name in names]
+    for name in _with_requirements(wanted, {**image, **present}) - present.keys():
         for top in {file.parts[0] for file in image[name].files or ()} - {"..", "__pycache__"}:
             _merge(Path(str(image[name].locate_file(top))), site / top)
 
 
-def _with_requirements(names: list[str], known: dict[str, metadata.Distribution]) -> set[str]:
+def _with_requirements(wanted: list[tuple[str, str]], known: dict[str, metadata.Distribution]) -> set[str]:
     # The standard library cannot evaluate a marker. pip, which this code needs anyway, carries `packaging`.
     parse = importlib.import_module("pip._vendor.packaging.requirements").Requirement
-    pending, seen = [(name, "") for name in names], set()
+    pending, seen = list(wanted), set()
     while pending:
         name, extra = item = pending.pop()
         if item not in seen and name in known:

@@ -40,13 +40,17 @@ def resolve(spec: dict[str, Any]) -> None:
     command += [*(os.path.abspath(wheel) + extras for wheel in spec["wheels"]), *spec["requirements"]]
     locked = {re.split("[= ]", line)[0]: line for line in spec["locked"] or ()}
     preferred = {name: line.split(" --hash")[0] for name, line in locked.items()}
-    if spec["isolated"] and not spec["from_image"]:  # With `from_image`, `install` links what the image has.
-        command.append("--ignore-installed")
-        # An extension runs only with the PyTorch that it was compiled against.
-        for found in metadata.distributions():
-            preferred.setdefault(canonical(found.metadata["Name"]), f"{found.metadata['Name']}=={found.version}")
+    # An extension runs only with the PyTorch that it was compiled against, and no index need have 2.9.0+cu130.
+    image = {canonical(found.metadata["Name"] or ""): found.version for found in metadata.distributions()}
+    local = {name for name, version in image.items() if "+" in version}
+    afresh = []  # Without it, pip leaves out what the image has, and `install` links that.
+    if spec["isolated"] and local:
+        preferred = {name: line for name, line in preferred.items() if name not in local}
+    elif spec["isolated"] and not spec["from_image"]:
+        afresh = ["--ignore-installed"]
+        preferred = {**{name: f"{name}=={version}" for name, version in image.items() if name}, **preferred}
     constraints = _write("scratch/constraints.txt", [line for name, line in preferred.items() if name not in built])
-    if subprocess.call([*command, "--constraint", constraints]):
+    if subprocess.call([*command, *afresh, "--constraint", constraints]):
         print("pip failed with the versions in the image and the lock file. Trying again without them.", flush=True)
         subprocess.check_call(command)
     pins = {name: line for name, line in read_pins("scratch/report.json").items() if name not in built}
@@ -68,8 +72,9 @@ def install(spec: dict[str, Any]) -> None:
     options = ["--quiet", "--no-index", "--no-deps", "--ignore-installed", "--no-compile", "--root-user-action=ignore"]
     subprocess.check_call([*pip, "install", *options, *map(os.path.abspath, spec["wheels"])])
     print("installed", *map(os.path.basename, spec["wheels"]), flush=True)
-    if spec["from_image"]:
-        from_image.link(next(folder.glob("lib/python*/site-packages")), spec["from_image"])
+    if spec["isolated"]:
+        site = next(folder.glob("lib/python*/site-packages"))
+        from_image.link(site, spec["from_image"], spec.get("extras", ()))
     if not spec["check"]:
         return
     # Report only the complaints of `pip check` that mention these wheels. The others are the image's.

@@ -16,6 +16,14 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class Capability:
+    """What code a GPU can run. A field is None if the vendor's tool does not tell."""
+
+    architecture: int | None = None
+    driver: str | None = None
+
+
+@dataclass(frozen=True)
 class EngineFacts:
     """The ways in which a container engine can give GPUs to a container."""
 

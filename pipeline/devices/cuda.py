@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.devices.base import EngineFacts, Gpu, GpuAssignment, GpuBuild
+from pipeline.devices.base import Capability, EngineFacts, Gpu, GpuAssignment, GpuBuild
 from pipeline.devices.vendors import gpu_variables, tool_output, visible
 
 HAS_GPUS = True
@@ -21,6 +21,8 @@ BUILD = GpuBuild(
     torch_module="torch.cuda",
     torch_attribute="cuda",
 )
+OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
+"""By the toolkit's major version."""
 CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
 _CDI_KIND = "nvidia.com/gpu"
@@ -53,6 +55,17 @@ def find() -> list[Gpu]:
         instances = [Gpu("cuda", part, f"{name} {size}", index) for size, part in _INSTANCE.findall(rest)]
         gpus += instances or [Gpu("cuda", uuid, name, index)]
     return visible(gpus, "CUDA_VISIBLE_DEVICES", lambda gpu: gpu.id)
+
+
+def capability(gpu: Gpu) -> Capability:
+    """One query for each field, because a driver before 510 refuses a query that names `compute_cap`."""
+
+    def query(field: str) -> str | None:
+        answer = tool_output("nvidia-smi", f"--id={gpu.index}", f"--query-gpu={field}", "--format=csv,noheader").strip()
+        return answer if re.fullmatch(r"\d+(\.\d+)+", answer) else None
+
+    architecture = query("compute_cap")
+    return Capability(int(architecture.replace(".", "")) if architecture else None, query("driver_version"))
 
 
 def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:

@@ -33,7 +33,7 @@ class Environments:
         }
         self._dependencies = wheelhouse.resolve(workspace.run, workspace.task, self._job, wheels).wheels
         wheels |= {f"wheelhouse/{name}": entry for name, entry in self._dependencies.items()}
-        how = {"isolated": step.isolated(), "from_image": step.image_packages(), "check": True}
+        how = {"isolated": step.isolated(), "from_image": step.image_packages(), "extras": step.extras, "check": True}
         self._make("venv", wheels, how, "installing the wheels")
 
     def require(self, requirements: Sequence[str]) -> str:

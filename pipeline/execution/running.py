@@ -21,6 +21,7 @@ from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree
 from pipeline.runtimes.base import NO_DEVICE, Command, Exit
+from pipeline.steps.check.gpu_fit import GpuFit
 from pipeline.steps.context import BASH, Output
 from pipeline.storage.files import real_folder, write_atomically
 
@@ -52,6 +53,7 @@ class RunningStep:
         self.needed: Mapping[str, Path] = {name: root / "steps" / name for name in inputs.needed}
         self.mounts: Mapping[str, Path] = {name: Path(job.mounts[name]) for name in inputs.mounts}
         self.wheels = [root / path for path in wheels]
+        self._gpu_fit = GpuFit(inputs.target.toolkit, inputs.env, workspace.private)
         self.memory = real_folder(run.state, f"memory/{job.id}")
 
     def set_up(self) -> None:
@@ -136,7 +138,7 @@ class RunningStep:
         write_atomically(self._run.checkout / path, data)
 
     @contextmanager
-    def gpus(self, at_least: int, at_most: int | None = None) -> Iterator[Sequence[Gpu]]:
+    def gpus(self, at_least: int, at_most: int | None = None, *, must_fit: bool = True) -> Iterator[Sequence[Gpu]]:
         from pipeline.devices.leases import lease
 
         with ExitStack() as stack:
@@ -144,6 +146,8 @@ class RunningStep:
                 held = stack.enter_context(
                     lease(self.inputs.target.device, at_least, at_most, self._run.cancelled, self.log)
                 )
+                if must_fit:
+                    self._gpu_fit.require(held, self.wheels)
             yield held
 
     def run(

@@ -34,7 +34,7 @@ def open_shell(workspace: Workspace, step: RunningStep) -> int:
             greeting += " `rerun` runs its command, and `type rerun` shows it."
         workspace.empty("shell")
         (workspace.root / "shell/rc").write_text("\n".join([*startup, f"echo {shlex.quote(greeting)}", ""]), "utf-8")
-        with step.gpus(job.gpus, job.gpus) if job.gpus else nullcontext(()) as gpus:
+        with step.gpus(job.gpus, job.gpus, must_fit=False) if job.gpus else nullcontext(()) as gpus:
             env = {**command.env, "TERM": os.environ.get("TERM", "xterm")}
             shell = ["bash", "--rcfile", f"{ROOT}/shell/rc", "-i"]
             if not os.isatty(0):  # Commands come through a pipe: no prompt, but the same `rerun`.

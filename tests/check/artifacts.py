@@ -42,6 +42,9 @@ class Compiler:
         inputs = [self.object(part) if isinstance(part, str) else part for part in parts or [PLAIN_C]]
         return self._run(name, ["g++", "-shared", f"-Wl,-soname,{name}", "-Wl,--as-needed", *inputs, *flags])
 
+    def program(self, name, source="int main(void) { return 0; }", *libraries, flags=()):
+        return self._run(name, ["gcc", self.object(source), *libraries, *flags])
+
     def with_section(self, name, section, content):
         data = ",".join(map(str, content))
         return self.library(name, f'__attribute__((section("{section}"), used)) const char code[] = {{{data}}};')
@@ -52,6 +55,18 @@ class Compiler:
             output.parent.mkdir(exist_ok=True)
             subprocess.run([*map(str, command), "-o", output], input=source, text=True, check=True)
         return output
+
+
+def module(name="_core", extra=""):
+    """The source of an extension module. It declares what it uses, because Python.h takes long to compile."""
+    return f"""{extra}
+        void *PyModuleDef_Init(void *);
+        static struct {{ long base[5]; const char *name; long rest[7]; }} definition = {{{{1}}, "{name}"}};
+        void *PyInit_{name}(void) {{ return PyModuleDef_Init(&definition); }}"""
+
+
+def without_sections(data):
+    return data[:40] + bytes(8) + data[48:60] + bytes(4) + data[64:]
 
 
 def content(value):
@@ -73,9 +88,12 @@ def zip_file(path, files):
     return path
 
 
-def wheel(root, files, *, name="demo", tag=f"cp{PYTHON}-cp{PYTHON}-linux_{MACHINE}", requires=()):
-    info = f"{name}-1.0.dist-info"
-    headers = [f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n", *(f"Requires-Dist: {r}\n" for r in requires)]
+def wheel(root, files, *, name="demo", version="1.0", tag=f"cp{PYTHON}-cp{PYTHON}-linux_{MACHINE}", requires=()):
+    info = f"{name}-{version}.dist-info"
+    headers = [
+        f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        *(f"Requires-Dist: {r}\n" for r in requires),
+    ]
     files = files | {
         f"{info}/METADATA": "".join(headers),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",
@@ -85,7 +103,7 @@ def wheel(root, files, *, name="demo", tag=f"cp{PYTHON}-cp{PYTHON}-linux_{MACHIN
     }
     record = "".join(f"{path},sha256={digest.rstrip('=')},\n" for path, digest in digests.items())
     root.mkdir(parents=True, exist_ok=True)
-    return zip_file(root / f"{name}-1.0-{tag}.whl", files | {f"{info}/RECORD": f"{record}{info}/RECORD,,\n"})
+    return zip_file(root / f"{name}-{version}-{tag}.whl", files | {f"{info}/RECORD": f"{record}{info}/RECORD,,\n"})
 
 
 def tar_bytes(files, links=None, compression=""):
@@ -113,7 +131,8 @@ def offload_bundle(*targets):
 def fat_binary(sass=(), ptx=()):
     """In nvcc's layout. The slow tests compare the reader with cuobjdump on nvcc's own output."""
     kinds = [*((2, arch) for arch in sass), *((1, arch) for arch in ptx)]
-    body = b"".join(struct.pack("<H2xIQ12xI8xQ16x", kind, 64, 8, arch, 0) + b"codecode" for kind, arch in kinds)
+    entries = ((kind, 64, 8, int(str(arch).rstrip("a")), 0x100000 * str(arch).endswith("a")) for kind, arch in kinds)
+    body = b"".join(struct.pack("<H2xIQ12xI8xQ16x", *entry) + b"codecode" for entry in entries)
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 

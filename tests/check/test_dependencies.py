@@ -108,7 +108,7 @@ def test_mach_o_dependencies(macos_wheel, only, tmp_path):
 
 
 def test_the_listing_has_every_need_and_entry(needing, capsys):
-    assert main(["check", "--static", "--list", str(needing("libz.so.1", "-Wl,-rpath,$ORIGIN"))]) == 0
+    assert main(["check", "--only=dependencies,rpath", "--list", str(needing("libz.so.1", "-Wl,-rpath,$ORIGIN"))]) == 0
     printed = capsys.readouterr().out
     assert "libuser.so.1 needs libz.so.1: platform" in printed
     assert "libuser.so.1 searches $ORIGIN" in printed

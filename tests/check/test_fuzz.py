@@ -9,13 +9,13 @@ import pytest
 
 from pipeline.common.errors import ConfigError
 from pipeline.steps.check import formats, static
-from pipeline.steps.check.formats import device_code, elf
+from pipeline.steps.check.formats import device_code
 from pipeline.steps.check.formats.base import Malformed, Span
 from pipeline.steps.check.formats.demangle import demangle
 from pipeline.steps.check.packages import open_package
 from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.check.static.subject import Subject
-from tests.check.artifacts import MACHINE, fat_binary, offload_bundle, tar_bytes, wheel
+from tests.check.artifacts import MACHINE, fat_binary, offload_bundle, tar_bytes, wheel, without_sections
 
 EDGES = [b"\0" * 4, b"\xff" * 4, b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x01\0\0\0", b"\0\x10\0\0"]
 
@@ -51,18 +51,30 @@ def mach_o_seed(universal_wheel):
         return opened.read("markupsafe/_speedups.cpython-311-darwin.so")
 
 
-@pytest.mark.parametrize("seed", ["elf_seed", "mach_o_seed"])
-def test_damaged_libraries(request, tmp_path, seed):
-    file, verdicts = tmp_path / "lib.so", set()
-    for mutant in mutants(request.getfixturevalue(seed), 1000, seed):
+@pytest.fixture
+def program_seed(compiler):
+    """Without section headers, so that the symbols are counted by the hash table. It has a note on the processor."""
+    data = compiler.program("tool", flags=["-Wl,--hash-style=gnu,-E,-z,x86-64-v2"]).read_bytes()
+    return without_sections(data)
+
+
+@pytest.mark.parametrize(
+    ("seed", "name", "count"),
+    [("elf_seed", "lib.so", 1000), ("mach_o_seed", "lib.so", 1000), ("program_seed", "tool", 400)],
+)
+def test_damaged_binaries(request, tmp_path, seed, name, count):
+    file, verdicts = tmp_path / name, set()
+    for mutant in mutants(request.getfixturevalue(seed), count, seed):
+        mutant = mutant if name == "lib.so" else b"\x7fELF" + mutant[4:]
         file.write_bytes(mutant)
         verdicts.add(exercise(file, tmp_path)[0].status)
         formats.is_shared_object(mutant[:4096])
+        formats.is_program(mutant[:4096])
         with contextlib.suppress(Malformed):
             library = formats.read("lib.so", file)
             list(library.symbols())
-            if library.system == "linux":
-                elf.imports(library)
+            formats.imports(library)
+            formats.exports(library)
     assert verdicts == {"passed", "failed"}
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.check.artifacts import fat_binary, offload_bundle, unzip
+from tests.check.artifacts import fat_binary, folder, offload_bundle, unzip
 
 KERNEL = "__global__ void {0}(int *p) {{ *p = 1; }} void run_{0}(int *p) {{ {0}<<<1, 1>>>(p); }}"
 
@@ -34,6 +34,26 @@ def test_an_architecture_of_only_some_kernels_is_flagged(cuda_library, only):
     )
     assert "only some kernels have 90" in only("gpu-archs", library, "--archs", "80,90").detail
     assert only("gpu-archs", library, "--archs", "80,90", "--partial-archs", "90").status == "passed"
+
+
+def test_kernels_that_are_tuned_for_other_gpus_are_not_missed(cuda_library, only):
+    """The first is shaped like cuSPARSE, and the second like a library with extra kernels for the H100."""
+    for units in ([[75, 80, 90], [75], [80], [90]], [[75, 80, 90], ["90a"]]):
+        result = only("gpu-archs", cuda_library(*map(fat_binary, units)), "--archs", "75,80,90")
+        assert (result.status, result.facts["runs_on"]) == ("passed", ["75", "80", "86", "89", "90"])
+    assert only("gpu-archs", cuda_library(fat_binary([80]), fat_binary([90])), "--archs", "80").status == "failed"
+
+
+def test_code_for_90a_serves_90(cuda_library, only):
+    assert only("gpu-archs", cuda_library(fat_binary([80, "90a"])), "--archs", "90").status == "passed"
+
+
+def test_one_library_for_each_toolkit_needs_one_that_fits(cuda_library, only, tmp_path):
+    old, new = cuda_library(fat_binary([80])), cuda_library(fat_binary([80, 120]))
+    variants = folder(tmp_path / "variants", {"libk_cuda118.so": old, "libk_cuda128.so": new})
+    assert only("gpu-archs", variants, "--archs", "120").status == "passed"
+    parts = folder(tmp_path / "parts", {"libadd.so": old, "libmul.so": new})
+    assert only("gpu-archs", parts, "--archs", "120").detail.startswith("libadd.so: none of its kernels can run on 120")
 
 
 def test_no_device_code_is_a_skip_unless_some_is_wanted(compiler, only):

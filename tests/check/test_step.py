@@ -1,5 +1,7 @@
 """The check step, in real containers."""
 
+import pytest
+
 from tests.check.artifacts import CALLER_C, CONSUMER, HEADER, LOAD, cxx, fat_binary, wheel
 
 BUILD = "[steps.build]\nrun = 'cp -r made/. \"$PIPELINE_OUT\"'\n\n[steps.check]\nkind = 'check'\nneeds = ['build']\n"
@@ -71,3 +73,21 @@ def test_each_of_several_wheels_is_checked_and_may_supply_another(offline, compi
 def test_a_step_with_nothing_to_look_at_fails(offline):
     ran = offline.configure("[image]\n" + BUILD, {"made/notes.txt": ""}).run("check-cpu", "--runtime", "host", expect=1)
     assert "every check was skipped" in ran.step("check-cpu")["reason"]
+
+
+@pytest.mark.slow
+def test_the_images_local_version_of_a_dependency_is_the_one_that_is_checked(offline, compiler):
+    """The index has a `six`, but not the image's 1.0+local."""
+    base = compiler.library("libsix.so", cxx("six"), "namespace six { int version() { return 1; } }")
+    made = wheel(
+        offline.root / "links",
+        {"six/__init__.py": "LOCAL = True", "six/libsix.so": base},
+        name="six",
+        version="1.0+local",
+    )
+    user = compiler.library("libuser.so", cxx("demo"), "namespace six { int version(); } auto p = six::version;", base)
+    wheel(offline.root / "made", {"demo/__init__.py": "", "demo/libuser.so": user}, requires=["six"])
+    image = f"[image]\npip = ['six==1.0+local']\nfind-links = ['{made.parent.name}']\n"
+    offline.configure(image + BUILD + "assertions = ['import six; six.LOCAL']")
+    found = checks(offline.run("check-cpu", "--runtime", "host"))
+    assert (found["assertions"]["status"], found["dependency-abi"]["status"]) == ("passed", "passed")

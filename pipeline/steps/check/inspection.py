@@ -17,6 +17,9 @@ from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.check.static import gpu_archs
 from pipeline.steps.check.static.subject import Subject
 
+_PARTS = {"symbols": "dependencies", probe_planner.EXTENSIONS: "imports"}
+"""Checks that complete another. Each is reported as part of that one, unless it has a verdict of its own to report."""
+
 
 class Inspection:
     def __init__(self, settings: CheckStep, environment: Mapping[str, str], python: str | None = None) -> None:
@@ -56,7 +59,7 @@ class Inspection:
     def static_results(self) -> list[CheckResult]:
         found = []
         for subject in self.subjects:
-            names = self._chosen(static.applicable(subject.settings), list(static.CHECKS))
+            names = self._chosen(static.applicable(subject), list(static.CHECKS))
             for result in self.with_skipped(static.run(subject, self.to_run(names)), names):
                 if len(self.subjects) > 1:
                     result.detail = f"{subject.package.path.name}: {result.detail}"
@@ -76,7 +79,15 @@ class Inspection:
     def with_skipped(self, found: Sequence[CheckResult], names: Sequence[str]) -> list[CheckResult]:
         """Add the checks that `skip` turned off as skipped, so that nobody assumes that they passed."""
         by_name = {result.name: result for result in found}
-        return [by_name.get(name) or results.skipped(name, "turned off by `skip`") for name in names]
+        listed = {name: by_name.get(name) or results.skipped(name, "turned off by `skip`") for name in names}
+        for part, whole in _PARTS.items():
+            if (
+                {part, whole} <= listed.keys()
+                and not self.settings.only
+                and results.absorb(listed[whole], listed[part])
+            ):
+                del listed[part]
+        return list(listed.values())
 
     def _chosen(self, applicable: list[str], known: list[str]) -> list[str]:
         return [name for name in known if name in self.settings.only] if self.settings.only else applicable

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pipeline.model.record import CheckResult
+from pipeline.steps.check.packages.model import Package
 
 SHOWN = 10
 """How many faults a result's `detail` lists. Its `facts` have all of them."""
@@ -29,9 +30,25 @@ def judged(name: str, faults: Sequence[str], detail: str, **facts: Any) -> Check
     return failed(name, faults, **facts) if faults else passed(name, detail, **facts)
 
 
+def absorb(whole: CheckResult, part: CheckResult) -> bool:
+    """Add a result to another, if both passed or were skipped for the same reason."""
+    if whole.status != part.status or (part.status != "passed" and part.detail != whole.detail):
+        return False
+    verdict, *notes = part.detail.splitlines()
+    whole.facts[part.name] = {"detail": verdict, **part.facts}
+    whole.detail = "\n".join([whole.detail, *notes])
+    return True
+
+
 def counted(number: int, noun: str) -> str:
     plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def binaries(package: Package, kind: str = "") -> str:
+    """Such as "2 libraries and 1 program"."""
+    counts = {"library": len(package.libraries), "program": len(package.programs)}
+    return " and ".join(counted(count, kind + noun) for noun, count in counts.items() if count)
 
 
 def few(items: Iterable[str], shown: int = 5) -> str:
@@ -64,7 +81,7 @@ def failure_reason(results: Sequence[CheckResult]) -> str | None:
     if failures := [result for result in results if result.status == "failed"]:
         return "; ".join(f"{result.name}: {result.detail.splitlines()[0]}" for result in failures)
     if not any(result.status == "passed" for result in results):
-        return "every check was skipped, so nothing was checked"
+        return "every check was skipped, so nothing was checked" + "".join(f": {r.detail}" for r in results[:1])
     return None
 
 

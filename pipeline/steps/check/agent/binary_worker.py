@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import importlib
+import importlib.machinery
 import json
 import os
 import runpy
+import shutil
 import site
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict
 
@@ -20,6 +23,29 @@ HERE = Path(__file__).resolve().parent
 
 def run_import(probe: Probe, modules: list[str]) -> dict[str, Any]:
     importlib.import_module(probe["text"])
+    return {}
+
+
+def run_extension(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    """A module that imports an optional package, or has no entry point, is only opened with the dynamic loader."""
+    import ctypes
+
+    name, (how, *suppliers) = probe["text"], probe["arguments"]
+    for supplier in suppliers:
+        with suppress(ImportError):
+            importlib.import_module(supplier)
+    stems = [Path(folder, *name.split("."), *last) for folder in sys.path for last in ((), ("__init__",))]
+    files = (f"{stem}{suffix}" for stem in stems for suffix in importlib.machinery.EXTENSION_SUFFIXES)
+    file = next(filter(os.path.isfile, files), None)
+    if file is None:
+        raise ImportError("it has no file that this Python would import")
+    try:
+        if how == "import" or "." in name:
+            importlib.import_module(name if how == "import" else name.rpartition(".")[0])
+    except ModuleNotFoundError as error:
+        if (error.name or name).partition(".")[0] == name.partition(".")[0]:
+            raise
+    ctypes.CDLL(file, os.RTLD_NOW)
     return {}
 
 
@@ -57,11 +83,18 @@ def run_locate(probe: Probe, modules: list[str]) -> dict[str, Any]:
     root = os.path.realpath(os.environ["PIPELINE_ROOT"])
     files = (file for found in distributions() for file in found.files or () if file.name in probe["arguments"])
     paths = {file.name: os.path.realpath(file.locate()) for file in files}
+    if probe["text"] == "readable":  # The host cannot open a file that `from-image` linked to.
+        copies = Path(root, "scratch", "probes", "libraries")
+        copies.mkdir(exist_ok=True)
+        for name, path in paths.items():
+            if not path.startswith(root + os.sep):
+                paths[name] = str(shutil.copyfile(path, copies / name))
     return {"files": {name: os.path.relpath(path, root) for name, path in paths.items()}}
 
 
 KINDS = {
     "import": run_import,
+    "extension": run_extension,
     "assertion": run_assertion,
     "script": run_script,
     "function": run_function,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipeline.steps.check.formats import elf, macho
-from pipeline.steps.check.formats.base import Library, Malformed, mapped
+from pipeline.steps.check.formats.base import Import, Library, Malformed, mapped
 
 
 def is_binary(head: bytes) -> bool:
@@ -16,6 +16,23 @@ def is_shared_object(head: bytes) -> bool:
         return elf.is_shared_object(head) if head.startswith(elf.MAGIC) else macho.is_shared_object(head)
     except Malformed:
         return False
+
+
+def is_program(head: bytes) -> bool:
+    try:
+        return elf.is_program(head) if head.startswith(elf.MAGIC) else macho.is_program(head)
+    except Malformed:
+        return False
+
+
+def imports(library: Library) -> list[Import]:
+    """Its undefined symbols. Raises Malformed."""
+    return elf.imports(library) if library.system == "linux" else macho.symbols(library).imports
+
+
+def exports(library: Library) -> set[bytes]:
+    """The symbols that it defines for others. Raises Malformed."""
+    return elf.exports(library) if library.system == "linux" else macho.symbols(library).exports
 
 
 def read(path: str, file: Path) -> Library:

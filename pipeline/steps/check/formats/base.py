@@ -1,4 +1,4 @@
-"""The model of a shared library, and bounds-checked reading of binary data."""
+"""The model of a shared library or program, and bounds-checked reading of binary data."""
 
 import mmap
 import struct
@@ -28,14 +28,41 @@ class Span(NamedTuple):
         return self.start + self.size
 
 
+class Import(NamedTuple):
+    name: str
+    is_weak: bool
+    version: str | None = None
+    source: str | None = None
+    """The needed library that had it at link time, where the file records that."""
+
+
+class Symbols(NamedTuple):
+    """What the dynamic loader sees, with names as C spells them."""
+
+    imports: list[Import]
+    exports: set[bytes]
+
+
 @dataclass(eq=False)
 class Library:
+    """A shared library or a program."""
+
     path: str
     """Within its package."""
     file: Path
     system: System
     machines: list[str] = field(default_factory=list)
     loadable: bool = True
+    is_program: bool = False
+    interpreter: str | None = None
+    """The dynamic loader that a program names."""
+    refusals: list[str] = field(default_factory=list)
+    """Why a loader would refuse it, as far as its headers tell."""
+    executable_stack: bool = False
+    cpu_level: int = 1
+    """The x86-64 level that it says it needs, from 1 to 4."""
+    has_versions: bool = False
+    """Whether it defines symbol versions."""
     soname: str | None = None
     needed: list[str] = field(default_factory=list)
     optional: set[str] = field(default_factory=set)
@@ -54,6 +81,11 @@ class Library:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    def holds_name(self, name: str) -> bool:
+        """Whether some name that the dynamic loader can see ends in this one."""
+        with mapped(self.file) as data:
+            return any(data.find(f"{name}\0".encode(), t.start, t.end) >= 0 for t in self.string_tables[:1])
 
     def symbols(self) -> Iterator[list[bytes]]:
         """All names, defined or not, in batches: a large library has 80 MB of them."""

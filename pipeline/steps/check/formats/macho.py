@@ -3,7 +3,19 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.steps.check.formats.base import Data, Library, Malformed, Span, records, text, unpack, within
+from pipeline.steps.check.formats.base import (
+    Data,
+    Import,
+    Library,
+    Malformed,
+    Span,
+    Symbols,
+    mapped,
+    records,
+    text,
+    unpack,
+    within,
+)
 
 _HEADER_SIZES = {b"\xcf\xfa\xed\xfe": 32, b"\xce\xfa\xed\xfe": 28}
 _UNIVERSAL = {b"\xca\xfe\xba\xbe": ">8xII4x", b"\xca\xfe\xba\xbf": ">8xQQ8x"}
@@ -12,27 +24,63 @@ MAGICS = (*_HEADER_SIZES, *_UNIVERSAL)
 _MACHINES = {7: "i686", 0x01000007: "x86_64", 0x0100000C: "arm64"}
 _MOST_SLICES = 20
 """A Java class starts like a universal file, and has 45 or more in the place of this count."""
-MH_DYLIB, MH_BUNDLE = 6, 8
+MH_EXECUTE, MH_DYLIB, MH_BUNDLE = 2, 6, 8
+N_EXT, N_TYPE, N_STAB, N_WEAK_REF = 0x01, 0x0E, 0xE0, 0x40
 LC_SEGMENT, LC_SYMTAB, LC_ID_DYLIB, LC_SEGMENT_64, LC_VERSION_MIN_MACOSX, LC_BUILD_VERSION = 1, 2, 13, 25, 36, 50
 LC_LOAD_WEAK_DYLIB, LC_RPATH = 0x80000018, 0x8000001C
 _LOADS = (0xC, 0x20, LC_LOAD_WEAK_DYLIB, 0x8000001F, 0x80000023)  # Plain, lazy, weak, re-exported and upward.
 
 
 def is_shared_object(head: bytes) -> bool:
+    return _kind(head) in (MH_DYLIB, MH_BUNDLE)
+
+
+def is_program(head: bytes) -> bool:
+    return _kind(head) == MH_EXECUTE
+
+
+def _kind(head: bytes) -> int | None:
     start = next(_slice_places(head), (0, 0))[0] if head[:4] in _UNIVERSAL else 0
     magic, kind = unpack(head, "<4s8xI", start, "the header")
-    return magic in _HEADER_SIZES and kind in (MH_DYLIB, MH_BUNDLE)
+    return kind if magic in _HEADER_SIZES else None
 
 
 def read(data: Data, path: str, file: Path) -> Library:
     """One library with what any of the file's slices needs."""
     library = Library(path, file, "macos")
-    places = _slice_places(data) if data[:4] in _UNIVERSAL else [(0, len(data))]
-    for start, size in places:
-        _read_slice(data, within(data, start, size, "a slice"), library)
+    for part in _slices(data):
+        _read_slice(data, part, library)
     library.needed = list(dict.fromkeys(library.needed))
     library.rpaths = list(dict.fromkeys(library.rpaths))
     return library
+
+
+def symbols(library: Library) -> Symbols:
+    """Those of all slices of a file that `read` has accepted."""
+    found = Symbols([], set())
+    with mapped(library.file) as data:
+        for part in _slices(data):
+            magic, count, size = unpack(data, "<4s12xII", part.start, "the Mach-O header")
+            commands = list(_commands(data, Span(part.start + _HEADER_SIZES[magic], size), count))
+            sources = dict(enumerate((_name(data, span) for command, span in commands if command in _LOADS), 1))
+            for span in [span for command, span in commands if command == LC_SYMTAB][:1]:
+                start, count, names_at, length = unpack(data, "<8xIIII", span.start, "a command")
+                names = _inside(data, part, names_at, length, "the string table")
+                layout = "<IBxH8x" if _HEADER_SIZES[magic] == 32 else "<IBxH4x"
+                for offset, kind, flags in records(data, layout, part.start + start, count, "the symbols"):
+                    if kind & (N_STAB | N_EXT) != N_EXT:
+                        continue
+                    name = text(data, names, offset).removeprefix("_")
+                    if kind & N_TYPE:
+                        found.exports.add(name.encode())
+                    else:
+                        found.imports.append(Import(name, bool(flags & N_WEAK_REF), source=sources.get(flags >> 8)))
+    return found
+
+
+def _slices(data: Data) -> list[Span]:
+    places = _slice_places(data) if data[:4] in _UNIVERSAL else [(0, len(data))]
+    return [within(data, start, size, "a slice") for start, size in places]
 
 
 def _slice_places(data: Data) -> Iterator[tuple[int, ...]]:
@@ -49,6 +97,7 @@ def _read_slice(data: Data, part: Span, library: Library) -> None:
     machine = _MACHINES.get(cpu, f"machine {cpu}")
     library.machines.append(machine)
     library.loadable &= kind in (MH_DYLIB, MH_BUNDLE)
+    library.is_program |= kind == MH_EXECUTE
     for command, span in _commands(data, _inside(data, part, _HEADER_SIZES[magic], size, "the load commands"), count):
         if command in _LOADS:
             library.needed.append(_name(data, span))

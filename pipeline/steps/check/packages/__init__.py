@@ -84,20 +84,24 @@ def _file(path: Path, scratch: Path, whole: bool) -> Package:
         raise ConfigError(f"{path.name} is not a wheel, conda package, zip or tar archive, or library: {found}")
     is_wheel = path.suffix == ".whl"
     members = archives.unpack(path, scratch, (lambda name, head: True) if whole and not is_wheel else _is_read)
-    if is_wheel:
-        members = {_WHEEL_DATA.sub("", name): member for name, member in members.items()}
-    return Package(path.absolute(), "wheel" if is_wheel else "archive", scratch, members)
+    if not is_wheel:
+        return Package(path.absolute(), "archive", scratch, members)
+    pure = {name[match.end() :] for name in members if (match := _WHEEL_DATA.match(name)) and match[1] == "purelib"}
+    members = {_WHEEL_DATA.sub("", name): member for name, member in members.items()}
+    return Package(path.absolute(), "wheel", scratch, members, in_purelib=pure)
 
 
 def _is_read(name: str, head: bytes) -> bool:
-    return _is_library(name, head) or metadata.is_metadata(name) or is_cmake_config(name)
+    return _is_binary(name, head) or metadata.is_metadata(name) or is_cmake_config(name)
 
 
-def _is_library(name: str, head: bytes) -> bool:
+def _is_binary(name: str, head: bytes) -> bool:
     if LIBRARY_NAME.search(name):
         is_resource_fork = name.rpartition("/")[2].startswith("._")  # macOS's tar and zip add one beside each file.
         return not is_resource_fork and not _LINKER_SCRIPT.match(head)
-    return formats.is_binary(head) and not name.endswith(_NEVER_LIBRARIES) and formats.is_shared_object(head)
+    if not formats.is_binary(head) or name.endswith(_NEVER_LIBRARIES):
+        return False
+    return formats.is_shared_object(head) or formats.is_program(head)
 
 
 def _read_library(package: Package, name: str) -> None:
@@ -108,8 +112,10 @@ def _read_library(package: Package, name: str) -> None:
     if member.file is None or name.endswith(_NEVER_LIBRARIES):
         return
     try:
-        if package.kind == "library" or _is_library(name, _head(member.file)):
-            package.libraries.append(formats.read(name, member.file))
+        if package.kind == "library" or _is_binary(name, _head(member.file)):
+            binary = formats.read(name, member.file)
+            is_program = binary.is_program and not LIBRARY_NAME.search(name)
+            (package.programs if is_program else package.libraries).append(binary)
     except Malformed as error:
         package.unreadable[name] = str(error)
     except PermissionError as error:

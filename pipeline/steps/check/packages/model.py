@@ -19,6 +19,8 @@ _VENDORED = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
 _CONDA_BASICS = re.compile(r"python(-abi)?|lib(gcc|stdcxx)(-ng)?|-.*")
 """Normalised. The last are the virtual packages, such as __glibc."""
 _MOST_LINKS = 40
+_MODULE_FILE = re.compile(r"(\w+)(\.cpython-[^.]+|\.abi3t?)?\.so")
+_LONGEST_TEXT = 16 << 20
 
 Kind = Literal["wheel", "archive", "folder", "library"]
 
@@ -60,22 +62,46 @@ class Package:
     members: dict[str, Member]
     metadata: Metadata = field(default_factory=Metadata)
     libraries: list[Library] = field(default_factory=list)
+    programs: list[Library] = field(default_factory=list)
+    in_purelib: set[str] = field(default_factory=set)
+    """The members that a wheel keeps in its .data/purelib folder."""
     unreadable: dict[str, str] = field(default_factory=dict)
-    """The error for each member that should be a library but cannot be read."""
+    """The error for each member that should be a library or a program but cannot be read."""
     installed: bool = False
     """Whether it is checked where it is installed, so that the loader would find the files around it."""
     prefix: str | None = None
     """The conda environment that it belongs in, relative to the root."""
 
     @property
+    def binaries(self) -> list[Library]:
+        return [*self.libraries, *self.programs]
+
+    @cached_property
+    def extensions(self) -> list[Library]:
+        """The libraries that Python can import, because they have the entry point that their name calls for."""
+        return [library for library in self.libraries if _is_extension(library)]
+
+    @cached_property
+    def python_sources(self) -> dict[str, str]:
+        """Slow: a wheel is opened again, since few checks ever ask."""
+        names = [name for name in self.members if name.endswith(".py")]
+        if self.kind != "wheel":
+            return {name: self.text(name) for name in names}
+        import zipfile
+
+        with zipfile.ZipFile(self.path) as wheel:
+            entries = (e for e in wheel.infolist() if e.filename.endswith(".py") and e.file_size < _LONGEST_TEXT)
+            return {entry.filename: wheel.read(entry).decode(errors="replace") for entry in entries}
+
+    @property
     def system(self) -> str | None:
-        systems = [library.system for library in self.libraries]
+        systems = [library.system for library in self.libraries or self.programs]
         return max(sorted(set(systems)), key=systems.count, default=None)
 
     @property
     def machine(self) -> str | None:
         """The machine that most of its libraries are for."""
-        machines = [machine for library in self.libraries for machine in library.machines]
+        machines = [machine for library in self.libraries or self.programs for machine in library.machines]
         return max(dict.fromkeys(machines), key=machines.count, default=None)
 
     @cached_property
@@ -92,7 +118,14 @@ class Package:
         if file is None:
             return ""
         with open(file, encoding="utf-8-sig", errors="replace") as opened:
-            return opened.read(16 << 20)
+            return opened.read(_LONGEST_TEXT)
+
+
+def _is_extension(library: Library) -> bool:
+    if not (match := _MODULE_FILE.fullmatch(library.name)):
+        return False
+    name = library.path.split("/")[-2:][0] if match[1] == "__init__" else match[1]
+    return library.holds_name(f"PyInit_{name}") or library.holds_name(f"PyModExport_{name}")
 
 
 def is_cmake_config(name: str) -> bool:

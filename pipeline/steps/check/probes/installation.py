@@ -8,12 +8,14 @@ from pathlib import PurePosixPath
 
 from pipeline.common.errors import ConfigError
 from pipeline.steps.check import results
+from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package, is_cmake_config
 from pipeline.steps.check.probes.protocol import ProgramBuild
 from pipeline.steps.check.settings import Abi, Consumer
 from pipeline.steps.check.static import file_format, platforms
 
 _MODULE = re.compile(r"(\w+)(?:/__init__)?(?:\.py|\.cpython-[^/]*\.so|\.abi3\.so)|(?!lib)(\w+)\.so")
+_NAMED_LIKE_A_MODULE = re.compile(r"_\w+\.so|\w+\.(cpython-[^.]+|abi3)\.so")
 _NOT_THE_PRODUCT = {"test", "tests", "testing", "docs", "examples", "benchmarks", "setup", "conftest", "noxfile"}
 
 
@@ -63,6 +65,20 @@ def modules(package: Package) -> list[str]:
     names = (name.removeprefix(f"{folder}/") for name in package.members)
     found = {match[1] or match[2] for name in names if (match := _MODULE.fullmatch(name))}
     return sorted(name for name in found - _NOT_THE_PRODUCT if name.isidentifier() and not name.startswith("__"))
+
+
+def extensions(package: Package) -> dict[str, Library]:
+    """By module name. With those that are only named like a module, as the libraries of PyTorch operators are."""
+    folder, found = site(package), {}
+    if folder == "." and not package.metadata.name:
+        return {}
+    for library in package.own_libraries():
+        path = f"{package.root.name}/{library.path}" if folder == ".." else library.path.removeprefix(f"{folder}/")
+        parts = [*path.split("/")[:-1], library.name.partition(".")[0]]
+        is_module = library in package.extensions or _NAMED_LIKE_A_MODULE.fullmatch(library.name)
+        if is_module and all(part.isidentifier() for part in parts) and parts[0] not in _NOT_THE_PRODUCT:
+            found[".".join(parts).removesuffix(".__init__")] = library
+    return found
 
 
 def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: bool) -> ProgramBuild:

@@ -2,31 +2,39 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import formats, results
 from pipeline.steps.check.formats.base import Malformed
+from pipeline.steps.check.formats.demangle import demangle
 from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.probes.probe_planner import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI
 from pipeline.steps.check.probes.protocol import Outcome, Probe
 from pipeline.steps.check.static import abi_symbols, providers
-from pipeline.steps.check.static.subject import Subject
+from pipeline.steps.check.static.subject import Subject, named_by
 
 ExternalLibraries = Mapping[Subject, Mapping[str, str]]
 
 _MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file|(\S+), needed by \S+, not found")
+_MANGLED = re.compile(r"(?<=undefined symbol: )_Z\w+")
 _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?(.*?)'?$")
 
 
-def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool) -> CheckResult:
+def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool, allowed: Sequence[str]) -> CheckResult:
     failures = [(probe, outcome) for probe, outcome in seen if not outcome.ok]
     excused = [] if has_gpu else [pair for pair in failures if _lacks_driver(pair[1])]
-    if faults := [_fault(*pair) for pair in failures if pair not in excused]:
+    absent = [pair for pair in failures if pair[0].kind == "extension" and _lacks(pair[1], allowed)]
+    if faults := [_fault(*pair) for pair in failures if pair not in excused + absent]:
         return results.failed(name, faults)
     if excused:
         return results.skipped(name, f"it needs the GPU driver, and has no GPU: {_fault(*excused[0])}")
+    if absent:
+        return results.skipped(name, f"a library of `allow-libraries` is not installed here: {_fault(*absent[0])}")
     probe, outcome = seen[0]
+    if probe.kind == "extension":
+        return results.passed(name, f"loaded {results.few(probe.text for probe, _ in seen)}")
     if probe.kind == "assertion":
         return results.passed(name, f"{results.counted(len(seen), 'assertion')} held")
     if probe.kind in ("import", "script"):
@@ -94,9 +102,21 @@ def _alone(file: Path) -> Package:
 def _fault(probe: Probe, outcome: Outcome) -> str:
     labels = {"import": f"import {probe.text}: ", "assertion": f"{' '.join(probe.text.split())[:200]}: "}
     label = "" if probe.kind in ("function", "locate") else labels.get(probe.kind, f"{probe.text}: ")
-    return label + outcome.detail.removeprefix("AssertionError: ")
+    detail = outcome.detail.removeprefix("AssertionError: ")
+    with suppress(Malformed):
+        detail = _MANGLED.sub(lambda name: demangle([name[0].encode()])[0], detail)
+    return label + detail
+
+
+def _missing(outcome: Outcome) -> str:
+    """The library that the loader or the linker did not find, if any."""
+    match = _MISSING_LIBRARY.search(outcome.detail)
+    return match[1] or match[2] if match else ""
+
+
+def _lacks(outcome: Outcome, globs: Sequence[str]) -> bool:
+    return bool((library := _missing(outcome)) and named_by(library, globs))
 
 
 def _lacks_driver(outcome: Outcome) -> bool:
-    match = _MISSING_LIBRARY.search(outcome.detail)
-    return match is not None and providers.is_driver(match[1] or match[2])
+    return providers.is_driver(_missing(outcome))

@@ -19,7 +19,8 @@ Planned = list[Probe] | str
 
 CONSUMER, WRONG_ABI = "consumer", "consumer-wrong-abi"
 LIBRARIES, DEPENDENCY_ABI = "dependency-libraries", "dependency-abi"
-GENERAL = ("imports", "assertions", "scripts", LIBRARIES, DEPENDENCY_ABI, CONSUMER, WRONG_ABI)
+EXTENSIONS = "extensions"
+GENERAL = ("imports", EXTENSIONS, "assertions", "scripts", LIBRARIES, DEPENDENCY_ABI, CONSUMER, WRONG_ABI)
 
 
 def names(settings: CheckStep) -> list[str]:
@@ -43,6 +44,7 @@ class ProbePlanner:
         """The checks that run unless `only` chooses others."""
         has_consumer = self.settings.consumer or self.profile
         optional = {
+            EXTENSIONS: any(installation.extensions(subject.package) for subject in self.subjects),
             "assertions": self.settings.assertions,
             "scripts": self.settings.scripts,
             LIBRARIES: self.external,
@@ -57,6 +59,7 @@ class ProbePlanner:
             return skip_reason
         planners: dict[str, Callable[[], Planned]] = {
             "imports": self._imports,
+            EXTENSIONS: self._extensions,
             "assertions": self._assertions,
             "scripts": self._scripts,
             LIBRARIES: partial(self._locate, LIBRARIES),
@@ -99,6 +102,17 @@ class ProbePlanner:
     def _imports(self) -> Planned:
         return [Probe(check="imports", kind="import", text=name) for name in self.modules] or "it has no Python module"
 
+    def _extensions(self) -> Planned:
+        """The arguments say how to load the module, and name the dependencies whose libraries it needs."""
+        probes = []
+        for subject in self.subjects:
+            suppliers = sorted({name.replace("-", "_") for name in self.external.get(subject, {}).values()})
+            for name, library in installation.extensions(subject.package).items():
+                is_misnamed = library.name.count(".") > 1 and library.symbols_with(b"PyInit_")
+                how = "import" if library in subject.package.extensions or is_misnamed else "open"
+                probes.append(Probe(check=EXTENSIONS, kind="extension", text=name, arguments=[how, *suppliers]))
+        return probes or "it has no extension module"
+
     def _assertions(self) -> Planned:
         probes = [
             Probe(check="assertions", kind="assertion", text=code, alone=False) for code in self.settings.assertions
@@ -112,7 +126,8 @@ class ProbePlanner:
 
     def _locate(self, check: str) -> Planned:
         files = sorted({name for needs in self.external.values() for name in needs})
-        return [Probe(check=check, kind="locate", arguments=files)] if files else "it needs no dependency's library"
+        probe = Probe(check=check, kind="locate", text="readable" if check == DEPENDENCY_ABI else "", arguments=files)
+        return [probe] if files else "it needs no dependency's library"
 
     def _consumer(self, check: str) -> Planned:
         if not (consumer := self.settings.consumer or (self.profile and self.profile.consumer)):

@@ -82,4 +82,4 @@ def _judge(name: str, seen: Seen, planner: ProbePlanner, workspace: Path) -> Che
             lib: file for lib, file in files.items() if file.is_relative_to(workspace.resolve()) and file.is_file()
         }
         return interpretation.of_dependency_abi(planner.external, inside)
-    return interpretation.of_probes(name, seen[name], planner.has_gpu)
+    return interpretation.of_probes(name, seen[name], planner.has_gpu, planner.settings.allow_libraries)

@@ -17,7 +17,7 @@ class ProgramBuild(msgspec.Struct, kw_only=True):
 
 class Probe(msgspec.Struct, kw_only=True):
     check: str
-    kind: Literal["import", "assertion", "script", "function", "locate", "program", "wrong-abi"]
+    kind: Literal["import", "extension", "assertion", "script", "function", "locate", "program", "wrong-abi"]
     text: str = ""
     """The module, code, file or `file:function`."""
     arguments: list[str] = []

@@ -5,19 +5,34 @@ from collections.abc import Callable, Collection
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Malformed
-from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.check.static import contents, cxx_abi, dependencies, file_format, gpu_archs, platform_tag, rpath
+from pipeline.steps.check.static import (
+    contents,
+    cxx_abi,
+    dependencies,
+    file_format,
+    gpu_archs,
+    platform_tag,
+    rpath,
+    stable_abi,
+    symbols,
+)
 from pipeline.steps.check.static.subject import Subject
 
 _OF_LIBRARIES: dict[str, Callable[[Subject], CheckResult]] = {
-    module.NAME: module.check for module in (file_format, cxx_abi, dependencies, rpath, platform_tag, gpu_archs)
+    module.NAME: module.check
+    for module in (file_format, cxx_abi, dependencies, symbols, stable_abi, rpath, platform_tag, gpu_archs)
 }
 CHECKS = _OF_LIBRARIES | {"size": contents.check_size, "files": contents.check_files}
 
 
-def applicable(settings: CheckStep) -> list[str]:
+def applicable(subject: Subject) -> list[str]:
     """The checks that run unless `only` chooses others."""
-    optional = {"size": settings.max_size or settings.max_unpacked_size, "files": settings.require_files}
+    settings = subject.settings
+    optional = {
+        stable_abi.NAME: stable_abi.libraries(subject.package),
+        "size": settings.max_size or settings.max_unpacked_size,
+        "files": settings.require_files,
+    }
     return [name for name in CHECKS if optional.get(name, True)]
 
 

@@ -62,7 +62,7 @@ def find_evidence(package: Package, namespaces: Sequence[str] = ()) -> Evidence:
     if namespaces:
         return _classify(candidates, readable, namespaces)
     everything = _classify(candidates, readable, ())
-    shown = {abi: {_outer_name(name) for name in names} for abi, names in everything.symbols.items()}
+    shown = {abi: {outer_name(name) for name in names} for abi, names in everything.symbols.items()}
     likely = sorted(_likely_names(package) & set().union(*shown.values()))
     evidence = _classify(candidates, readable, likely) if likely else everything
     if evidence.abi is None:
@@ -77,7 +77,7 @@ def imported_namespaces(package: Package) -> list[str]:
     """The namespaces of the C++ functions that the package imports, except the standard library's."""
     libraries = (library for library in package.own_libraries() if library.system == "linux")
     names = (symbol.name for library in libraries for symbol in elf.imports(library) if symbol.name.startswith("_ZN"))
-    return sorted({_outer_name(name.encode()) for name in names} - {""})
+    return sorted({outer_name(name.encode()) for name in names} - {""})
 
 
 def is_cxx(library: Library) -> bool:
@@ -102,7 +102,7 @@ def _classify(candidates: dict[Library, set[bytes]], readable: dict[bytes, str],
             if namespaces:
                 start = match.end() if (match := own.search(readable[name])) else None
             else:
-                start = 0 if _outer_name(name) else None
+                start = 0 if outer_name(name) else None
             if start is None:
                 continue
             kinds = [kind for kind, pattern in _TYPES.items() if pattern.search(readable[name], start)]
@@ -112,7 +112,7 @@ def _classify(candidates: dict[Library, set[bytes]], readable: dict[bytes, str],
     return evidence
 
 
-def _outer_name(mangled: bytes) -> str:
+def outer_name(mangled: bytes) -> str:
     """A symbol's outermost namespace, class or function. Empty for the C++ library's, which holds both ABIs."""
     match = _OUTER_NAME.match(mangled)
     name = mangled[match.end() : match.end() + int(match[1])].decode(errors="replace") if match else ""

@@ -9,7 +9,7 @@ from pipeline.steps.check.packages.model import Package, is_cmake_config
 from pipeline.steps.check.settings import Abi
 from pipeline.steps.check.static import abi_symbols
 from pipeline.steps.check.static.abi_symbols import Evidence
-from pipeline.steps.check.static.subject import NO_LIBRARIES, Subject
+from pipeline.steps.check.static.subject import Subject
 
 NAME = "cxx-abi"
 OTHER: dict[Abi, Abi] = {"cxx11": "pre-cxx11", "pre-cxx11": "cxx11"}
@@ -22,7 +22,11 @@ _LONGEST_EXAMPLE = 400
 def check(subject: Subject) -> CheckResult:
     package, settings = subject.package, subject.settings
     if package.system != "linux":
-        return results.skipped(NAME, "macOS uses libc++, which has one ABI" if package.system else NO_LIBRARIES)
+        return results.skipped(
+            NAME, "macOS uses libc++, which has one ABI" if package.system else subject.why_no_binaries
+        )
+    if not package.libraries and not settings.min_symbols:
+        return results.skipped(NAME, "it holds only programs, which no other code links to")
     evidence = abi_symbols.find_evidence(package, settings.namespaces)
     facts = _facts(evidence)
     where = f" in {results.few(f'{name}::' for name in evidence.namespaces)}" if evidence.namespaces else ""

@@ -10,21 +10,28 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.formats.demangle import demangle
-from pipeline.steps.check.static import loader, providers
-from pipeline.steps.check.static.subject import NO_LIBRARIES, Subject, named_by
+from pipeline.steps.check.static import loader, preloading, providers
+from pipeline.steps.check.static.subject import Subject, named_by
 
 NAME = "dependencies"
-DEPENDENCY = "dependency "
+DEPENDENCY, PRELOADED = "dependency ", "preloaded "
 _UNRESOLVED, _UNKNOWN = "unresolved", "unknown"
+_TEST_PROGRAM = re.compile(r"(^|/)tests?[/_]|(_test|Test)$")
+"""Test runners set LD_LIBRARY_PATH, and no user starts these. PyTorch ships one that has no rpath to libtorch."""
+_LABELS = {
+    "library-path": "found by its test programs only through LD_LIBRARY_PATH",
+    "beside": "beside it",
+    "preloaded": "assumed to be loaded by the package first",
+}
 
 
 def check(subject: Subject) -> CheckResult:
     package, settings = subject.package, subject.settings
-    if not package.libraries:
-        return results.skipped(NAME, NO_LIBRARIES)
+    if not package.binaries:
+        return results.skipped(NAME, subject.why_no_binaries)
     needs = listing(subject)
     faults = []
-    for library in package.libraries:
+    for library in package.binaries:
         if glob := named_by(library.name, settings.forbid_libraries):
             faults.append(f"{library.path} is forbidden by {glob!r}")
         for name, origin in needs[library.path].items():
@@ -37,18 +44,20 @@ def check(subject: Subject) -> CheckResult:
     if unknown and not faults:
         why = f"cannot tell what supplies {results.few(unknown)}: pass its package, or check the installed folder"
         return results.skipped(NAME, why, needs=needs)
-    return results.judged(NAME, faults, _describe(needs), needs=needs)
+    return results.judged(NAME, faults, _describe(needs, results.binaries(package)), needs=needs)
 
 
 def listing(subject: Subject) -> dict[str, dict[str, str]]:
     """For each library, where each library that it needs comes from."""
+    lookups = loader.resolve(subject.package)
     return {
-        library.path: {name: _origin(name, lookup, library, subject) for name, lookup in lookups.items()}
-        for library, lookups in loader.resolve(subject.package).items()
+        library.path: {name: _origin(name, library, subject, lookups) for name in names}
+        for library, names in lookups.items()
     }
 
 
-def _origin(name: str, lookup: loader.Lookup, library: Library, subject: Subject) -> str:
+def _origin(name: str, library: Library, subject: Subject, lookups: preloading.Lookups) -> str:
+    lookup = lookups[library][name]
     if lookup.found:
         return f"{'package' if lookup.found in subject.package.members else 'beside'} {lookup.found}"
     if providers.is_on_platform(name, library, subject):
@@ -61,6 +70,11 @@ def _origin(name: str, lookup: loader.Lookup, library: Library, subject: Subject
         return DEPENDENCY + dependency
     if name in library.optional:
         return "optional"
+    if supplier := preloading.loaded_first(name, library, subject.package, lookups):
+        return PRELOADED + supplier.path
+    is_test = library.is_program and _TEST_PROGRAM.search(library.path) and ".data/scripts/" not in library.path
+    if is_test and any(name == other.name for other in subject.package.libraries):
+        return "library-path"
     # All of a conda package's dependencies put their libraries into one folder, under any name.
     unseen = set(subject.package.metadata.conda_only()) - {other.metadata.name for other in subject.neighbours}
     return _UNKNOWN if unseen and not name.startswith("/") else _UNRESOLVED
@@ -88,12 +102,12 @@ def _forbidden_symbols(library: Library, globs: Sequence[str]) -> Iterator[str]:
         yield f"{library.path} has {results.counted(len(found), 'forbidden symbol')}: {results.few(found, 3)}"
 
 
-def _describe(needs: dict[str, dict[str, str]]) -> str:
+def _describe(needs: dict[str, dict[str, str]], counted: str) -> str:
     origins = {(posixpath.basename(name), origin) for found in needs.values() for name, origin in found.items()}
     inside = Counter(origin.partition(" ")[0] for _, origin in origins)["package"]
-    lines = [f"all needs of {results.counted(len(needs), 'library')} resolve, {inside} inside the package"]
+    lines = [f"all needs of {counted} resolve, {inside} inside the package"]
     outside: dict[str, set[str]] = {}
     for name, origin in sorted(origins):
         if not origin.startswith("package "):
-            outside.setdefault("beside it" if origin.startswith("beside ") else origin, set()).add(name)
+            outside.setdefault(_LABELS.get(origin.partition(" ")[0], origin), set()).add(name)
     return "\n".join(lines + [f"{origin}: {results.few(names, 20)}" for origin, names in sorted(outside.items())])

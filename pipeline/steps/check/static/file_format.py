@@ -1,4 +1,4 @@
-"""`format`: each library is a whole ELF or Mach-O file for the right machine and Python."""
+"""`format`: each binary is a whole ELF or Mach-O file that the loader accepts, for the right machine and Python."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.static import platforms
-from pipeline.steps.check.static.subject import NO_LIBRARIES, Subject
+from pipeline.steps.check.static.subject import Subject
 
 NAME = "format"
 
@@ -19,16 +19,17 @@ _SPELLINGS = {"i386": "i686", "arm": "armv7l", "powerpc64le": "ppc64le", "powerp
 def check(subject: Subject) -> CheckResult:
     package = subject.package
     faults = [f"{name}: {why}" for name, why in package.unreadable.items()]
-    if not package.libraries:
-        return results.failed(NAME, faults) if faults else results.skipped(NAME, NO_LIBRARIES)
+    if not package.binaries:
+        return results.failed(NAME, faults) if faults else results.skipped(NAME, subject.why_no_binaries)
     faults += _stated_python_faults(subject)
-    for library in package.libraries:
-        found = (*_machine_faults(library, subject), *_python_faults(library, subject))
+    for library in package.binaries:
+        found = (*_machine_faults(library, subject), *_python_faults(library, subject), *_refusals(library, subject))
         faults += [f"{library.path}: {fault}" for fault in dict.fromkeys(found)]
-    machines = sorted({machine for library in package.libraries for machine in library.machines})
-    kind = _FORMATS[package.libraries[0].system]
-    detail = f"{results.counted(len(package.libraries), f'whole {kind} library')} for {' and '.join(machines)}"
-    return results.judged(NAME, faults, detail, libraries=[lib.path for lib in package.libraries], machines=machines)
+    machines = sorted({machine for library in package.binaries for machine in library.machines})
+    kind = _FORMATS[package.binaries[0].system]
+    detail = f"{results.binaries(package, f'whole {kind} ')} for {' and '.join(machines)}"
+    libraries, programs = ([each.path for each in group] for group in (package.libraries, package.programs))
+    return results.judged(NAME, faults, detail, libraries=libraries, programs=programs, machines=machines)
 
 
 def extension_python(library: Library) -> str | None:
@@ -41,11 +42,19 @@ def dotted(python: str) -> str:
     return f"{python[0]}.{python[1:]}"
 
 
+def _refusals(library: Library, subject: Subject) -> Iterator[str]:
+    yield from library.refusals
+    if library in subject.package.programs:
+        return
+    if not library.loadable:
+        yield "it is a program or an object file, not a shared library"
+    elif library.executable_stack and not any(tag.startswith("musllinux") for tag in subject.platforms):
+        yield "it needs an executable stack, so glibc 2.41 and later refuse to load it. Link it with -Wl,-z,noexecstack"
+
+
 def _machine_faults(library: Library, subject: Subject) -> Iterator[str]:
     package = subject.package
     actual = f"{_FORMATS[library.system]} for {' and '.join(library.machines)}"
-    if not library.loadable:
-        yield "it is a program or an object file, not a shared library"
     for tag in subject.platforms:
         platform = platforms.parse(tag)
         if not platform or platform.system != library.system or not set(platform.machines) <= set(library.machines):

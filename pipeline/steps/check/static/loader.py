@@ -3,12 +3,15 @@
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package, follow
 
+_OUTSIDE_SITE = re.compile(r"[^/]+\.data/(scripts|data)/")
+_PYTHON_FOLDER = re.compile(r"^/prefix/lib(?:64)?/python3\.(\d+t?)(?=/)")
+_SITE = "/prefix/lib/python/site-packages"
 ORIGIN = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path)(?=/|$)")
 
 
@@ -22,27 +25,49 @@ class Lookup:
 def resolve(package: Package) -> dict[Library, dict[str, Lookup]]:
     """Simulate importing each library that no other one needs. A dependency is found only if every import finds it."""
     loader = _Loader(package)
-    needed = {posixpath.basename(name) for library in package.libraries for name in library.needed}
-    for library in sorted(package.libraries, key=lambda lib: not needed.isdisjoint(_names(lib))):
+    needed = {posixpath.basename(name) for library in package.binaries for name in library.needed}
+    for library in sorted(package.binaries, key=lambda lib: not needed.isdisjoint(_names(lib))):
         if library not in loader.lookups:
             loader.load(library)
-    return {library: loader.lookups[library] for library in package.libraries}
+    return {library: loader.lookups[library] for library in package.binaries}
+
+
+def loaded_by(first: Library, lookups: Mapping[Library, Mapping[str, Lookup]]) -> list[Library]:
+    """A binary, and the libraries of its package that are loaded with it."""
+    by_path = {library.path: library for library in lookups}
+    loaded = [first]
+    for library in loaded:
+        for lookup in lookups[library].values():
+            if (child := by_path.get(lookup.found or "")) and child not in loaded:
+                loaded.append(child)
+    return loaded
+
+
+def _installed(name: str, package: Package) -> str:
+    """Where pip puts a member, relative to site-packages."""
+    if package.kind != "wheel" or not (match := _OUTSIDE_SITE.match(name)):
+        return name
+    return f"../../../{'bin/' if match[1] == 'scripts' else ''}{name[match.end() :]}"
 
 
 def _names(library: Library) -> tuple[str, str]:
     return library.name, posixpath.basename(library.soname or library.name)
 
 
-def _expand(entry: str, library: Library) -> str | None:
+def _expand(entry: str, library: Library, package: Package) -> str | None:
     """An entry as a path from the package's root. None if it does not depend on where the library is."""
-    match = ORIGIN.match(entry)
-    return (posixpath.dirname(library.path) or ".") + entry[match.end() :] if match else None
+    match = ORIGIN.match(entry.replace("@executable_path", "@loader_path") if library.is_program else entry)
+    return (
+        (posixpath.dirname(_installed(library.path, package)) or ".") + match.string[match.end() :] if match else None
+    )
 
 
 class _Loader:
     def __init__(self, package: Package) -> None:
         self.package = package
         self.by_path = {library.path: library for library in package.libraries}
+        outside = filter(_OUTSIDE_SITE.match, package.members) if package.kind == "wheel" else ()
+        self.moved = {self._normalised(_installed(name, package)): name for name in outside}
         self.lookups: dict[Library, dict[str, Lookup]] = {}
 
     def load(self, first: Library) -> None:
@@ -53,7 +78,7 @@ class _Loader:
         queue = deque([(first, [f"{self.package.prefix}/lib"] if self.package.prefix else [])])
         while queue:
             library, inherited = queue.popleft()
-            own = [folder for entry in library.rpaths if (folder := _expand(entry, library))]
+            own = [folder for entry in library.rpaths if (folder := _expand(entry, library, self.package))]
             searched = list(dict.fromkeys(own + inherited)) if library.shares_rpaths else own
             lookups = self.lookups.setdefault(library, {})
             for name in library.needed:
@@ -67,17 +92,28 @@ class _Loader:
                     queue.append((child, searched if library.shares_rpaths else inherited))
 
     def _search(self, name: str, library: Library, folders: Sequence[str]) -> Lookup:
-        tried = tuple(_candidates(name, library, folders))
+        tried = tuple(map(self._normalised, _candidates(name, library, folders, self.package)))
         for path in tried:
+            if path in self.moved:
+                return Lookup(self.moved[path])
             if (member := follow(self.package.members, path)) in self.package.members:
                 return Lookup(member)
             if self.package.installed and posixpath.isfile(self.package.root / path):
                 return Lookup(posixpath.normpath(path))
         return Lookup(None, tuple(map(posixpath.normpath, tried)))
 
+    def _normalised(self, path: str) -> str:
+        """An installed wheel's path may leave site-packages for the environment's bin or lib, and may come back."""
+        if self.package.kind != "wheel" or ".." not in path:
+            return path
+        full, pythons = posixpath.normpath(f"{_SITE}/{path}"), self.package.metadata.pythons
+        if (match := _PYTHON_FOLDER.match(full)) and (not pythons or f"3{match[1]}" in pythons):
+            full = posixpath.dirname(_SITE) + full[match.end() :]
+        return posixpath.relpath(full, _SITE)
 
-def _candidates(name: str, library: Library, folders: Sequence[str]) -> Iterator[str]:
-    if direct := _expand(name, library):
+
+def _candidates(name: str, library: Library, folders: Sequence[str], package: Package) -> Iterator[str]:
+    if direct := _expand(name, library, package):
         yield direct
     elif name.startswith("@rpath/") or (library.system == "linux" and "/" not in name):
         yield from (f"{folder}/{name.removeprefix('@rpath/')}" for folder in folders)

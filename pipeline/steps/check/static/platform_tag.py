@@ -10,17 +10,19 @@ from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.static import platforms
 from pipeline.steps.check.static.platforms import Platform, Policy
-from pipeline.steps.check.static.subject import NO_LIBRARIES, Subject
+from pipeline.steps.check.static.subject import Subject
 
 NAME = "platform-tag"
 
 _FIRST_ARM_MACOS = (11, 0)
+_LOADERS = {"manylinux": r"/lib(64)?/(ld-linux[\w-]*|ld64)\.so\.\d", "musllinux": r"/lib/ld-musl-\w+\.so\.1"}
+_FPECTL = "PyFPE_jbuf"
 
 
 def check(subject: Subject) -> CheckResult:
     package = subject.package
-    if not package.libraries:
-        return results.skipped(NAME, NO_LIBRARIES)
+    if not package.binaries:
+        return results.skipped(NAME, subject.why_no_binaries)
     fits = _oldest_fit(package)
     facts = {"tags": list(subject.platforms), "fits": fits}
     promises = [platform for tag in subject.platforms if (platform := platforms.parse(tag)) and platform.version]
@@ -33,14 +35,14 @@ def check(subject: Subject) -> CheckResult:
         if platform.system == "linux" and policy is None:
             faults.append(f"auditwheel has no policy for {platform.tag}")
             continue
-        for library in package.libraries:
+        for library in package.binaries:
             if library.system != platform.system:
                 faults.append(f"{library.path} is for {library.system}, which {platform.tag} is not")
             elif policy:
                 faults += _linux_faults(library, package, platform, policy)
             else:
                 faults += _macos_faults(library, platform)
-    detail = f"{results.counted(len(package.libraries), 'library')} within {', '.join(p.tag for p in promises)}"
+    detail = f"{results.binaries(package)} within {', '.join(p.tag for p in promises)}"
     return results.judged(NAME, faults, detail, **facts)
 
 
@@ -57,6 +59,15 @@ def _linux_faults(library: Library, package: Package, platform: Platform, policy
     for name in library.needed:
         if re.fullmatch(foreign_libc, name):
             yield f"{library.path} needs {name}, which is not the C library of {platform.tag}"
+    if library in package.programs and library.interpreter:
+        if not re.fullmatch(_LOADERS[platform.family], library.interpreter):
+            yield f"{library.path} is started by {library.interpreter}, which is not the loader of {platform.tag}"
+    elif library.holds_name(_FPECTL) and any(symbol.name == _FPECTL for symbol in elf.imports(library)):
+        yield f"{library.path} uses {_FPECTL}, which only a Python built with --with-fpectl has"
+    if library.cpu_level > 1:
+        yield f"{library.path} needs an x86-64-v{library.cpu_level} processor, but {platform.tag} is for all of them"
+    if library.path in package.in_purelib:
+        yield f"{library.path} is in the wheel's purelib folder, where auditwheel refuses binaries. Move it to platlib"
 
 
 def _excess(library: Library, package: Package, platform: Platform, policy: Policy) -> list[str]:
@@ -64,7 +75,7 @@ def _excess(library: Library, package: Package, platform: Platform, policy: Poli
     granted = policy.symbol_versions[platform.machines[0]]
     excess = set()
     for name, versions in library.versions.items():
-        if name.startswith("ld") or any(name in (other.name, other.soname) for other in package.libraries):
+        if name.startswith("ld") or any(name in (other.name, other.soname) for other in package.binaries):
             continue
         for version in versions:
             prefix, _, number = version.partition("_")
@@ -88,12 +99,12 @@ def _macos_faults(library: Library, platform: Platform) -> Iterator[str]:
 
 def _oldest_fit(package: Package) -> str | None:
     """The oldest manylinux tag that the symbol versions allow."""
-    if not any(library.versions for library in package.libraries):
+    if not any(library.versions for library in package.binaries):
         return None
     for policy in platforms.policies("manylinux"):
         platform = platforms.parse(f"{policy.name}_{package.machine}")
         if not platform or package.machine not in policy.symbol_versions:
             continue
-        if not any(_excess(library, package, platform, policy) for library in package.libraries):
+        if not any(_excess(library, package, platform, policy) for library in package.binaries):
             return platform.tag
     return None

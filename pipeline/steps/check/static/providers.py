@@ -3,6 +3,7 @@
 import posixpath
 import re
 import tomllib
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from pipeline.steps.check.formats.base import Library
+from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.static import platforms
 from pipeline.steps.check.static.loader import Lookup
 from pipeline.steps.check.static.subject import Subject, named_by
@@ -41,15 +43,33 @@ def dependency_with(name: str, lookup: Lookup, subject: Subject) -> str | None:
     # An archive or a bare library has no place to declare anything, so there the settings declare.
     declared = metadata.requires if metadata.name else dict.fromkeys((*stated, *opened), ())
     for dependency, extras in declared.items():
-        if dependency in opened:
-            if any(posixpath.basename(member) == file for member in opened[dependency].members):
-                return dependency or opened[dependency].path.name
-        elif named_by(file, stated.get(dependency, ())) or any(_supplies(part, file) for part in (dependency, *extras)):
-            return dependency
+        for each in _with_its_dependencies((dependency, *extras), opened):
+            if each in opened:
+                if any(posixpath.basename(member) == file for member in opened[each].members):
+                    return dependency or opened[each].path.name
+            elif named_by(file, stated.get(each, ())) or _supplies(each, file):
+                return dependency
     # An rpath to a folder that is named like a dependency, and is not in the package, points to that dependency.
     elsewhere = (path for path in lookup.tried if posixpath.dirname(path) not in subject.package.folders)
     owners = tuple(f"{canonicalize_name(path.partition('/')[0])}-" for path in elsewhere)
     return next((each for each in declared if f"{each}-".startswith(owners) and each not in opened), None)
+
+
+def may_define(library: str) -> re.Pattern[str] | None:
+    """The symbols that a well-known library can have. None if it can have any."""
+    patterns = (pattern for globs, pattern in _table()["symbols"].items() if named_by(library, globs.split()))
+    return next(map(re.compile, patterns), None)
+
+
+def _with_its_dependencies(names: Sequence[str], opened: Mapping[str, Package]) -> list[str]:
+    found = list(names)
+    for name in found:
+        if name in opened:
+            more = [part for each, extras in opened[name].metadata.requires.items() for part in (each, *extras)]
+        else:
+            more = [each for key, known in _table()["requires"].items() if fnmatchcase(name, key) for each in known]
+        found += [each for each in dict.fromkeys(more) if each not in found]
+    return found
 
 
 def _supplies(dependency: str, file: str) -> bool:

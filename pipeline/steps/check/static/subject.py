@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.settings import CheckStep
 
-NO_LIBRARIES = "it holds no ELF or Mach-O library"
+_WINDOWS_FILES = (".pyd", ".dll", ".exe")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,15 @@ class Subject:
     @property
     def platforms(self) -> tuple[str, ...]:
         return (self.settings.platform_tag,) if self.settings.platform_tag else self.package.metadata.platforms
+
+    @property
+    def why_no_binaries(self) -> str:
+        package = self.package
+        if package.metadata.platforms == ("any",):
+            return "it is a pure Python package, with no compiled code to check"
+        if any(name.lower().endswith(_WINDOWS_FILES) for name in package.members):
+            return "its binaries are for Windows, and only those for Linux and macOS can be checked"
+        return "it holds no library or program for Linux or macOS"
 
 
 def named_by(library: str, globs: Iterable[str]) -> str | None:
