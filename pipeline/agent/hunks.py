@@ -12,6 +12,21 @@ from .repository import LocalRepository
 
 _RANGES = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@(.*)")
 _ABSENT = rb"(/dev/null|.*\t(1970-01-01|1969-12-31) )"
+_GIT_HEADER = re.compile(rb"(old|new|new file|deleted file) mode |(copy|rename|index|---|\+\+\+) |(dis)?similarity ")
+_BINARY_DATA = re.compile(rb"(GIT binary patch|(literal|delta) \d+|[A-Za-z][!-~]{5,})?\r?\n")
+_MAIL_MESSAGE = re.compile(rb"^Subject: .*?^---\r?$", re.MULTILINE | re.DOTALL)
+_END_OF_DIFFS = re.compile(rb"-- ?\r?$|From:? |Subject: |commit [0-9a-f]{7}")
+_NO_CONTENT = "names a change without its content. Make the patch with `git diff --binary`, or delete the line"
+_OTHER_FORMAT = "is part of a diff that is not in the unified format. Make it with `git diff` or `diff -u`"
+IGNORED_BY_GIT = {
+    rb"(Binary files|Files|Symbolic links) .+ and .+ differ\r?$": _NO_CONTENT,
+    rb"Only in (\S+|.*/.*): .": _NO_CONTENT,
+    rb"File .+ is a .+ while file .+ is a ": _NO_CONTENT,
+    rb"Cannot display: file marked as a binary type": _NO_CONTENT,
+    rb"\*\*\* .+\n--- .+\n\*{15}|\*{15}.*\n\*\*\* \d": _OTHER_FORMAT,
+    rb"\d+(,\d+)?[acd]\d+(,\d+)?\r?\n[<>]": _OTHER_FORMAT,
+}
+"""What other diff programs write for a change, and `git apply` passes over as if it were a description."""
 
 
 def lines_of(text: bytes) -> list[bytes]:
@@ -129,13 +144,13 @@ class Change:
 
 
 def read_changes(repository: LocalRepository, data: bytes, strip: int) -> list[Change]:
-    """Raises GitError if git cannot read the patch. git reads the paths, with their quoting and its -p rules."""
+    """Raises GitError unless git reads the whole patch. git reads the paths, with their quoting and its -p rules."""
 
     def paths(*options: str) -> list[str]:
         listing = repository.git_bytes("apply", "--numstat", "-z", f"-p{strip}", *options, stdin=data)
         return [os.fsdecode(entry.split(b"\t", 2)[2]) for entry in listing.split(b"\0")[:-1]]
 
-    new_paths, sections = paths(), _sections(lines_of(data))
+    sections, new_paths = _sections(lines_of(data)), paths()
     if not sections or len(sections) != len(new_paths):
         raise GitError("its diffs cannot be told apart" if sections else "No valid patches")
     moves = re.search(rb"^(rename|copy) ", data, re.MULTILINE)
@@ -182,24 +197,59 @@ def _change(header: bytes, hunks: list[Hunk], old: str, new: str) -> Change:
 
 def _sections(lines: list[bytes]) -> list[tuple[bytes, bytes, list[Hunk]]]:
     """Each diff's header, the text of its hunks, and the hunks."""
-    sections, at = [], 0
+    sections: list[tuple[bytes, bytes, list[Hunk]]] = []
+    at = end = 0
     while at < len(lines):
         start = at
         if lines[at].startswith(b"diff --git "):
-            at += 1
-            while at < len(lines) and not lines[at].startswith((b"@@ -", b"diff --git ")):
-                at += 1
+            at = _end_of_git_header(lines, at + 1)
         elif [line[:4] for line in lines[at : at + 3]] == [b"--- ", b"+++ ", b"@@ -"]:
             at += 2
         else:
             at += 1
             continue
+        _refuse_ignored_changes(lines, end, start)
         body, hunks = at, []
         while at < len(lines) and _RANGES.match(lines[at]):
             hunk, at = _hunk(lines, at)
             hunks.append(hunk)
         sections.append((b"".join(lines[start:body]), b"".join(lines[body:at]), hunks))
+        end = at
+    _refuse_ignored_changes(lines, end, len(lines))
     return sections
+
+
+def _end_of_git_header(lines: list[bytes], at: int) -> int:
+    """A binary file's data counts as part of the header."""
+    while at < len(lines) and _GIT_HEADER.match(lines[at]):
+        at += 1
+    if at < len(lines) and lines[at].startswith((b"Binary files ", b"Files ")):
+        return at + 1
+    if at < len(lines) and lines[at].startswith(b"GIT binary patch"):
+        while at < len(lines) and _BINARY_DATA.match(lines[at]):
+            at += 1
+    return at
+
+
+def _refuse_ignored_changes(lines: list[bytes], start: int, end: int) -> None:
+    """Raises GitError if these lines, which belong to no diff, describe a change."""
+    text = _MAIL_MESSAGE.sub(lambda mail: b"Subject: " + b"\n" * mail[0].count(b"\n"), b"".join(lines[start:end]))
+    problems = {}
+    for pattern, problem in IGNORED_BY_GIT.items():
+        found = re.search(b"^(?:%s)" % pattern, text, re.MULTILINE)
+        if found:
+            problems[start + text.count(b"\n", 0, found.start())] = problem
+    continues_hunk = True
+    for at in range(start, end) if start else ():
+        line = lines[at]
+        if _END_OF_DIFFS.match(line):
+            break
+        continues_hunk &= line.startswith((b" ", b"+", b"-", b"\\")) or not line.strip()
+        if line.startswith(b"+") or (continues_hunk and re.match(rb"-(?!--\s*$|-{7})", line)):
+            problems.setdefault(at, "is outside every hunk. Correct the line counts in the @@ line above it")
+    if problems:
+        at = min(problems)
+        raise GitError(f"line {at + 1} ({lines[at].strip().decode(errors='replace')}) {problems[at]}")
 
 
 def _hunk(lines: list[bytes], at: int) -> tuple[Hunk, int]:

@@ -51,6 +51,8 @@ def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
     if merges and all(each.evidence for each in merges):
         return "contained", "; ".join(each.evidence for each in merges)
     remarks = [each.remark for each in merges if each.remark]
+    if any(upstream.submodule_commit(each.path) and not each.evidence for each in merges):
+        return "failed", "; ".join(remarks)
     contained = [each.path for each in merges if each.evidence]
     if contained:
         remarks.append(f"upstream has only a part of it, in {', '.join(contained)}")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -37,6 +38,9 @@ class Merge:
 
 def merge(upstream: Upstream, change: Change) -> Merge:
     path, deleted_in = change.old or change.path, ""
+    submodule = upstream.submodule_commit(path)
+    if submodule:
+        return _merge_submodule(change, path, submodule)
     current = upstream.file(path)
     if current is None and change.old:
         path, deleted_in = upstream.follow(path)
@@ -61,19 +65,29 @@ def merge(upstream: Upstream, change: Change) -> Merge:
     return found
 
 
+def _merge_submodule(change: Change, path: str, commit: str) -> Merge:
+    if change.hunks and change.hunks[-1].new == [f"Subproject commit {commit}\n".encode()]:
+        return Merge(change, path, None, evidence=f"the submodule {path} is at the patch's commit")
+    remark = (
+        f"{path} is a submodule, and a patch cannot move or remove it, because submodules are fetched before patches "
+        "are applied. Patch the files in it, or use a ref that has the commit you need"
+    )
+    return Merge(change, path, None, remark=remark)
+
+
 def _merge_content(upstream: Upstream, found: Merge, text: bytes) -> None:
     change, path = found.change, found.path
     if change.old and change.new and not (change.hunks or change.is_binary):
         found.base = found.patched = found.result = text
         found.evidence = f"{path} has the patch's {'mode' if change.old == change.new else 'name'}"
         return
-    if change.new_blob and _hash(text).startswith(change.new_blob):
+    if _is_named_result(change, text):
         found.result, found.evidence = text, f"{path} is identical to the patch's result"
         return
     found.base, found.patched = _find_base(upstream, change, text)
     if found.base is not None and found.patched is not None:
         upstream.patched_versions.setdefault(change.path, []).insert(0, found.patched)
-        merged = _merge_texts(upstream.repository, found.base, text, found.patched)
+        merged = merge_texts(upstream.repository, found.base, text, found.patched)
         found.is_misplaced = merged not in (None, found.patched) and _is_misplaced(change, found.base, merged or b"")
         found.result = None if found.is_misplaced else merged
         if found.result == text:
@@ -82,6 +96,16 @@ def _merge_content(upstream: Upstream, found: Merge, text: bytes) -> None:
             _look_for_commit(upstream, found, found.base, found.patched, text)
     elif _is_at_stated_lines(change, text):
         found.result, found.evidence = text, f"{path} has the patch's result at exactly the lines that it states"
+
+
+def _is_named_result(change: Change, text: bytes) -> bool:
+    """Whether the `index` line names this text, and is true of the hunks, which may have been edited by hand."""
+    if not (change.new_blob and _hash(text).startswith(change.new_blob)):
+        return False
+    if not change.hunks:  # git itself takes a binary file's result from the `index` line.
+        return True
+    before = change.reversed().applied_to(text, exact=True)
+    return before is not None and (_hash(before).startswith(change.old_blob) if change.old else not before)
 
 
 def _hash(text: bytes) -> str:
@@ -135,7 +159,7 @@ def _apply_binary(upstream: Upstream, change: Change, base: bytes | None) -> byt
         return None
 
 
-def _merge_texts(repository: LocalRepository, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+def merge_texts(repository: LocalRepository, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     if ours in (base, theirs):
         return theirs
     files = {repository.git_dir / name: text for name, text in (("ours", ours), ("base", base), ("theirs", theirs))}
@@ -183,27 +207,56 @@ def _look_for_commit(upstream: Upstream, found: Merge, base: bytes, patched: byt
     change = found.change
     if change.is_binary or change.new is None:
         return
+    having = []
     for commit, version in upstream.versions(found.path):
-        merged = _merge_texts(upstream.repository, base, version, patched)
+        merged = merge_texts(upstream.repository, base, version, patched)
         if merged == version and not _is_misplaced(change, base, version):
-            if _is_undone(base, patched, version, text) or _is_misplaced(change, base, text):
-                found.remark = (
-                    f"commit {commit[:12]} has the change to {found.path}, but a later one may have undone it"
-                )
-            else:
+            having.append(commit)
+            if len(having) == 1 and _is_intact(base, patched, version, text) and not _is_misplaced(change, base, text):
                 found.result, found.evidence = text, f"commit {commit[:12]} has the change to {found.path}"
-            return
-        if merged is not None or version == base:  # This version is from before the change.
-            return
+                return
+        elif merged is not None or version == base:  # This version is from before the change.
+            break
+    if having:
+        found.remark = (
+            f"commit {having[-1][:12]} took the change to {found.path}, but the upstream has changed those lines "
+            "since, so it may have been undone. If the upstream still has the fix, delete the patch"
+        )
 
 
-def _is_undone(base: bytes, patched: bytes, taken: bytes, current: bytes) -> bool:
-    """Whether lines that the patch removes are back, or lines that it adds are gone and were not simply rewritten."""
-    before, after = Counter(lines_of(base)), Counter(lines_of(patched))
-    added, removed = set(after - before), set(before - after)
-    then, now = lines_of(taken), lines_of(current)
-    for kind, start, end, new_start, new_end in SequenceMatcher(None, then, now).get_opcodes():
-        gone, come = set(then[start:end]), set(now[new_start:new_end])
-        if kind != "equal" and (removed & (come - gone) or (added & (gone - come) and not (come and gone <= added))):
+def _squeezed(text: bytes) -> list[bytes]:
+    return [b"".join(line.split()) for line in lines_of(text)]
+
+
+def _edits(old: bytes, new: bytes) -> Iterator[tuple[range, range]]:
+    """The numbers of the old and new lines of each difference that is not only in whitespace."""
+    then, now = _squeezed(old), _squeezed(new)
+    for _, start, end, new_start, new_end in SequenceMatcher(None, then, now).get_opcodes():
+        if b"".join(then[start:end]) != b"".join(now[new_start:new_end]):
+            yield range(start, end), range(new_start, new_end)
+
+
+def _is_intact(base: bytes, patched: bytes, taken: bytes, current: bytes) -> bool:
+    """Whether the lines that the patch adds are unchanged, and nothing new stands where it only removes lines."""
+    later, lines = list(_edits(patched, current)), _squeezed(patched)
+    changed = {number for old, _ in later for number in old if lines[number]}
+    edits = list(_edits(base, patched))
+    for _, added in edits:
+        refilled = (old.start <= added.start <= old.stop and len(new) > len(old) for old, new in later)
+        if changed.intersection(added) or (not added and any(refilled)):
+            return False
+    # A patch that only changes whitespace has no edits to follow.
+    return bool(edits) and not is_undone(base, patched, taken, current)
+
+
+def is_undone(base: bytes, patched: bytes, taken: bytes, current: bytes) -> bool:
+    """Whether lines that the change removes are back, or lines that it adds are gone with nothing in their place."""
+    before, after = Counter(_squeezed(base)), Counter(_squeezed(patched))
+    added, removed = set(after - before) - {b""}, set(before - after) - {b""}
+    then, now = _squeezed(taken), _squeezed(current)
+    for old, new in _edits(taken, current):
+        gone, come = [then[number] for number in old], [now[number] for number in new]
+        is_dropped = len(come) <= sum(line not in added for line in gone)
+        if removed & (set(come) - set(gone)) or (is_dropped and added & (set(gone) - set(come))):
             return True
     return False

@@ -65,6 +65,10 @@ class Upstream:
             return File(entry[0], f"Subproject commit {entry[1]}\n".encode())
         return File(entry[0], self.repository.git_bytes("cat-file", "blob", entry[1]))
 
+    def submodule_commit(self, path: str) -> str | None:
+        """The commit of the submodule whose files are in this folder."""
+        return self._commits.get(f"{path}/")
+
     def blobs(self, names: list[str]) -> list[bytes | None]:
         """The content for each hash, or None if git has no such blob."""
         asked = "".join(f"{name}\n" for name in names).encode()

@@ -13,7 +13,7 @@ import msgspec
 
 from pipeline.agent import patching
 from pipeline.agent.git import GitError
-from pipeline.agent.hunks import read_changes
+from pipeline.agent.hunks import IGNORED_BY_GIT, read_changes
 from pipeline.agent.repository import LocalRepository
 from pipeline.agent.upstream import Upstream
 from pipeline.common.errors import ConfigError
@@ -26,6 +26,8 @@ from pipeline.storage.files import file_digest, write_atomically
 from pipeline.storage.store import Store
 
 _TRAILER = re.compile(r"^Patch: (.+)\n?", re.MULTILINE)
+_STARTS_DIFF = rb"---\r?$|diff |--- |Index: "
+_LOOKS_LIKE_DIFF = re.compile(b"^(?:%s)" % b"|".join([_STARTS_DIFF, b"@@ -", *IGNORED_BY_GIT]), re.MULTILINE)
 _STATE_FILE = "pipeline-edit.json"
 _EXACT_BYTES = b"* -text -filter -ident !working-tree-encoding !merge !conflict-marker-size\n"
 """Overrides the upstream's .gitattributes, which could convert a file or settle its conflicts unseen."""
@@ -117,7 +119,16 @@ def _commit(repository: LocalRepository, parent: str, message: str) -> str:
 
 def _header(data: bytes) -> bytes:
     """The text before the diff, without the diffstat, which would go out of date."""
-    return re.split(rb"^(?:---\r?$|diff |--- |Index: )", data, maxsplit=1, flags=re.MULTILINE)[0]
+    return re.split(b"^(?:%s)" % _STARTS_DIFF, data, maxsplit=1, flags=re.MULTILINE)[0]
+
+
+def _indent_quoted_diffs(header: bytes) -> bytes:
+    """git would apply a diff that a commit message quotes, unless it is indented."""
+    paragraphs = header.split(b"\n\n")
+    return b"\n\n".join(
+        re.sub(rb"(?m)^(?!Subject: )(?=.)", b"    ", each) if _LOOKS_LIKE_DIFF.search(each) else each
+        for each in paragraphs
+    )
 
 
 def _message(name: str, data: bytes) -> str:
@@ -172,7 +183,7 @@ def save(folder: Path, root: Path) -> Iterator[str]:
         kept = known and known.message == digest_of(message)
         header = _header((root / name).read_bytes()) if kept else f"Subject: [PATCH] {message}\n\n".encode()
         before = _paths(repository, (root / name).read_bytes(), known.strip) if known else set()
-        write_atomically(root / name, header.replace(b"\r\n", b"\n") + diff)
+        write_atomically(root / name, _indent_quoted_diffs(header.replace(b"\r\n", b"\n")) + diff)
         state.patches[name] = _SavedPatch(file_digest(root / name), digest_of(message), digest_of(diff))
         yield f"{'updated' if known else 'added'} {name}"
         if gone := sorted(before - _paths(repository, diff, 1)):

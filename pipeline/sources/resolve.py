@@ -15,6 +15,7 @@ from pipeline.model.trees import Entry, digest_of, is_inside
 from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
 from pipeline.sources.mirrors import CORRUPTION, Mirror
 from pipeline.sources.pin_files import is_commit
+from pipeline.sources.pull_requests import choose_commit
 from pipeline.storage.store import Store
 
 _FILTERED = ":(exclude,attr:!filter)"
@@ -80,13 +81,10 @@ class Resolver:
 
     def _upstream(self, source: SourcePlan, mirror: Mirror) -> SourcePlan:
         commit = mirror.fetch(source.ref)
-        if number := source.pull_request:
-            if _has_landed(mirror, commit, number):
-                self._progress.log(f"pull request #{number} has landed, so {source.ref} is used")
-            else:
-                head = mirror.fetch(f"refs/pull/{number}/head")
-                if try_git(mirror.path, "merge-base", "--is-ancestor", head, commit) is None:
-                    commit = head
+        if source.pull_request:
+            with self._store.temporary() as scratch:
+                commit, reason = choose_commit(mirror, source.pull_request, source.ref, commit, scratch)
+            self._progress.log(reason)
         self._update_tags(mirror, source)
         tags, shallow = mirror.git("for-each-ref", "refs/tags"), _cut_off_at(mirror.path, commit)
         cache_file = mirror.path / "resolved" / digest_of([commit, tags, shallow, source.submodules])
@@ -157,14 +155,6 @@ def _edited(checkout: Path) -> list[str]:
     filtered = split_nul(git(checkout, "ls-files", "-z", "--", _FILTERED))
     paths += [path for path in filtered if (checkout / path).is_file()]
     return list(dict.fromkeys(paths))
-
-
-def _has_landed(mirror: Mirror, commit: str, number: int) -> bool:
-    """Whether a squash, merge or PyTorch merge-bot commit mentions the pull request, and no later one reverts it."""
-    patterns = [rf"\(#{number}\)$", rf"^Merge pull request #{number} ", rf"^Pull Request resolved: .*/pull/{number}$"]
-    greps = [f"--grep={pattern}" for pattern in (*patterns, rf'^Revert ".*\(#{number}\)"')]
-    subject = mirror.git("log", "-1", "--format=%s", "--extended-regexp", *greps, commit)
-    return bool(subject) and not subject.startswith('Revert "')
 
 
 def _checked_out_submodules(folder: Path) -> Iterator[str]:

@@ -52,9 +52,11 @@ def apply(up, data):
         ([F1, GUARDED1, F1], "applied", GUARDED1),
         ([F1, GUARDED1, function("f1", c="c(1)")], "failed", None),
         ([F1 + TOP, TOP + F1], "applied", TOP + GUARDED1),
-        ([F1, GUARDED1, GUARDED1.replace("guard()", "guard(1)")], "contained", None),
+        ([F1, GUARDED1, GUARDED1.replace("guard()", "guard(1)")], "failed", None),
+        ([F1, GUARDED1, GUARDED1.replace("  ", "\t")], "contained", None),
+        ([F1, GUARDED1, GUARDED1.replace("guard()", "guard(\n  )")], "contained", None),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_twin_functions(up, form, history, outcome, result):
     commit(up, {"a.c": history[0]})
@@ -144,3 +146,35 @@ def test_hunks_out_of_order_apply_as_in_git(up):
     late, early = diff("a", TEXT, TEXT.replace("line 15", "late")), diff("a", TEXT, TEXT.replace("line 5", "early"))
     result = apply(up, late + early[early.index(b"@@") :])[2].file("a").text.decode()
     assert result == TEXT.replace("line 15", "late").replace("line 5", "early")
+
+
+@pytest.mark.parametrize("how", ["edited", "added to", "a new file"])
+def test_an_index_line_counts_only_if_the_hunks_agree_with_it(up, how):
+    taken = {"new": "five\n"} if how == "a new file" else {"a": TEXT.replace("line 5", "five")}
+    commit(up, {"a": TEXT})
+    write(up, taken)
+    data, more = staged(up), diff("a", TEXT, TEXT.replace("line 15", "more"))
+    commit(up, taken)
+    assert apply(up, data)[1].endswith("is identical to the patch's result")
+    by_hand = data + more[more.index(b"@@") :] if how == "added to" else data.replace(b"+five", b"+FIVE")
+    assert apply(up, by_hand)[0] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "later"),
+    [
+        ("use(p);\n", "if (p) use(p);\n", "use(ptr);\n"),
+        ("free(p);\n", "", "free(ptr);\n"),
+        ("use(p);\nlock();\n", "lock();\nuse(p);\n", "use(ptr);\nlock(1);\n"),
+    ],
+    ids=["a changed line", "a removed line", "a new order"],
+)
+def test_a_patch_fails_if_upstream_took_it_and_rewrote_its_lines(up, before, after, later):
+    before, after, later = (TEXT.replace("line 9\n", lines) for lines in (before, after, later))
+    commit(up, {"a": before})
+    took = commit(up, {"a": after})
+    commit(up, {"a": after + "more\n"})
+    commit(up, {"a": later})
+    outcome, detail, _ = apply(up, diff("a", before, after))
+    assert outcome == "failed"
+    assert re.search(f"commit {took[:12]} took the change to a.*delete the patch", detail)

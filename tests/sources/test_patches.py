@@ -147,3 +147,64 @@ def test_a_submodule_has_its_own_history(patched, up, tmp_path):
     commit(up)
     patched.write({"patches/1.patch": diff("lib/a", TEXT, ONE) + diff("lib/gone", "x\n", None)})
     assert "upstream patches/1.patch: a three-way merge changes nothing in lib/b" in call(patched, "patches", "check")
+
+
+FIRST, MODE = diff("a.txt", TEXT, ONE), b"diff --git a/b.txt b/b.txt\nold mode 100644\nnew mode 100755\n"
+CONTEXT_DIFF = b"*** a/b.txt\n--- b/b.txt\n***************\n*** 1 ****\n--- 1,2 ----\n  line 1\n+ new\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "ignored", "after"),
+    [
+        (b"", b"Binary files a/bin and b/bin differ\n", FIRST),
+        (FIRST, b"Only in b: newfile\n", b""),
+        (MODE, b"Only in b: newfile\n", b""),
+        (FIRST, b"+more\n", b""),
+        (FIRST, b"+more\n", MODE),
+        (FIRST + b" line 6\n", b"-line 7\n", b""),
+        (FIRST, CONTEXT_DIFF, b""),
+        (FIRST + b"diff a/b.txt b/b.txt\n", b"1a2\n> new\n", b""),
+    ],
+    ids=range(8),
+)
+def test_a_change_that_git_would_pass_over_is_named(patched, before, ignored, after):
+    patched.write({"patches/1.patch": before + ignored + after})
+    named = f"line {len(before.splitlines()) + 1} ({ignored.splitlines()[0].decode()})"
+    assert named in call(patched, "patches", "check", expect=1)
+    assert (edit(patched) / "1.patch.rej").read_bytes() == before + ignored + after
+
+
+@pytest.mark.parametrize("options", [[], ["--no-signature"], ["--attach"], ["--cover-letter"]], ids=str)
+def test_the_text_between_the_mails_of_an_mbox_is_no_change(patched, up, options):
+    git(up, "checkout", "-b", "work")
+    message = "Work\n\n- one\n+ two\nOnly in CI: three\nnew mode 100755"
+    for files in ({"a.txt": ONE}, {"b.txt": None, "c.txt": TEXT}, {"blob": b"\0"}, {"a.txt": TWO}):
+        commit(up, files, message)
+    mbox = subprocess.check_output(["git", "format-patch", "main", "--stdout", *options], cwd=up)
+    git(up, "checkout", "main")
+    folder = edit(patched.write({"patches/1.patch": mbox}))
+    assert git(folder, "rev-parse", "HEAD^{tree}") == git(up, "rev-parse", "work^{tree}")
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+def test_a_diff_that_a_commit_message_quotes_is_not_applied(patched, gap):
+    folder = edit(patched.write({"patches/1.patch": FIRST}))
+    quoted = diff("b.txt", TEXT, ONE).decode()
+    commit(folder, {"n": "new\n"}, f"Add n{gap}{quoted}\nOnly in b: x\n\n---\nThe end.")
+    tree = git(folder, "rev-parse", "HEAD^{tree}")
+    call(patched, "patches", "save")
+    assert git(edit(patched), "rev-parse", "HEAD^{tree}") == tree
+    assert all(words in git(folder, "log", "-1", "--format=%B") for words in ("+first", "The end."))
+
+
+def test_a_patch_cannot_move_a_submodule(patched, up, tmp_path):
+    old = commit(tmp_path / "lib", {"a": "1\n"})
+    git(up, "submodule", "add", "../lib", "lib")
+    commit(up)
+    new = commit(tmp_path / "lib", {"a": "2\n"})
+    header = f"diff --git a/lib b/lib\nindex {old[:7]}..{new[:7]} 160000\n".encode()
+    patched.write({"patches/1.patch": header + diff("lib", *(f"Subproject commit {each}\n" for each in (old, new)))})
+    assert "1.patch: lib is a submodule, and a patch cannot move" in call(patched, "patches", "check", expect=1)
+    git(up, "submodule", "update", "--remote")
+    commit(up)
+    assert "the submodule lib is at the patch's commit" in call(patched, "patches", "check")
