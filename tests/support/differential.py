@@ -263,6 +263,8 @@ def compare(folder, run, shape, seed, edits):
         world.edit(kind)
         fresh, counts, faults = world.copy(), Counter(), []
         cached, clean = (run(each, "ci-cpu", keep_going=True, **world.flags) for each in (world.project, fresh))
+        if any(step.status == "cancelled" for step in (*cached.values(), *clean.values())):
+            raise KeyboardInterrupt  # The run took the signal that was meant for us.
         for name in (name for name in ("port", "build", "look") if name in clean):
             assert clean[name].build == "clean", clean
             assert clean[name].status == "passed" or "look.log (added)" in clean[name].reason, clean[name]
