@@ -25,7 +25,7 @@ _FOR_THE_GATE = (
     *("run.json", "plan.json", "junit.xml", "report.html", "repro.tar.gz", "logs"),
     *("results/*/*/coverage/lcov.info", "results/*/*/coverage/sources.json"),
 )
-_KEYS_SINCE_VERSION_1 = ("from-image",)
+_KEYS_SINCE_VERSION_1 = ("from-image", "local-version", "split-debug")
 
 
 class Exported(msgspec.Struct, kw_only=True):

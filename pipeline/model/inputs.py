@@ -59,6 +59,7 @@ class TargetSettings(Data, frozen=True, kw_only=True):
     toolkit: str | None
     archs: tuple[str, ...]
     python: str | None
+    platform: str | None = None
 
 
 class StepDefinition(Data, frozen=True, kw_only=True):

@@ -46,6 +46,7 @@ class TargetPlan(Data, frozen=True, kw_only=True):
     toolkit: str | None
     archs: tuple[str, ...]
     python: str | None
+    platform: str | None = None
     options: dict[str, Scalar]
     runs_on: tuple[str, ...] = ()
     sources: dict[str, "SourcePlan"] = {}

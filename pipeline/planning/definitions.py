@@ -19,7 +19,13 @@ def define(plan: Plan, job: Job) -> StepDefinition:
     return StepDefinition(
         id=job.id,
         settings=settings,
-        target=TargetSettings(device=target.device, toolkit=target.toolkit, archs=target.archs, python=target.python),
+        target=TargetSettings(
+            device=target.device,
+            toolkit=target.toolkit,
+            archs=target.archs,
+            python=target.python,
+            platform=target.platform,
+        ),
         src=job.src,
         workdir=job.workdir,
         gpus=job.gpus,

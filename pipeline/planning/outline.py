@@ -70,6 +70,7 @@ def make_target(name: str, config: Config, flags: Flags) -> TargetPlan:
         toolkit=target.toolkit,
         archs=target.archs,
         python=target.python,
+        platform=target.platform,
         options=config.options | target.options | parse_settings(flags.settings, config.options),
         runs_on=target.runs_on,
     )

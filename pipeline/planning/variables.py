@@ -54,6 +54,7 @@ def target_variables(target: TargetPlan) -> dict[str, object]:
         "toolkit": target.toolkit or "",
         "archs": target.archs,
         "python": target.python or "",
+        "platform": target.platform or "",
         "options": Named("option", target.options),
     }
 

@@ -131,7 +131,7 @@ def _target(plan: Plan, name: str) -> None:
 def _recipe(recipe: Recipe) -> None:
     _require(recipe.device in devices.names(), "the device", recipe.device)
     _require(recipe.base is None or _IMAGE.fullmatch(recipe.base), "the base image", recipe.base)
-    _require(re.fullmatch(r"[\d.]*", recipe.python or ""), "the Python version", recipe.python)
+    _require(re.fullmatch(r"[\d.]*t?", recipe.python or ""), "the Python version", recipe.python)
     _tree(recipe.files)
     _tree(recipe.linked_files)
     _require(all(e.is_file and "/" not in name for name, e in recipe.linked_files.items()), "a linked file")

@@ -48,7 +48,7 @@ def _version(value: object) -> object:
     if isinstance(value, Decimal) and re.fullmatch(r"\d+\.[1-9]0", str(value)):
         raise ValueError(f'TOML reads {value} as the number {float(value)}. Quote it: "{value}"')
     text = str(value).strip() if type(value) in (int, Decimal, str) else value
-    if isinstance(text, str) and not re.fullmatch(r"\d+(\.\d+){0,2}", text):
+    if isinstance(text, str) and not re.fullmatch(r"\d+(\.\d+){0,2}t?", text):
         raise ValueError(f'{value!r} is not a version such as "3.12" or "13.0"')
     return text
 

@@ -17,6 +17,7 @@ class Target(Table, frozen=True, kw_only=True):
     archs: tuple[Arch, ...] = ()
     components: tuple[str, ...] = ()
     python: Version | None = None
+    platform: str | None = None
     image: Image = Image()
     env: dict[str, Scalar] = {}
     options: dict[str, Scalar] = {}

@@ -20,6 +20,8 @@ _PACKAGE = r"[a-z0-9][A-Za-z0-9+.:=~*/_-]*", "one package per entry, as NAME or 
 _REQUIREMENT = r"[^-\r\n][^\r\n]*", "one requirement per entry; pip's options have keys of their own"
 _INDEX = r"https?://\S+", "an index is an http(s) URL. For a folder of wheels, use `find-links`"
 _IMAGE = r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", "an image is named like debian:12 or registry/name@sha256:..."
+_PYTHON = r"3\.([89]|\d\d)(\.\d+)?|3\.(1[3-9]|[2-9]\d)(\.\d+)?t"
+_PLATFORM = r"(many|musl)linux_\d_\d\d?", "a platform is a wheel's tag without the processor, such as manylinux_2_28"
 
 
 def validate(config: Config) -> Config:
@@ -121,8 +123,11 @@ def _target(key: str, target: Target, config: Config) -> Target:
     for name, value in target.options.items():
         if type(value) is not type(config.options[name]):
             raise BadKey(f"{key}.options.{name}", f"expected the same type as its default, {config.options[name]!r}")
-    if target.python is not None and not re.fullmatch(r"3\.([89]|\d\d)(\.\d+)?", target.python):
-        raise BadKey(f"{key}.python", f'{target.python} is not a Python version of 3.8 or newer, such as "3.10"')
+    if target.python is not None and not re.fullmatch(_PYTHON, target.python):
+        examples = 'such as "3.10", or a free-threaded one of 3.13 or newer, such as "3.14t"'
+        raise BadKey(f"{key}.python", f"{target.python} is not a Python version of 3.8 or newer, {examples}")
+    _require_match(f"{key}.toolkit", filter(None, [target.toolkit]), (r"[\d.]+", 'a toolkit is a version like "13.0"'))
+    _require_match(f"{key}.platform", [] if target.platform is None else [target.platform], _PLATFORM)
     try:
         archs = dict.fromkeys(devices.get(target.device).architecture(arch) for arch in target.archs)
     except ValueError as error:

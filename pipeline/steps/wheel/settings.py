@@ -1,10 +1,12 @@
 """The wheel step of pipeline.toml."""
 
+import re
 from collections.abc import Callable
 from typing import Self
 
 from msgspec.structs import replace
 
+from pipeline.common.errors import ConfigError
 from pipeline.model.config.base import RelativePath, Scalar, Step
 
 
@@ -16,10 +18,15 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     prepare: str | None = None
     assume_gpu: bool = False
     require_device_code: bool = True
+    local_version: str | None = None
+    split_debug: bool = False
 
     def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
         settings = {k: tuple(map(render, v if isinstance(v, tuple) else [v])) for k, v in self.config_settings.items()}
-        return replace(super().evaluated(render, holds), config_settings=settings)
+        label = render(self.local_version or "") or None
+        if label and not re.fullmatch(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", label):
+            raise ConfigError(f"`local-version` is {label!r}, but may have only letters and digits, joined by dots")
+        return replace(super().evaluated(render, holds), config_settings=settings, local_version=label)
 
     def has_build_requirements(self) -> bool:
         return True
