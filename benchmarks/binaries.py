@@ -69,13 +69,13 @@ def main() -> None:
         os.sync()
 
         abi = [*CHECK, libtorch, "--profile", "pytorch", "--only", "cxx-abi"]
-        compare("cxx-abi of libtorch_cpu.so", abi, "nm and c++filt", shell_method(libtorch), at_least=50, rounds=1)
+        compare("cxx-abi of libtorch_cpu.so", abi, "nm and c++filt", shell_method(libtorch), at_least=100, rounds=1)
         everything = [*CHECK, torch, "--profile", "pytorch", "--static"]
         auditwheel = [sys.executable, "-m", "auditwheel", "show", torch]
-        compare("static checks of the torch wheel", everything, "auditwheel show", auditwheel, at_least=8, rounds=1)
+        compare("static checks of the torch wheel", everything, "auditwheel show", auditwheel, at_least=20, rounds=1)
         what = f"gpu-archs of {cublas.name} ({cublas.stat().st_size / 1e6:.0f} MB)"
         archs = [*CHECK, cublas, "--only", "gpu-archs"]
-        compare(what, archs, "cuobjdump --list-elf", [cuobjdump, "--list-elf", cublas], at_least=10, rounds=5)
+        compare(what, archs, "cuobjdump --list-elf", [cuobjdump, "--list-elf", cublas], at_least=30, rounds=5)
 
 
 if __name__ == "__main__":

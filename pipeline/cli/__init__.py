@@ -6,9 +6,6 @@ import sys
 from collections.abc import Sequence
 from itertools import takewhile
 
-from pipeline.common.errors import as_failure
-from pipeline.common.masking import mask_urls
-
 COMMANDS = {
     "run": "run sessions, as nox does, with exact exit codes",
     "init": "write a pipeline.toml and a noxfile for an existing project",
@@ -76,6 +73,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def fail(error: Exception) -> int:
+    from pipeline.common.errors import as_failure
+    from pipeline.common.masking import mask_urls
+
     failure = as_failure(error)
     print(f"pipeline: error: {mask_urls(str(failure))}", file=sys.stderr)
     return failure.exit_code

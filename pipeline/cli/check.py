@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from pipeline.common.errors import ConfigError
-from pipeline.model.config.decode import parse_size
 from pipeline.model.flags import comma_list
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
@@ -135,6 +134,8 @@ def _python(text: str) -> str:
 
 
 def _size(text: str) -> int:
+    from pipeline.model.config.decode import parse_size
+
     try:
         return parse_size(text)
     except ValueError as error:

@@ -1,7 +1,5 @@
 """Every failure that a user should see: one class for each exit code."""
 
-import difflib
-import traceback
 from collections.abc import Iterable
 
 
@@ -50,12 +48,16 @@ def as_failure(error: Exception) -> PipelineError:
         return error
     if isinstance(error, OSError):
         return MachineError(str(error))
+    import traceback
+
     advice = "a bug in nox-pipeline. Please report it, with this traceback and the output of `pipeline --version`:"
     return InternalError("\n".join([advice, "".join(traceback.format_exception(error)).rstrip()]))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that follows "unknown ...": the near spelling, or else what there is."""
+    import difflib
+
     known = sorted(choices)
     if near := difflib.get_close_matches(word, known, n=1):
         return f"Did you mean {near[0]!r}?"

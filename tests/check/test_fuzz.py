@@ -12,7 +12,7 @@ from pipeline.steps.check import formats, static
 from pipeline.steps.check.formats import device_code
 from pipeline.steps.check.formats.base import Malformed, Span
 from pipeline.steps.check.formats.demangle import demangle
-from pipeline.steps.check.packages import open_package
+from pipeline.steps.check.packages import open_package, zip_members
 from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.check.static.subject import Subject
 from tests.check.artifacts import MACHINE, fat_binary, offload_bundle, tar_bytes, wheel, without_sections
@@ -121,6 +121,29 @@ def test_damaged_archives(tmp_path, name):
             refused += 1
     assert refused > 100
     assert {path.name for path in tmp_path.iterdir() if path.suffix != ".whl"} <= {name, "scratch"}
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_zip_member_is_read_as_zipfile_reads_it(tmp_path, method):
+    rng, file = random.Random(method), tmp_path / "a.zip"
+    sizes = [0, 1, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 3 << 20]
+    contents = [*map(bytes, sizes), *map(rng.randbytes, sizes), rng.randbytes(1000) * 2500]
+    with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive:
+        for index, content in enumerate(contents):
+            archive.writestr(f"\u00e9{index}", content)
+    with open(file, "rb") as opened:
+        for entry, content in zip(zipfile.ZipFile(opened).infolist(), contents, strict=True):
+            pieces = list(zip_members.chunks(opened.fileno(), entry))
+            assert b"".join(pieces) == content
+            assert max(map(len, pieces), default=0) <= 1 << 20
+            entry.file_size -= 1
+            with pytest.raises(zipfile.BadZipFile):
+                list(zip_members.chunks(opened.fileno(), entry))
+
+
+def test_many_names_come_back_from_the_demangler_in_order():
+    names = [f"f{number:05}" for number in range(5001)]
+    assert demangle([f"_Z6{name}v".encode() for name in names]) == [f"{name}()" for name in names]
 
 
 def test_odd_names_come_back_from_the_demangler_in_order():

@@ -2,22 +2,23 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_name
 
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import profiles, results, static
 from pipeline.steps.check.formats.device_code import device_of
 from pipeline.steps.check.packages.model import Package
-from pipeline.steps.check.probes import probe_planner
 from pipeline.steps.check.profiles import variables
 from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.check.static import gpu_archs
 from pipeline.steps.check.static.subject import Subject
 
-_PARTS = {"symbols": "dependencies", probe_planner.EXTENSIONS: "imports"}
+if TYPE_CHECKING:
+    from pipeline.steps.check.probes.probe_planner import ProbePlanner
+
+_PARTS = {"symbols": "dependencies", "extensions": "imports"}
 """Checks that complete another. Each is reported as part of that one, unless it has a verdict of its own to report."""
 
 
@@ -29,10 +30,11 @@ class Inspection:
         self.python = python or self.desired.python
         self.subjects: list[Subject] = []
         for spelling in (*(settings.archs or ()), *settings.partial_archs):
+            from pipeline.steps.check.static import gpu_archs
+
             gpu_archs.architecture(spelling)
-        known = (*static.CHECKS, *probe_planner.names(settings))
         for name in (*settings.only, *settings.skip):
-            if name not in known:
+            if name not in static.CHECKS and name not in (known := (*static.CHECKS, *self._all_runtime_names())):
                 raise ConfigError(f"there is no check {name!r}. {suggest(name, known)}")
             if settings.static and name in settings.only and name not in static.CHECKS:
                 raise ConfigError(f"{name!r} is a run-time check, which `static` leaves out")
@@ -51,6 +53,8 @@ class Inspection:
             if profile and package in profiled:
                 settings = profile.applied(settings, package, self.desired)
             if settings.from_image:
+                from packaging.utils import canonicalize_name
+
                 declared = dict.fromkeys(map(canonicalize_name, settings.from_image), ()) | package.metadata.requires
                 package.metadata = dataclasses.replace(package.metadata, requires=declared)
             neighbours = [other for other in (*packages, *dependencies) if other is not package]
@@ -67,11 +71,18 @@ class Inspection:
                 found.append(result)
         return found
 
-    def planner(self, *, runtime: str, has_gpu: bool) -> probe_planner.ProbePlanner:
-        return probe_planner.ProbePlanner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu)
+    def planner(self, *, runtime: str, has_gpu: bool) -> "ProbePlanner":
+        from pipeline.steps.check.probes.probe_planner import ProbePlanner
 
-    def runtime_names(self, planner: probe_planner.ProbePlanner) -> list[str]:
-        return self._chosen(planner.applicable(), probe_planner.names(self.settings))
+        return ProbePlanner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu)
+
+    def runtime_names(self, planner: "ProbePlanner") -> list[str]:
+        return self._chosen(planner.applicable(), self._all_runtime_names())
+
+    def _all_runtime_names(self) -> list[str]:
+        from pipeline.steps.check.probes import probe_planner
+
+        return probe_planner.names(self.settings)
 
     def to_run(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if name not in self.settings.skip]

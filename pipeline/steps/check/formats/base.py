@@ -1,6 +1,7 @@
 """The model of a shared library or program, and bounds-checked reading of binary data."""
 
 import mmap
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -98,17 +99,16 @@ class Library:
                     yield [name.partition(b"@")[0] for name in data[start:end].split(b"\0") if name]
                     start = end + 1
 
-    def symbols_with(self, *fragments: bytes) -> set[bytes]:
-        """The names that hold any of the fragments, found without looking at the others one by one."""
+    def symbols_with(self, *patterns: bytes) -> set[bytes]:
+        """The names in which any of the regular expressions is found, without looking at the others one by one."""
         found = set()
         with mapped(self.file) as data:
             for table in self.string_tables:
-                for fragment in fragments:
+                for pattern in patterns:
                     end = table.start
-                    while (hit := data.find(fragment, end, table.end)) >= 0:
-                        start = max(data.rfind(b"\0", end, hit) + 1, end)
-                        end = data.find(b"\0", hit, table.end)
-                        end = table.end if end < 0 else end
+                    to_the_end = re.compile(pattern + rb"[^\0]*")
+                    for hit, stop in [match.span() for match in to_the_end.finditer(data, table.start, table.end)]:
+                        start, end = max(data.rfind(b"\0", end, hit) + 1, end), stop
                         found.add(data[start : min(end, start + _LONGEST_NAME)].partition(b"@")[0])
         return found
 

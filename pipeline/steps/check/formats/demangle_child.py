@@ -18,13 +18,14 @@ def main() -> None:
     convert, free = runtime["__cxa_demangle"], runtime["free"]
     convert.restype = ctypes.c_void_p
     free.argtypes = [ctypes.c_void_p]
-    for name in sys.stdin.buffer.read().split(b"\0")[:-1]:
-        status = ctypes.c_int()
-        readable = convert(name, None, None, ctypes.byref(status)) if name.startswith(b"_Z") else None
-        if status.value == -1:
-            raise MemoryError
-        sys.stdout.buffer.write((ctypes.string_at(readable) if readable else name) + b"\0")
-        free(readable)
+    status = ctypes.c_int()
+    with open(sys.stdout.fileno(), "wb", buffering=1 << 16, closefd=False) as output:
+        for name in sys.stdin.buffer.read().split(b"\0")[:-1]:
+            readable = convert(name, None, None, ctypes.byref(status)) if name.startswith(b"_Z") else None
+            if status.value == -1:
+                raise MemoryError
+            output.write((ctypes.string_at(readable) if readable else name) + b"\0")
+            free(readable)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ from pipeline.steps.check.packages.model import (
     follow,
     is_cmake_config,
 )
-from pipeline.storage.files import walk
 
 _NEVER_LIBRARIES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".txt", ".json", ".debug")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\* GNU ld script|INPUT\s*\(|GROUP\s*\()")
@@ -42,6 +41,8 @@ def open_package(path: Path, scratch: Path, *, whole: bool = False) -> Package:
 
 
 def _folder(path: Path) -> Package:
+    from pipeline.storage.files import walk
+
     root, members = path.resolve(), {}
     for relative, status in walk(root):
         name = os.fsencode(relative).decode(errors="replace")

@@ -4,18 +4,19 @@ import errno
 import io
 import os
 import posixpath
-import shutil
 import stat
 import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from pipeline.common.errors import ConfigError
+from pipeline.steps.check.packages import zip_members
 from pipeline.steps.check.packages.model import HEAD, MAX_BYTES, MAX_MEMBERS, Member, follow
 
 Keep = Callable[[str, bytes], bool]
@@ -41,7 +42,7 @@ def unpack(archive: Path, folder: Path, keep: Keep) -> dict[str, Member]:
     try:
         with open(archive, "rb") as stream:
             if stream.peek(2).startswith(b"PK"):
-                unpacker.zip(archive)
+                unpacker.zip(archive, stream.fileno())
             else:
                 unpacker.tar(stream)
         unpacker.make_links()
@@ -61,7 +62,7 @@ class _Unpacker:
         self.members: dict[str, Member] = {}
         self.count = self.size = 0
 
-    def zip(self, archive: Path) -> None:
+    def zip(self, archive: Path, descriptor: int) -> None:
         with zipfile.ZipFile(archive) as opened:
             entries = {self._admit(entry.filename, entry.file_size): entry for entry in opened.infolist()}
             files = {name: entry for name, entry in entries.items() if not entry.filename.endswith("/")}
@@ -77,25 +78,20 @@ class _Unpacker:
                     large = sorted(
                         (n for n in files if files[n].file_size > 16 * _CHUNK), key=lambda n: -files[n].file_size
                     )
-                    tasks = [pool.submit(self._large_entry, archive, name, files.pop(name)) for name in large]
+                    tasks = [pool.submit(self._entry, descriptor, name, files.pop(name), False) for name in large]
                     for name, entry in files.items():
-                        self._entry(opened, name, entry, links)
+                        self._entry(descriptor, name, entry, links)
                     for task in tasks:
                         task.result()
                 finally:
                     pool.shutdown(cancel_futures=True)
 
-    def _large_entry(self, archive: Path, name: str, entry: zipfile.ZipInfo) -> None:
-        with zipfile.ZipFile(archive) as opened:  # One ZipFile does not count its readers safely across threads.
-            self._entry(opened, name, entry, links=False)
-
-    def _entry(self, opened: zipfile.ZipFile, name: str, entry: zipfile.ZipInfo, links: bool) -> None:
-        mode = entry.external_attr >> 16
-        with opened.open(entry) as content:
-            if links and stat.S_ISLNK(mode):
-                self.members[name] = Member(link=content.read(_LONGEST_LINK).decode())
-            else:
-                self._file(name, content, entry.file_size, mode)
+    def _entry(self, descriptor: int, name: str, entry: zipfile.ZipInfo, links: bool) -> None:
+        mode, content = entry.external_attr >> 16, zip_members.chunks(descriptor, entry)
+        if links and stat.S_ISLNK(mode):
+            self.members[name] = Member(link=_head(content)[:_LONGEST_LINK].decode())
+        else:
+            self._file(name, content, entry.file_size, mode)
 
     def _conda(self, opened: zipfile.ZipFile) -> None:
         parts = [name for name in opened.namelist() if name.endswith(".tar.zst")]
@@ -126,7 +122,7 @@ class _Unpacker:
             target = self._admit(entry.linkname, 0)
             self.members[name] = Member(link="../" * name.count("/") + target)
         elif entry.isfile() and (content := opened.extractfile(entry)):
-            self._file(name, content, entry.size, entry.mode)
+            self._file(name, iter(partial(content.read, _CHUNK), b""), entry.size, entry.mode)
         elif not entry.isdir():
             raise Refused(f"{entry.name!r} is a device or a pipe")
 
@@ -144,17 +140,17 @@ class _Unpacker:
             raise Refused(f"it has more than the limit of {MAX_MEMBERS:,} members")
         return posixpath.normpath(name.encode(errors="surrogateescape").decode(errors="replace"))
 
-    def _file(self, name: str, content: IO[bytes], size: int, mode: int) -> None:
-        head = content.read(HEAD)
-        file = self.folder / name if self.keep(name, head) else None
+    def _file(self, name: str, content: Iterator[bytes], size: int, mode: int) -> None:
+        head = _head(content)
+        file = self.folder / name if self.keep(name, head[:HEAD]) else None
         if file:
             file.parent.mkdir(parents=True, exist_ok=True)
             with open(file, "wb") as copy:
                 copy.write(head)
-                shutil.copyfileobj(content, copy, _CHUNK)
+                copy.writelines(content)
             file.chmod(0o755 if mode & 0o111 else 0o644)
         else:
-            while content.read(_CHUNK):
+            for _ in content:
                 pass
         self.members[name] = Member(size, file)
 
@@ -172,6 +168,14 @@ class _Unpacker:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).unlink(missing_ok=True)
             (self.folder / name).symlink_to(target)
+
+
+def _head(content: Iterator[bytes]) -> bytes:
+    """Takes pieces until there are at least HEAD bytes, or no more."""
+    head = b""
+    while len(head) < HEAD and (chunk := next(content, None)) is not None:
+        head += chunk
+    return head
 
 
 class _StrictHeader(tarfile.TarInfo):

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
-from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from pipeline.common.errors import ConfigError
 from pipeline.steps.check.packages.model import Metadata, Package
@@ -57,6 +56,7 @@ def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
 
     from packaging.metadata import parse_email
     from packaging.tags import parse_tag
+    from packaging.utils import canonicalize_name, parse_wheel_filename
 
     fields, _ = parse_email(metadata)
     try:
@@ -85,6 +85,7 @@ def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
 def _requirements(lines: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """Without those of extras, which a plain installation does not bring."""
     from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
 
     requires: dict[str, tuple[str, ...]] = {}
     for requirement in map(Requirement, lines):
@@ -95,6 +96,8 @@ def _requirements(lines: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 
 def _conda(package: Package) -> Metadata:
+    from packaging.utils import canonicalize_name
+
     try:
         index = msgspec.json.decode(package.text(CONDA_INDEX), type=_CondaIndex)
     except msgspec.DecodeError as error:

@@ -77,6 +77,11 @@ class Package:
         return [*self.libraries, *self.programs]
 
     @cached_property
+    def binary_names(self) -> set[str]:
+        """Their file names and sonames."""
+        return {name for binary in self.binaries for name in (binary.name, binary.soname) if name}
+
+    @cached_property
     def extensions(self) -> list[Library]:
         """The libraries that Python can import, because they have the entry point that their name calls for."""
         return [library for library in self.libraries if _is_extension(library)]

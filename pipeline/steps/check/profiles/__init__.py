@@ -1,6 +1,5 @@
 """Profiles: settings and further checks for one well-known package, as data."""
 
-import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -70,6 +69,8 @@ class Profile(Table, frozen=True, kw_only=True):
 
 @cache
 def load(name: str) -> Profile:
+    import tomllib
+
     return msgspec.convert(tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text("utf-8")), Profile)
 
 

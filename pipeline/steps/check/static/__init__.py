@@ -1,28 +1,26 @@
 """The checks that need no engine or GPU, and run none of the artifact's code."""
 
-from collections.abc import Callable, Collection
+import importlib
+from collections.abc import Collection
 
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Malformed
-from pipeline.steps.check.static import (
-    contents,
-    cxx_abi,
-    dependencies,
-    file_format,
-    gpu_archs,
-    platform_tag,
-    rpath,
-    stable_abi,
-    symbols,
-)
+from pipeline.steps.check.static import stable_abi
 from pipeline.steps.check.static.subject import Subject
 
-_OF_LIBRARIES: dict[str, Callable[[Subject], CheckResult]] = {
-    module.NAME: module.check
-    for module in (file_format, cxx_abi, dependencies, symbols, stable_abi, rpath, platform_tag, gpu_archs)
+_OF_LIBRARIES = {
+    "format": "file_format.check",
+    "cxx-abi": "cxx_abi.check",
+    "dependencies": "dependencies.check",
+    "symbols": "symbols.check",
+    "stable-abi": "stable_abi.check",
+    "rpath": "rpath.check",
+    "platform-tag": "platform_tag.check",
+    "gpu-archs": "gpu_archs.check",
 }
-CHECKS = _OF_LIBRARIES | {"size": contents.check_size, "files": contents.check_files}
+CHECKS = _OF_LIBRARIES | {"size": "contents.check_size", "files": "contents.check_files"}
+"""Each check's module and function. Importing them all would take longer than some of them run."""
 
 
 def applicable(subject: Subject) -> list[str]:
@@ -37,12 +35,13 @@ def applicable(subject: Subject) -> list[str]:
 
 
 def run(subject: Subject, names: Collection[str]) -> list[CheckResult]:
-    return [_run_one(name, subject, file_format.NAME in names) for name in CHECKS if name in names]
+    return [_run_one(name, subject, "format" in names) for name in CHECKS if name in names]
 
 
 def _run_one(name: str, subject: Subject, format_reports: bool) -> CheckResult:
+    module, _, function = CHECKS[name].partition(".")
     try:
-        result = CHECKS[name](subject)
+        result: CheckResult = getattr(importlib.import_module(f"{__name__}.{module}"), function)(subject)
     except Malformed as error:
         return results.failed(name, [f"a library of {subject.package.path.name} cannot be read: {error}"])
     unreadable = subject.package.unreadable

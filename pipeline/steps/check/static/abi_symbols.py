@@ -10,11 +10,14 @@ from pipeline.steps.check.formats.demangle import demangle
 from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.settings import Abi
 
-_HINTS = (b"cxx11", b"Ss", b"Sb", b"St4list")
-"""Every mangled name that shows an ABI holds one of these. Only such names are demangled."""
+_HINTS = (rb"xx11", rb"S(?:[sb]|t4list)")
+"""Every mangled name that shows an ABI matches one of these. Only such names are demangled.
+
+Here and below, a pattern starts with plain text, and a rare letter if it can: `re` finds that several times faster.
+"""
 _TYPES = {
     "cxx11": re.compile(r"std::__cxx11::(?:basic_string|list)"),
-    "pre-cxx11": re.compile(r"\bstd::(?:basic_string<|string\b|list<)"),
+    "pre-cxx11": re.compile(r"std::(?<!\wstd::)(?:basic_string<|string\b|list<)"),
     "tagged": re.compile(r"\[abi:cxx11\]"),
 }
 _IMPORTS = {
@@ -96,11 +99,11 @@ def _candidates(library: Library, namespaces: Sequence[str]) -> set[bytes]:
 def _classify(candidates: dict[Library, set[bytes]], readable: dict[bytes, str], namespaces: Sequence[str]) -> Evidence:
     """A symbol counts where one of the namespaces starts a word and the ABI's string or list comes after it."""
     evidence = Evidence(namespaces)
-    own = re.compile(rf"(?:^| )(?:{'|'.join(re.escape(namespace.strip(':')) for namespace in namespaces)})::")
+    own = re.compile(rf" (?:{'|'.join(re.escape(namespace.strip(':')) for namespace in namespaces)})::")
     for library, names in candidates.items():
         for name in sorted(names):
             if namespaces:
-                start = match.end() if (match := own.search(readable[name])) else None
+                start = match.end() - 1 if (match := own.search(f" {readable[name]}")) else None
             else:
                 start = 0 if outer_name(name) else None
             if start is None:

@@ -75,7 +75,7 @@ def _excess(library: Library, package: Package, platform: Platform, policy: Poli
     granted = policy.symbol_versions[platform.machines[0]]
     excess = set()
     for name, versions in library.versions.items():
-        if name.startswith("ld") or any(name in (other.name, other.soname) for other in package.binaries):
+        if name.startswith("ld") or name in package.binary_names:
             continue
         for version in versions:
             prefix, _, number = version.partition("_")
