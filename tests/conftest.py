@@ -31,6 +31,9 @@ def _clean_environment():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("GITHUB_ACTIONS", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
+        for name in list(os.environ):  # No test may reach the developer's own remote cache, or use their cloud keys.
+            if name.startswith(("PIPELINE_REMOTE_CACHE", "AWS_", "AZURE_", "GOOGLE_", "GCE_")):
+                patch.delenv(name)
         yield
 
 

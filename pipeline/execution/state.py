@@ -10,7 +10,7 @@ from pipeline.common.masking import Masker
 from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.execution.logs import Log
-from pipeline.model.config.file import Cache
+from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Plan, Repository, SourcePlan

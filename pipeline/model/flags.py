@@ -24,6 +24,7 @@ class Flags:
     update_expected: bool = False
     no_cache: bool = False
     verify_cache: bool = False
+    push_cache: bool = False
     keep_going: bool = False
     without_gpu: bool = False
     runtime: str = "docker"
@@ -36,8 +37,8 @@ class Flags:
 
     @property
     def builds_clean(self) -> bool:
-        """An export leaves the checkout, which an incremental result must not."""
-        return self.no_cache or self.verify_cache or self.export is not None
+        """An exported or pushed result leaves the checkout, which an incremental one must not."""
+        return self.no_cache or self.verify_cache or self.push_cache or self.export is not None
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> "Flags":
@@ -114,6 +115,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--update-expected", action="store_true", help="rewrite an analyze step's expected file")
     add("--no-cache", action="store_true", help="run every step, from empty build folders")
     add("--verify-cache", action="store_true", help="build clean, and fail if a result differs from the cached one")
+    add("--push-cache", action="store_true", help="also write the results to the remote cache")
     add("--keep-going", action="store_true", help="after a failure, still run what does not depend on it")
     add("--without-gpu", action="store_true", help="skip what needs a GPU that this machine lacks")
     add("--dry-run", action="store_true", help="print the plan and run nothing")

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from pipeline.model.config.base import ONE_OR_MANY, Arch, Image, OneOrMany, RelativePath, Scalar, Size, Table, Version
+from pipeline.model.config.base import ONE_OR_MANY, Arch, Image, OneOrMany, RelativePath, Scalar, Table, Version
+from pipeline.model.config.cache import Cache
 from pipeline.model.config.ci import Ci
 from pipeline.model.config.kinds import AnyStep
 
@@ -49,12 +50,6 @@ class Download(Table, frozen=True, kw_only=True):
     sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
     unpack: bool = False
     proxy: bool = True
-
-
-class Cache(Table, frozen=True, kw_only=True):
-    """Limits of the user's cache folder."""
-
-    max_size: Size = 20 << 30
 
 
 class Config(Table, frozen=True, kw_only=True):
