@@ -1,9 +1,12 @@
 """The nox front door. Each session is a `pipeline` command, so the two cannot drift apart."""
 
+import argparse
+import fnmatch
 import logging
 import os
 import sys
 from contextlib import chdir
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +16,8 @@ if TYPE_CHECKING:
     from pipeline.model.config.file import Config
 
 _COMMANDS = ("matrix", "repro", "report", "doctor", "clean")
+_CELLS_LISTED = 8
+"""With more cells than this, a plain `nox -l` lists only the sessions that stand for all of them."""
 _OURS = "nox_pipeline"
 """An attribute that marks our functions."""
 
@@ -33,10 +38,10 @@ def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = ""
     try:
         found = load(Path(caller).absolute().parent / path)
         file = found.root / found.file
-        sessions = {
-            str(step): (_describe(found.config, step.name, step.target), ["run", str(step)])
-            for step in names.sessions(found.config)
-        } | {name: (cli.COMMANDS[name][0].upper() + cli.COMMANDS[name][1:], [name]) for name in _COMMANDS}
+        sessions = {name: (description, ["run", name]) for name, description in _runs(found.config, prefix).items()}
+        for name in sessions.keys() & _COMMANDS:
+            raise ConfigError(f"{file}: steps.{name} runs once, and the session {name!r} is taken. Rename the step.")
+        sessions |= {name: (cli.COMMANDS[name][0].upper() + cli.COMMANDS[name][1:], [name]) for name in _COMMANDS}
         taken = {names.as_nox_compares(name): name for name in nox.registry.get()}
         for name in sessions:
             if clash := taken.get(names.as_nox_compares(prefix + name)):
@@ -71,9 +76,34 @@ def _spare_search_for_uv() -> None:
     runner._create_venv = create_venv
 
 
+def _runs(config: "Config", prefix: str) -> dict[str, str]:
+    """The sessions that are a `pipeline run`, with their descriptions.
+
+    nox knows neither globs nor hidden sessions, so both are made from its command line.
+    """
+    from pipeline.model.config import names
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-l", "--list", "--list-sessions", action="store_true")
+    parser.add_argument("-s", "-e", "--sessions", "--session", nargs="*", default=[])
+    parser.add_argument("-k", "--keywords", nargs="?")
+    asked = parser.parse_known_args(list(takewhile(lambda word: word != "--", sys.argv[1:])))[0]
+    cells = names.cell_sessions(config)
+    if asked.list and not (asked.sessions or asked.keywords) and len({cell.target for cell in cells}) > _CELLS_LISTED:
+        cells = []
+    found = {str(each): _describe(config, each.name, each.target) for each in (*names.main_sessions(config), *cells)}
+    globs = [word.removeprefix(prefix) for word in asked.sessions if word.startswith(prefix) and {*word} & {*"*?["}]
+    return found | {glob: f"Run every session that matches {glob}" for glob in globs if fnmatch.filter(found, glob)}
+
+
 def _describe(config: "Config", step: str, target: str | None) -> str:
+    from pipeline.model.config.matrix import members
     from pipeline.model.config.names import STAGES
 
+    if not target:
+        target = "once for the project"
+    elif target not in config.targets:
+        target = f"{target}: {len(members(target, config))} cells, see `pipeline cells`"
     if step in STAGES:
         return f"{STAGES[step]} for {target}"
     return f"{config.steps[step].description or f'Run the {step} step'} ({target})"

@@ -5,19 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from pipeline.ci.stored_runs import StoredRun
 from pipeline.common.locations import STATE
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
 from pipeline.model.record import Findings, Record, StepRecord
-from pipeline.model.verdicts import Suite
 from pipeline.planning.definitions import define
-from pipeline.steps.testing.cases import digest_of_ids
 from pipeline.steps.testing.coverage import folder as coverage_folder
-from pipeline.steps.testing.settings import ScriptsStep, TestStep
+from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.testing.suite_recorder import failure_reasons
+from pipeline.steps.testing.whole_suite import concatenate, missing_tests, scripts_without_tests
 
 _BUILD_ONCE = (
     "Unless a build is reproducible, its results differ each time that it runs, even from the same files. "
@@ -138,9 +135,9 @@ def _join(parts: list[Shard]) -> StepRecord:
     if all(part.step.status == "skipped" for part in parts):
         return first
     suites = [part.step.findings.tests for part in parts if part.step.findings.tests]
-    whole = _concatenate(suites)
+    whole = concatenate(suites)
     whole.problems += (
-        list(_mismatches(parts)) or _missing_tests(suites, whole) or _scripts_without_tests(parts[0].job, whole)
+        list(_mismatches(parts)) or missing_tests(suites, whole) or scripts_without_tests(parts[0].job.step, whole)
     )
     reasons = failure_reasons(whole) or [
         f"shard {_name(part)} {part.step.status}: {part.step.reason}" for part in parts if not part.step.succeeded
@@ -157,22 +154,6 @@ def _join(parts: list[Shard]) -> StepRecord:
         image=first.image,
         findings=Findings(summary=summary, tests=whole),
     )
-
-
-def _concatenate(suites: Sequence[Suite]) -> Suite:
-    first = next((suite for suite in suites if suite.collected_digest), Suite())
-    whole = Suite(runner=first.runner, collected=first.collected, collected_digest=first.collected_digest)
-    for suite in suites:
-        processes, workers = len(whole.processes), max((process.worker for process in whole.processes), default=0)
-        for test in suite.tests:
-            attempts = [replace(attempt, process=attempt.process + processes) for attempt in test.attempts]
-            whole.tests.append(replace(test, attempts=attempts))
-        whole.processes += [replace(process, worker=process.worker + workers) for process in suite.processes]
-        whole.problems += [problem for problem in suite.problems if problem not in whole.problems]
-        whole.filter = whole.filter or suite.filter
-        if threshold := suite.coverage_threshold:
-            whole.coverage_threshold = threshold.joined(whole.coverage_threshold or threshold)
-    return whole
 
 
 def _name(part: Shard) -> str:
@@ -208,25 +189,3 @@ def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
             yield f"shard {index}/{count} is " + (
                 f"duplicated: {seen[index]} runs have it" if seen[index] else "missing"
             )
-
-
-def _missing_tests(suites: Sequence[Suite], whole: Suite) -> list[str]:
-    """Check, without relying on the sharding code, that the shards together planned exactly the collected tests."""
-    if whole.problems:
-        return []
-    if len({suite.collected_digest for suite in suites}) > 1:
-        counts = ", ".join(str(suite.collected) for suite in suites)
-        return [f"the shards collected different tests ({counts}), so some may not have run"]
-    planned = [test.id for test in whole.tests if test.script is None]
-    if digest_of_ids(planned) != whole.collected_digest:
-        missing, doubled = whole.collected - len(set(planned)), len(planned) - len(set(planned))
-        return [f"the shards split differently: {missing} tests are in none, and {doubled} in several"]
-    return []
-
-
-def _scripts_without_tests(job: Job, whole: Suite) -> Iterator[str]:
-    """A script that does its own sharding may report no tests on some shards, but not on all of them."""
-    for name, script in job.step.scripts.items() if isinstance(job.step, ScriptsStep) else ():
-        parts = {test.id for test in whole.tests if test.id.rpartition("[")[0] == name and test.verdict == "passed"}
-        if script.junit and parts and not any(test.script in parts for test in whole.tests):
-            yield f"the script {name} reported no test on any shard"

@@ -12,6 +12,7 @@ COMMANDS = {
     "setup": "find or start a container engine",
     "doctor": "show the engine, base image, GPUs and disk",
     "why": "explain why a session's steps would run instead of being cached",
+    "cells": "list the cells of each matrix, with their values",
     "lock": "write pipeline.lock",
     "patches": "check, edit and save a patch series",
     "check": "check a wheel, archive, folder or library",

@@ -3,11 +3,12 @@
 import argparse
 from contextlib import ExitStack
 
-from pipeline.common.errors import ConfigError, MachineError, suggest
+from pipeline.common.errors import MachineError
 from pipeline.common.locations import cache_folder
 from pipeline.model.config.decode import parse_size
 from pipeline.model.flags import add_project_flag
 from pipeline.model.project import Project
+from pipeline.planning.choosing import targets_named
 from pipeline.planning.loading import find
 from pipeline.storage.files import remove
 from pipeline.storage.locks import locked_if_free
@@ -34,13 +35,12 @@ def run(arguments: argparse.Namespace) -> int:
 def _clean_project(project: Project, targets: list[str]) -> int:
     """Returns the bytes freed. A checkout made by `patches edit` is kept, since it may have unsaved work."""
     state = state_folder(project.root)
-    for name in targets:
-        if name not in project.config.targets:
-            raise ConfigError(f"unknown target {name!r}. {suggest(name, project.config.targets)}")
+    targets = targets_named("", targets, project.config) if targets else []
     folders = [state / kind / name for kind in ("out", "work") for name in targets]
     folders = folders or [state / kind for kind in ("out", "work", "runs", "memory")]
     with ExitStack() as stack:
-        for lock in (lock for name in targets or ["*"] for lock in state.glob(f"locks/*-{name}")):
+        patterns = [f"locks/*-{name}" for name in targets] or ["locks/*"]
+        for lock in (lock for pattern in patterns for lock in state.glob(pattern)):
             if not stack.enter_context(locked_if_free(lock)):
                 raise MachineError(f"{lock.name} is running in this checkout. Try again when it has ended.")
         freed = sum(map(size_of, folders))

@@ -6,11 +6,12 @@ import os
 from pipeline.execution.runner import run_project
 from pipeline.execution.state import Run
 from pipeline.model.flags import Flags, add_project_flag
-from pipeline.model.ids import StepId
+from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.project import Project, errors_in_file
 from pipeline.planning import lockfile
+from pipeline.planning.choosing import targets_named
+from pipeline.planning.graph import JobGraph
 from pipeline.planning.loading import find
-from pipeline.planning.outline import every_job, make_target
 from pipeline.reports.stderr import StderrReporter
 from pipeline.storage.files import write_atomically
 
@@ -24,10 +25,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     project = find(arguments.config)
     config, sessions = project.config, list[str]()
-    for target in [make_target(name, config, Flags()) for name in arguments.target or config.targets]:
-        with errors_in_file(project.root / project.file):
-            jobs = every_job(target, config, project.root, os.environ).values()
-        sessions += map(str, [StepId("image", target.name), *(job.id for job in jobs if not job.skip)])
+    targets = targets_named("--target: ", arguments.target or [], config)
+    graph = JobGraph(config, project.root, Flags(), os.environ, targets)
+    with errors_in_file(project.root / project.file):
+        # The steps that run once need every target, so --target leaves them out.
+        for target in targets if arguments.target else (*targets, PROJECT):
+            sessions += [str(StepId("image", target))] if target != PROJECT else []
+            sessions += (str(job.id) for job in graph.jobs_of(target) if not job.skip)
     outcome = run_project(project, sessions, Flags(), StderrReporter(), "lock", refresh_images=arguments.upgrade)
     if outcome.run is None or outcome.exit_code:
         return outcome.exit_code

@@ -15,8 +15,9 @@ from pipeline.model.flags import Flags, add_plan_flags
 from pipeline.model.plan import SourcePlan, TargetPlan
 from pipeline.model.project import Project, errors_in_file
 from pipeline.planning import lockfile
+from pipeline.planning.choosing import targets_named
+from pipeline.planning.graph import make_target
 from pipeline.planning.loading import find
-from pipeline.planning.outline import make_target
 from pipeline.planning.upstreams import make_source, patch_folders
 from pipeline.sources import editing
 from pipeline.sources.pin_files import parse_ref
@@ -74,7 +75,7 @@ def _chosen(project: Project, arguments: argparse.Namespace) -> list[str]:
 
 
 def _target(project: Project, arguments: argparse.Namespace) -> TargetPlan:
-    name = arguments.target or next(iter(project.config.targets))
+    name = targets_named("--target: ", [arguments.target] if arguments.target else [], project.config)[0]
     return make_target(name, project.config, Flags.from_arguments(arguments))
 
 

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_run_flags(parser)
     add = parser.add_argument
     add("--with", dest="more", action="append", default=[], metavar="SESSION", help="run this session in the same plan")
-    add("--import", dest="imports", type=Path, metavar="FOLDER", help="reuse the results that another run exported")
+    add("--import", dest="imports", action="append", type=Path, metavar="FOLDER", help="reuse exported results")
     add("--export", type=Path, metavar="FOLDER", help="write the results there, for --import on another machine")
     parser.epilog = "Other arguments, such as `-k expr` or a test's path, go to the test runner."
 

@@ -1,11 +1,13 @@
 """--export and --import: what one CI job leaves for another, which is the results of its steps and its run folder."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from pipeline.common.errors import ConfigError
+from pipeline.execution.shards import joined
 from pipeline.execution.state import Imported, Run
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
@@ -24,8 +26,9 @@ _WHAT = "an export of nox-pipeline"
 _FOR_THE_GATE = (
     *("run.json", "plan.json", "junit.xml", "report.html", "repro.tar.gz", "logs"),
     *("results/*/*/coverage/lcov.info", "results/*/*/coverage/sources.json"),
+    *("results/*/coverage/lcov.info", "results/*/coverage/sources.json"),
 )
-_KEYS_SINCE_VERSION_1 = ("from-image", "local-version", "split-debug")
+_KEYS_SINCE_VERSION_1 = ("once", "shared-across", "from-image", "local-version", "split-debug")
 
 
 class Exported(msgspec.Struct, kw_only=True):
@@ -35,6 +38,9 @@ class Exported(msgspec.Struct, kw_only=True):
     image: BuiltImage
     wheel_pins: tuple[str, ...]
     """This and `image` are for the bundle of a later job that fails."""
+    read: dict[str, str] | None = None
+    """By needed job: a hash of the result that this one was given."""
+    shard: tuple[int, int] = (1, 1)
 
 
 class Export(msgspec.Struct, kw_only=True):
@@ -42,6 +48,8 @@ class Export(msgspec.Struct, kw_only=True):
     jobs: dict[str, Exported]
     commits: dict[str, str]
     """By source."""
+    shards: dict[str, Exported] = {}
+    """Kept apart from `jobs`, since one shard's pass must never stand for the step's."""
 
 
 def check_export_folder(folder: Path) -> None:
@@ -56,11 +64,12 @@ def export_results(run: Run, folder: Path) -> None:
     content: Tree = {}
     for job in (job for job in run.plan.jobs if job.id in run.made.results and job.id not in run.imported):
         result = run.made.results[job.id]
-        if isinstance(job.step, TestStep) and run.plan.selection.shard[1] > 1:
-            continue  # One shard's pass must never stand for the step's.
         if result.findings.tests and result.findings.tests.filter:
-            continue  # Nor must that of a filtered run.
-        export.jobs[str(job.id)] = Exported(
+            continue  # A filtered run's pass must never stand for the step's.
+        shard = run.plan.selection.shard if isinstance(job.step, TestStep) else (1, 1)
+        (export.shards if shard[1] > 1 else export.jobs)[str(job.id)] = Exported(
+            read={str(need): digest_of(run.made.results[need].files) for need in job.needed_ids},
+            shard=shard,
             result=result,
             made_from=define(run.plan, job).parts(),
             image=run.made.images[job.image],
@@ -89,29 +98,65 @@ def read_export(given: Path, store: Store) -> Export:
     return export
 
 
-def imported_steps(export: Export, plan: Plan, store: Store) -> dict[StepId, Imported]:
-    """The steps that the asked sessions need, once it is certain that the export holds those very steps."""
-    imported = {}
+def read_exports(given: Path | Sequence[Path], store: Store) -> list[Export]:
+    """Each path is an export, or a folder with exports somewhere below it."""
+    paths = [given] if isinstance(given, Path) else given
+    found = [[path] if (path / RESULTS).exists() else sorted(path.rglob(RESULTS)) or [path] for path in paths]
+    return [read_export(path, store) for each in found for path in each]
+
+
+def imported_commits(exports: Sequence[Export]) -> dict[str, str]:
+    commits: dict[str, str] = {}
+    for name, commit in (item for export in exports for item in export.commits.items()):
+        if commits.setdefault(name, commit) != commit:
+            raise ConfigError(f"--import: the exports were built with {name} at {commits[name][:12]} and {commit[:12]}")
+    return commits
+
+
+def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[StepId, Imported]:
+    """The steps that the asked sessions need, once it is certain that the exports hold those very steps."""
+    imported: dict[StepId, Imported] = {}
+    in_ci = {target for target in plan.targets if str(StepId("ci", target)) in plan.sessions}
     for job in (job for job in plan.jobs if not job.skip and str(job.id) not in plan.sessions):
-        if (found := export.jobs.get(str(job.id))) is None:
-            if str(job.id.on_same_target("ci")) in plan.sessions:
-                continue
+        whole = [(export, found) for export in exports if (found := export.jobs.get(str(job.id)))]
+        parts = whole or [(export, found) for export in exports if (found := export.shards.get(str(job.id)))]
+        if not whole and (job.target in in_ci or (in_ci and job.once)):
+            continue
+        if not parts:
             raise ConfigError(
                 f"--import: the export has no results of {job.id}, which did not pass in that run"
                 + ", or ran only some of its tests" * isinstance(job.step, TestStep)
             )
-        expected = _parts_in_version_1(plan, job) if export.version == 1 else define(plan, job).parts()
-        if differing := [what for what, value in expected.items() if found.made_from.get(what) != value]:
-            raise ConfigError(
-                f"--import: {job.id} was built from something else: the {', the '.join(differing)} differ"
-            )
-        trees = (found.result.files, *found.result.generated.values())
-        deleted = [(path, None) for paths in found.result.deleted.values() for path in paths]
-        is_unsafe = any(archive.first_unsafe_path(tree.items()) for tree in trees) or archive.first_unsafe_path(deleted)
-        if is_unsafe or not all(map(store.has, found.result.blobs())):
-            raise ConfigError(f"--import: the export is damaged: the files of {job.id} are not as listed")
-        imported[job.id] = Imported(found.result, found.image, found.wheel_pins)
+        for export, found in parts:
+            _require_same_step(plan, job, export.version, found, imported)
+            _require_intact(job, found.result, store)
+        first = parts[0][1]
+        if whole and not isinstance(job.step, TestStep) and any(e.result.files != first.result.files for _, e in whole):
+            raise ConfigError(f"--import: two exports hold different results of {job.id}. Import only one of them.")
+        result = first.result if whole else joined(job, {found.shard: found.result for _, found in parts})
+        imported[job.id] = Imported(result, first.image, first.wheel_pins)
     return imported
+
+
+def _require_same_step(plan: Plan, job: Job, version: int, found: Exported, imported: dict[StepId, Imported]) -> None:
+    expected = _parts_in_version_1(plan, job) if version == 1 else define(plan, job).parts()
+    if differing := [what for what, value in expected.items() if found.made_from.get(what) != value]:
+        raise ConfigError(f"--import: {job.id} was built from something else: the {', the '.join(differing)} differ")
+    if found.read is None:
+        return
+    if other := sorted(found.read.keys() ^ set(map(str, job.needed_ids))):
+        raise ConfigError(f"--import: {job.id} ran for other cells than this run has, such as {other[0]}")
+    for need in (need for need in job.needed_ids if need in imported):
+        if found.read[str(need)] != digest_of(imported[need].result.files):
+            raise ConfigError(f"--import: {job.id} ran with another result of {need} than the one that is imported")
+
+
+def _require_intact(job: Job, result: Result, store: Store) -> None:
+    trees = (result.files, *result.generated.values())
+    deleted = [(path, None) for paths in result.deleted.values() for path in paths]
+    is_unsafe = any(archive.first_unsafe_path(tree.items()) for tree in trees) or archive.first_unsafe_path(deleted)
+    if is_unsafe or not all(map(store.has, result.blobs())):
+        raise ConfigError(f"--import: the export is damaged: the files of {job.id} are not as listed")
 
 
 def _parts_in_version_1(plan: Plan, job: Job) -> dict[str, str]:

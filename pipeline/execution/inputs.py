@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution import source_changes
+from pipeline.execution.needed import needed_files
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
 from pipeline.imaging.recipe import recipe_digest
@@ -20,7 +21,7 @@ from pipeline.storage.folders import content_digest, fingerprint
 
 def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -> StepInputs:
     plan, made, step = run.plan, run.made, job.step
-    image, needed = made.images[job.image], {need.name: made.results[need] for need in job.needed_ids}
+    image = made.images[job.image]
     own = replace(plan.selection, replay={n: tests for n, tests in plan.selection.replay.items() if n == str(job.id)})
     selection = Selection(**{name: getattr(own, name) for name in step.FLAGS})
     history = made.history if step.git else None
@@ -36,7 +37,7 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
         patched={name: made.patched[job.target][name].tree for name in job.sources},
         history=history and replace(_portable(history), path=plan.project.prefix),
         mounts=mount_digests(run, job),
-        needed={name: result.files for name, result in needed.items()},
+        needed={name: needed_files(run, job, name) for name in job.needs},
         generated={source: written for source, (written, _) in changes.items()},
         deleted={source: deleted for source, (_, deleted) in changes.items()},
         dependencies=dependencies,

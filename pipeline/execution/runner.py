@@ -82,12 +82,12 @@ def _prepare(project: Project, invocation: Invocation, progress: Progress) -> It
     flags, store, network = invocation.flags, invocation.store, invocation.network
     with rebased(project, flags.rebase_onto, store, progress) as project:
         secrets.refuse_in_project(project)
-        export = None
+        exports = []
         if flags.imports:
             from pipeline.execution import exchange
 
-            export = exchange.read_export(flags.imports, store)
-        commits, use_lock = export.commits if export else None, invocation.mode != "lock"
+            exports = exchange.read_exports(flags.imports, store)
+        commits, use_lock = exchange.imported_commits(exports) if exports else None, invocation.mode != "lock"
         plan = plan_project(
             project, invocation.sessions, flags, store, progress.log, use_lock=use_lock, imported_commits=commits
         )
@@ -97,7 +97,7 @@ def _prepare(project: Project, invocation: Invocation, progress: Progress) -> It
             masker=secrets.masker(project.config.steps.values(), network, project.config),  # A rebase may add some.
             checkout=project.root,
             tree=project.tree,
-            imported=exchange.imported_steps(export, plan, store) if export else {},
+            imported=exchange.imported_steps(exports, plan, store) if exports else {},
         )
 
 

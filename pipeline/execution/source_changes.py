@@ -50,7 +50,8 @@ def _earlier_steps(run: Run, job: Job, source: str) -> list[StepId]:
 
     def visit(reader: Job) -> None:
         for need in reader.needed_ids:
-            if need not in ordered and source in jobs[need].sources:
+            # Each target has its own copy, so a job that runs once could take the changes of only one.
+            if need not in ordered and source in jobs[need].sources and (jobs[need].once or not reader.once):
                 visit(jobs[need])
                 ordered[need] = None
 

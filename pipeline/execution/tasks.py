@@ -1,11 +1,13 @@
 """The tasks of a Plan: its built-in stages and its jobs, with what each needs."""
 
+import platform
 from collections.abc import Iterator
 from functools import partial
 
+from pipeline.common.errors import MachineError
 from pipeline.execution import stages, steps
 from pipeline.execution.scheduler import Task
-from pipeline.execution.state import Run
+from pipeline.execution.state import Run, RunningTask
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job
 
@@ -18,7 +20,8 @@ def make_tasks(run: Run) -> list[Task]:
         jobs = [job for job in run.plan.jobs if job.target == target]
         skips = {job.id: _skip(run, job) for job in jobs}
         active = [job for job in jobs if not skips[job.id] and job.id not in run.imported]
-        tasks += _stages(run, target, active)
+        is_imported = any(job.id in run.imported for job in jobs) and all(target != t for _, t in run.plan.stages)
+        tasks += () if is_imported and not active else _stages(run, target, active)
         for name in (name for job in active if job.id not in idle for name in job.downloads if name not in downloads):
             downloads[name] = StepId(f"download+{name}", target)
             tasks.append(Task(downloads[name], partial(stages.download, run, name)))
@@ -27,19 +30,34 @@ def make_tasks(run: Run) -> list[Task]:
             if job.id in run.imported:
                 tasks.append(Task(job.id, partial(steps.take_imported, run, job)))
             elif job.id in idle:
-                needs += map(job.id.on_same_target, job.install)
+                needs += [need for name in job.install for need in job.ids_of(name)]
                 tasks.append(Task(job.id, partial(steps.resolve_only, run, job), tuple(needs)))
             else:
                 needs += [StepId("patch" if job.sources else "clone", target)] if job.sources or job.step.git else []
                 needs += [*(downloads[name] for name in job.downloads if name in downloads), *job.needed_ids]
                 perform, memory = partial(steps.perform, run, job), job.step.memory or 0
                 tasks.append(Task(job.id, perform, tuple(needs), job.step.cpus, memory, skips[job.id]))
-    return tasks
+    return _needs_first(tasks)
+
+
+def _needs_first(tasks: list[Task]) -> list[Task]:
+    """A job may need one of a later target. Apart from that, the order stays."""
+    by_id, ordered = {task.id: task for task in tasks}, dict[StepId, Task]()
+
+    def visit(task: Task) -> None:
+        if task.id not in ordered:
+            for need in (need for need in task.needs if need in by_id):
+                visit(by_id[need])
+            ordered[task.id] = task
+
+    for task in tasks:
+        visit(task)
+    return list(ordered.values())
 
 
 def _not_needed_for_lock(jobs: tuple[Job, ...]) -> set[StepId]:
     """Only a built wheel says what it depends on, and only a running backend what it requires."""
-    needed = {job.id.on_same_target(name) for job in jobs for name in job.install}
+    needed = {need for job in jobs for name in job.install for need in job.ids_of(name)}
     for job in reversed(jobs):
         if job.id in needed or job.step.has_build_requirements():
             needed |= {job.id, *job.needed_ids}
@@ -56,12 +74,22 @@ def image_task(key: str, target: str) -> StepId:
     return StepId("image" + key.removeprefix(target), target)
 
 
+def _image(run: Run, target: str, key: str, task: RunningTask) -> None:
+    """Every step of a target waits for its image, so none can pass, or come from the cache, on the wrong processor."""
+    if (wanted := run.plan.targets[target].machine) not in (None, here := platform.machine()):
+        raise MachineError(
+            f"{target} is for {wanted}, and this machine is {here}. "
+            f"Run it on an {wanted} machine, or leave it out with --select machine={here}."
+        )
+    stages.image(run, key, task)
+
+
 def _stages(run: Run, target: str, jobs: list[Job]) -> Iterator[Task]:
     asked = {stage for stage, where in run.plan.stages if where == target}
     image, clone = image_task(target, target), StepId("clone", target)
     for key in dict.fromkeys([target, *(job.image for job in jobs)]):
         # A step's image waits for the target's, whose layers it shares.
-        yield Task(image_task(key, target), partial(stages.image, run, key), () if key == target else (image,))
+        yield Task(image_task(key, target), partial(_image, run, target, key), () if key == target else (image,))
     patches = "patch" in asked or any(job.sources for job in jobs)
     if patches or "clone" in asked or any(job.step.git for job in jobs):
         yield Task(clone, partial(stages.clone, run, target), (image,) if "clone" in asked else ())

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pipeline.agent.pins import canonical
 from pipeline.common.errors import ConfigError, TransientError, WorkFailed
 from pipeline.common.progress import NETWORK_FAULT
+from pipeline.execution.needed import needed_files
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspace import Workspace, exclusive
@@ -23,7 +24,7 @@ def built_wheels(run: Run, task: RunningTask, job: Job) -> Tree:
     chosen: dict[str, tuple[str, Entry]] = {}
     for name in job.install:
         by_package: dict[str, Tree] = {}
-        for path, entry in sorted(run.made.results[job.id.on_same_target(name)].files.items(), key=lambda i: i[0]):
+        for path, entry in sorted(needed_files(run, job, name).items(), key=lambda i: i[0]):
             if path.endswith(".whl") and entry.is_file:
                 by_package.setdefault(canonical(_package(path)), {})[path] = entry
         if not by_package and name in job.step.install:

@@ -67,7 +67,7 @@ def pinned(recipe: Recipe, pins: Mapping[str, Sequence[str]], store: Store) -> R
 
 def make_recipe(config: Config, name: str, tools: Tools, files: Tree, store: Store, root: Path, tree: Path) -> Recipe:
     """The image of the target `name`, with a step's tools on top. `files`, `root` and `tree` are the project's."""
-    common, target = config.image, config.targets[name]
+    common, target = config.image, config.target(name)
     data = device_data(target.device)
     for key in ("toolkit", "components"):
         if getattr(target, key) and not data.get("components" if key == "components" else "default-toolkit"):

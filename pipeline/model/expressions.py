@@ -8,7 +8,6 @@ import jinja2
 import jinja2.sandbox
 
 from pipeline.common.errors import ConfigError, suggest
-from pipeline.model.config.base import Scalar
 
 
 class _Unknown(jinja2.StrictUndefined):
@@ -64,10 +63,19 @@ def holds(expression: str, variables: Mapping[str, object]) -> bool:
         raise ConfigError(f"{error} (in {expression!r})") from None
 
 
-def render(template: Scalar, variables: Mapping[str, object]) -> str:
-    if not isinstance(template, str) or ("{{" not in template and "{%" not in template):
+def is_template(value: object) -> bool:
+    return isinstance(value, str) and ("{{" in value or "{%" in value)
+
+
+@cache
+def _template(source: str) -> jinja2.Template:
+    return _JINJA.from_string(source)
+
+
+def render(template: bool | int | str, variables: Mapping[str, object]) -> str:
+    if not is_template(template):
         return text(template)
     try:
-        return _JINJA.from_string(template).render(variables)
+        return _template(template).render(variables)
     except (jinja2.TemplateError, TypeError, ArithmeticError) as error:
         raise ConfigError(f"{error} (in {template!r})") from None

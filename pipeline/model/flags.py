@@ -12,6 +12,7 @@ from pipeline.model.config.ci import REPOSITORY
 class Flags:
     settings: list[tuple[str, str]] = field(default_factory=list)
     sources: list[tuple[str, str]] = field(default_factory=list)
+    select: list[tuple[str, str]] = field(default_factory=list)
     rebase_onto: str | None = None
     pins: list[tuple[str, str]] = field(default_factory=list)
     locked: bool = False
@@ -29,7 +30,7 @@ class Flags:
     without_gpu: bool = False
     runtime: str = "docker"
     dry_run: bool = False
-    imports: Path | None = None
+    imports: Path | list[Path] | None = None
     export: Path | None = None
     shell_on_failure: bool = False
     passed_on: list[str] = field(default_factory=list)
@@ -91,6 +92,12 @@ def add_project_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_select_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--select", action="append", type=assignment, metavar="AXIS=VALUE", help="keep only the cells with this value"
+    )
+
+
 def add_plan_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that change what is built."""
     add_project_flag(parser)
@@ -102,6 +109,7 @@ def add_plan_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add_plan_flags(parser)
+    add_select_flag(parser)
     add = parser.add_argument
     add("--rebase-onto", metavar="REF", help="build the project merged with this ref, in a copy")
     add("--pin", dest="pins", action="append", type=_pin, metavar="NAME=COMMIT", help="take a source at this commit")

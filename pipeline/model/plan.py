@@ -1,6 +1,7 @@
 """The Plan: everything that a run does, as frozen data that can be stored and read back."""
 
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from pipeline.model.config.base import Scalar
 from pipeline.model.config.file import Download
 from pipeline.model.config.kinds import AnyStep
-from pipeline.model.ids import StepId
+from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.trees import Entry, Tree
 
 
@@ -50,6 +51,12 @@ class TargetPlan(Data, frozen=True, kw_only=True):
     options: dict[str, Scalar]
     runs_on: tuple[str, ...] = ()
     sources: dict[str, "SourcePlan"] = {}
+    machine: str | None = None
+    """The processor that its steps must run on, if it names one. Every job of it then needs such a runner."""
+    cell_of: str | None = None
+    """For a cell: the target whose matrix it is from."""
+    matrix: dict[str, Any] = {}
+    """For a cell: its value on each axis."""
 
 
 class Repository(Data, frozen=True, kw_only=True):
@@ -96,7 +103,7 @@ class SourcePlan(Data, frozen=True, kw_only=True):
 
 
 class Job(Data, frozen=True, kw_only=True):
-    """One step on one target."""
+    """One step on one target or cell. A step that runs once has the target PROJECT."""
 
     name: str
     target: str
@@ -104,7 +111,9 @@ class Job(Data, frozen=True, kw_only=True):
     image: str
     """A key of `Plan.images`."""
     needs: tuple[str, ...] = ()
-    """The steps of the same target whose results it reads, those that it installs included."""
+    """The steps whose results it reads, those that it installs included. `needed_ids` says on which targets."""
+    needed_targets: dict[str, tuple[str, ...]] = {}
+    """By needed step: the targets on which that runs, unless it is just this job's. See `once` and `shared-across`."""
     install: tuple[str, ...] = ()
     """The steps whose wheels it installs, upstream first."""
     locked_wheels: tuple[str, ...] | None = None
@@ -132,7 +141,15 @@ class Job(Data, frozen=True, kw_only=True):
 
     @property
     def needed_ids(self) -> list[StepId]:
-        return [self.id.on_same_target(name) for name in self.needs]
+        return [need for name in self.needs for need in self.ids_of(name)]
+
+    @property
+    def once(self) -> bool:
+        return self.target == PROJECT
+
+    def ids_of(self, need: str) -> list[StepId]:
+        """The jobs that one of its needs stands for. Only a job that runs once can have several."""
+        return [StepId(need, target) for target in self.needed_targets.get(need, (self.target,))]
 
 
 class ProjectState(Data, frozen=True, kw_only=True):
@@ -184,11 +201,13 @@ class Selection(Data, frozen=True, kw_only=True):
 class Plan(Data, frozen=True, kw_only=True):
     version: int = 1
     sessions: tuple[str, ...]
+    """With one for each cell in place of a glob or a target with a matrix."""
     runtime: str = "docker"
     locked: bool = False
     """A dependency that the lock file lacks is an error."""
     project: ProjectState
     targets: dict[str, TargetPlan]
+    """Targets and cells, and PROJECT if a step runs once."""
     images: dict[str, Recipe]
     downloads: dict[str, Download] = {}
     jobs: tuple[Job, ...] = ()

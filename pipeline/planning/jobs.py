@@ -11,7 +11,9 @@ from pipeline.common.network import local_path
 from pipeline.model.config.base import Step, Tools
 from pipeline.model.config.file import Config
 from pipeline.model.config.kinds import AnyStep
-from pipeline.model.expressions import holds
+from pipeline.model.config.matrix import rendered
+from pipeline.model.config.validate import check_image
+from pipeline.model.expressions import holds, render
 from pipeline.model.plan import Job, TargetPlan
 from pipeline.planning.variables import at_key, environment, target_variables
 
@@ -46,6 +48,19 @@ def _seen(chosen: tuple[str, ...] | None, everything: Iterable[str]) -> tuple[st
     return tuple(name for name in everything if chosen is None or name in chosen)
 
 
+def _for_target(key: str, step: AnyStep, target: TargetPlan) -> AnyStep:
+    """The step with those templates and conditions evaluated that decide where it runs."""
+    variables = target_variables(target)
+    for name in ("network", "proxy"):
+        if isinstance(condition := getattr(step, name), str):
+            with at_key(f"{key}.{name}"):
+                step = replace(step, **{name: holds(condition, variables)})
+    with at_key(f"{key}.runs-on"):
+        runs_on = tuple(filter(None, (render(label, variables) for label in step.runs_on)))
+    check_image(f"{key}.image", image := rendered(f"{key}.image", step.image, variables))
+    return replace(step, image=image, runs_on=runs_on)
+
+
 def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root: Path, env: Mapping[str, str]) -> Job:
     """`root` is the project's folder, and `env` the host's environment."""
     sources = _seen(step.sources, config.sources)
@@ -55,10 +70,8 @@ def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root:
     has_gpus = devices.get(target.device).HAS_GPUS
     with at_key(f"steps.{name}.when"):
         applies = step.when is None or holds(step.when, target_variables(target))
-    for key in ("network", "proxy"):
-        if isinstance(condition := getattr(step, key), str):
-            with at_key(f"steps.{name}.{key}"):
-                step = replace(step, **{key: holds(condition, target_variables(target))})
+    if applies:  # Or else it may name an axis that this target lacks.
+        step = _for_target(f"steps.{name}", step, target)
     job = Job(
         name=name,
         target=target.name,

@@ -7,13 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, suggest
-from pipeline.model.config import names
 from pipeline.model.config.base import Tools
 from pipeline.model.config.file import Config
 from pipeline.model.flags import Flags
+from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, TargetPlan
+from pipeline.planning.choosing import Asked, resolve, select
+from pipeline.planning.graph import JobGraph
 from pipeline.planning.jobs import make_job, with_needs
-from pipeline.planning.variables import parse_settings
 from pipeline.steps.shell.settings import ShellStep
 
 
@@ -42,58 +43,58 @@ class Outline:
 
 def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Flags, env: Mapping[str, str]) -> Outline:
     """`env` is the host's environment, for `pass-env`."""
-    known = {str(session): session for session in names.sessions(config)}
-    for session in sessions:
-        if session not in known:
-            raise ConfigError(f"there is no session {session!r}. {suggest(session, known)}")
+    asked = resolve(config, sessions, flags.select)
     for flag, given in (("--source", flags.sources), ("--pin", flags.pins)):
         for name in dict(given).keys() - config.sources.keys():
             raise ConfigError(f"{flag}: unknown source {name!r}. {suggest(name, config.sources)}")
-    asked = [(known[session].name, str(known[session].target)) for session in dict.fromkeys(sessions)]
-    targets = {name: make_target(name, config, flags) for _, name in asked}
-    jobs = []
-    for target in targets.values():
-        steps = [step for step, where in asked if where == target.name]
-        jobs += _chosen(steps, every_job(target, config, root, env), target.name)
-        if "shell" in steps:
-            jobs.append(make_job("shell", ShellStep(run="", cache=False), target, config, root, env))
-    stages = tuple((step, target) for step, target in asked if step in ("image", "clone", "patch"))
-    return Outline(config, root, sessions, flags, targets, jobs, stages)
+    ids = list(dict.fromkeys(each for word in asked for each in word.ids))
+    named = list(dict.fromkeys(str(each.target) for each in ids))
+    graph = JobGraph(config, root, flags, env, select(config, flags.select) if PROJECT in named else named)
+    for target in (*named, PROJECT):
+        graph.jobs_of(target)  # All steps are planned on every run, so that a mistake in any of them shows at once.
+    jobs = _with_whole_suites(graph.with_needs(job for word in asked for job in _jobs(word, graph, config)), ids, flags)
+    shells = [str(each.target) for each in ids if each.name == "shell"]
+    if shells[1:]:
+        raise ConfigError(f"a shell opens in one cell. Name it, as in shell-{shells[0]}, or add --select AXIS=VALUE.")
+    jobs += [make_job("shell", ShellStep(run="", cache=False), graph.target(n), config, root, env) for n in shells]
+    stages = tuple((each.name, str(each.target)) for each in ids if each.name in ("image", "clone", "patch"))
+    used = {*(job.target for job in jobs), *(target for _, target in stages)}
+    targets = {name: graph.target(name) for name in (*named, *(job.target for job in jobs)) if name in used}
+    concrete = [graph.runs_for(e.name, str(e.target)).id if e.name in config.steps else e for e in ids]
+    return Outline(config, root, list(dict.fromkeys(map(str, concrete))), flags, targets, jobs, stages)
 
 
-def make_target(name: str, config: Config, flags: Flags) -> TargetPlan:
-    if (target := config.targets.get(name)) is None:
-        raise ConfigError(f"--target: unknown target {name!r}. {suggest(name, config.targets)}")
-    return TargetPlan(
-        name=name,
-        device=target.device,
-        toolkit=target.toolkit,
-        archs=target.archs,
-        python=target.python,
-        platform=target.platform,
-        options=config.options | target.options | parse_settings(flags.settings, config.options),
-        runs_on=target.runs_on,
-    )
+def _jobs(asked: Asked, graph: JobGraph, config: Config) -> list[Job]:
+    """One word's jobs. It is a mistake if none of them applies."""
+    default = [name for name in with_needs(config.steps, config) if _is_default(name, config)]
+    jobs = [
+        graph.runs_for(name, str(each.target))
+        for each in asked.ids
+        for name in (default if each.name == "ci" else [each.name] if each.name in config.steps else [])
+    ]
+    if all(job.skip for job in jobs) and all(each.name == "ci" or each.name in config.steps for each in asked.ids):
+        if asked.ids[0].name == "ci":
+            raise ConfigError(f"{asked.word} would run nothing: no default step applies to that target")
+        raise ConfigError(f"{asked.word} does not apply: {jobs[0].skip}")
+    return jobs
 
 
-def every_job(target: TargetPlan, config: Config, root: Path, env: Mapping[str, str]) -> dict[str, Job]:
-    """All steps are planned on every run, so that a mistake in any of them shows at once."""
-    every: dict[str, Job] = {}
-    for name in with_needs(config.steps, config):
-        job = make_job(name, config.steps[name], target, config, root, env)
-        absent = next((need for need in job.needs if every[need].skip), None)
-        every[name] = replace(job, skip=f"it needs {absent}, which does not apply") if absent and not job.skip else job
-    return every
+def _is_default(name: str, config: Config) -> bool:
+    return config.steps[name].default and not any(config.steps[n].ONLY_BY_NAME for n in with_needs([name], config))
 
 
-def _chosen(asked: list[str], every: dict[str, Job], target: str) -> list[Job]:
-    for job in (every[name] for name in asked if name in every and every[name].skip):
-        raise ConfigError(f"{job.id} does not apply: {job.skip}")
-    default = [name for name, job in every.items() if job.step.default and "ci" in asked]
-    if "ci" in asked and all(every[name].skip for name in default):
-        raise ConfigError(f"ci-{target} would run nothing: no default step applies to that target")
-    wanted = {*asked, *default}
-    for job in reversed(every.values()):
-        if job.name in wanted and not job.skip:
-            wanted |= {*job.needs}
-    return [job for name, job in every.items() if name in wanted]
+def _with_whole_suites(jobs: list[Job], asked: Sequence[StepId], flags: Flags) -> list[Job]:
+    """With --shard, a step that runs once cannot follow a test step, since it needs all of that one's shards."""
+    partial: dict[StepId, str] = {}
+    for job in (job for job in jobs if not job.skip and flags.shard[1] > 1):
+        if tests := next((partial[need] for need in job.needed_ids if need in partial), "shard" in job.step.FLAGS):
+            partial[job.id] = job.name if tests is True else str(tests)
+    skipped: dict[StepId, str] = {}
+    for job in (job for job in jobs if job.id in partial):
+        if job.once and any(need in partial for need in job.needed_ids):
+            skipped[job.id] = f"it needs all shards of {partial[job.id]}, and --shard runs only one"
+        elif need := next((need for need in job.needed_ids if need in skipped), None):
+            skipped[job.id] = skipped[need]
+        if job.id in skipped and job.id in asked:
+            raise ConfigError(f"{job.id} cannot run: {skipped[job.id]}. --export each shard, then --import them all.")
+    return [replace(job, skip=skipped[job.id]) if job.id in skipped else job for job in jobs]

@@ -81,7 +81,7 @@ def _check_lock(outline: Outline, facts: Facts) -> list[str]:
         f"source {name}"
         for name, source in {name: s for own in facts.sources.values() for name, s in own.items()}.items()
         if not lockfile.locked_source(facts.lock, name, outline.config.sources[name].url, source)
-    ] + [f"image {key}" for key in facts.images if key not in facts.locked_images]
+    ] + [f"image {key or 'of the steps that run once'}" for key in facts.images if key not in facts.locked_images]
     message = f"{lockfile.NAME} is out of date for {', '.join(stale)}. Run `pipeline lock`."
     if stale and outline.flags.locked:
         raise ConfigError(f"--locked: {message}")

@@ -1,5 +1,6 @@
 """Options, and what a step's Jinja expressions and its process see of them."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from pipeline.common.locations import ROOT
 from pipeline.model.config.base import Scalar
 from pipeline.model.config.decode import BadKey
 from pipeline.model.config.file import Config, Download
+from pipeline.model.config.matrix import template_variables
 from pipeline.model.config.names import variable
 from pipeline.model.expressions import Named, render, text
 from pipeline.model.plan import Job, TargetPlan
@@ -48,15 +50,7 @@ def parse_settings(settings: Sequence[tuple[str, str]], defaults: Mapping[str, S
 
 
 def target_variables(target: TargetPlan) -> dict[str, object]:
-    return {
-        "target": target.name,
-        "device": target.device,
-        "toolkit": target.toolkit or "",
-        "archs": target.archs,
-        "python": target.python or "",
-        "platform": target.platform or "",
-        "options": Named("option", target.options),
-    }
+    return template_variables(target.name, target, target.matrix) | {"options": Named("option", target.options)}
 
 
 def job_variables(job: Job, target: TargetPlan, downloads: Mapping[str, Download]) -> dict[str, object]:
@@ -94,11 +88,15 @@ def environment(job: Job, target: TargetPlan, config: Config) -> dict[str, str]:
         **{f"PIPELINE_{name.upper()}": str(variables[name]) for name in ("src", "out", "build")},
         **{f"PIPELINE_OPTION_{variable(name)}": text(value) for name, value in job.options.items()},
     }
+    for axis, value in target.matrix.items():
+        if isinstance(value, bool | int | str) and re.fullmatch(r"[\w.-]+", axis, re.ASCII):
+            env[f"PIPELINE_MATRIX_{variable(axis)}"] = text(value)
     for table in ("step", "source", "download", "mount"):
         paths = variables[f"{table}s"]
         assert isinstance(paths, Named)
         env |= {f"PIPELINE_{table.upper()}_{variable(name)}": str(path) for name, path in paths.values.items()}
-    for key, table_ in ((f"targets.{target.name}", config.targets[target.name]), (f"steps.{job.name}", job.step)):
+    own = f"targets.{target.cell_of or target.name}", config.target(target.name)
+    for key, table_ in (own, (f"steps.{job.name}", job.step)):
         for name, template in table_.env.items():
             with at_key(f"{key}.env.{name}"):
                 env[name] = render(template, variables)

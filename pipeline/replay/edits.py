@@ -74,10 +74,12 @@ def _series(folders: list[str], files: Tree, store: Store) -> list[Patch]:
 
 def _as_configured(job: Job, target: TargetPlan, own: Project) -> Job:
     """The step as the user's pipeline.toml defines it now, but with the recorded image and `pass-env` values."""
-    if job.name not in own.config.steps or target.name not in own.config.targets:
+    if job.name not in own.config.steps or not (job.once or target.name in own.config.targets):
         return job
     known = replace(target, options=own.config.options | target.options)
     now = make_job(job.name, own.config.steps[job.name], known, own.config, own.root, job.env)
     if (now.needs, now.sources, now.downloads, now.skip) != (job.needs, job.sources, job.downloads, None):
         raise ConfigError(f"--edits: {job.id} has other needs, sources or downloads now. Run `nox -s {job.id}`.")
-    return replace(now, image=job.image, cache=job.cache, locked_wheels=job.locked_wheels)
+    return replace(
+        now, image=job.image, needed_targets=job.needed_targets, cache=job.cache, locked_wheels=job.locked_wheels
+    )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 import msgspec
+from msgspec.structs import replace
 
 from pipeline import devices
 from pipeline.common.errors import ConfigError
@@ -19,6 +20,7 @@ from pipeline.model.trees import Tree
 from pipeline.sources.downloads import file_name
 from pipeline.sources.pin_files import is_commit, is_ref
 from pipeline.steps.check.settings import CheckStep
+from pipeline.steps.shell.settings import ShellStep
 from pipeline.storage.archive import first_unsafe_path, is_digest, is_plain_path
 
 _MOST_WORKERS = 1024
@@ -52,7 +54,7 @@ def validate_bundle(manifest: Manifest) -> None:
     for name in plan.targets:
         _target(plan, name)
     for key, recipe in plan.images.items():
-        _require(re.fullmatch(r"\w[\w.+-]*", key), "the image", key)
+        _require(re.fullmatch(r"([\w+][\w.+-]*)?", key), "the image", key)
         _recipe(recipe)
     for image in manifest.record.images.values():
         _require(all(_IMAGE.fullmatch(name) for name in image.digests), "the image", image.digests)
@@ -109,12 +111,14 @@ def _target(plan: Plan, name: str) -> None:
     """Validate a target and its steps by converting them to a configuration, and checking that like a pipeline.toml."""
     target, jobs = plan.targets[name], [job for job in plan.jobs if job.target == name and not job.skip]
     _require(target.name == name and name in plan.images, "the target", name)
+    # A needed step of another target is checked with that target.
+    elsewhere = {need: ShellStep(run="") for job in jobs for need in job.needed_targets}
     config = Config(
-        targets={name: Target(device=target.device, archs=target.archs, python=target.python)},
+        targets={name or "the-whole-project": Target(device=target.device, archs=target.archs, python=target.python)},
         options=target.options,
         sources={source: Source(url="recorded") for source in target.sources},
         downloads=plan.downloads,
-        steps={job.name: job.step for job in jobs},
+        steps=elsewhere | {job.name: replace(job.step, shared_across=()) for job in jobs},
     )
 
     def as_toml(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -12,10 +12,12 @@ def describe(plan: Plan) -> Iterator[str]:
     for target in plan.targets.values():
         facts = {"device": target.device, "toolkit": target.toolkit, "archs": ",".join(target.archs)}
         facts |= {"python": target.python} | {name: text(value) for name, value in target.options.items()}
-        yield f"\ntarget {target.name}: {' '.join(f'{name}={value}' for name, value in facts.items() if value)}"
+        title = f"target {target.name}" if target.name else "once for the project"
+        yield f"\n{title}: {' '.join(f'{name}={value}' for name, value in facts.items() if value)}"
         for key, recipe in plan.images.items():
             if key.partition("+")[0] == target.name:
-                yield f"  image {key}: recipe {recipe_digest(recipe)[:12]} on {recipe.base or 'Debian 12'}"
+                name = key or "of the project"
+                yield f"  image {name}: recipe {recipe_digest(recipe)[:12]} on {recipe.base or 'Debian 12'}"
                 if ("image", target.name) in plan.stages:
                     yield from (f"    {line}" for line in recipe.dockerfile.splitlines())
         for name, source in target.sources.items():

@@ -1,7 +1,7 @@
 """The value types and base classes of pipeline.toml's tables."""
 
 from collections.abc import Callable
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 from msgspec import Meta
@@ -18,6 +18,8 @@ Version = Annotated[str, Meta(title="version")]
 Arch = Annotated[str, Meta(title="architecture")]
 RelativePath = Annotated[str, Meta(title="relative path")]
 """A path or glob that may not leave the folder it is relative to."""
+AxisValue = Annotated[Any, Meta(title="axis value")]
+"""A value, a list or a table. A number with a point is kept as it was written, so 3.10 stays "3.10"."""
 ONE_OR_MANY = Meta(title="one or many")
 OneOrMany = Annotated[tuple[str, ...], ONE_OR_MANY]
 
@@ -56,6 +58,8 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     """The module of the kind's package that has `run(context)`. It is imported only when needed."""
     FLAGS: ClassVar[tuple[str, ...]] = ()
     """The fields of `Selection` that this kind reads."""
+    ONLY_BY_NAME: ClassVar[bool] = False
+    """Whether `ci-*` and globs leave out this kind, and the steps that need it."""
 
     description: str | None = None
     needs: tuple[str, ...] = ()
@@ -76,6 +80,8 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
 
     when: str | None = None
     default: bool = True
+    once: bool = False
+    shared_across: OneOrMany = ()
     cache: bool | None = None
 
     env: dict[str, Scalar] = {}
@@ -108,7 +114,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
         Keys that only schedule the step are cleared, and so are those that choose its other inputs, such as its files.
         """
         scheduling = ("description", "when", "default", "cache", "runs_on", "cpus", "timeout", "memory")
-        choosing = ("inputs", "sources", "downloads", "options", "mounts", "env")
+        choosing = ("inputs", "sources", "downloads", "options", "mounts", "env", "shared_across")
         return replace(self, **{name: getattr(Step(), name) for name in (*scheduling, *choosing)})
 
     def optional_inputs(self) -> tuple[str, ...]:

@@ -53,12 +53,24 @@ def _version(value: object) -> object:
     return text
 
 
+def _axis_value(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _axis_value(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_axis_value(each) for each in value]
+    if not isinstance(value, bool | int | Decimal | str) or "\0" in str(value):
+        raise ValueError(f"{value!r} is not a number, a boolean, a list, a table or a string without NUL")
+    return str(value) if isinstance(value, Decimal) else value
+
+
 def _normalize(value: object, title: str | None) -> object:
     match title, value:
         case "size", str(text):
             return parse_size(text)
         case "version", _:
             return _version(value)
+        case "axis value", _:
+            return _axis_value(value)
         case "architecture", int() | Decimal():
             return str(value)
         case "one or many", str():

@@ -1,13 +1,24 @@
 """pipeline.toml as typed data."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from pipeline.model.config.base import ONE_OR_MANY, Arch, Image, OneOrMany, RelativePath, Scalar, Table, Version
+from pipeline.model.config.base import (
+    ONE_OR_MANY,
+    Arch,
+    AxisValue,
+    Image,
+    OneOrMany,
+    RelativePath,
+    Scalar,
+    Table,
+    Version,
+)
 from pipeline.model.config.cache import Cache
 from pipeline.model.config.ci import Ci
 from pipeline.model.config.kinds import AnyStep
+from pipeline.model.ids import PROJECT
 
 
 class Target(Table, frozen=True, kw_only=True):
@@ -22,7 +33,10 @@ class Target(Table, frozen=True, kw_only=True):
     image: Image = Image()
     env: dict[str, Scalar] = {}
     options: dict[str, Scalar] = {}
+    machine: Literal["x86_64", "aarch64"] | None = None
     runs_on: OneOrMany = ()
+    matrix: dict[str, tuple[AxisValue, ...]] = {}
+    exclude: tuple[dict[str, AxisValue], ...] = ()
 
 
 class PatchFolder(Table, frozen=True, kw_only=True):
@@ -63,3 +77,7 @@ class Config(Table, frozen=True, kw_only=True):
     steps: dict[str, AnyStep] = {}
     cache: Cache = Cache()
     ci: Ci = Ci()
+
+    def target(self, name: str) -> Target:
+        """A target or a cell, or the one that steps with `once = true` run on."""
+        return Target() if name == PROJECT else self.targets[name]

@@ -1,9 +1,11 @@
 """The session names and variable names that are derived from a configuration."""
 
 import ast
+from collections.abc import Iterable
 
 from pipeline.model.config.file import Config
-from pipeline.model.ids import StepId
+from pipeline.model.config.matrix import base_name
+from pipeline.model.ids import PROJECT, StepId
 
 STAGES = {
     "ci": "Run every default step",
@@ -18,9 +20,28 @@ def variable(name: str) -> str:
     return name.upper().replace("-", "_").replace(".", "_")
 
 
+def target_names(config: Config) -> list[str]:
+    """The names of the `[targets.NAME]` tables. One with a matrix stands for all of its cells."""
+    return list(dict.fromkeys(base_name(name, target) for name, target in config.targets.items()))
+
+
 def sessions(config: Config) -> list[StepId]:
-    """Each step and each built-in stage, on each target."""
-    return [StepId(step, target) for target in config.targets for step in (*STAGES, *config.steps)]
+    return [*main_sessions(config), *cell_sessions(config)]
+
+
+def main_sessions(config: Config) -> list[StepId]:
+    """Each step and each built-in stage on each target, and the steps that run once."""
+    once = [StepId(name, PROJECT) for name, step in config.steps.items() if step.once]
+    return [*_on_each(target_names(config), config), *once]
+
+
+def cell_sessions(config: Config) -> list[StepId]:
+    return _on_each((name for name, target in config.targets.items() if base_name(name, target) != name), config)
+
+
+def _on_each(targets: Iterable[str], config: Config) -> list[StepId]:
+    steps = [*STAGES, *(name for name, step in config.steps.items() if not step.once)]
+    return [StepId(step, target) for target in targets for step in steps]
 
 
 def as_nox_compares(session: str) -> str:

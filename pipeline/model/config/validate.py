@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from pipeline import devices
 from pipeline.common.errors import suggest
 from pipeline.common.masking import mask_urls
-from pipeline.model.config import names
+from pipeline.model.config import matrix, names
 from pipeline.model.config.base import Image, Step, Tools
 from pipeline.model.config.decode import BadKey
 from pipeline.model.config.file import Config, Target
+from pipeline.model.expressions import is_template
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name may have only letters, digits, '-', '_' and '.'"
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name may have only letters, digits and '_'"
@@ -25,14 +26,16 @@ _PLATFORM = r"(many|musl)linux_\d_\d\d?", "a platform is a wheel's tag without t
 
 
 def validate(config: Config) -> Config:
-    """Raises BadKey. Returns the configuration with its GPU architectures normalized."""
+    """Raises BadKey. Returns the configuration with cells in place of each matrix, and image templates filled in."""
     if not config.targets:
         raise BadKey("targets", "at least one target is needed")
     for table in ("targets", "options", "sources", "downloads", "steps"):
         _require_match(table, getattr(config, table), _NAME)
     for table in ("options", "sources", "downloads", "steps"):
         _require_distinct(table, getattr(config, table), names.variable, "give the same variable name")
-    _check_image("image", config.image)
+    common, templates = matrix.split_templates(config.image)
+    check_image("image", common)
+    config = replace(config, image=common, targets=_targets(config, templates))
     _check_sources(config)
     for name, step in config.steps.items():
         _check_step(f"steps.{name}", step, config)
@@ -41,7 +44,20 @@ def validate(config: Config) -> Config:
     _require_distinct(
         "steps", sessions, names.as_nox_compares, "look like the same session to nox; rename a step or target"
     )
-    return replace(config, targets={n: _target(f"targets.{n}", t, config) for n, t in config.targets.items()})
+    return config
+
+
+def _targets(config: Config, templates: Image) -> dict[str, Target]:
+    """`templates` are those of `[image]`."""
+    found: dict[str, Target] = {}
+    for base, configured in config.targets.items():
+        for name, target in matrix.expand(key := f"targets.{base}", base, configured, config).items():
+            if name in found or (name != base and name in config.targets):
+                raise BadKey(key, f"two targets or cells are named {name!r}. Rename a target")
+            target = matrix.with_templates_filled(key, name, _target(key, target, config), templates)
+            check_image(f"{key}.image", target.image)
+            found[name] = target
+    return found
 
 
 def _require_match(key: str, values: Iterable[str], rule: tuple[str, str]) -> None:
@@ -64,7 +80,7 @@ def _require_defined(key: str, what: str, values: Iterable[str] | None, defined:
             raise BadKey(key, f"unknown {what} {value!r}. {suggest(value, defined)}")
 
 
-def _check_image(key: str, image: Image | Tools) -> None:
+def check_image(key: str, image: Image | Tools) -> None:
     _require_match(f"{key}.packages", image.packages, _PACKAGE)
     _require_match(f"{key}.pip", image.pip, _REQUIREMENT)
     if isinstance(image, Image):
@@ -88,7 +104,11 @@ def _check_step(key: str, step: Step, config: Config) -> None:
     _require_defined(f"{key}.sources", "source", step.sources, config.sources)
     _require_defined(f"{key}.downloads", "download", step.downloads, config.downloads)
     _require_defined(f"{key}.options", "option", step.options, config.options)
-    _check_image(f"{key}.image", step.image)
+    plain = {
+        name: [each for each in getattr(step.image, name) if not is_template(each)] for name in ("packages", "pip")
+    }
+    check_image(f"{key}.image", replace(step.image, **plain))
+    _check_sharing(key, step, config)
     for field in ("env", "pass-env", "secrets", "secret-files"):
         _require_match(f"{key}.{field}", getattr(step, field.replace("-", "_")), _VARIABLE)
     _require_match(f"{key}.mounts", step.mounts, _NAME)
@@ -105,7 +125,17 @@ def _check_step(key: str, step: Step, config: Config) -> None:
             raise BadKey(f"{key}.keep", f"{folder!r} must name a folder below the step's workdir, without wildcards")
 
 
+def _check_sharing(key: str, step: Step, config: Config) -> None:
+    axes = {axis for target in config.targets.values() if isinstance(target, matrix.Cell) for axis in target.values}
+    _require_defined(f"{key}.shared-across", "axis", step.shared_across, axes)
+    if step.once and step.shared_across:
+        raise BadKey(f"{key}.shared-across", "the step runs once for the whole project already")
+
+
 def _check_graph(config: Config) -> None:
+    for name in (name for name, step in config.steps.items() if step.once):
+        if name in (*config.targets, *names.target_names(config)):
+            raise BadKey(f"steps.{name}", f"it runs once, and its results would share a folder with the target {name}")
     for name in config.steps.keys() & {*names.STAGES, "download"}:
         raise BadKey(f"steps.{name}", f"the session names {name}-<target> belong to a built-in stage. Rename the step")
     try:
@@ -119,7 +149,6 @@ def _target(key: str, target: Target, config: Config) -> Target:
     _require_defined(f"{key}.device", "device", [target.device], devices.names())
     _require_defined(f"{key}.options", "option", target.options, config.options)
     _require_match(f"{key}.env", target.env, _VARIABLE)
-    _check_image(f"{key}.image", target.image)
     for name, value in target.options.items():
         if type(value) is not type(config.options[name]):
             raise BadKey(f"{key}.options.{name}", f"expected the same type as its default, {config.options[name]!r}")

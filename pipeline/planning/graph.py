@@ -1,0 +1,112 @@
+"""The jobs of a project and what each needs, within a target and across targets."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pipeline.common.errors import ConfigError, suggest
+from pipeline.model.config import names
+from pipeline.model.config.file import Config
+from pipeline.model.config.matrix import Cell, matrix_values
+from pipeline.model.flags import Flags
+from pipeline.model.ids import PROJECT, StepId
+from pipeline.model.plan import Job, TargetPlan
+from pipeline.planning.jobs import make_job, with_needs
+from pipeline.planning.variables import parse_settings
+
+
+def make_target(name: str, config: Config, flags: Flags) -> TargetPlan:
+    if name != PROJECT and name not in config.targets:
+        raise ConfigError(f"--target: unknown target {name!r}. {suggest(name, names.target_names(config))}")
+    target = config.target(name)
+    return TargetPlan(
+        name=name,
+        device=target.device,
+        toolkit=target.toolkit,
+        archs=target.archs,
+        python=target.python,
+        platform=target.platform,
+        machine=target.machine,
+        options=config.options | target.options | parse_settings(flags.settings, config.options),
+        runs_on=target.runs_on,
+        cell_of=target.cell_of if isinstance(target, Cell) else None,
+        matrix=matrix_values(target),
+    )
+
+
+class JobGraph:
+    """Makes each job when it is first asked for."""
+
+    def __init__(
+        self, config: Config, root: Path, flags: Flags, env: Mapping[str, str], selected: Sequence[str]
+    ) -> None:
+        """`selected` are the targets that the `needs` of a `once` step mean. `env` is the host's environment."""
+        self._config, self._root, self._flags, self._env, self._selected = config, root, flags, env, selected
+        self._steps = with_needs(config.steps, config)
+        self._targets: dict[str, TargetPlan] = {}
+        self._jobs: dict[StepId, Job] = {}
+
+    def target(self, name: str) -> TargetPlan:
+        if name not in self._targets:
+            self._targets[name] = make_target(name, self._config, self._flags)
+        return self._targets[name]
+
+    def jobs_of(self, target: str) -> list[Job]:
+        """The job of each step that belongs to the target, or to the project, with needs first."""
+        steps = [name for name in self._steps if self._config.steps[name].once == (target == PROJECT)]
+        return [self.job(name, target) for name in steps]
+
+    def job(self, name: str, target: str) -> Job:
+        if (key := StepId(name, target)) not in self._jobs:
+            job = make_job(name, self._config.steps[name], self.target(target), self._config, self._root, self._env)
+            self._jobs[key] = job if job.skip else self._linked(job)
+        return self._jobs[key]
+
+    def runs_for(self, name: str, target: str) -> Job:
+        """The job that does a step for a target: its own, that of the cell which it shares with, or the project's."""
+        step = self._config.steps[name]
+        own = self.job(name, PROJECT if step.once else target)
+        sharing = (self.job(name, cell) for cell in self._sharing(own.target, step.shared_across) if not own.skip)
+        return next((job for job in sharing if not job.skip), own)
+
+    def _sharing(self, name: str, axes: Sequence[str]) -> list[str]:
+        """The cells that differ from this one only in these axes, the oldest Python first."""
+        if not (axes and isinstance(own := self._config.target(name), Cell)):
+            return []
+
+        def rest(cell: Cell) -> tuple[object, ...]:
+            # A free-threaded Python loads no abi3 module, so it shares with no other Python.
+            free_threaded = cell.python if (cell.python or "").endswith("t") else None
+            return cell.cell_of, free_threaded, {axis: v for axis, v in cell.labels.items() if axis not in axes}
+
+        group = {n: t for n, t in self._config.targets.items() if isinstance(t, Cell) and rest(t) == rest(own)}
+        return sorted(group, key=lambda n: [int(part) for part in (group[n].python or "0").rstrip("t").split(".")])
+
+    def _linked(self, job: Job) -> Job:
+        elsewhere = {}
+        for need in job.needs:
+            found = [self.runs_for(need, target) for target in (self._selected if job.once else [job.target])]
+            if not (targets := tuple(dict.fromkeys(each.target for each in found if not each.skip))):
+                return replace(job, skip=f"it needs {need}, which does not apply")
+            if targets != (job.target,):
+                elsewhere[need] = targets
+        return replace(job, needed_targets=elsewhere)
+
+    def with_needs(self, wanted: Iterable[Job]) -> list[Job]:
+        """The jobs and all that they need. Each comes after its needs, and otherwise by target and then by step."""
+        found: dict[StepId, Job] = {}
+
+        def visit(job: Job) -> None:
+            if job.id not in found:
+                for need in () if job.skip else job.needed_ids:
+                    visit(self.job(need.name, str(need.target)))
+                found[job.id] = job
+
+        for job in (wanted := list(wanted)):
+            visit(job)
+        targets = {name: n for n, name in enumerate(dict.fromkeys(job.target for job in (*wanted, *found.values())))}
+        unordered, found = sorted(found.values(), key=lambda j: (targets[j.target], self._steps.index(j.name))), {}
+        for job in unordered:
+            visit(job)
+        return list(found.values())
