@@ -30,7 +30,7 @@ def _exact_settings(agent: str) -> dict[str, str]:
     }
 
 
-def _toolchain(image: BuiltImage) -> str:
+def toolchain(image: BuiltImage) -> str:
     """ccache hashes the compiler's driver alone, not the programs that it starts, such as cc1plus, as and ptxas."""
     tools = {name: v for name, v in image.packages.items() if not name.startswith("pip:") or "nvidia-" in name}
     return digest_of(tools)[:16]
@@ -39,13 +39,16 @@ def _toolchain(image: BuiltImage) -> str:
 def set_up(workspace: Workspace, *, shared: bool) -> None:
     """Give the workspace the cache that all projects share, or else one of its own."""
     run = workspace.run
-    if shared:
+    if shared and run.borrowed_ccache and run.borrowed_ccache.is_dir():
+        workspace.mount(run.borrowed_ccache, "shared-ccache")
+        workspace.set({"CCACHE_READONLY": "1", "CCACHE_NOSTATS": "1"})
+    elif shared:
         workspace.mount(real_folder(run.store.folder, "ccache"), "shared-ccache", writable=True)
     workspace.set(
         {
             "CCACHE_DIR": f"{ROOT}/{'shared-ccache' if shared else 'ccache'}",
             "CCACHE_STATSLOG": f"{ROOT}/{_LOG}",
-            "CCACHE_NAMESPACE": _toolchain(workspace.template.image),
+            "CCACHE_NAMESPACE": toolchain(workspace.template.image),
             "CCACHE_TEMPDIR": f"{ROOT}/scratch",
             "CCACHE_MAXSIZE": f"{max(run.cache_limit // COMPILER_SHARE >> 10, 1)}Ki",
             **_exact_settings(f"{ROOT}/agent/{CORE}"),

@@ -1,6 +1,7 @@
 """Completing a step's inputs with what the earlier tasks of the run have made."""
 
 import os
+import platform
 import stat
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
         **asdict(definition),
         code=code_digest(),
         runtime=plan.runtime,
-        image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base},
+        image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base, "architecture": platform.machine()},
         packages=image.packages,
         secrets=tuple(name for name in (*step.secrets, *step.secret_files) if os.environ.get(name)),
         commits={name: tuple(map(_portable, made.sources[job.target][name].repositories)) for name in job.sources},

@@ -22,6 +22,7 @@ from pipeline.planning.loading import rebased
 from pipeline.reports.base import Reporter
 from pipeline.runtimes import open_runtime
 from pipeline.storage.pruning import prune
+from pipeline.storage.remote.bucket import configured_bucket
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
@@ -71,6 +72,7 @@ def run_project(
         state=state_folder(project.root),
         store=Store(cache_folder()),
         cache_limit=project.config.cache.max_size,
+        remote=configured_bucket(project.config.cache, writable=flags.push_cache and mode == "run"),
         network=network,
         masker=secrets.masker(project.config.steps.values(), network, project.config),
     )

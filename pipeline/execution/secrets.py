@@ -19,6 +19,7 @@ from pipeline.model.config.file import Config
 from pipeline.model.project import Project
 from pipeline.sources.snapshot import ignored
 from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.remote.credentials import secret_values
 
 _OWN_REPORTS = ("junit.xml", "test-durations.json")
 """What we write into a test step's results. Its free text is masked, and a secret may equal a name or a verdict."""
@@ -36,9 +37,8 @@ def values(steps: Iterable[Step]) -> list[str]:
 def masker(steps: Iterable[Step], network: HostNetwork, config: Config | None = None) -> Masker:
     """Every step's secrets are masked in every log, since one step may pass a secret on to another."""
     urls = msgspec.json.encode([config.image, config.targets, config.sources, config.downloads]) if config else b""
-    return Masker(
-        [*values(steps), *network.secrets(), *credentials(urls.decode()), os.environ.get(REGISTRY_PASSWORD, "")]
-    )
+    own = [os.environ.get(REGISTRY_PASSWORD, ""), *secret_values()]
+    return Masker([*values(steps), *network.secrets(), *credentials(urls.decode()), *own])
 
 
 def _by_name(step: Step) -> dict[str, str]:

@@ -17,6 +17,7 @@ from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.model.record import BuiltImage, StepRecord
 from pipeline.model.trees import Tree
 from pipeline.runtimes.base import Runtime
+from pipeline.storage.remote.bucket import Bucket
 from pipeline.storage.results import Result, Results
 from pipeline.storage.store import Store
 
@@ -36,6 +37,10 @@ class Invocation:
     """The folder for workspaces, results and run folders: usually the project's `.pipeline`."""
     store: Store
     cache_limit: int = Cache().max_size
+    remote: Bucket | None = None
+    """The remote cache."""
+    borrowed_ccache: Path | None = None
+    """For a replay: the user's compiler cache, which it may read but not write."""
     network: HostNetwork
     masker: Masker
 

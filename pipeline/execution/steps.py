@@ -15,6 +15,7 @@ from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
 from pipeline.execution import compiler_cache, secrets, source_changes, wheelhouse
 from pipeline.execution.inputs import gather, mount_digests
+from pipeline.execution.remote_compiles import RemoteCompiles
 from pipeline.execution.running import RunningStep
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.step_cache import StepCache, why_never_cached
@@ -39,7 +40,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
     record.image = run.made.images[job.image].tag
     wheels = wheelhouse.built_wheels(run, task, job)
     inputs = gather(run, job, definition, wheelhouse.resolve(run, task, job, wheels).wheels)
-    cache = StepCache(run, inputs)
+    cache = StepCache(run, task, inputs)
     record.key = cache.key
     for source in job.sources if job.needs[1:] else ():
         task.log("\n".join(source_changes.overwritten(run, job, source)))
@@ -48,6 +49,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
         if result is not None and not run.flags.verify_cache:
             record.status, record.reason, record.findings = "cached", "its inputs did not change", result.findings
             record.build = _build(result.incremental)
+            cache.push_if_missing(result)
         elif run.mode == "explain":
             record.status, record.reason = "skipped", "it would run"
             return
@@ -95,8 +97,9 @@ def _look_up(
     if reason := why_never_cached(job, inputs):
         return None, [reason]
     if result := cache.get():
-        if result.incremental and run.flags.export and not run.flags.verify_cache:
-            return None, ["its cached result is incremental, and --export takes only clean ones"]
+        if result.incremental and run.flags.builds_clean and not run.flags.verify_cache:
+            flag = "--export" if run.flags.export else "--push-cache"
+            return None, [f"its cached result is incremental, and {flag} takes only clean ones"]
         # No key can cover build requirements, since only the running step knows them. Its result lists them instead.
         for required in result.required:
             pins = wheelhouse.resolve(run, task, job, wheels, required.requirements).pins
@@ -106,7 +109,8 @@ def _look_up(
             if run.mode != "explain":
                 _publish(run, job, result.files)
             return result, ["--verify-cache was given"] * run.flags.verify_cache
-    return None, _changes(run, inputs)
+    remote_changes = cache.explain_remote_miss() if run.mode == "explain" else []
+    return None, [*_shortened(_changes(run, inputs)), *_shortened(remote_changes)]
 
 
 def _changes(run: Run, inputs: StepInputs) -> list[str]:
@@ -114,7 +118,10 @@ def _changes(run: Run, inputs: StepInputs) -> list[str]:
         before = msgspec.json.decode((run.state / "work" / f"{inputs.id.folder}.inputs").read_bytes(), type=Summary)
     except (OSError, msgspec.DecodeError):
         return ["it has not passed in this checkout before"]
-    reasons = differences(before, inputs.summary()) or ["its result is no longer in the cache"]
+    return differences(before, inputs.summary()) or ["its result is no longer in the cache"]
+
+
+def _shortened(reasons: list[str]) -> list[str]:
     more = len(reasons) - _MOST_REASONS
     return [*reasons[:_MOST_REASONS], f"and {more} more"] if more > 0 else reasons
 
@@ -132,8 +139,10 @@ def _execute_and_keep(
     run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree, cache: StepCache, cached: Result | None
 ) -> Result:
     """`cached` is the result that --verify-cache compares with."""
+    if task.record.remote == "fetched" and not cached:
+        task.record.remote = None
     try:
-        result = _execute(run, job, task, inputs, wheels)
+        result = _execute(run, job, task, inputs, wheels, cache)
     except WorkFailed:
         cache.evict()
         task.record.verified = "different" if cached else None
@@ -161,15 +170,18 @@ def _execute_and_keep(
     return result
 
 
-def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree) -> Result:
+def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree, cache: StepCache) -> Result:
     if lack := missing_gpus(run, job):
         raise MachineError(f"{lack}. --without-gpu skips such steps.")
     _publish(run, job, {})  # An earlier result must not stand beside this run's failure.
     name = f"{job.name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
     workspace = Workspace(run, task, name, run.made.images[job.image])
     files = StepFiles(workspace, inputs)
+    compiled = RemoteCompiles(workspace, inputs, cache.remote)
+    compiled.fetch()  # Before the step's timeout starts.
     step = RunningStep(workspace, job, inputs, files, wheels)
     step.set_up()
+    compiled.hand_over()
     if job.name == "shell":
         step.prepare()
         run.made.shells.append(partial(open_shell, workspace, step))
@@ -199,7 +211,10 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
     result.incremental, result.cacheable = incremental, step.cacheable
+    result.had_secret = bool(inputs.secrets) or any(run.made.results[need].had_secret for need in job.needed_ids)
     files.mark_reusable()
+    if not (result.incremental or result.had_secret):
+        compiled.push()
     _publish(run, job, result.files)
     if run.mode == "replay" and run.flags.shell_on_failure and str(job.id) in run.plan.sessions:
         run.made.shells.append(partial(open_shell, workspace, step))  # It failed when it was recorded.

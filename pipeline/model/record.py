@@ -52,6 +52,8 @@ class StepRecord(msgspec.Struct, kw_only=True):
     """`incremental` if the step started from an earlier run's build folder, or read a result that did."""
     verified: Literal["same", "different", "nothing cached"] | None = None
     """With --verify-cache: how its clean result compares with the cached one."""
+    remote: Literal["fetched", "pushed", "failed"] | None = None
+    """Whether its result came from the remote cache or went there. `failed` if the remote could not be used."""
     findings: Findings = msgspec.field(default_factory=Findings)
 
     @property

@@ -4,14 +4,16 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pipeline.common.locations import cache_folder
 from pipeline.common.masking import mask_urls
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution import bundle, hardware, runner, secrets
 from pipeline.execution.state import Invocation, Prepared
+from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record
@@ -29,6 +31,7 @@ from pipeline.runtimes import open_runtime
 from pipeline.storage import archive
 from pipeline.storage.files import file_digest, remove
 from pipeline.storage.locks import locked, locked_if_free
+from pipeline.storage.remote.bucket import configured_bucket
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
@@ -94,6 +97,11 @@ class _Replay:
             network=network,
             masker=masker,
         )
+        if options.allow_credentials or not options.allow_network:  # Or else a stranger's code could send them away.
+            settings = next((config.cache for config in self.clone.configs), Cache())
+            remote = configured_bucket(settings, writable=False)
+            ccache = None if plan.runtime == "host" else cache_folder() / "ccache"  # Only a mount is read-only.
+            invocation = replace(invocation, remote=remote, borrowed_ccache=ccache)
         prepared = Prepared(
             plan=plan, runtime=runtime, masker=masker, checkout=root, tree=root, wheelhouses=manifest.wheelhouses
         )

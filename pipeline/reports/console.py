@@ -14,6 +14,7 @@ _VERIFIED = {
     "different": "differs from the cached result",
     "nothing cached": "no cached result to compare with",
 }
+_REMOTE = {"fetched": "from the remote cache", "pushed": "pushed to the remote cache", "failed": "remote cache failed"}
 
 
 def duration(seconds: float) -> str:
@@ -28,6 +29,8 @@ def remarks(step: StepRecord) -> str:
         parts.append(step.build)
     if step.verified:
         parts.append(_VERIFIED[step.verified])
+    if step.remote:
+        parts.append(_REMOTE[step.remote])
     if step.ccache:
         hits, total = step.ccache[0], sum(step.ccache)
         parts.append(f"ccache {hits}/{total} hits ({hits / total:.0%})")

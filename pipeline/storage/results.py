@@ -28,11 +28,18 @@ class Result(msgspec.Struct, kw_only=True):
     """The paths that it deleted there."""
     incremental: bool = False
     """It was made from an earlier run's build folder, or from another incremental result."""
+    had_secret: bool = False
+    """A secret was given to the step, or to one whose result it read."""
     cacheable: bool = True
     """False if the step found that it depends on something outside its key, as with pytest's `--lf`."""
     findings: Findings = msgspec.field(default_factory=Findings)
     required: list[BuildRequirements] = []
     """The result is reused only while these resolve to the same wheels."""
+
+    @property
+    def may_leave_the_machine(self) -> bool:
+        """Whether it may go into the remote cache."""
+        return self.cacheable and not (self.incremental or self.had_secret)
 
     def blobs(self) -> set[str]:
         return {

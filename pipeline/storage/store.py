@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -80,9 +80,16 @@ class Store:
         if self.has(digest):
             return digest
         source.seek(0)
+        return self.add_chunks(iter(lambda: source.read(1 << 20), b""))  # It may have changed since it was hashed.
+
+    def add_chunks(self, chunks: Iterable[bytes]) -> str:
         with self.temporary() as partial:
             with partial.open("wb") as target:
-                digest = _copy(source, target)  # The file may have changed since it was hashed.
+                content = hashlib.sha256()
+                for chunk in chunks:
+                    content.update(chunk)
+                    target.write(chunk)
+            digest = content.hexdigest()
             os.utime(partial, ns=(_VERIFIED_MTIME, _VERIFIED_MTIME))
             os.makedirs(os.path.dirname(self.path(digest)), exist_ok=True)
             partial.replace(self.path(digest))

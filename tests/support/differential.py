@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 from collections import Counter
+from itertools import product
 from typing import NamedTuple
 from unittest import mock
 
@@ -242,12 +243,13 @@ class World:
         if "up" in self.shape.edited and not self.flags.get("sources") and git(self.up, "status", "--porcelain"):
             commit(self.up)
 
-    def copy(self):
+    def copy(self, name="fresh"):
         """The project as it is now, with no earlier run and an empty cache."""
-        for name in ("fresh", "fresh-cache"):
-            shutil.rmtree(self.folder / name, ignore_errors=True)
-        shutil.copytree(self.root, self.folder / "fresh", symlinks=True, ignore=shutil.ignore_patterns(".pipeline"))
-        return Project(self.folder / "fresh", self.folder / "fresh-cache")
+        root, cache = self.folder / name, self.folder / f"{name}-cache"
+        for folder in (root, cache):
+            shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(self.root, root, symlinks=True, ignore=shutil.ignore_patterns(".pipeline"))
+        return Project(root, cache)
 
 
 def _observed(project, step):
@@ -255,29 +257,42 @@ def _observed(project, step):
     return "passed" if step.succeeded else step.status, files
 
 
-def compare(folder, run, shape, seed, edits):
-    """Yields, for each edit, how the steps ended and what differed. `run` is as the fixture of that name."""
+def compare(folder, run, shape, seed, edits, remote=None):
+    """Yields, for each edit, how the steps ended and what differed. `run` is as the fixture of that name.
+
+    `remote` holds the variables of a remote cache. The project then pushes to it after two edits in three, and a second
+    machine with an empty cache reads it after each. The run that both must equal never sees it.
+    """
     world = World(folder, SHAPES[shape], seed)
-    run(world.project, "ci-cpu")
+
+    def session(project, env=None, **flags):
+        with mock.patch.dict(os.environ, env or {}):
+            steps = run(project, "ci-cpu", keep_going=True, **world.flags, **flags)
+        if any(step.status == "cancelled" for step in steps.values()):
+            raise KeyboardInterrupt  # The run took the signal that was meant for us.
+        return steps
+
+    session(world.project, remote, push_cache=bool(remote))
     for number, kind in enumerate(edits, 1):
         world.edit(kind)
         fresh, counts, faults = world.copy(), Counter(), []
-        cached, clean = (run(each, "ci-cpu", keep_going=True, **world.flags) for each in (world.project, fresh))
-        if any(step.status == "cancelled" for step in (*cached.values(), *clean.values())):
-            raise KeyboardInterrupt  # The run took the signal that was meant for us.
-        for name in (name for name in ("port", "build", "look") if name in clean):
-            assert clean[name].build == "clean", clean
+        compared = [(world.project, session(world.project, remote, push_cache=bool(remote and number % 3)))]
+        if remote:
+            compared.append((second := world.copy("second"), session(second, remote)))
+        clean = session(fresh)
+        for name, (project, cached) in product((name for name in ("port", "build", "look") if name in clean), compared):
+            assert (clean[name].build, clean[name].remote) == ("clean", None), clean
             assert clean[name].status == "passed" or "look.log (added)" in clean[name].reason, clean[name]
-            counts[f"{cached[name].status}, {cached[name].build}"] += 1
-            ours, theirs = _observed(world.project, cached[name]), _observed(fresh, clean[name])
+            step = cached[name]
+            counts[", ".join(filter(None, [step.status, step.build, step.remote and f"remote: {step.remote}"]))] += 1
+            ours, theirs = _observed(project, step), _observed(fresh, clean[name])
             if ours == theirs:
                 continue
-            if name == "build" and world.hid_a_header and cached[name].build == "incremental":
+            if name == "build" and world.hid_a_header and step.build == "incremental" and project is world.project:
                 counts["make missed a new header, and the result was marked incremental"] += 1
             else:
-                faults.append(
-                    f"{shape}, seed {seed}, edit {number} ({kind}): {name} gave {ours}, and from empty {theirs}"
-                )
+                where = f"{shape}, seed {seed}, {project.root.name}, edit {number} ({kind})"
+                faults.append(f"{where}: {name} gave {ours}, and from empty {theirs}")
         yield counts, faults
 
 

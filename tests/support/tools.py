@@ -19,10 +19,10 @@ os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.
 """
 
 
-def conda_program(name):
-    """The path of the program that the package of that name holds. It is installed once."""
-    prefix = Path(tempfile.gettempdir(), "nox-pipeline-tools", name)
+def conda_program(name, program=None):
+    """The path of a program of the package, by default the one of the same name. It is installed once."""
+    prefix, program = Path(tempfile.gettempdir(), "nox-pipeline-tools", name), program or name
     with locked(prefix.with_suffix(".lock")):
-        if not (prefix / "bin" / name).exists():
+        if not (prefix / "bin" / program).exists():
             subprocess.run([sys.executable, "-c", _INSTALL, prefix, name], check=True)
-    return prefix / "bin" / name
+    return prefix / "bin" / program

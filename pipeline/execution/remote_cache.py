@@ -1,0 +1,101 @@
+"""One step's use of the remote cache. Whatever goes wrong there is a warning in the step's log, and never a failure."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pipeline.execution.state import Run, RunningTask
+from pipeline.model.inputs import StepInputs, differences
+from pipeline.model.trees import digest_of
+from pipeline.storage.redaction import redacted
+from pipeline.storage.remote.bucket import Bucket, RemoteFailed
+from pipeline.storage.remote.cache import RemoteCache
+from pipeline.storage.remote.packing import Damaged
+from pipeline.storage.results import Result
+from pipeline.storage.store import DamagedBlob
+
+
+class StepRemote:
+    def __init__(self, run: Run, bucket: Bucket, task: RunningTask, inputs: StepInputs) -> None:
+        self._run, self._task, self._inputs = run, task, inputs
+        self._cache = RemoteCache(bucket, run.store, run.cancelled)
+        self._url, self.pushes = bucket.url, bucket.writable
+        self._step = _as_name(str(inputs.id))
+
+    @contextmanager
+    def _only_warning(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except RemoteFailed as failure:
+            self._warn(str(failure))
+        except Damaged as damage:
+            self._warn(f"{what} in the remote cache {self._url} is damaged, and is not used: {damage}")
+        except (OSError, DamagedBlob) as error:
+            self._warn(f"{what} could not be moved to or from the remote cache {self._url}: {error}")
+
+    def _warn(self, text: str) -> None:
+        self._task.record.remote = "failed"
+        self._task.log(text and f"warning: {text}")
+
+    def fetch(self) -> Result | None:
+        with self._only_warning("its result"):
+            if result := self._cache.fetch_result(self._inputs.key):
+                self._task.record.remote = "fetched"
+            return result
+        return None
+
+    def push(self, result: Result, *, only_if_missing: bool = False) -> None:
+        if not self.pushes:
+            return
+        if not result.may_leave_the_machine:
+            why = "a secret was given to it, or to a step that it needs" if result.had_secret else "it is incremental"
+            return self._task.log(f"its result is not pushed to the remote cache: {why}")
+        with self._only_warning("its result"):
+            if not (only_if_missing and self._cache.has_result(self._inputs.key)):
+                masker = self._run.masker
+                inputs = {masker(name): masker(value) for name, value in self._inputs.summary().items()}
+                shared = replace(result, findings=redacted(result.findings, masker))
+                self._cache.push_result(self._step, self._inputs.key, shared, inputs)
+                self._task.record.remote = "pushed"
+
+    def delete(self) -> None:
+        if self.pushes:
+            with self._only_warning("its result"):
+                self._cache.delete_result(self._inputs.key)
+
+    def explain_miss(self) -> list[str]:
+        """How the step's inputs differ from those of the most similar recent result."""
+        with self._only_warning("the list of its inputs"):
+            if not (pushed := self._cache.recent_inputs(self._step)):
+                return ["the remote cache has no result of this step"]
+            own = {self._run.masker(name): self._run.masker(value) for name, value in self._inputs.summary().items()}
+            if nearest := min((differences(each, own) for each in pushed), key=len):
+                return [f"since the nearest result in the remote cache, {change}" for change in nearest]
+            return ["its result in the remote cache has been removed, or could not be used"]
+        return ["the remote cache could not be read"]
+
+    def fetch_compiled(self, toolchain: str, folder: Path) -> list[str]:
+        with self._only_warning("the list of its compiled files"):
+            found = self._cache.fetch_compiled(self._build(toolchain), folder)
+            if count := len(self._cache.damaged_entries):
+                self._warn(f"{count} compiled files in the remote cache {self._url} are damaged, and are not used")
+            return found
+        return []
+
+    def push_compiled(self, toolchain: str, entries: Mapping[str, Path]) -> None:
+        with self._only_warning("its compiled files"):
+            self._cache.push_compiled(self._build(toolchain), entries)
+
+    def _build(self, toolchain: str) -> str:
+        """Builds that share this name are likely to compile the same files. ccache's own key decides what is a hit."""
+        inputs = self._inputs
+        variant = [toolchain, inputs.image["architecture"], inputs.runtime, inputs.options]
+        return f"{self._step}/{digest_of(variant)[:16]}"
+
+
+def _as_name(step: str) -> str:
+    """Spelt so that no storage service escapes it."""
+    return "".join(c if c.isascii() and (c.isalnum() or c in "-_.") else f"_{os.fsencode(c).hex()}" for c in step)
