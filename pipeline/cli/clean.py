@@ -37,7 +37,7 @@ def _clean_project(project: Project, targets: list[str]) -> int:
     state = state_folder(project.root)
     targets = targets_named("", targets, project.config) if targets else []
     folders = [state / kind / name for kind in ("out", "work") for name in targets]
-    folders = folders or [state / kind for kind in ("out", "work", "runs", "memory")]
+    folders = folders or [state / kind for kind in ("out", "work", "runs", "memory", "bisect")]
     with ExitStack() as stack:
         patterns = [f"locks/*-{name}" for name in targets] or ["locks/*"]
         for lock in (lock for pattern in patterns for lock in state.glob(pattern)):

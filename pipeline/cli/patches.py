@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from pipeline.agent import patching
 from pipeline.agent.git import GitError
+from pipeline.bisect.patches import first_failures
+from pipeline.bisect.repositories import fetch_commit
 from pipeline.common.errors import ConfigError, MachineError, suggest
 from pipeline.common.locations import cache_folder
 from pipeline.common.progress import Progress
@@ -20,6 +22,7 @@ from pipeline.planning.graph import make_target
 from pipeline.planning.loading import find
 from pipeline.planning.upstreams import make_source, patch_folders
 from pipeline.sources import editing
+from pipeline.sources.mirrors import Mirror
 from pipeline.sources.pin_files import parse_ref
 from pipeline.sources.resolve import Resolver
 from pipeline.storage.files import remove
@@ -43,6 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         if name != "save":
             action.add_argument("--ref", help="the upstream ref to use in place of the configured one")
             action.add_argument("--target", help="the target for the patch folders' `when` (default: the first)")
+        if name == "check":
+            action.add_argument("--bisect", action="store_true", help="name the commit at which each stops applying")
+            action.add_argument("--good", metavar="REF", help="bisect from there (default: the configured ref)")
         if name == "edit":
             action.add_argument("--force", action="store_true", help="discard an earlier checkout's unsaved work")
 
@@ -57,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
             return 0
         with store.in_use(), errors_in_file(project.root / project.file):
             if arguments.action == "check":
-                return max(_check(name, _source(name, project, arguments, store), store) for name in names)
+                return max(_check(name, project, arguments, store) for name in names)
             return _edit(names[0], folder, project, arguments, store)
     except GitError as error:
         raise MachineError(f"git failed: {error}") from None
@@ -69,7 +75,7 @@ def _chosen(project: Project, arguments: argparse.Namespace) -> list[str]:
         raise ConfigError(f"{arguments.name!r} is not a source with patches. {suggest(arguments.name, patched)}")
     if not patched:
         raise ConfigError(f"no source in {project.file} has `patches`")
-    if arguments.name is None and patched[1:] and (arguments.action != "check" or arguments.ref):
+    if arguments.name is None and patched[1:] and (arguments.action != "check" or arguments.ref or arguments.good):
         raise ConfigError(f"name the source: {' or '.join(patched)}")
     return [arguments.name] if arguments.name else patched
 
@@ -79,27 +85,47 @@ def _target(project: Project, arguments: argparse.Namespace) -> TargetPlan:
     return make_target(name, project.config, Flags.from_arguments(arguments))
 
 
-def _source(name: str, project: Project, arguments: argparse.Namespace, store: Store) -> SourcePlan:
+def _source(name: str, project: Project, arguments: argparse.Namespace, store: Store, ref: str | None) -> SourcePlan:
+    """The resolved source, at `ref` or else as a run would take it."""
     source = make_source(name, _target(project, arguments), project, dict(arguments.sources or ()).get(name), store)
-    if arguments.ref is not None:
-        pin = parse_ref(arguments.ref, "--ref")
+    if ref is not None:
+        pin = parse_ref(ref, "--ref")
         source = replace(source, ref=pin.ref or source.ref, pull_request=pin.pull_request)
     elif lock := lockfile.read_lock(project.root):
         source = lockfile.locked_source(lock, name, project.config.sources[name].url, source) or source
     return Resolver(store, Progress(print)).resolve(source)
 
 
-def _check(name: str, source: SourcePlan, store: Store) -> int:
-    print(f"{name} at {source.ref} ({source.repositories[0].commit[:12]})")
-    failures = 0
+def _check(name: str, project: Project, arguments: argparse.Namespace, store: Store) -> int:
+    source = _source(name, project, arguments, store, arguments.ref)
+    mirror = Mirror(source.url, store, Progress(print))
+    print(f"{name} at {_place(source, mirror)} ({source.commit[:12]})")
+    failing = []
     with store.temporary() as folder:
         upstream = editing.open_upstream(source, folder, store)
         for patch in source.patches:
             outcome, detail = patching.apply(upstream, store.read(patch.digest), patch.strip)
             print(f"  {_WORDS[outcome]:9}{patch.name}{f': {detail}' if detail else ''}")
-            failures += outcome == "failed"
-    print(f"{len(source.patches) - failures} of {len(source.patches)} patches apply or are already upstream")
-    return int(failures > 0)
+            if outcome == "failed":
+                failing.append(patch)
+    print(f"{len(source.patches) - len(failing)} of {len(source.patches)} patches apply or are already upstream")
+    if failing and (arguments.bisect or arguments.good):
+        if arguments.good:
+            good = fetch_commit(mirror, arguments.good, "--good")
+        else:
+            good = _source(name, project, arguments, store, None).commit
+        for line in first_failures(source, failing, good, store):
+            print(line, flush=True)
+    return int(bool(failing))
+
+
+def _place(source: SourcePlan, mirror: Mirror) -> str:
+    """What was taken: the ref, unless a pull request or a local checkout stood in for it."""
+    if source.local:
+        return source.url
+    if source.pull_request and mirror.last_fetched(f"refs/pull/{source.pull_request}/head") == source.commit:
+        return f"the head of pull request #{source.pull_request}"
+    return source.ref
 
 
 def _edit(name: str, folder: Path, project: Project, arguments: argparse.Namespace, store: Store) -> int:
@@ -108,7 +134,7 @@ def _edit(name: str, folder: Path, project: Project, arguments: argparse.Namespa
     folders = [os.path.normpath(each) for each in patch_folders(name, _target(project, arguments), project)]
     if not folders:
         raise ConfigError(f"no patch folder of {name} applies to this target and these options")
-    source = _source(name, project, arguments, store)
+    source = _source(name, project, arguments, store, arguments.ref)
     remove(folder)
     for note in editing.check_out(source, folders, folder, store):
         print(note)

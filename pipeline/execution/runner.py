@@ -63,8 +63,15 @@ def run_project(
     *,
     refresh_images: bool = False,
 ) -> Outcome:
+    invocation = make_invocation(project, sessions, flags, mode, refresh_images=refresh_images)
+    return execute(invocation, partial(_prepare, project, invocation), reporter)
+
+
+def make_invocation(
+    project: Project, sessions: Sequence[str], flags: Flags, mode: Mode = "run", *, refresh_images: bool = False
+) -> Invocation:
     network = host_network()
-    invocation = Invocation(
+    return Invocation(
         sessions=sessions,
         flags=flags,
         mode=mode,
@@ -76,7 +83,6 @@ def run_project(
         network=network,
         masker=secrets.masker(project.config.steps.values(), network, project.config),
     )
-    return execute(invocation, partial(_prepare, project, invocation), reporter)
 
 
 @contextmanager

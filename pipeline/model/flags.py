@@ -67,7 +67,7 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
@@ -98,17 +98,19 @@ def add_select_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_plan_flags(parser: argparse.ArgumentParser) -> None:
-    """The flags that change what is built."""
+def add_plan_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True) -> None:
+    """The flags that change what is built. Without `local_sources`, the command defines --source itself."""
     add_project_flag(parser)
     add = parser.add_argument
     add("--set", dest="settings", action="append", type=assignment, metavar="NAME=VALUE", help="set an option")
-    add("--source", dest="sources", action="append", type=assignment, metavar="NAME=PATH", help="use a local checkout")
+    if local_sources:
+        what = "use a local checkout"
+        add("--source", dest="sources", action="append", type=assignment, metavar="NAME=PATH", help=what)
     add("--runtime", choices=["docker", "host"], help="host runs the same plan without a container")
 
 
-def add_run_flags(parser: argparse.ArgumentParser) -> None:
-    add_plan_flags(parser)
+def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True) -> None:
+    add_plan_flags(parser, local_sources=local_sources)
     add_select_flag(parser)
     add = parser.add_argument
     add("--rebase-onto", metavar="REF", help="build the project merged with this ref, in a copy")
@@ -118,7 +120,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--locked", action="store_true", help="fail if pipeline.lock is missing or out of date")
     add("--shard", type=_shard, metavar="I/N", help="run this machine's part of the tests")
     add("--durations", type=Path, metavar="FILE", help="the test durations by which shards are balanced")
-    add("--workers", type=_positive, metavar="N", help="test processes on this machine")
+    add("--workers", type=positive, metavar="N", help="test processes on this machine")
     add("--coverage", action="store_true", help="measure the tests' coverage")
     add("--update-expected", action="store_true", help="rewrite an analyze step's expected file")
     add("--no-cache", action="store_true", help="run every step, from empty build folders")

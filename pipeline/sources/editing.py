@@ -75,6 +75,8 @@ def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store
         if outcome == "contained":
             notes.append(f"{patch.name} is already upstream, so it has no commit and its file stays: {detail}")
             continue
+        if outcome == "applied" and detail:
+            notes.append(f"{patch.name}: {detail}")
         message = f"{_message(patch.name, data)}\n\nPatch: {patch.name}\n"
         sides = conflicts.prepare(upstream, patch, data) if outcome == "failed" else None
         if sides:

@@ -63,6 +63,10 @@ class Mirror:
                 self._discard()
                 return self._resolve(ref)
 
+    def last_fetched(self, name: str) -> str | None:
+        """The commit that a branch, tag or other ref had when it was last fetched."""
+        return commit_of(self.path, _local_ref(name))
+
     def update_tags(self, *, retry: bool = True) -> None:
         """Make the tags those that the upstream has now, as far as they point into the mirror's history.
 
@@ -132,7 +136,7 @@ class Mirror:
         return self._commit(ref, ref)
 
     def _by_name(self, ref: str) -> str:
-        local = f"refs/pipeline/names/{digest_of(ref)[:16]}"
+        local = _local_ref(ref)
         try:
             self._fetch_refs(f"+{ref}:{local}")
         except NoSuchRef:
@@ -160,6 +164,10 @@ class Mirror:
         options += ["--unshallow"] * (self.path / "shallow").exists()  # A shallow clone may have been deepened since.
         command = ["--git-dir=.", "-c", "fetch.writeCommitGraph=true", "fetch", *options, "--", self.url, *refspecs]
         self._progress.retrying(lambda: run_fetch(self.path, command, self.url, self._progress, self._env))
+
+
+def _local_ref(name: str) -> str:
+    return f"refs/pipeline/names/{digest_of(name)[:16]}"
 
 
 def run_fetch(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> str:

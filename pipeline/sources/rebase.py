@@ -5,56 +5,15 @@ A merge is what would land. Replaying the commits one by one would drop whatever
 
 from pathlib import Path
 
-from pipeline.agent.git import IDENTITY
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.progress import Progress
 from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
-from pipeline.sources.mirrors import NoSuchRef, run_fetch
+from pipeline.sources.mirrors import NoSuchRef
 from pipeline.sources.pin_files import is_ref
-from pipeline.sources.resolve import is_local
+from pipeline.sources.private_clone import PrivateClone
 from pipeline.sources.snapshot import prefix_in_repository
-from pipeline.storage.files import remove
 
-_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
-"""With these, merging the same content always gives the same commit hash."""
 _MERGE_OPTIONS = ("--quiet", "--ff", "--no-edit", "--no-log", "--no-signoff", "--no-verify-signatures")
-_MERGE_SETTINGS = {
-    "pull.twohead": "ort",
-    "merge.renames": "true",
-    "merge.directoryRenames": "conflict",
-    "rerere.enabled": "false",
-    "commit.gpgSign": "false",
-}
-"""The user's own git settings must not change the merge."""
-
-
-class _Clone:
-    def __init__(self, checkout: Path, folder: Path, progress: Progress) -> None:
-        self.checkout = checkout
-        self.folder = folder
-        self._progress = progress
-        origin = try_git(checkout, "remote", "get-url", "origin")
-        self.origin = str(checkout / origin) if origin and is_local(origin) and "://" not in origin else origin
-        # CI puts its token into the checkout's own configuration.
-        access = try_git(checkout, "config", "-z", "--includes", "--get-regexp", r"^(http|credential|url)\.") or ""
-        settings = [entry.partition("\n")[::2] for entry in split_nul(access)]
-        settings += [*_MERGE_SETTINGS.items(), ("core.autocrlf", "false"), ("remote.origin.url", self.origin or ".")]
-        if not self.origin or is_local(self.origin):
-            settings.append(("protocol.file.allow", "always"))
-        self._env = IDENTITY | _FIXED_DATES | {"GIT_CONFIG_COUNT": str(len(settings))}
-        for index, (key, value) in enumerate(settings):
-            self._env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-
-    def git(self, *arguments: str) -> str:
-        return git(self.folder, *arguments, env=self._env)
-
-    def fetch(self, url: str, *refspecs: str, unshallow: bool = False) -> None:
-        depth = "--unshallow" if unshallow else "--update-shallow"
-        command = ["fetch", "--progress", "--force", "--no-recurse-submodules", depth, "--", url, *refspecs]
-        self._progress.retrying(lambda: run_fetch(self.folder, command, url, self._progress, self._env))
-
-    def is_shallow(self) -> bool:
-        return (self.folder / ".git/shallow").exists()
 
 
 def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path, str]:
@@ -64,10 +23,8 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
         raise ConfigError("--rebase-onto needs the project to be in a git repository with a commit")
     if not is_ref(ref):
         raise ConfigError(f"--rebase-onto: {ref!r} is not a branch, tag or commit")
-    remove(folder)
-    folder.mkdir(parents=True)
-    copy = _Clone(Path(git(root, "rev-parse", "--show-toplevel")), folder, progress)
-    copy.git("init", "--quiet", "--template=")
+    copy = PrivateClone(root, folder, progress)
+    copy.create()
     copy.fetch(str(copy.checkout), f"{head}:refs/pipeline/head")
     base = _fetch_base(copy, ref, head)
     work = _with_edits(copy, head)
@@ -78,13 +35,12 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
         if not (conflicts := split_nul(copy.git("diff", "-z", "--name-only", "--diff-filter=U"))):
             raise
         raise WorkFailed(f"merging with {ref} conflicts in: {', '.join(conflicts)}") from None
-    if (folder / ".gitmodules").exists():
-        copy.git("submodule", "update", "--quiet", "--init", "--recursive")
+    copy.update_submodules()
     progress.log(f"merged with {ref} ({base[:12]})")
     return folder / prefix, base
 
 
-def _fetch_base(copy: _Clone, ref: str, head: str) -> str:
+def _fetch_base(copy: PrivateClone, ref: str, head: str) -> str:
     if known := commit_of(copy.checkout, ref):
         copy.fetch(str(copy.checkout), f"{known}:refs/pipeline/base")
     elif copy.origin:
@@ -103,7 +59,7 @@ def _fetch_base(copy: _Clone, ref: str, head: str) -> str:
     return base
 
 
-def _with_edits(copy: _Clone, head: str) -> str:
+def _with_edits(copy: PrivateClone, head: str) -> str:
     """A commit on top of `head` with the checkout's uncommitted changes, or `head` if there are none."""
     copy.git("read-tree", head)
     excludes = git(copy.checkout, "rev-parse", "--path-format=absolute", "--git-path", "info/exclude")

@@ -1,0 +1,95 @@
+"""Running the session at one commit."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import sleep
+
+from msgspec.structs import replace
+
+from pipeline.bisect.journal import Journal
+from pipeline.bisect.search import Probe
+from pipeline.bisect.subjects import Question, Subject
+from pipeline.bisect.trials import Trial, from_record
+from pipeline.common import interrupts
+from pipeline.common.errors import Cancelled, InternalError, MachineError
+from pipeline.common.progress import Progress
+from pipeline.execution import secrets
+from pipeline.execution.runner import execute, make_invocation
+from pipeline.execution.state import Prepared
+from pipeline.model.plan import SourcePlan
+from pipeline.model.record import Record
+from pipeline.model.trees import digest_of
+from pipeline.reports.base import Reporter
+from pipeline.runtimes import open_runtime
+from pipeline.sources.resolve import Resolver
+
+_PAUSES = (5, 30)
+"""The seconds before each retry after a fault of the machine."""
+
+
+class Prober:
+    def __init__(self, question: Question, subject: Subject, journal: Journal, state: Path, progress: Progress) -> None:
+        """`state` takes the place of `.pipeline`, so that the user's results and build folders stay as they are."""
+        self._question, self._subject, self._journal = question, subject, journal
+        self._state, self._progress = state, progress
+
+    def run(self, probe: Probe, at_bad_end: Trial) -> Trial:
+        """A fault of the machine says nothing about the commit, so it is retried, and then raised."""
+        for pause in _PAUSES:
+            try:
+                return self._run_once(probe, at_bad_end)
+            except MachineError as error:
+                self._progress.log(f"  the machine failed, trying again in {pause} s: {str(error).splitlines()[0]}")
+                sleep(pause)
+        return self._run_once(probe, at_bad_end)
+
+    def _run_once(self, probe: Probe, at_bad_end: Trial) -> Trial:
+        question, asked = self._question, set[str]()
+        flags = dataclasses.replace(question.flags, no_cache=question.flags.no_cache or probe.clean, keep_going=True)
+        invocation = make_invocation(question.project, [question.session], flags)
+        invocation = dataclasses.replace(invocation, state=self._state)
+
+        @contextmanager
+        def prepare(progress: Progress) -> Iterator[Prepared]:
+            project, plan = self._subject.at(probe.commit, progress)
+            asked.update(question.asked_steps(project, plan))
+            plan = plan.with_sources(lambda name, source: self._pinned(name, source, progress))
+            # A repeated result must not come from the cache.
+            repeated = asked if probe.purpose == "confirm" and not flags.no_cache else ()
+            jobs = tuple(replace(job, cache=False) if job.name in repeated else job for job in plan.jobs)
+            yield Prepared(
+                plan=replace(plan, jobs=jobs, selection=replace(plan.selection, seed=self._journal.seed)),
+                runtime=open_runtime(plan.runtime, invocation.store, invocation.network),
+                masker=secrets.masker(project.config.steps.values(), invocation.network, project.config),
+                checkout=project.root,
+                tree=project.tree,
+            )
+
+        record = execute(invocation, prepare, Reporter()).record
+        _raise_unless_about_the_commit(record)
+        return from_record(
+            probe.commit, flags.no_cache, record, asked, str(self._state / "runs" / record.id), at_bad_end
+        )
+
+    def _pinned(self, name: str, source: SourcePlan, progress: Progress) -> SourcePlan:
+        """Each ref of the other sources is resolved once, so that no branch moves between two probes."""
+        if name == self._subject.source or source.local:
+            return source
+        pins, key = self._journal.pins, digest_of([source.url, source.ref, source.pull_request])
+        if key not in pins:
+            pins[key] = Resolver(self._question.store, progress).resolve(source).commit
+        return replace(source, ref=pins[key], pull_request=None)
+
+
+def _raise_unless_about_the_commit(record: Record) -> None:
+    if record.exit_code in interrupts.EXIT_CODES:
+        stopped = Cancelled("the bisection was stopped")
+        stopped.exit_code = record.exit_code
+        raise stopped
+    causes = {step.exit_code: f"{step.id}: {step.reason}" for step in record.steps}
+    causes |= {record.exit_code: record.reason} if record.reason else {}
+    for kind in (InternalError, MachineError):
+        if kind.exit_code in causes:
+            raise kind(causes[kind.exit_code])

@@ -1,0 +1,72 @@
+"""A clone of the project's repository in a folder of ours, so that the user's checkout is only read."""
+
+from pathlib import Path
+
+from pipeline.agent.git import IDENTITY
+from pipeline.common.progress import Progress
+from pipeline.sources.git import git, split_nul, try_git
+from pipeline.sources.mirrors import run_fetch
+from pipeline.sources.resolve import is_local
+from pipeline.storage.files import remove
+
+_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+"""With these, merging the same content always gives the same commit hash."""
+_MERGE_SETTINGS = {
+    "pull.twohead": "ort",
+    "merge.renames": "true",
+    "merge.directoryRenames": "conflict",
+    "rerere.enabled": "false",
+    "commit.gpgSign": "false",
+}
+"""The user's own git settings must not change a merge."""
+
+
+class PrivateClone:
+    def __init__(self, root: Path, folder: Path, progress: Progress) -> None:
+        """`root` is the project's folder."""
+        self.checkout = checkout = Path(git(root, "rev-parse", "--show-toplevel"))
+        self.folder = folder
+        self._progress = progress
+        origin = try_git(checkout, "remote", "get-url", "origin")
+        self.origin = str(checkout / origin) if origin and is_local(origin) and "://" not in origin else origin
+        # CI puts its token into the checkout's own configuration.
+        access = try_git(checkout, "config", "-z", "--includes", "--get-regexp", r"^(http|credential|url)\.") or ""
+        settings = [entry.partition("\n")[::2] for entry in split_nul(access)]
+        settings += [*_MERGE_SETTINGS.items(), ("core.autocrlf", "false")]
+        settings.append(("remote.origin.url", self.origin or str(checkout)))
+        if not self.origin or is_local(self.origin):
+            settings.append(("protocol.file.allow", "always"))
+        self._env = IDENTITY | _FIXED_DATES | {"GIT_CONFIG_COUNT": str(len(settings))}
+        for index, (key, value) in enumerate(settings):
+            self._env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+
+    def create(self) -> None:
+        """Make an empty repository, in place of whatever the folder held."""
+        remove(self.folder)
+        self.folder.mkdir(parents=True)
+        self.git("init", "--quiet", "--template=")
+
+    def git(self, *arguments: str) -> str:
+        return git(self.folder, *arguments, env=self._env)
+
+    def fetch(self, url: str, *refspecs: str, unshallow: bool = False) -> None:
+        depth = "--unshallow" if unshallow else "--update-shallow"
+        command = ["fetch", "--progress", "--force", "--no-recurse-submodules", depth, "--", url, *refspecs]
+        self._progress.retrying(lambda: run_fetch(self.folder, command, url, self._progress, self._env))
+
+    def is_shallow(self) -> bool:
+        return (self.folder / ".git/shallow").exists()
+
+    def update_submodules(self) -> None:
+        if (self.folder / ".gitmodules").exists():
+            self.git("submodule", "sync", "--quiet", "--recursive")
+            self.git("submodule", "update", "--quiet", "--init", "--recursive", "--force", "--checkout")
+
+    def check_out(self, commit: str) -> None:
+        """Make the files those of one of the checkout's commits, and remove the submodules that it does not have."""
+        self.fetch(str(self.checkout), f"{commit}:refs/pipeline/head")
+        self.git("checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        self.update_submodules()
+        self.git("clean", "-ffdxq")
+        if (self.folder / ".gitmodules").exists():
+            self.git("submodule", "foreach", "--quiet", "--recursive", "git clean -ffdxq")
