@@ -54,7 +54,7 @@ def cached(folder: Path, engine: str) -> None:
     )
     events = docker.APIClient(engine, version="auto").events(since, time.time(), {"event": "start"}, decode=True)
     started = sum(str(folder) in str(event) for event in events)
-    verdict("cached ci-cpu / empty nox session", f"{ours:.2f} s / {theirs:.2f} s", ours / theirs, at_most=4)
+    verdict("cached ci-cpu / empty nox session", f"{ours:.2f} s / {theirs:.2f} s", ours / theirs, at_most=2)
     verdict("containers started by cached runs", "from the engine's events", started, at_most=0)
 
 
@@ -66,7 +66,7 @@ def steps(folder: Path, engine: str) -> None:
     act += ["--no-cache-server", "--container-daemon-socket=-", "--network=none"]
     env = {"DOCKER_HOST": engine, "ACT_DISABLE_VERSION_CHECK": "1", "XDG_CACHE_HOME": str(folder / "act")}
     ours, theirs = medians(lambda: run(project, "s9-cpu", "--no-cache"), lambda: measure(act, project.root, env))
-    verdict("ten true steps / act", f"{ours:.2f} s / {theirs:.2f} s", ours / theirs, at_most=0.6)
+    verdict("ten true steps / act", f"{ours:.2f} s / {theirs:.2f} s", ours / theirs, at_most=0.3)
 
 
 def patch(folder: Path, engine: str) -> None:
@@ -97,7 +97,7 @@ def patch(folder: Path, engine: str) -> None:
     )
     theirs = measure([*shlex.split(command), script]).seconds
     verdict(
-        "reset, patch, clean, build / one patch edited", f"{theirs:.1f} s / {ours:.2f} s", theirs / ours, at_least=10
+        "reset, patch, clean, build / one patch edited", f"{theirs:.1f} s / {ours:.2f} s", theirs / ours, at_least=40
     )
 
 

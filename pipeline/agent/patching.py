@@ -56,23 +56,23 @@ def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
     contained = [each.path for each in merges if each.evidence]
     if contained:
         remarks.append(f"upstream has only a part of it, in {', '.join(contained)}")
-    command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}"]
-    try:
-        upstream.repository.git(*command, "--check", stdin=data)
-    except GitError as error:
-        return "failed", "; ".join([_explain(str(error), data), *remarks])
     edited = [each for each in merges if each.change.old and each.change.new and each.change.hunks]
     doubts = [
         f"{each.path}: the lines that it changes are in another place, which may not be the one that it means"
         for each in edited
         if each.result is None and not _has_only_moved(each)
     ]
-    if doubts or any(each.evidence for each in edited):
+    is_refused = bool(doubts) or any(each.evidence for each in edited)
+    command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}", *["--check"] * is_refused]
+    try:
+        upstream.repository.git(*command, stdin=data)
+    except GitError as error:
+        return "failed", "; ".join([_explain(str(error), data), *remarks])
+    if is_refused:
         return "failed", "; ".join(doubts + remarks)
-    upstream.repository.git(*command, stdin=data)
     corrected = {}
     for each in edited:
-        file = upstream.file(each.change.path)
+        file = upstream.file(each.change.path, each.result or b"")
         if file and each.result is not None and each.result != file.text:
             corrected[each.change.path] = File(file.mode, each.result)
     upstream.write(corrected)

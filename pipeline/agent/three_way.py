@@ -6,7 +6,6 @@ patch meant, so it also shows whether the upstream has the change already.
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from difflib import SequenceMatcher
 from .git import GitError
 from .hunks import Change, lines_of
 from .repository import LocalRepository
-from .upstream import File, Upstream
+from .upstream import File, Upstream, blob_hash
 
 
 @dataclass
@@ -100,23 +99,21 @@ def _merge_content(upstream: Upstream, found: Merge, text: bytes) -> None:
 
 def _is_named_result(change: Change, text: bytes) -> bool:
     """Whether the `index` line names this text, and is true of the hunks, which may have been edited by hand."""
-    if not (change.new_blob and _hash(text).startswith(change.new_blob)):
+    if not (change.new_blob and blob_hash(text).startswith(change.new_blob)):
         return False
     if not change.hunks:  # git itself takes a binary file's result from the `index` line.
         return True
     before = change.reversed().applied_to(text, exact=True)
-    return before is not None and (_hash(before).startswith(change.old_blob) if change.old else not before)
-
-
-def _hash(text: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0" % len(text) + text).hexdigest()
+    return before is not None and (blob_hash(before).startswith(change.old_blob) if change.old else not before)
 
 
 def _find_base(upstream: Upstream, change: Change, text: bytes) -> tuple[bytes | None, bytes | None]:
     """The blob that the patch names, or the newest version that it fits: at the stated lines if there is one."""
     if change.old is None:
         return b"", new_file_content(upstream, change)
-    named = upstream.blobs([change.old_blob])[0] if change.old_blob else None
+    named = None
+    if change.old_blob:
+        named = text if blob_hash(text).startswith(change.old_blob) else upstream.blobs([change.old_blob])[0]
     if change.is_binary:
         return named, None if named is None else _apply_binary(upstream, change, named)
     for exact in (True, False) if named is not None else ():
@@ -152,7 +149,7 @@ def _apply_binary(upstream: Upstream, change: Change, base: bytes | None) -> byt
     scratch.git("read-tree", "--empty")
     try:
         if base is not None:
-            scratch.git("update-index", "--add", "--cacheinfo", "100644", _hash(base), change.old or "")
+            scratch.git("update-index", "--add", "--cacheinfo", "100644", blob_hash(base), change.old or "")
         scratch.git("apply", "--cached", f"-p{change.strip}", stdin=change.text)
         return scratch.git_bytes("cat-file", "blob", f":0:{change.new}") if change.new else b""
     except GitError:

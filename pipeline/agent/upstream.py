@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 from collections.abc import Mapping
@@ -18,6 +19,10 @@ _SUBMODULE = "160000"
 class File(NamedTuple):
     mode: str
     text: bytes
+
+
+def blob_hash(text: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(text) + text).hexdigest()
 
 
 class Upstream:
@@ -57,12 +62,15 @@ class Upstream:
         listing = self.repository.git("--literal-pathspecs", "ls-files", "-z", "--stage", "--", path)
         return {entry.split("\t", 1)[1]: entry.split()[:2] for entry in listing.split("\0")[:-1]}
 
-    def file(self, path: str) -> File | None:
+    def file(self, path: str, likely_text: bytes = b"") -> File | None:
+        """`likely_text` spares a call of git if it is right."""
         entry = self.entries(path).get(path)
         if entry is None:
             return None
         if entry[0] == _SUBMODULE:
             return File(entry[0], f"Subproject commit {entry[1]}\n".encode())
+        if entry[1] == blob_hash(likely_text):
+            return File(entry[0], likely_text)
         return File(entry[0], self.repository.git_bytes("cat-file", "blob", entry[1]))
 
     def submodule_commit(self, path: str) -> str | None:

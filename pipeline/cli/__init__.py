@@ -1,6 +1,8 @@
 """The `pipeline` command. Each subcommand is a module here with `configure(parser)` and `run(arguments) -> int`."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -51,6 +53,7 @@ def build_parser(only: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentPars
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Python's last garbage collection would take a tenth of a cached run.
     words = list(sys.argv[1:] if argv is None else argv)
     after_dashes: list[str] = []
     if words[:1] in (["run"], ["why"]) and "--" in words:  # `--` is allowed, as in `nox -s SESSION -- FLAGS`.

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     lock = (lockfile.read_lock(project.root) if arguments.target else None) or lockfile.Lock()
     _fill(lock, outcome.run, project)
     write_atomically(project.root / lockfile.NAME, lockfile.encode(lock))
-    print(f"Wrote {lockfile.NAME}: {len(lock.sources)} sources, {len(lock.images)} images")
+    print(f"Wrote {lockfile.NAME} (sources: {len(lock.sources)}, images: {len(lock.images)})")
     return 0
 
 

@@ -1,5 +1,6 @@
 """nox-pipeline's own code: as a part of every cache key, and as the files that containers get."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ CORE = "nox_pipeline_core"
 @cache
 def code_digest() -> str:
     """Of the whole package, so that no release reuses a result of another. An image's recipe covers the templates."""
-    return digest_of({path: file_digest(PACKAGE / path) for path in _files(PACKAGE)})
+    return digest_of({path: file_digest(f"{PACKAGE}/{path}") for path in _files(PACKAGE)})
 
 
 @cache
@@ -26,5 +27,6 @@ def agent_files(store: Store, package: str = "") -> Tree:
 
 
 def _files(folder: Path) -> list[str]:
-    found = walk(folder, lambda path: path.endswith("__pycache__") or folder / path == DATA) if folder.is_dir() else ()
-    return [path for path, _ in found if (folder / path).is_file()]
+    data = os.path.relpath(DATA, folder)
+    found = walk(folder, lambda path: path.endswith("__pycache__") or path == data) if folder.is_dir() else ()
+    return [path for path, _ in found if os.path.isfile(f"{folder}/{path}")]

@@ -25,7 +25,7 @@ Output = Callable[[str], None]
 class StepContext(Protocol):
     """One running step. Every `Path` is on the host; `inside` gives the container's name for it.
 
-    Containers write below `root`, so the host reads there with `trees.open_inside`, which follows no link out of it.
+    Containers write below `root`, so the host reads there with `open_inside`, which follows no link out of it.
     """
 
     inputs: StepInputs

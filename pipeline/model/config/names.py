@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable
+from functools import cache
 
 from pipeline.model.config.file import Config
 from pipeline.model.config.matrix import base_name
@@ -44,6 +45,7 @@ def _on_each(targets: Iterable[str], config: Config) -> list[StepId]:
     return [StepId(step, target) for target in targets for step in steps]
 
 
+@cache
 def as_nox_compares(session: str) -> str:
     """nox compares names as Python syntax, so that `b-12.10` also selects `b-12.1`."""
     try:
