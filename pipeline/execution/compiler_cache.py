@@ -1,5 +1,7 @@
 """ccache in a step's workspace: its settings and its statistics."""
 
+import os
+import re
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +14,11 @@ from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
 from pipeline.storage.files import open_inside, real_folder
 from pipeline.storage.pruning import COMPILER_SHARE
+from pipeline.storage.store import Store
 
 _LOG = "scratch/ccache.log"
+_BORROWED = "borrowed-ccache"
+_ENTRY = re.compile(r"([0-9a-f]/)+\w{20,}")
 
 
 def _exact_settings(agent: str) -> dict[str, str]:
@@ -36,14 +41,29 @@ def toolchain(image: BuiltImage) -> str:
     return digest_of(tools)[:16]
 
 
+def borrow(lender: Store, borrower: Store) -> Path | None:
+    """Link each entry of one compiler cache into another. Returns the folder that steps must have, read-only.
+
+    ccache cannot use a read-only folder as its own: it stores each hit of its remote storage there, or fails.
+    """
+    if not (folder := lender.folder / "ccache").is_dir():
+        return None
+    for parent, _, names in os.walk(folder):  # Unlike our `walk`, it bears files that a running build removes.
+        for path in (Path(parent, name).relative_to(folder) for name in names):
+            if _ENTRY.fullmatch(str(path)):
+                link = real_folder(borrower.folder, f"ccache/{path.parent}") / path.name
+                with suppress(FileExistsError):
+                    link.symlink_to(f"{ROOT}/{_BORROWED}/{path}")
+    return folder
+
+
 def set_up(workspace: Workspace, *, shared: bool) -> None:
     """Give the workspace the cache that all projects share, or else one of its own."""
     run = workspace.run
-    if shared and run.borrowed_ccache and run.borrowed_ccache.is_dir():
-        workspace.mount(run.borrowed_ccache, "shared-ccache")
-        workspace.set({"CCACHE_READONLY": "1", "CCACHE_NOSTATS": "1"})
-    elif shared:
+    if shared:
         workspace.mount(real_folder(run.store.folder, "ccache"), "shared-ccache", writable=True)
+    if shared and run.borrowed_ccache:
+        workspace.mount(run.borrowed_ccache, _BORROWED)
     workspace.set(
         {
             "CCACHE_DIR": f"{ROOT}/{'shared-ccache' if shared else 'ccache'}",

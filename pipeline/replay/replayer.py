@@ -11,7 +11,7 @@ from pipeline.common.locations import cache_folder
 from pipeline.common.masking import mask_urls
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import bundle, hardware, runner, secrets
+from pipeline.execution import bundle, compiler_cache, hardware, runner, secrets
 from pipeline.execution.state import Invocation, Prepared
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
@@ -100,7 +100,8 @@ class _Replay:
         if options.allow_credentials or not options.allow_network:  # Or else a stranger's code could send them away.
             settings = next((config.cache for config in self.clone.configs), Cache())
             remote = configured_bucket(settings, writable=False)
-            ccache = None if plan.runtime == "host" else cache_folder() / "ccache"  # Only a mount is read-only.
+            # On the host, nothing could make the user's compiler cache read-only.
+            ccache = None if plan.runtime == "host" else compiler_cache.borrow(Store(cache_folder()), store)
             invocation = replace(invocation, remote=remote, borrowed_ccache=ccache)
         prepared = Prepared(
             plan=plan, runtime=runtime, masker=masker, checkout=root, tree=root, wheelhouses=manifest.wheelhouses
