@@ -12,6 +12,7 @@ from pipeline.common.errors import WorkFailed
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import BASH, StepContext
+from pipeline.steps.testing import native_stacks
 from pipeline.steps.testing.cases import Case, into_units
 from pipeline.steps.testing.cmake_build import TESTFILE, CmakeBuild, cmake_build
 from pipeline.steps.testing.ctest_formats import Listing, read_results, split_arguments
@@ -151,6 +152,9 @@ class _Ctest:
             googletest.judge(self._tests[self._ids[number - 1]], attempt)
             if not attempt.failed:
                 attempt.output = ""
+            elif folder := googletest.folder_of(self._tests[self._ids[number - 1]]):
+                self._context.log(stack := native_stacks.of_last_crash(self._context, folder))
+                attempt.stack += stack
             if ended.out_of_memory and attempt.outcome == "crashed" and "killed" in attempt.message:
                 attempt.outcome, attempt.message = outcome, f"it {words}"
             attempt.started = progress.started.get(number, worker.process.started)

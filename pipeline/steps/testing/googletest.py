@@ -17,6 +17,7 @@ import msgspec
 from pipeline.common.errors import WorkFailed
 from pipeline.model.verdicts import Attempt
 from pipeline.steps.context import StepContext
+from pipeline.steps.testing import native_stacks
 from pipeline.steps.testing.ctest_formats import ListedTest
 from pipeline.steps.testing.paths import in_workspace
 from pipeline.storage.files import open_inside
@@ -66,13 +67,19 @@ class GoogleTest:
                     setting = f"{names[0]}=" + value.format(f"$ENV{{{_FOLDER}}}/{self._numbers[test.name]}")
                     lines.append(f'set_tests_properties({_quoted(test.name)} PROPERTIES ENVIRONMENT "{setting}")')
             lines.append("endif()")
+        for name, number in self._numbers.items():
+            setting = f"{native_stacks.FOLDER_VARIABLE}=$ENV{{{_FOLDER}}}/{number}"
+            lines.append(f'set_tests_properties({_quoted(name)} PROPERTIES ENVIRONMENT "{setting}")')
         return "\n".join(lines) + "\n"
+
+    def folder_of(self, test: ListedTest) -> Path | None:
+        """Where the test's programs write, also the stack of a crash."""
+        return self._folder / self._numbers[test.name] if test.name in self._numbers else None
 
     def judge(self, test: ListedTest, attempt: Attempt) -> None:
         """Turn a pass into a failure if GoogleTest did not finish, or ran nothing."""
-        if attempt.outcome != "passed" or test.name not in self._numbers or test.get("WILL_FAIL"):
+        if attempt.outcome != "passed" or not (folder := self.folder_of(test)) or test.get("WILL_FAIL"):
             return
-        folder = self._folder / self._numbers[test.name]
         if (folder / "unfinished").exists():
             if not test.get("PASS_REGULAR_EXPRESSION"):  # With it, the user has said that the exit does not count.
                 attempt.outcome, attempt.message = "crashed", "it exited with code 0 before GoogleTest had finished"

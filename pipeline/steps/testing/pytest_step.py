@@ -14,7 +14,7 @@ from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import StepContext
-from pipeline.steps.testing import last_failures, pytest_cov
+from pipeline.steps.testing import last_failures, native_stacks, pytest_cov
 from pipeline.steps.testing.cases import Case
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.pytest_failures import Explainer, Failure
@@ -232,7 +232,7 @@ class _Process:
             self._overdue or "finished" not in self._seen or ended.code not in expected
         ) and not self._already_reported(ended):
             after = f", after {self._worker.process.tests[-1]}" if self._worker.process.tests else ""
-            details = self._worker.read_end("stack") + self._worker.last_output()
+            details = self._stacks() + self._worker.last_output()
             self._ledger.problem(f"a worker {words} outside any test{after}\n{details}", halt=not after)
         if "finished" not in self._seen:  # pytest prints these at its end.
             for test_id, attempt in self._failures:
@@ -257,7 +257,12 @@ class _Process:
             raise ConfigError(self._explainer.refusal(output.rpartition("ERROR: ")[2]))
         else:
             summary = f"pytest {words} before it had collected the tests"
-        self._ledger.problem(f"{summary}\n{self._worker.read_end('stack')}{output}", halt=True)
+        self._ledger.problem(f"{summary}\n{self._stacks()}{output}", halt=True)
+
+    def _stacks(self) -> str:
+        """Python's stack and the native one, of a process that has died."""
+        native = native_stacks.of_command(self._context, self._worker.folder)
+        return self._worker.read_end("stack") + (native and f"\n{native}")
 
     def _failure(self) -> Failure | None:
         try:
@@ -267,7 +272,7 @@ class _Process:
 
     def _record_crash(self, test_id: str, attempt: Attempt) -> None:
         attempt.started, attempt.seconds = self._started, round(self._ledger.now() - self._started, 4)
-        attempt.stack = self._worker.read_end("stack")
+        attempt.stack = self._stacks()
         attempt.output = "".join(
             self._worker.read_end(file.name) for file in sorted(self._worker.folder.glob("captured-*"))
         )

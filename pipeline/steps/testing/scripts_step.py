@@ -10,6 +10,7 @@ from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.verdicts import Attempt, TestResult
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import AGENT, StepContext
+from pipeline.steps.testing import native_stacks
 from pipeline.steps.testing.cases import ALL_GPUS, Case, distinct, selects
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.junit_input import read_cases
@@ -101,7 +102,10 @@ class _Scripts:
 
     def _record(self, worker: Worker, case: Case, attempt: Attempt) -> None:
         attempt.started, attempt.seconds = worker.process.started, worker.process.seconds
-        attempt.output = worker.last_output() if attempt.failed else ""
+        if attempt.failed:
+            attempt.output = worker.last_output()
+            attempt.stack = native_stacks.of_last_crash(self._context, worker.folder)
+            self._context.log(attempt.stack)
         worker.record(case.id, attempt)
 
     def _judge(self, worker: Worker, case: Case, ended: Exit) -> Attempt:

@@ -13,6 +13,7 @@ from pipeline.devices.base import Gpu
 from pipeline.model.verdicts import Attempt, Outcome, Process
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import Output, StepContext
+from pipeline.steps.testing import native_stacks
 from pipeline.steps.testing.cases import Case, Unit
 from pipeline.steps.testing.environment import Environment
 from pipeline.steps.testing.queues import Queues
@@ -97,7 +98,7 @@ class Worker:
         self.process.started = self.recorder.now()
         try:
             ended = self.context.run(
-                self._environment.command(argv),
+                native_stacks.watched(self.context, self._environment.command(argv), self.folder),
                 env=self._environment.variables({**told, **env}),
                 workdir=workdir,
                 gpus=self.gpus,

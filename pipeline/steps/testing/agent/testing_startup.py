@@ -1,6 +1,7 @@
 """The `sitecustomize` of every Python process under a test step, the tests' own subprocesses included.
 
-It has the installed wheels win over the source tree, however that gets onto `sys.path`, and starts coverage.
+It has the installed wheels win over the source tree, however that gets onto `sys.path`, starts coverage, and
+watches for crashes in native code.
 """
 
 from __future__ import annotations
@@ -20,6 +21,16 @@ def start_coverage() -> None:
         coverage.process_startup()
 
 
+def watch_for_native_crashes() -> None:
+    """`_ctypes` loads in a tenth of the time of `ctypes`, and every Python process pays for this."""
+    try:
+        ffi = __import__("_ctypes")
+        library = ffi.dlopen(os.path.join(os.path.dirname(__file__), "nox_pipeline_crash.so"))
+        ffi.call_function(ffi.dlsym(library, "nox_pipeline_watch"), ())
+    except (ImportError, AttributeError, OSError):  # This is not CPython, or there was no compiler for the library.
+        return
+
+
 def run_hidden_sitecustomize() -> None:
     from importlib.machinery import PathFinder
 
@@ -33,4 +44,6 @@ if __name__ == "sitecustomize":
     sys.meta_path.insert(0, __import__("nox_pipeline_imports").InstalledFirst())
     if "PIPELINE_HOST_COVERAGE" in os.environ:
         start_coverage()
+    if "PIPELINE_CRASH_FOLDER" in os.environ:
+        watch_for_native_crashes()
     run_hidden_sitecustomize()

@@ -1,0 +1,83 @@
+"""Prints a file of testing_crash.c as a stack with functions and lines, using the image's binutils.
+
+Usage: testing_symbols.py FILE
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import signal
+import subprocess
+import sys
+from typing import Iterator
+
+_MOST_LINES = 48
+
+
+def tool(*argv: str) -> list[str]:
+    try:
+        return subprocess.run(argv, capture_output=True, text=True, errors="replace").stdout.splitlines()
+    except OSError:
+        return []
+
+
+def from_debug_information(file: str, addresses: list[int]) -> dict[int, list[str]]:
+    """By address: its function and line, after those of the functions that were inlined there."""
+    found: dict[int, list[str]] = {}
+    lines = iter(tool("addr2line", "--addresses", "--functions", "--inlines", "-C", "-e", file, *map(hex, addresses)))
+    for line in lines:
+        if line.startswith("0x"):
+            places = found[int(line, 16)] = []
+        elif place := re.match(r"(.+):([1-9]\d*)", next(lines, "")):
+            source = os.path.normpath(place[1])
+            source = source[len(os.environ["PIPELINE_SRC"]) + 1 :] if _in_project(source) else source
+            places.append(f"{line} at {source}:{place[2]}")
+    return {address: places for address, places in found.items() if places}
+
+
+def _in_project(path: str) -> bool:
+    return path.startswith(os.environ["PIPELINE_SRC"] + "/")
+
+
+def from_symbols(file: str, addresses: list[int]) -> dict[int, list[str]]:
+    """Only a symbol that covers the address counts. In a stripped file, addr2line would name the nearest one."""
+    listing = ["nm", "--print-size", "--defined-only", "--no-sort", file]
+    names = {}
+    for line in (tool(*listing) or tool(*listing, "--dynamic")) if addresses else ():
+        if len(columns := line.split()) == 4:
+            start, size = int(columns[0], 16), int(columns[1], 16)
+            names.update({each: columns[3].partition("@")[0] for each in addresses if 0 <= each - start < size})
+    demangled = tool("c++filt", "--", *names.values()) if names else []
+    return {address: [name] for address, name in zip(names, demangled or names.values())}
+
+
+def described(frames: list[tuple[str, int]]) -> Iterator[str]:
+    known = {}
+    for file in {file for file, _ in frames if os.path.isfile(file)}:
+        addresses = sorted({address for other, address in frames if other == file})
+        found = from_debug_information(file, addresses)
+        known[file] = {**found, **from_symbols(file, [address for address in addresses if address not in found])}
+    number = 0
+    for (file, address), repeats in itertools.groupby(frames):
+        for place in known.get(file, {}).get(address, ["??"]):
+            yield f"  #{number} {place} ({os.path.basename(file)}{'+' * bool(file)}{address:#x})"
+        if (count := len(list(repeats))) > 1:
+            yield f"  ... the same frame {count - 1} more time(s)"
+        number += count
+
+
+def main(path: str) -> None:
+    with open(path, errors="replace") as file:
+        (number, _, program), *rest = (line.partition(" ") for line in file.read().splitlines())
+    # Python's faulthandler gets the signal first and raises it again, so the crash is the last interrupted frame.
+    first = max((index for index, (interrupted, _, _) in enumerate(rest) if interrupted == "1"), default=0)
+    frames = [(name, int(address, 16)) for address, _, name in (line.partition(" ") for _, _, line in rest[first:])]
+    lines = list(described(frames))
+    print(f"Native stack of {os.path.basename(program)} at {signal.Signals(int(number, 16)).name}, innermost first:")
+    print(*lines[:_MOST_LINES], *["  ..."] * (len(lines) > _MOST_LINES), sep="\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

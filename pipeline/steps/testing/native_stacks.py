@@ -1,0 +1,62 @@
+"""The native stack of a test that crashed: the host's side of `agent/testing_crash.c`.
+
+The crashing process writes the stack itself. So the image needs no debugger, and no test has to crash twice.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.common.errors import WorkFailed
+from pipeline.steps.context import AGENT, StepContext
+
+FOLDER_VARIABLE = "PIPELINE_CRASH_FOLDER"
+_SWITCH = "PIPELINE_NATIVE_STACKS"
+_SECONDS = 60
+
+_START = """\
+library=$PIPELINE_ROOT/scratch/site/nox_pipeline_crash.so
+if [ ! -e "$library" ] && own=$(mktemp "$library.XXXXXX"); then  # Other workers may be compiling it too.
+  CCACHE_DISABLE=1 cc -shared -fPIC -fasynchronous-unwind-tables -static-libgcc -Wl,-z,now -o "$own" \\
+    "$PIPELINE_ROOT/agent/testing_crash.c" >/dev/null 2>&1 && ln "$own" "$library" 2>/dev/null
+fi
+export PIPELINE_CRASH_FOLDER=$0
+ln -sf "crash-$$" "$0/own-crash"
+"""
+_PRELOAD = """\
+if [[ -e $library && $library != *[\\ :]* ]]; then  # The loader splits the variable at those.
+  export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$library
+  export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
+fi
+"""
+
+
+def watched(context: StepContext, argv: Sequence[str], folder: Path) -> Sequence[str]:
+    """The command, with its processes leaving their stacks in `folder` if they crash.
+
+    Our `sitecustomize` loads the library into Python. Only runners of other programs need it preloaded.
+    """
+    if context.inputs.env.get(_SWITCH) == "0":
+        return argv
+    preload = _PRELOAD * (context.inputs.settings.kind != "pytest")
+    return ["bash", "-c", f'{_START}{preload}exec "$@"', context.inside(folder), *argv]
+
+
+def of_command(context: StepContext, folder: Path) -> str:
+    """The stack of the watched command itself, or "". A child that crashed earlier says nothing about it."""
+    return _symbolized(context, folder / "own-crash") if (folder / "own-crash").exists() else ""
+
+
+def of_last_crash(context: StepContext, folder: Path) -> str:
+    """The stack of the last process that crashed, or ""."""
+    last = max(folder.glob("crash-*"), key=lambda file: file.lstat().st_mtime_ns, default=None)
+    return _symbolized(context, last) if last else ""
+
+
+def _symbolized(context: StepContext, file: Path) -> str:
+    printed: list[str] = []
+    argv = ["python", "-I", f"{AGENT}/testing_symbols.py", context.inside(file)]
+    with suppress(WorkFailed):  # The step's time is up. The crash must still be recorded.
+        if context.run(argv, output=printed.append, timeout=_SECONDS).ok:
+            return "".join(printed)
+    return "The native stack was written, but could not be read.\n"

@@ -1,0 +1,90 @@
+"""The native stack of a test that crashes, with real compilers and no engine."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from pipeline.runtimes.debian import ensure_installed
+from tests.execution.conftest import Runs
+
+KERNEL = """\
+#include <cstdlib>
+namespace ops {
+__attribute__((noinline)) int load(int *from) { return *from; }
+int deep(int n) { volatile char pad[999]; pad[0] = n; return deep(n + 1) + pad[0]; }
+}
+static void hidden() { abort(); }
+extern "C" int kernel(int how) {
+  if (how == 1) hidden();
+  if (how == 2) return ops::deep(0);
+  return ops::load(nullptr) + 1;
+}
+"""
+MAIN = 'extern "C" int kernel(int);\nint main(int count, char **) { return count > 2 ? 0 : kernel(count - 1); }\n'
+BUILD = "c++ -g -shared -fPIC kernel.cc -o kernel.so"
+
+
+@pytest.fixture
+def attempts(offline, monkeypatch):
+    def run(settings, files):
+        step = f'[steps.test]\nworkers = 1\nenv.PYTEST_DISABLE_PLUGIN_AUTOLOAD = "1"\n{settings}\n'
+        offline.write({"pipeline.toml": step, "kernel.cc": KERNEL, "main.cc": MAIN, **files})
+        suite = Runs(monkeypatch)(offline, "test-cpu")["test"].findings.tests
+        return {test.id.rpartition("::")[2]: test.attempts[-1] for test in suite.tests}
+
+    return run
+
+
+def frames(stack):
+    return re.findall(r"(?m)^ *#\d+ (.*) \(\S+\)$", stack)
+
+
+def test_a_pytest_crash_has_both_stacks(attempts):
+    tests = """
+        import ctypes, os, signal
+        def test_segfault(): ctypes.CDLL("./kernel.so").kernel(0)
+        def test_overflow(): ctypes.CDLL("./kernel.so").kernel(2)
+        def test_stripped(): ctypes.CDLL("./stripped.so").kernel(1)
+        def test_only_a_child_crashed():
+            os.waitpid(os.fork() or os.abort(), 0)
+            os._exit(1)
+        def test_signals_look_untouched(): assert signal.getsignal(signal.SIGABRT) == signal.SIG_DFL
+    """
+    found = attempts(f'kind = "pytest"\nprepare = "{BUILD}; strip kernel.so -o stripped.so"', {"test_a.py": tests})
+    assert "SIGSEGV" in found["test_segfault"].message
+    assert "in test_segfault" in found["test_segfault"].stack
+    assert frames(found["test_segfault"].stack)[:2] == ["ops::load(int*) at kernel.cc:3", "kernel at kernel.cc:10"]
+    assert re.search(r"ops::deep\(int\) at kernel.cc:4 .*\n.* the same frame \d{3} more", found["test_overflow"].stack)
+    stripped = re.findall(r"#\d+ (.*) \(stripped.so", found["test_stripped"].stack)
+    assert stripped == ["??", "kernel"]  # No symbol covers the static function, and its neighbour's must not stand in.
+    assert "SIGABRT" in found["test_stripped"].message
+    assert "Native stack" not in found["test_only_a_child_crashed"].stack
+    assert found["test_signals_look_untouched"].outcome == "passed"
+
+
+def test_each_ctest_test_has_its_own_stack_and_gdb_agrees(attempts, offline):
+    ensure_installed({"gdb": "gdb"})
+    listing = "# Build directory: none\n" + "".join(
+        f'add_test({name} "$ENV{{PIPELINE_SRC}}/{program}" {arguments})\n'
+        for name, program, arguments in [("segv", "main", ""), ("abort", "main", "1"), ("asan", "asan", "1 2")]
+    )
+    listing += "set_tests_properties(asan PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)\n"
+    prepare = "c++ -g main.cc kernel.cc -o main; c++ -fsanitize=address main.cc kernel.cc -o asan"
+    found = attempts(f'kind = "ctest"\nprepare = "{prepare}"', {"CTestTestfile.cmake": listing})
+    assert (found["segv"].outcome, found["asan"].outcome) == ("crashed", "passed")
+    assert "hidden at kernel.cc:6" in frames(found["abort"].stack)[3].replace("()", "")
+    (program,) = offline.root.glob(".pipeline/work/cpu/test-*/root/src/main")
+    printed = subprocess.run(["gdb", "-batch", "-ex", "run", "-ex", "bt", program], capture_output=True, text=True)
+    places = re.findall(r"(?m)^#\d.* at (\S+)$", printed.stdout)
+    assert len(places) == 3
+    assert [frame.rpartition(" at ")[2] for frame in frames(found["segv"].stack)[:3]] == places
+
+
+@pytest.mark.parametrize("switch", ["1", "0"])
+def test_a_script_has_the_stack_of_its_program_unless_that_is_turned_off(attempts, switch):
+    script = json.dumps("c++ -g main.cc kernel.cc -o main; ./main")
+    found = attempts(f'kind = "scripts"\nenv.PIPELINE_NATIVE_STACKS = "{switch}"\nscripts.one.run = {script}', {})
+    assert found["one"].outcome == "crashed"
+    assert frames(found["one"].stack)[:1] == ["ops::load(int*) at kernel.cc:3"] * int(switch)
