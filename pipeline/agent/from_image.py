@@ -18,12 +18,12 @@ def link(site: Path, names: Iterable[str], extras: Iterable[str] = ()) -> None:
     for name in (name for name in names if canonical(name) not in image):
         sys.exit(f"error: `from-image` names {name}, which the image does not have. Add it to `pip` under [image].")
     wanted = [(name, extra) for name in present for extra in ("", *extras)] + [(canonical(name), "") for name in names]
-    for name in _with_requirements(wanted, {**image, **present}) - present.keys():
+    for name in with_requirements(wanted, {**image, **present}) - present.keys():
         for top in {file.parts[0] for file in image[name].files or ()} - {"..", "__pycache__"}:
             _merge(Path(str(image[name].locate_file(top))), site / top)
 
 
-def _with_requirements(wanted: list[tuple[str, str]], known: dict[str, metadata.Distribution]) -> set[str]:
+def with_requirements(wanted: list[tuple[str, str]], known: dict[str, metadata.Distribution]) -> set[str]:
     # The standard library cannot evaluate a marker. pip, which this code needs anyway, carries `packaging`.
     parse = importlib.import_module("pip._vendor.packaging.requirements").Requirement
     pending, seen = list(wanted), set()

@@ -32,6 +32,7 @@ OWN_FOLDER = ".pipeline"
 SETS = f"{OWN_FOLDER}/sets"
 
 _HASH = "--hash="
+_GCC = 13
 
 
 @cache
@@ -99,6 +100,8 @@ def make_recipe(config: Config, name: str, tools: Tools, files: Tree, store: Sto
         "components": target.components,
         "archs": target.archs,
         "python": target.python,
+        "platform": target.platform,
+        "gcc": _gcc(data, toolkit),
         "packages": [*common.packages, *target.image.packages],
         "pip": [*common.pip, *target.image.pip, *(line for file in listed for line in read_requirements(file))],
         "tools": tools,
@@ -122,6 +125,11 @@ def make_recipe(config: Config, name: str, tools: Tools, files: Tree, store: Sto
         find_links=tuple(filter(is_remote, links)),
         linked_files=_linked_files([root / local_path(link) for link in links if not is_remote(link)], store),
     )
+
+
+def _gcc(data: dict[str, Any], toolkit: str | None) -> int:
+    """The major version of the compiler for a `platform`. An older GPU toolkit refuses a newer one."""
+    return int(data.get("newest-gcc", {}).get(".".join((toolkit or "").split(".")[:2]), _GCC))
 
 
 def _render(project: Path, template: str | None, variables: dict[str, Any], store: Store) -> str:

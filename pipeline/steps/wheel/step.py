@@ -1,4 +1,4 @@
-"""Running a wheel step: build requirements, crates, the backend's build, and a look at the wheel's device code."""
+"""Running a wheel step: build requirements, crates, the backend's build, the repair, and a look at the device code."""
 
 from pipeline import devices
 from pipeline.steps.context import StepContext
@@ -37,7 +37,12 @@ def run(context: StepContext) -> None:
         device_sources = device_code.sources(context, gpu_build)
 
     backend = Backend(context, step, pyproject.build_system, env)
-    wheel, observed = backend.build(context.require([*static, *backend.dynamic_requirements()]))
+    requirements = [*static, *backend.dynamic_requirements()]
+    wheel, observed = backend.build(context.require(requirements))
+    if context.inputs.target.platform or step.local_version or step.split_debug:
+        from pipeline.steps.wheel.finishing import finish
+
+        wheel = finish(context, step, wheel, requirements)
     context.findings.summary = wheel.name
     if gpu_build and device_sources:
         context.findings.summary += f" ({device_code.require(context, wheel, device_sources, gpu_build, observed)})"
