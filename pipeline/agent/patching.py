@@ -76,7 +76,13 @@ def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
         if file and each.result is not None and each.result != file.text:
             corrected[each.change.path] = File(file.mode, each.result)
     upstream.write(corrected)
-    return "applied", f"a three-way merge placed its hunks in {', '.join(corrected)}" if corrected else ""
+    notes = [f"a three-way merge placed its hunks in {', '.join(corrected)}"] if corrected else []
+    notes += [
+        f"warning: the submodule {each.path} that it adds stays an empty folder. Make it a source to get its files"
+        for each in merges
+        if each.change.mode == "160000"
+    ]
+    return "applied", "; ".join(notes)
 
 
 def _has_only_moved(found: Merge) -> bool:

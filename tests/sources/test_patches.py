@@ -1,5 +1,6 @@
 """`pipeline patches`, which runs the same code as the patch stage, on the host."""
 
+import re
 import subprocess
 
 import pytest
@@ -208,3 +209,20 @@ def test_a_patch_cannot_move_a_submodule(patched, up, tmp_path):
     git(up, "submodule", "update", "--remote")
     commit(up)
     assert "the submodule lib is at the patch's commit" in call(patched, "patches", "check")
+
+
+def test_a_patch_that_adds_a_submodule_says_that_its_folder_stays_empty(patched, up):
+    git(up, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},third_party/new")
+    patched.write({"patches/1.patch": f"{git(up, 'diff', '--cached')}\n".encode()})
+    for action in ("check", "edit"):
+        assert "the submodule third_party/new that it adds stays an empty folder" in call(patched, "patches", action)
+
+
+def test_check_says_whether_it_took_a_pull_requests_head(patched, up):
+    patched.write({"patches/1.patch": diff("a.txt", TEXT, ONE)})
+    git(up, "checkout", "-b", "proposed")
+    git(up, "update-ref", "refs/pull/7/head", head := commit(up, {"b.txt": ONE}))
+    git(up, "checkout", "main")
+    assert f"up at the head of pull request #7 ({head[:12]})" in call(patched, "patches", "check", "--ref=#7")
+    squashed = commit(up, {"b.txt": ONE}, "Squashed (#7)")
+    assert re.search(rf"up at \w+ \({squashed[:12]}\)", call(patched, "patches", "check", "--ref=#7"))
