@@ -3,6 +3,7 @@
 import argparse
 import os
 
+from pipeline.common.progress import Progress
 from pipeline.execution.runner import run_project
 from pipeline.execution.state import Run
 from pipeline.model.flags import Flags, add_project_flag
@@ -49,9 +50,9 @@ def _fill(lock: lockfile.Lock, run: Run, project: Project) -> None:
             lock.sources[name] = lockfile.LockedSource(asked, source.repositories[0].commit)
     for name, image in run.made.images.items():
         system = {package: version for package, version in image.packages.items() if not package.startswith("pip:")}
-        lock.images[name] = lockfile.LockedImage(
-            lockfile.image_request(run.plan.images[name]), image.base, image.pins, system
-        )
+        recipe = run.plan.images[name]
+        base = run.runtime.base_to_lock(recipe, image, Progress(StderrReporter().note))
+        lock.images[name] = lockfile.LockedImage(lockfile.image_request(recipe), base, image.pins, system)
     for job in run.plan.jobs:
         lock.wheels.pop(str(job.id), None)
     lock.wheels |= {str(job): pins for job, pins in run.made.wheel_pins.items() if pins}

@@ -29,6 +29,8 @@ class EngineFacts:
 
     runtimes: frozenset[str] = frozenset()
     cdi: bool = False
+    cdi_devices: frozenset[str] | None = None
+    """The full names of the CDI devices that it has found, or None if it does not tell."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class GpuAssignment:
     driver: str | None = None
     """The driver of the engine's device request, if one is made."""
     ids: tuple[str, ...] = ()
+    groups: tuple[int, ...] = ()
+    """The groups that a user who is not root needs to open the GPUs' device nodes."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
+from pipeline.devices import cdi
 from pipeline.devices.base import Capability, EngineFacts, Gpu, GpuAssignment, GpuBuild
-from pipeline.devices.vendors import gpu_variables, tool_output, visible
+from pipeline.devices.vendors import device_groups, gpu_variables, tool_output, visible
 
 HAS_GPUS = True
 BUILD = GpuBuild(
@@ -23,7 +23,6 @@ BUILD = GpuBuild(
 )
 OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """By the toolkit's major version."""
-CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
 _CDI_KIND = "nvidia.com/gpu"
 _LISTED = re.compile(r"^GPU (\d+): (.*) \(UUID: (\S+)\)((?:\s+MIG .*)*)", re.MULTILINE)
@@ -77,18 +76,18 @@ def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
     hidden = env | {"NVIDIA_VISIBLE_DEVICES": "void"}
     if not gpus:
         return GpuAssignment(hidden)
-    if engine.cdi and (names := _cdi_names(gpus)):
-        return GpuAssignment(hidden, driver="cdi", ids=names)
-    return GpuAssignment(env | {"NVIDIA_VISIBLE_DEVICES": ",".join(ids)}, driver="nvidia", ids=ids)
+    groups = device_groups("nvidia*", "nvidia-caps/*", "dxg")
+    if names := _cdi_names(gpus, cdi.device_names(_CDI_KIND, engine)):
+        return GpuAssignment(hidden, driver="cdi", ids=tuple(f"{_CDI_KIND}={name}" for name in names), groups=groups)
+    return GpuAssignment(env | {"NVIDIA_VISIBLE_DEVICES": ",".join(ids)}, driver="nvidia", ids=ids, groups=groups)
 
 
-def _cdi_names(gpus: Sequence[Gpu]) -> tuple[str, ...]:
-    """The GPUs' CDI names, or () if no CDI specification is installed. Older specifications list only indices."""
-    files = [file for folder in CDI_FOLDERS for file in folder.glob("*") if file.suffix in (".yaml", ".json")]
-    specification = "".join(text for file in files if _CDI_KIND in (text := file.read_text(errors="replace")))
-    if not specification:
-        return ()
-    return tuple(f"{_CDI_KIND}={gpu.id if gpu.id in specification else gpu.index}" for gpu in gpus)
+def _cdi_names(gpus: Sequence[Gpu], known: set[str]) -> list[str]:
+    """Older specifications list only indices. WSL2 has only `all`, which CUDA_VISIBLE_DEVICES then narrows."""
+    names = [gpu.id if gpu.id in known else gpu.index for gpu in gpus]
+    if known.issuperset(names):
+        return list(dict.fromkeys(names))
+    return ["all"] if "all" in known else []
 
 
 def verification_script(gpus: Sequence[Gpu]) -> str:
@@ -97,7 +96,8 @@ listed=$(nvidia-smi -L 2>&1) || true
 for id in {shlex.join(gpu.id for gpu in gpus)}; do
   case $listed in
     *"$id"*) ;;
-    *) echo "GPU $id is not visible. Is NVIDIA's container toolkit set up? nvidia-smi says: $listed" >&2; exit 1 ;;
+    *) echo "GPU $id is not visible. Is NVIDIA's container toolkit set up? Podman needs version 5.4 for CDI." \\
+         "nvidia-smi says: $listed" >&2; exit 1 ;;
   esac
 done
 """

@@ -6,7 +6,7 @@ from functools import cache
 
 from pipeline.common.errors import MachineError
 from pipeline.devices.base import EngineFacts, Gpu, GpuAssignment, GpuBuild
-from pipeline.devices.vendors import gpu_variables, tool_output, visible
+from pipeline.devices.vendors import device_groups, gpu_variables, tool_output, visible
 
 HAS_GPUS = True
 BUILD = GpuBuild(
@@ -63,7 +63,9 @@ def assign(gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         "MTHREADS_VISIBLE_DEVICES": ids or "void",  # Some images preset "all".
         "MUSA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),  # In a container, GPUs are numbered from 0.
     }
-    return GpuAssignment(gpu_variables(gpus) | env, runtime=RUNTIME if gpus else None)
+    if not gpus:
+        return GpuAssignment(gpu_variables(gpus) | env)
+    return GpuAssignment(gpu_variables(gpus) | env, runtime=RUNTIME, groups=device_groups("mtgpu*"))
 
 
 def verification_script(gpus: Sequence[Gpu]) -> str:

@@ -3,11 +3,13 @@
 import os
 import subprocess
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from pipeline.common.errors import MachineError
 from pipeline.devices.base import Gpu
 
 _TIMEOUT = 60
+DEVICE_FOLDER = Path("/dev")
 
 
 def tool_output(*argv: str) -> str:
@@ -34,6 +36,12 @@ def visible(gpus: list[Gpu], variable: str, uuid: Callable[[Gpu], str]) -> list[
             break
         chosen += named
     return list(dict.fromkeys(chosen))
+
+
+def device_groups(*patterns: str) -> tuple[int, ...]:
+    """The groups other than root's that own these nodes in /dev or a render node, usually `video` and `render`."""
+    nodes = [node for pattern in (*patterns, "dri/*") for node in DEVICE_FOLDER.glob(pattern) if node.exists()]
+    return tuple(sorted({node.stat().st_gid for node in nodes} - {0}))
 
 
 def gpu_variables(gpus: Sequence[Gpu]) -> dict[str, str]:

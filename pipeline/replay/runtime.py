@@ -19,6 +19,7 @@ from pipeline.replay.options import ReplayOptions
 from pipeline.replay.validation import validate_dockerfile
 from pipeline.runtimes.base import Command
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
+from pipeline.runtimes.docker.images import repository_of
 from pipeline.runtimes.docker.registry import Registry
 from pipeline.runtimes.docker.runtime import DockerRuntime
 from pipeline.storage.store import Store
@@ -82,20 +83,16 @@ class ReplayRuntime(DockerRuntime):
         if self._options.base:
             return self._options.base
         ours = [DEFAULT_BASE, BOOTSTRAPPED, *(device_data(name).get("base", "") for name in devices.names())]
-        trusted = {_repository(base) for base in (*ours, *self._clone.bases()) if base}
-        if recipe.base and _repository(recipe.base) not in trusted:
+        trusted = {repository_of(base) for base in (*ours, *self._clone.bases()) if base}
+        if recipe.base and repository_of(recipe.base) not in trusted:
             raise ConfigError(
                 f"your pipeline.toml does not use this base image. If you trust it, add --base {recipe.base}"
             )
         exact = recorded.base if recorded else ""
-        if re.fullmatch(r"[\w./:-]+?(@sha256:[0-9a-f]{64})?", exact) and _repository(exact) in trusted:
+        if re.fullmatch(r"[\w./:-]+?(@sha256:[0-9a-f]{64})?", exact) and repository_of(exact) in trusted:
             if "@" in exact and not self.engine.find_image(exact):
                 with suppress(MachineError):
                     self.images.pull(exact, progress)
             if self.engine.find_image(exact):
                 return exact
-        return None if _repository(recipe.base or "") == BOOTSTRAPPED_REPOSITORY else recipe.base
-
-
-def _repository(image: str) -> str:
-    return re.sub(r":[^/]*$", "", image.partition("@")[0]).removeprefix("docker.io/").removeprefix("library/")
+        return None if repository_of(recipe.base or "") == BOOTSTRAPPED_REPOSITORY else recipe.base

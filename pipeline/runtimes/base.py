@@ -60,9 +60,12 @@ class Command:
     def writable_folders(self) -> list[Path]:
         return [self.root, *(mount.source for mount in self.mounts if mount.writable)]
 
-    def wrapped_argv(self) -> list[str]:
-        """`argv` in a shell that joins stderr to stdout, puts the virtual environments on PATH and checks the GPUs."""
-        script = "exec 2>&1; umask 022; "
+    def wrapped_argv(self, first: str = "") -> list[str]:
+        """`argv` in a shell that joins stderr to stdout, puts the virtual environments on PATH and checks the GPUs.
+
+        `first` is more of that shell's script.
+        """
+        script = f"exec 2>&1; umask 022; {first}"
         for folder in self.environments:
             script += f'[ ! -d "$PIPELINE_ROOT/{folder}" ] || export PATH=$PIPELINE_ROOT/{folder}/bin:$PATH; '
         if self.gpus:
@@ -74,6 +77,9 @@ class Command:
 class Runtime(Protocol):
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         """The recipe's image, and whether it had to be built. `refresh` builds it anew in any case."""
+
+    def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
+        """The name by which pipeline.lock pins the base of the recipe's image."""
 
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         """Run the command, killing it if `must_stop` returns true. None of its processes is left running."""

@@ -145,6 +145,9 @@ class HostRuntime:
             link.symlink_to(root)
         return link
 
+    def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
+        return image.base
+
     def remove_orphans(self) -> None:
         """There are none, because _GUARD kills every command when this process ends."""
 

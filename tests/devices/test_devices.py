@@ -9,7 +9,7 @@ from threading import Event
 import pytest
 
 from pipeline.common.errors import Cancelled, MachineError
-from pipeline.devices import cuda, musa
+from pipeline.devices import cdi, cuda, musa, vendors
 from pipeline.devices.base import EngineFacts
 from pipeline.devices.leases import lease
 from tests.devices.stand_ins import CUDA_IDS, UUIDS, program, vendor_tools
@@ -65,13 +65,40 @@ def test_mig_instances_stand_for_their_gpu(tools):
 
 
 def test_cdi_is_used_only_where_a_specification_is_installed(tmp_path, monkeypatch):
-    monkeypatch.setattr(cuda, "CDI_FOLDERS", [tmp_path])
+    monkeypatch.setattr(cdi, "FOLDERS", [tmp_path])
     gpus, engine = cuda.find()[1:3], EngineFacts(cdi=True)
     assert (cuda.assign(gpus, engine).driver, cuda.assign(gpus, engine).ids) == ("nvidia", tuple(CUDA_IDS[1:3]))
     (tmp_path / "nvidia.yaml").write_text(f"kind: nvidia.com/gpu\ndevices:\n- name: {CUDA_IDS[1]}\n- name: '2'\n")
     assignment = cuda.assign(gpus, engine)
     assert (assignment.driver, assignment.ids) == ("cdi", (f"nvidia.com/gpu={CUDA_IDS[1]}", "nvidia.com/gpu=2"))
     assert cuda.assign(gpus, EngineFacts()).driver == "nvidia"
+
+
+def test_on_wsl2_the_only_cdi_device_is_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(cdi, "FOLDERS", [tmp_path])
+    (tmp_path / "other.yaml").write_text("kind: management.nvidia.com/gpu\ndevices:\n- name: '1'\n")
+    (tmp_path / "nvidia.json").write_text('{"kind":"nvidia.com/gpu","devices":[{"name":"all"}],"hookName":"1"}')
+    assignment = cuda.assign(cuda.find()[1:2], EngineFacts(cdi=True))
+    assert (assignment.ids, assignment.env["CUDA_VISIBLE_DEVICES"]) == (("nvidia.com/gpu=all",), CUDA_IDS[1])
+
+
+def test_an_engine_that_lists_its_cdi_devices_is_believed(tmp_path, monkeypatch):
+    monkeypatch.setattr(cdi, "FOLDERS", [tmp_path])
+    (tmp_path / "nvidia.yaml").write_text("kind: nvidia.com/gpu\ndevices:\n- name: all\n")
+    gpus, listed = cuda.find()[:1], frozenset({"nvidia.com/gpu=0", "nvidia.com/gpu=all"})
+    assert cuda.assign(gpus, EngineFacts(cdi=True, cdi_devices=listed)).ids == ("nvidia.com/gpu=0",)
+    assert cuda.assign(gpus, EngineFacts(cdi=True, cdi_devices=frozenset())).driver == "nvidia"
+
+
+def test_a_container_gets_the_groups_of_its_vendors_device_nodes(tmp_path, monkeypatch):
+    monkeypatch.setattr(vendors, "DEVICE_FOLDER", tmp_path)
+    (tmp_path / "dri").mkdir()
+    for node, group in {"nvidia0": 44, "nvidiactl": 0, "dri/renderD128": 109, "mtgpu.0": 45, "sda": 6}.items():
+        (tmp_path / node).touch()
+        os.chown(tmp_path / node, -1, group)
+    engine = EngineFacts(runtimes=frozenset({"mthreads"}))
+    assert [device.assign(device.find(), engine).groups for device in (cuda, musa)] == [(44, 109), (45, 109)]
+    assert [device.assign([], engine).groups for device in (cuda, musa)] == [(), ()]
 
 
 def test_a_container_without_gpus_is_shown_none():

@@ -1,6 +1,7 @@
 """Finds a running container engine and connects to it."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,7 @@ import docker.errors
 import requests
 import urllib3
 from docker.context.config import get_current_context_name
-from docker.utils import kwargs_from_env
+from docker.utils import kwargs_from_env, version_gte
 
 from pipeline.common.errors import MachineError, TransientError
 from pipeline.devices.base import EngineFacts
@@ -36,6 +37,8 @@ class Engine:
         self.version: str | None = None
         try:
             self.version = self.api.api_version
+        except (docker.errors.InvalidConfigFile, ValueError) as error:
+            raise MachineError(f"the logins in the Docker client's config.json are not usable: {error}") from None
         except docker.errors.DockerException as error:
             denied = "Permission denied" in str(error)
             advice = "Join the group that owns its socket." if denied else "Start it, or run `pipeline setup`."
@@ -78,7 +81,27 @@ class Engine:
     @cached_property
     def facts(self) -> EngineFacts:
         runtimes = frozenset(self.info.get("Runtimes") or ())
-        return EngineFacts(runtimes=runtimes, cdi=bool(self.info.get("CDISpecDirs")) or self.is_podman)
+        if self.is_podman:  # Its API ignores a request for devices before 5.4.
+            release = tuple(map(int, re.findall(r"\d+", self.info.get("ServerVersion", ""))))
+            return EngineFacts(runtimes=runtimes, cdi=release >= (5, 4))
+        found = frozenset(device["ID"] for device in self.info.get("DiscoveredDevices") or ())
+        tells = version_gte(str(self.version), "1.50")
+        return EngineFacts(runtimes, cdi=bool(self.info.get("CDISpecDirs")), cdi_devices=found if tells else None)
+
+    @property
+    def is_rootless(self) -> bool:
+        """Podman has the security option only since 4.6, but has always had a field of its own."""
+        return self._has_option("rootless") or bool(self.info.get("Rootless"))
+
+    @property
+    def may_use_selinux(self) -> bool:
+        """Podman does not tell before 4.6."""
+        return self._has_option("selinux") or self.is_podman
+
+    @property
+    def has_containerd_store(self) -> bool:
+        """That image store gives each name of an image a digest, whether or not a registry has it."""
+        return ["driver-type", "io.containerd.snapshotter.v1"] in (self.info.get("DriverStatus") or ())
 
     @property
     def data_folders(self) -> list[Path]:
@@ -98,7 +121,7 @@ class Engine:
         if self.find_image(name) is None:
             raise MachineError(f"the engine did not import {name}: {answer}")
 
-    def has_option(self, name: str) -> bool:
+    def _has_option(self, name: str) -> bool:
         return any(f"name={name}" in option for option in self.info.get("SecurityOptions") or ())
 
 

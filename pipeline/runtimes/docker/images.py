@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import shlex
 import tarfile
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine
-from pipeline.runtimes.docker.registry import Registry
+from pipeline.runtimes.docker.registry import Registry, is_published
 from pipeline.runtimes.docker.streams import run_streaming
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
@@ -84,7 +85,16 @@ class Images:
                 raise MachineError(f"{error}\n{advice}" if base == DEFAULT_BASE else str(error)) from None
             found = self._engine.find_image(base) or {}
         digests = sorted(d for d in found.get("RepoDigests") or () if not d.startswith("localhost/"))
+        if self._engine.has_containerd_store:  # `docker tag` alone adds a digest there.
+            digests = [digest for digest in digests if repository_of(digest) == repository_of(base)]
         return base, base if "sha256:" in base else next(iter(digests), found["Id"])
+
+    def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
+        """A digest that no registry has would send other machines there in vain, so the base's id is taken."""
+        if "@" not in image.base or image.base == recipe.base or is_published(self._engine, image.base, progress):
+            return image.base
+        progress.log(f"warning: no registry has {recipe.base or DEFAULT_BASE}, so it is locked by its local id")
+        return image.base.partition("@")[2]  # In the containerd image store, the digest is the id.
 
     def pull(self, name: str, progress: Progress) -> None:
         run_streaming(self._engine, lambda api: api.pull(name, stream=True, decode=True), f"pulling {name}", progress)
@@ -165,6 +175,11 @@ class Images:
 class _Inventory(msgspec.Struct):
     packages: dict[str, str]
     pins: dict[str, tuple[str, ...]]
+
+
+def repository_of(image: str) -> str:
+    """Without its tag and digest, and as short as Docker writes it."""
+    return re.sub(r":[^/]*$", "", image.partition("@")[0]).removeprefix("docker.io/").removeprefix("library/")
 
 
 def _tag(recipe: Recipe, base: str, namespace: str, network: HostNetwork) -> str:

@@ -7,6 +7,7 @@ from pipeline.common.errors import MachineError
 from pipeline.common.progress import Progress
 from pipeline.model.config.ci import REGISTRY_PASSWORD, REGISTRY_USER
 from pipeline.runtimes.docker.engine import Engine
+from pipeline.runtimes.docker.logins import pass_over_failing_helpers
 from pipeline.runtimes.docker.streams import run_streaming
 
 
@@ -40,7 +41,8 @@ class Registry:
     def push(self, tag: str) -> bool:
         """Returns whether it was pushed. An image that was pulled from this repository is not pushed again."""
         digests = (self._engine.find_image(tag) or {}).get("RepoDigests") or ()
-        if any(digest.startswith(f"{self._repository}@") for digest in digests):
+        ours = [digest for digest in digests if digest.startswith(f"{self._repository}@")]
+        if any(is_published(self._engine, digest, self._progress, self._options["auth_config"]) for digest in ours):
             return False
         name, options = f"{self._repository}:{_remote_tag(tag)}", self._options
         self._add_tag(tag, self._repository, _remote_tag(tag))
@@ -59,6 +61,21 @@ class Registry:
     def _add_tag(self, image: str, repository: str, tag: str) -> None:
         with self._engine.translating_errors(f"tagging {repository}:{tag}"):
             self._engine.api.tag(image, repository, tag)
+
+
+def is_published(engine: Engine, digest: str, progress: Progress, login: dict[str, str] | None = None) -> bool:
+    """Whether a registry has one of an image's `RepoDigests`. It is asked only where that list proves nothing."""
+    if not engine.has_containerd_store:
+        return True
+    api = engine.new_client()
+    pass_over_failing_helpers(api, progress.log)
+    try:
+        with engine.translating_errors(f"looking for {digest} in its registry"):
+            api.inspect_distribution(digest, auth_config=login)  # type: ignore[no-untyped-call]
+    except MachineError as error:
+        progress.log(str(error))
+        return False
+    return True
 
 
 def _remote_tag(tag: str) -> str:

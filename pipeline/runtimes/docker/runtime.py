@@ -35,6 +35,8 @@ OWNER = "nox-pipeline.owner"
 WORKSPACE = "nox-pipeline.workspace"
 _REMOVAL_SECONDS = 20
 """How long the end of a run waits for the removal of a container that has exited. The engine finishes it anyway."""
+_RAISE_OPEN_FILES = "ulimit -Sn 1048576 2>/dev/null || ulimit -Sn hard; "
+"""Since Docker 29 the soft limit is 1,024. It is raised inside, because only there is the hard limit known."""
 _HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
 
 
@@ -60,6 +62,9 @@ class DockerRuntime:
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         return self.images.ensure(recipe, progress, refresh=refresh)
+
+    def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
+        return self.images.base_to_lock(recipe, image, progress)
 
     def remove_orphans(self) -> None:
         self._remove_orphans(self.engine)
@@ -157,7 +162,7 @@ class DockerRuntime:
         if network_disabled:
             mounts.append(_bind(self._hosts_file(), "/etc/hosts", writable=False))
         # A rootless engine maps its root to the user.
-        user = "0:0" if engine.has_option("rootless") else f"{os.getuid()}:{os.getgid()}"
+        user = "0:0" if engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
         if user != "0:0":
             accounts = account_files(command.image.id, partial(self.images.read, command.image.id), self._store)
             mounts += [_bind(file, target, writable=False) for target, file in accounts.items()]
@@ -175,14 +180,15 @@ class DockerRuntime:
             memswap_limit=command.memory,
             log_config=None if engine.is_podman else types.LogConfig(type="none"),
             runtime=assignment.runtime,
+            group_add=None if engine.is_rootless else list(assignment.groups),  # The host's groups are not mapped.
             device_requests=requests or None,
             ulimits=[types.Ulimit(name="core", soft=0, hard=0), *(podman.ulimits() if engine.is_podman else ())],
             # Relabelling would change the user's own folders.
-            security_opt=["no-new-privileges", *(["label=disable"] if engine.has_option("selinux") else [])],
+            security_opt=["no-new-privileges", *(["label=disable"] if engine.may_use_selinux else [])],
         )
         return {
             "image": command.image.id,
-            "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.wrapped_argv()],
+            "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.wrapped_argv(_RAISE_OPEN_FILES)],
             "user": user,
             "working_dir": f"{ROOT}/{command.workdir}",
             "environment": {**command.env, **assignment.env},

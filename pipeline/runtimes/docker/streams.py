@@ -20,6 +20,7 @@ from pipeline.common.disk import DiskFull, DiskWatch
 from pipeline.common.errors import MachineError, TransientError, WorkFailed
 from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.runtimes.docker.engine import Engine
+from pipeline.runtimes.docker.logins import pass_over_failing_helpers
 
 Start = Callable[[docker.APIClient], Iterator[dict[str, Any]]]
 Failure = type[WorkFailed | MachineError]
@@ -49,6 +50,7 @@ def run_streaming(
 def _events(engine: Engine, start: Start, doing: str, progress: Progress, disks: DiskWatch) -> Iterator[dict[str, Any]]:
     """docker-py's streams block for ever, so a thread reads them, and we close the connection to stop it."""
     api = engine.new_client()
+    pass_over_failing_helpers(api, progress.log)
     responses: list[Any] = []
     api.hooks["response"].append(lambda response, **_: responses.append(response))
     events: SimpleQueue[dict[str, Any] | Exception | None] = SimpleQueue()
