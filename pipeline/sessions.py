@@ -82,6 +82,7 @@ def _runs(config: "Config", prefix: str) -> dict[str, str]:
     nox knows neither globs nor hidden sessions, so both are made from its command line.
     """
     from pipeline.model.config import names
+    from pipeline.planning.jobs import is_only_by_name
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-l", "--list", "--list-sessions", action="store_true")
@@ -91,7 +92,11 @@ def _runs(config: "Config", prefix: str) -> dict[str, str]:
     cells = names.cell_sessions(config)
     if asked.list and not (asked.sessions or asked.keywords) and len({cell.target for cell in cells}) > _CELLS_LISTED:
         cells = []
-    found = {str(each): _describe(config, each.name, each.target) for each in (*names.main_sessions(config), *cells)}
+    listed = [*names.main_sessions(config), *cells]
+    if asked.keywords and not asked.list:  # `nox -k "not docs"` must not publish.
+        by_name = {name for name in config.steps if is_only_by_name(name, config)}
+        listed = [each for each in listed if each.name not in by_name or prefix + str(each) == asked.keywords]
+    found = {str(each): _describe(config, each.name, each.target) for each in listed}
     globs = [word.removeprefix(prefix) for word in asked.sessions if word.startswith(prefix) and {*word} & {*"*?["}]
     return found | {glob: f"Run every session that matches {glob}" for glob in globs if fnmatch.filter(found, glob)}
 

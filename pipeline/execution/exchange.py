@@ -10,10 +10,11 @@ from pipeline.common.errors import ConfigError
 from pipeline.execution.shards import joined
 from pipeline.execution.state import Imported, Run
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Job, Plan
+from pipeline.model.plan import Job, Objections, Plan
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import Tree, digest_of, matches
 from pipeline.planning.definitions import define
+from pipeline.planning.release import objections_to_flags, publishing
 from pipeline.steps.testing.settings import TestStep
 from pipeline.storage import archive
 from pipeline.storage.files import remove, walk
@@ -28,7 +29,7 @@ _FOR_THE_GATE = (
     *("results/*/*/coverage/lcov.info", "results/*/*/coverage/sources.json"),
     *("results/*/coverage/lcov.info", "results/*/coverage/sources.json"),
 )
-_KEYS_SINCE_VERSION_1 = ("once", "shared-across", "from-image", "local-version", "split-debug")
+_KEYS_SINCE_VERSION_1 = ("once", "shared-across", "from-image", "local-version", "split-debug", "from-sdist")
 
 
 class Exported(msgspec.Struct, kw_only=True):
@@ -41,6 +42,10 @@ class Exported(msgspec.Struct, kw_only=True):
     read: dict[str, str] | None = None
     """By needed job: a hash of the result that this one was given."""
     shard: tuple[int, int] = (1, 1)
+    objections: Objections | None = None
+    """What its run's flags have against publishing. An older export does not say."""
+    commit: str | None = None
+    """The project's."""
 
 
 class Export(msgspec.Struct, kw_only=True):
@@ -70,6 +75,8 @@ def export_results(run: Run, folder: Path) -> None:
         (export.shards if shard[1] > 1 else export.jobs)[str(job.id)] = Exported(
             read={str(need): digest_of(run.made.results[need].files) for need in job.needed_ids},
             shard=shard,
+            objections=objections_to_flags(run.plan, [job]),
+            commit=run.plan.project.commit,
             result=result,
             made_from=define(run.plan, job).parts(),
             image=run.made.images[job.image],
@@ -116,6 +123,7 @@ def imported_commits(exports: Sequence[Export]) -> dict[str, str]:
 def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[StepId, Imported]:
     """The steps that the asked sessions need, once it is certain that the exports hold those very steps."""
     imported: dict[StepId, Imported] = {}
+    publishes = bool(publishing(plan.jobs))
     in_ci = {target for target in plan.targets if str(StepId("ci", target)) in plan.sessions}
     for job in (job for job in plan.jobs if not job.skip and str(job.id) not in plan.sessions):
         whole = [(export, found) for export in exports if (found := export.jobs.get(str(job.id)))]
@@ -130,11 +138,14 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
         for export, found in parts:
             _require_same_step(plan, job, export.version, found, imported)
             _require_intact(job, found.result, store)
+            if publishes:
+                _require_fit_to_publish(plan, job, found, imported)
         first = parts[0][1]
         if whole and not isinstance(job.step, TestStep) and any(e.result.files != first.result.files for _, e in whole):
             raise ConfigError(f"--import: two exports hold different results of {job.id}. Import only one of them.")
         result = first.result if whole else joined(job, {found.shard: found.result for _, found in parts})
-        imported[job.id] = Imported(result, first.image, first.wheel_pins)
+        objections = {name: why for _, found in parts for name, why in (found.objections or {}).items()}
+        imported[job.id] = Imported(result, first.image, first.wheel_pins, objections)
     return imported
 
 
@@ -149,6 +160,17 @@ def _require_same_step(plan: Plan, job: Job, version: int, found: Exported, impo
     for need in (need for need in job.needed_ids if need in imported):
         if found.read[str(need)] != digest_of(imported[need].result.files):
             raise ConfigError(f"--import: {job.id} ran with another result of {need} than the one that is imported")
+
+
+def _require_fit_to_publish(plan: Plan, job: Job, found: Exported, imported: dict[StepId, Imported]) -> None:
+    if found.objections is None:
+        raise ConfigError(
+            f"--import: an older nox-pipeline exported {job.id}, so it cannot be published. Run it again."
+        )
+    if rebuilt := [need for need in job.needed_ids if need not in imported]:
+        raise ConfigError(f"--import: {job.id} would be imported, but this run builds {rebuilt[0]} anew, untested")
+    if job.step.git and found.commit != plan.project.commit:
+        raise ConfigError(f"--import: {job.id} reads git's history, and was built at another commit")
 
 
 def _require_intact(job: Job, result: Result, store: Store) -> None:

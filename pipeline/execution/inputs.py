@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution import source_changes
-from pipeline.execution.needed import needed_files
+from pipeline.execution.needed import files_of_sdist, needed_files
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
 from pipeline.imaging.recipe import recipe_digest
@@ -27,6 +27,8 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
     selection = Selection(**{name: getattr(own, name) for name in step.FLAGS})
     history = made.history if step.git else None
     changes = {source: source_changes.inherited(run, job, source) for source in job.sources}
+    if sdist := step.sdist_step():
+        definition = replace(definition, files=files_of_sdist(run, job, sdist))
     return StepInputs(
         **asdict(definition),
         code=code_digest(),
@@ -38,7 +40,7 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
         patched={name: made.patched[job.target][name].tree for name in job.sources},
         history=history and replace(_portable(history), path=plan.project.prefix),
         mounts=mount_digests(run, job),
-        needed={name: needed_files(run, job, name) for name in job.needs},
+        needed={name: {} if name == sdist else needed_files(run, job, name) for name in job.needs},
         generated={source: written for source, (written, _) in changes.items()},
         deleted={source: deleted for source, (_, deleted) in changes.items()},
         dependencies=dependencies,

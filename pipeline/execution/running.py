@@ -214,5 +214,6 @@ class RunningStep:
             return WorkFailed(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
         hidden = self._run.plan.project.files.keys() - self.inputs.files.keys()
         if named := min((path for path in hidden if f"/{path}" in str(failure)), default=None):
-            return WorkFailed(f"{failure}\nThe project has {named}, but this step's `inputs` leave it out.")
+            lack = "its sdist lacks it" if step.sdist_step() else "this step's `inputs` leave it out"
+            return WorkFailed(f"{failure}\nThe project has {named}, but {lack}.")
         return failure

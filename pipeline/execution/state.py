@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from threading import Event, Lock
 from typing import Literal
@@ -13,9 +14,10 @@ from pipeline.execution.logs import Log
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Plan, Repository, SourcePlan
+from pipeline.model.plan import Objections, Plan, Repository, SourcePlan
 from pipeline.model.record import BuiltImage, StepRecord
 from pipeline.model.trees import Tree
+from pipeline.planning.release import publishing
 from pipeline.runtimes.base import Runtime
 from pipeline.storage.remote.bucket import Bucket
 from pipeline.storage.results import Result, Results
@@ -67,6 +69,7 @@ class Imported:
     result: Result
     image: BuiltImage
     wheel_pins: tuple[str, ...]
+    objections: Objections = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,11 @@ class Run(Invocation, Prepared):
     """This run's own, for logs and records."""
     cancelled: Event
     made: Products = field(default_factory=Products)
+
+    @cached_property
+    def builds_clean(self) -> bool:
+        """An incremental result must not leave the checkout, be it exported, pushed or published."""
+        return self.flags.builds_clean or (self.mode != "replay" and bool(publishing(self.plan.jobs)))
 
     @property
     def cache(self) -> Results:

@@ -52,7 +52,7 @@ class StepFiles:
         """No build tool notices a deleted input or a changed variable, and a killed one leaves half-written files."""
         synced = [(self._project, self._inputs.files), (self._steps, self._needed), *self._overlays.values()]
         return (
-            not self._run.flags.builds_clean
+            not self._run.builds_clean
             and self._last_key.exists()
             and self._last_key.read_text() == self._inputs.build_folder_key
             and all(

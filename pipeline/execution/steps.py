@@ -97,8 +97,8 @@ def _look_up(
     if reason := why_never_cached(job, inputs):
         return None, [reason]
     if result := cache.get():
-        if result.incremental and run.flags.builds_clean and not run.flags.verify_cache:
-            flag = "--export" if run.flags.export else "--push-cache"
+        if result.incremental and run.builds_clean and not run.flags.verify_cache:
+            flag = "--export" if run.flags.export else "--push-cache" if run.flags.push_cache else "a publish step"
             return None, [f"its cached result is incremental, and {flag} takes only clean ones"]
         # No key can cover build requirements, since only the running step knows them. Its result lists them instead.
         for required in result.required:

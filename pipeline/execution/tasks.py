@@ -10,6 +10,7 @@ from pipeline.execution.scheduler import Task
 from pipeline.execution.state import Run, RunningTask
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job
+from pipeline.planning.release import needed_by, publishing
 
 
 def make_tasks(run: Run) -> list[Task]:
@@ -21,7 +22,9 @@ def make_tasks(run: Run) -> list[Task]:
         skips = {job.id: _skip(run, job) for job in jobs}
         active = [job for job in jobs if not skips[job.id] and job.id not in run.imported]
         is_imported = any(job.id in run.imported for job in jobs) and all(target != t for _, t in run.plan.stages)
-        tasks += () if is_imported and not active else _stages(run, target, active)
+        in_containers = [job for job in active if not publishing([job]) or run.mode == "lock"]
+        if in_containers or not (is_imported or publishing(jobs)):
+            tasks += _stages(run, target, in_containers)
         for name in (name for job in active if job.id not in idle for name in job.downloads if name not in downloads):
             downloads[name] = StepId(f"download+{name}", target)
             tasks.append(Task(downloads[name], partial(stages.download, run, name)))
@@ -29,6 +32,8 @@ def make_tasks(run: Run) -> list[Task]:
             needs = [image_task(job.image, target)]
             if job.id in run.imported:
                 tasks.append(Task(job.id, partial(steps.take_imported, run, job)))
+            elif publishing([job]):
+                tasks.append(_publishing_task(run, job))
             elif job.id in idle:
                 needs += [need for name in job.install for need in job.ids_of(name)]
                 tasks.append(Task(job.id, partial(steps.resolve_only, run, job), tuple(needs)))
@@ -38,6 +43,20 @@ def make_tasks(run: Run) -> list[Task]:
                 perform, memory = partial(steps.perform, run, job), job.step.memory or 0
                 tasks.append(Task(job.id, perform, tuple(needs), job.step.cpus, memory, skips[job.id]))
     return _needs_first(tasks)
+
+
+def _publishing_task(run: Run, job: Job) -> Task:
+    from pipeline.execution import publishing
+
+    if run.mode == "run":
+        publishing.refuse_if_objections(run, job)
+    # Past that guard, the user has agreed to do without what --without-gpu skips. It waits for all the rest.
+    needed, skipped = needed_by(job, run.plan), set[StepId]()
+    for each in (each for each in needed if each.id not in run.imported):
+        if _skip(run, each) or skipped.intersection(each.needed_ids):
+            skipped.add(each.id)
+    needs = tuple(each.id for each in needed if each.id not in skipped)
+    return Task(job.id, partial(publishing.perform, run, job), needs)
 
 
 def _needs_first(tasks: list[Task]) -> list[Task]:

@@ -26,6 +26,7 @@ class Flags:
     no_cache: bool = False
     verify_cache: bool = False
     push_cache: bool = False
+    publish_despite: list[str] = field(default_factory=list)
     keep_going: bool = False
     without_gpu: bool = False
     runtime: str = "docker"
@@ -128,6 +129,13 @@ def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True
     add("--push-cache", action="store_true", help="also write the results to the remote cache")
     add("--keep-going", action="store_true", help="after a failure, still run what does not depend on it")
     add("--without-gpu", action="store_true", help="skip what needs a GPU that this machine lacks")
+    add(
+        "--publish-despite",
+        action="append",
+        choices=("narrowed", "filtered", "without-gpu", "untested", "uncommitted", "new-index"),
+        metavar="REASON",
+        help="let a publish step go on in spite of this: %(choices)s",
+    )
     add("--dry-run", action="store_true", help="print the plan and run nothing")
     add("--shell-on-failure", action="store_true", help="open a shell in the container of a step that failed")
     parser.set_defaults(passed_on=[])

@@ -12,6 +12,9 @@ from pipeline.model.config.kinds import AnyStep
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.trees import Entry, Tree
 
+Objections = dict[str, str]
+"""What stands against publishing: a sentence for each reason, by its name in `--publish-despite`."""
+
 
 class Data(msgspec.Struct, frozen=True, kw_only=True):
     """Plain, immutable, serialisable."""
@@ -134,6 +137,9 @@ class Job(Data, frozen=True, kw_only=True):
     cache: bool = True
     skip: str | None = None
     """Why it is skipped on this target, if it is."""
+
+    objections: Objections = {}
+    """Only for a publish job."""
 
     @property
     def id(self) -> StepId:

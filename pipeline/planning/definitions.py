@@ -4,6 +4,7 @@ import posixpath
 from functools import partial
 
 from pipeline.common.errors import ConfigError
+from pipeline.model.config.kinds import AnyStep
 from pipeline.model.expressions import holds, render
 from pipeline.model.inputs import StepDefinition, TargetSettings
 from pipeline.model.plan import IgnoreRules, Job, Plan, ProjectState
@@ -11,14 +12,17 @@ from pipeline.model.trees import Tree, matches
 from pipeline.planning.variables import at_key, download_path, job_variables
 
 
+def evaluated_settings(plan: Plan, job: Job) -> AnyStep:
+    variables = job_variables(job, plan.targets[job.target], plan.downloads)
+    with at_key(f"steps.{job.name}"):
+        return job.step.evaluated(partial(render, variables=variables), partial(holds, variables=variables))
+
+
 def define(plan: Plan, job: Job) -> StepDefinition:
     target = plan.targets[job.target]
-    variables = job_variables(job, target, plan.downloads)
-    with at_key(f"steps.{job.name}"):
-        settings = job.step.evaluated(partial(render, variables=variables), partial(holds, variables=variables))
     return StepDefinition(
         id=job.id,
-        settings=settings,
+        settings=evaluated_settings(plan, job),
         target=TargetSettings(
             device=target.device,
             toolkit=target.toolkit,

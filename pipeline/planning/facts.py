@@ -12,9 +12,11 @@ from pipeline.model.project import Project, errors_in_file
 from pipeline.planning import lockfile
 from pipeline.planning.outline import Outline, make_outline
 from pipeline.planning.planner import Facts, make_plan
+from pipeline.planning.release import publishing
 from pipeline.planning.upstreams import make_source
 from pipeline.sources.ignore_rules import read_outer_rules
 from pipeline.sources.snapshot import prefix_in_repository, snapshot
+from pipeline.sources.uncommitted import uncommitted_paths
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
 
@@ -67,6 +69,7 @@ def _gather(project: Project, outline: Outline, store: Store, use_lock: bool, im
         lock=lock,
         locked_images=lockfile.locked_images(lock, images, store) if lock else {},
         imported_commits=imported,
+        uncommitted=uncommitted_paths(project.tree, store) if state.commit and publishing(outline.jobs) else (),
         durations=durations,
         seed=int.from_bytes(os.urandom(3)) + 1,
     )

@@ -33,6 +33,11 @@ def with_needs(names: Iterable[str], config: Config) -> list[str]:
     return list(ordered)
 
 
+def is_only_by_name(name: str, config: Config) -> bool:
+    """Whether the step publishes, or needs one that does. Neither `ci-*` nor a glob starts such a step."""
+    return any(config.steps[each].ONLY_BY_NAME for each in with_needs([name], config))
+
+
 def _chain(names: Iterable[str], config: Config) -> Iterator[str]:
     """A plugin's wheel needs the upstream wheel that its build installed."""
     for name in names:
@@ -87,7 +92,7 @@ def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root:
         workdir=posixpath.normpath(f"{'sources' if inside_source else src}/{step.workdir or ''}"),
         mounts={mount: str(root / local_path(path)) for mount, path in step.mounts.items()},
         gpus=step.gpus if has_gpus else 0,
-        cache=step.cache if step.cache is not None else not (has_gpus and step.uses_gpus()),
+        cache=step.cache if step.cache is not None else not (step.ONLY_BY_NAME or (has_gpus and step.uses_gpus())),
         skip=None if applies else f"`when = {step.when!r}` is false",
     )
     passed = {variable: env[variable] for variable in step.pass_env if variable in env}

@@ -14,7 +14,8 @@ from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, TargetPlan
 from pipeline.planning.choosing import Asked, resolve, select
 from pipeline.planning.graph import JobGraph
-from pipeline.planning.jobs import make_job, with_needs
+from pipeline.planning.jobs import is_only_by_name, make_job, with_needs
+from pipeline.planning.release import left_out, publishing
 from pipeline.steps.shell.settings import ShellStep
 
 
@@ -53,6 +54,9 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
     for target in (*named, PROJECT):
         graph.jobs_of(target)  # All steps are planned on every run, so that a mistake in any of them shows at once.
     jobs = _with_whole_suites(graph.with_needs(job for word in asked for job in _jobs(word, graph, config)), ids, flags)
+    for job in publishing(jobs):
+        whole = JobGraph(config, root, Flags(), env, list(config.targets))
+        jobs[jobs.index(job)] = replace(job, objections=left_out(job, graph, whole, config.targets))
     shells = [str(each.target) for each in ids if each.name == "shell"]
     if shells[1:]:
         raise ConfigError(f"a shell opens in one cell. Name it, as in shell-{shells[0]}, or add --select AXIS=VALUE.")
@@ -66,7 +70,8 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
 
 def _jobs(asked: Asked, graph: JobGraph, config: Config) -> list[Job]:
     """One word's jobs. It is a mistake if none of them applies."""
-    default = [name for name in with_needs(config.steps, config) if _is_default(name, config)]
+    default = [name for name in with_needs(config.steps, config) if config.steps[name].default]
+    default = [name for name in default if not is_only_by_name(name, config)]
     jobs = [
         graph.runs_for(name, str(each.target))
         for each in asked.ids
@@ -77,10 +82,6 @@ def _jobs(asked: Asked, graph: JobGraph, config: Config) -> list[Job]:
             raise ConfigError(f"{asked.word} would run nothing: no default step applies to that target")
         raise ConfigError(f"{asked.word} does not apply: {jobs[0].skip}")
     return jobs
-
-
-def _is_default(name: str, config: Config) -> bool:
-    return config.steps[name].default and not any(config.steps[n].ONLY_BY_NAME for n in with_needs([name], config))
 
 
 def _with_whole_suites(jobs: list[Job], asked: Sequence[StepId], flags: Flags) -> list[Job]:

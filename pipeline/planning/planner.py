@@ -1,6 +1,6 @@
 """Putting the Plan together: a pure function of the outline and the facts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.network import is_remote, local_path
 from pipeline.model.plan import Job, Plan, ProjectState, Recipe, Selection, SourcePlan
 from pipeline.model.trees import matches
-from pipeline.planning import lockfile
+from pipeline.planning import lockfile, release
 from pipeline.planning.outline import Outline
 from pipeline.sources.pin_files import is_commit
 
@@ -25,6 +25,8 @@ class Facts:
     """Those of `images` that the lock still matches, with its pins in them."""
     imported_commits: Mapping[str, str] = field(default_factory=dict)
     """By source: the commit with which the results of --import were built."""
+    uncommitted: Sequence[str] = ()
+    """The paths that differ from the commit. They are read only for a publish job."""
     durations: str | None = None
     seed: int = 1
 
@@ -69,7 +71,7 @@ def make_plan(outline: Outline, facts: Facts) -> tuple[Plan, list[str]]:
             seed=facts.seed,
         ),
     )
-    return plan, warnings
+    return release.with_objections(plan, outline.config, facts.uncommitted), warnings
 
 
 def _check_lock(outline: Outline, facts: Facts) -> list[str]:

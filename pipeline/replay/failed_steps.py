@@ -7,6 +7,7 @@ from pipeline.execution.tasks import image_task
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record, StepRecord
 from pipeline.model.verdicts import Suite
+from pipeline.planning.release import publishing
 
 
 def failures(record: Record) -> list[StepRecord]:
@@ -21,6 +22,8 @@ def plan_for_failures(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
             wanted |= {job.id, *job.needed_ids}
     # A step that passed in an earlier replay may fail in this one.
     jobs = [replace(j, cache=j.cache and j.id not in failed) for j in plan.jobs if j.id in wanted and not j.skip]
+    if publishes := publishing(jobs):
+        raise ConfigError(f"the failure is in or after {publishes[0].id}, and a replay never publishes")
     stages = [(step.name, step.target) for step in failed.values() if step.name in ("image", "patch")]
     if not (jobs or stages):
         raise ConfigError("the bundle records no failed step")

@@ -40,4 +40,5 @@ def _job(job: Job) -> Iterator[str]:
     yield from (
         f"    {name}={value}" for name, value in job.env.items() if name in job.step.env or ("ARCH" in name and value)
     )
+    yield from (f"    against publishing ({name}): {why}" for name, why in job.objections.items())
     yield from (f"    $ {line}" for line in job.step.script().strip().splitlines())

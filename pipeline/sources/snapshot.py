@@ -15,7 +15,7 @@ from pipeline.storage.folders import Folder
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
-_NEVER_INPUT = frozenset({STATE, ".git", ".nox", "__pycache__"})
+NEVER_INPUT = frozenset({STATE, ".git", ".nox", "__pycache__"})
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1"
 _LARGEST_LFS_POINTER = 400
 """In bytes. A pointer has about 130, and 85 more for each LFS extension."""
@@ -54,13 +54,13 @@ def prefix_in_repository(root: Path) -> str | None:
 
 def is_venv_or_cache(root: Path, path: str) -> bool:
     """Whether a path is a virtual environment or a tool's cache, judged without git."""
-    return os.path.basename(path) in _NEVER_INPUT or any(
+    return os.path.basename(path) in NEVER_INPUT or any(
         os.path.exists(f"{root}/{path}/{marker}") for marker in ("pyvenv.cfg", "CACHEDIR.TAG")
     )
 
 
 def _listed(root: Path, folder: str, empty_submodules: list[str]) -> Iterator[tuple[str, os.stat_result]]:
-    excluded = [f"--exclude={name}/" for name in _NEVER_INPUT]
+    excluded = [f"--exclude={name}/" for name in NEVER_INPUT]
     listing = git(root / folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *excluded)
     for name in dict.fromkeys(split_nul(listing)):
         path = folder + name.rstrip("/")

@@ -28,6 +28,8 @@ SECTIONS = {
     "Tools": [("steps.md", "A step's `image`")],
     "ShellStep": [STEP, ("steps.md", "Shell steps")],
     "WheelStep": [STEP, ("steps.md", "Wheel steps")],
+    "SdistStep": [STEP, ("steps.md", "Sdist steps")],
+    "PublishStep": [STEP, ("steps.md", "Publish steps")],
     "PytestStep": [STEP, TEST_STEP, ("test-steps.md", "pytest steps")],
     "CtestStep": [STEP, TEST_STEP, ("test-steps.md", "ctest steps")],
     "ScriptsStep": [STEP, TEST_STEP, ("test-steps.md", "Scripts steps")],
@@ -37,6 +39,8 @@ SECTIONS = {
     "AnalyzeStep": [STEP, ("analyze-step.md", "Keys")],
 }
 """For each table of the schema, the sections that list its keys. A later section may repeat a key to override it."""
+FIXED = {("SdistStep", "once"), *(("PublishStep", key) for key in ("once", "sources", "downloads"))}
+"""Keys that can only have their default."""
 TYPE_WORDS = {"boolean": "boolean", "integer": "integer", "number": "number", "string": "string"}
 TYPE_WORDS |= {"array": "list", "object": "table"}
 DEFINITIONS = schema()["$defs"]
@@ -132,5 +136,7 @@ def test_every_key_has_a_meaning_and_a_valid_example_that_is_not_its_default(tab
     rows = documented(table)
     for key, field in fields(table).items():
         assert rows[key]["meaning"].endswith("."), key
+        if (table, key) in FIXED:
+            continue
         example = value_of(rows[key]["example"], field)
         assert field.required or example != default_of(field), key

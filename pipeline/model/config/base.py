@@ -121,6 +121,10 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
         """The entries of `inputs` that need not exist."""
         return ()
 
+    def sdist_step(self) -> str | None:
+        """The needed step whose sdist this one sees, unpacked, in place of the project's files."""
+        return None
+
     def script(self) -> str:
         """The user's bash script, where that is all that the step runs."""
         return ""

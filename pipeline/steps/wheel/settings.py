@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Self
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.config.base import RelativePath, Scalar, Step
@@ -20,6 +20,13 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     require_device_code: bool = True
     local_version: str | None = None
     split_debug: bool = False
+    from_sdist: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.from_sdist is not None:
+            if self.git or self.workdir or self.inputs is not None or self.package_dir != ".":
+                raise ValueError("with `from-sdist`, give `git`, `inputs`, `workdir` or `package-dir` to that step")
+            force_setattr(self, "needs", tuple(dict.fromkeys((*self.needs, self.from_sdist))))
 
     def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
         settings = {k: tuple(map(render, v if isinstance(v, tuple) else [v])) for k, v in self.config_settings.items()}
@@ -27,6 +34,9 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
         if label and not re.fullmatch(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", label):
             raise ConfigError(f"`local-version` is {label!r}, but may have only letters and digits, joined by dots")
         return replace(super().evaluated(render, holds), config_settings=settings, local_version=label)
+
+    def sdist_step(self) -> str | None:
+        return self.from_sdist
 
     def has_build_requirements(self) -> bool:
         return True

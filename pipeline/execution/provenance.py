@@ -1,0 +1,54 @@
+"""What a published file was built from, for the manifest. It names no path, time or login of this machine."""
+
+from typing import Any
+
+from pipeline.common.masking import mask_urls
+from pipeline.common.network import is_remote
+from pipeline.execution.own_code import code_digest
+from pipeline.execution.state import Run
+from pipeline.imaging.recipe import recipe_digest
+from pipeline.model.plan import Job, Objections, SourcePlan
+from pipeline.model.trees import digest_of
+
+
+def built_from(run: Run, job: Job, objections: Objections) -> dict[str, Any]:
+    plan, image = run.plan, run.made.images[job.image]
+    target = plan.targets[job.target]
+    sources = target.sources | run.made.sources.get(job.target, {})
+    keys = ("name", "device", "toolkit", "archs", "python", "platform", "machine", "matrix")
+    return {
+        "commit": plan.project.commit,
+        "project_files": digest_of(plan.project.files),
+        "despite": sorted(objections),
+        "step": job.name,
+        "from_sdist": job.step.sdist_step() is not None,
+        "target": None if job.once else {key: _masked(getattr(target, key), run) for key in keys},
+        "options": _masked(job.options, run),
+        "sources": {name: _source(sources[name]) for name in job.sources},
+        "downloads": {name: plan.downloads[name].sha256 for name in job.downloads},
+        "image": {
+            "base": "host" if image.tag == "host" else image.base,
+            "recipe": recipe_digest(plan.images[job.image]),
+            "packages": dict(sorted(image.packages.items())),
+        },
+        "build_requirements": [
+            pin for each in run.made.results[job.id].required[-1:] for pin in _masked(each.pins, run)
+        ],
+        "nox_pipeline": code_digest(),
+    }
+
+
+def _source(source: SourcePlan) -> dict[str, object]:
+    return {
+        "url": mask_urls(source.url) if is_remote(source.url) else None,
+        "commit": source.commit,
+        "patches": {patch.name: patch.digest for patch in source.patches},
+    }
+
+
+def _masked(value: Any, run: Run) -> Any:
+    if isinstance(value, dict):
+        return {name: _masked(each, run) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(each, run) for each in value]
+    return mask_urls(run.masker(value)) if isinstance(value, str) else value

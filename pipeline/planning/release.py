@@ -1,0 +1,113 @@
+"""What stands against publishing, as far as the plan can tell."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from pipeline.common.errors import ConfigError
+from pipeline.model.config.file import Config
+from pipeline.model.ids import StepId
+from pipeline.model.plan import Job, Objections, Plan
+from pipeline.planning.definitions import evaluated_settings
+from pipeline.planning.graph import JobGraph
+from pipeline.steps.check.settings import CheckStep
+from pipeline.steps.publish.settings import PublishStep
+from pipeline.steps.testing.filters import filter_in
+from pipeline.steps.testing.settings import TestStep
+from pipeline.steps.wheel.settings import WheelStep
+
+
+def publishing(jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in jobs if isinstance(job.step, PublishStep) and not job.skip]
+
+
+def is_verifier(job: Job) -> bool:
+    return isinstance(job.step, TestStep | CheckStep)
+
+
+def needed_by(job: Job, plan: Plan) -> list[Job]:
+    """All that the job needs, directly or not."""
+    needed = set(job.needed_ids)
+    for each in reversed(plan.jobs):
+        if each.id in needed:
+            needed.update(each.needed_ids)
+    return [each for each in plan.jobs if each.id in needed]
+
+
+def shipping(job: Job, plan: Plan) -> list[Job]:
+    """The jobs whose wheels and sdists a publish job takes."""
+    needed = set(job.needed_ids)
+    return [each for each in plan.jobs if each.id in needed and not (is_verifier(each) or publishing([each]))]
+
+
+def listing(ids: Sequence[object]) -> str:
+    return ", ".join(map(str, ids[:3])) + (f" and {len(ids) - 3} more" if ids[3:] else "")
+
+
+def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str]) -> Objections:
+    """The jobs that a publish job should wait for and does not. `whole` is the graph without any flag."""
+    needed, found = {each.id: each for each in graph.with_needs([job])}, Objections()
+    in_whole = whole.with_needs([whole.job(job.name, job.target)])
+    if missing := [each.id for each in in_whole if each.id not in needed and not each.skip]:
+        found["narrowed"] = f"this run leaves out {listing(missing)}"
+    verified = {need for each in needed.values() if is_verifier(each) for need in each.needed_ids}
+    unverified = {need for need in job.needed_ids if isinstance(needed[need].step, WheelStep)} - verified
+    for other in (other for target in targets for other in graph.jobs_of(target) if is_verifier(other)):
+        if other.step.default and not other.skip and (wheels := unverified.intersection(other.needed_ids)):
+            found["untested"] = f"nothing that it needs tests {min(map(str, wheels))}. Add {other.name!r} to `needs`"
+    return found
+
+
+def objections_to_flags(plan: Plan, jobs: Sequence[Job]) -> Objections:
+    """How the flags of a run make these jobs' results unfit for a release."""
+    found, selection = Objections(), plan.selection
+    read = {flag for job in jobs for flag in job.step.FLAGS}
+    if "args" in read and (used := filter_in(selection.args)):
+        found["filtered"] = f"the tests are filtered by {used}"
+    if "update_expected" in read and selection.update_expected:
+        found["filtered"] = "--update-expected makes a check pass whatever it finds"
+    if selection.without_gpu:
+        found["without-gpu"] = "--without-gpu may skip tests"
+    sources = {name: plan.targets[job.target].sources[name] for job in jobs for name in job.sources}
+    if local := [name for name, source in sources.items() if source.local]:
+        found["uncommitted"] = f"--source takes {listing(local)} from a folder on disk"
+    if plan.project.rebased_onto:
+        found["uncommitted"] = "--rebase-onto builds a commit that no repository has"
+    return found
+
+
+def with_objections(plan: Plan, config: Config, uncommitted: Sequence[str]) -> Plan:
+    """The plan with all that stands against each publish job. `uncommitted` are the paths that git calls changed."""
+    jobs = {job.id: job for job in plan.jobs}
+    for job in publishing(plan.jobs):
+        _require_distinct_wheels(job, plan, config)
+        found = job.objections | objections_to_flags(plan, needed_by(job, plan))
+        if plan.project.commit is None:
+            found["uncommitted"] = "the project is not in a git repository with a commit"
+        elif uncommitted:
+            found["uncommitted"] = f"there are uncommitted changes to {listing(uncommitted)}"
+        jobs[job.id] = replace(job, objections=found)
+    return replace(plan, jobs=tuple(jobs.values()))
+
+
+def _require_distinct_wheels(job: Job, plan: Plan, config: Config) -> None:
+    """Spares the wait for a release that cannot be published. The names of the built files are compared too."""
+    first: dict[str, StepId] = {}
+    for each in shipping(job, plan):
+        if isinstance(each.step, WheelStep) and not each.step.prepare:
+            other = first.setdefault(repr(list(_decides_name(each, plan, config))), each.id)
+            if other != each.id:
+                raise ConfigError(
+                    f"{other} and {each.id} would give wheels with one file name. Give steps.{each.name} a "
+                    "`local-version` that tells them apart, or `shared-across` if one wheel serves both. "
+                    "If the build chooses the name itself, pass it what differs in `env`."
+                )
+
+
+def _decides_name(job: Job, plan: Plan, config: Config) -> Iterator[object]:
+    target, settings = plan.targets[job.target], evaluated_settings(plan, job)
+    assert isinstance(settings, WheelStep)
+    yield from (job.name, target.python, target.platform, target.machine, job.options)
+    yield from (settings.local_version, settings.config_settings)
+    if not settings.local_version:
+        yield {name: job.env[name] for name in (*job.step.env, *config.target(job.target).env)}

@@ -1,0 +1,115 @@
+"""The files of a release: what each says about itself, and whether they fit together."""
+
+import os
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from packaging.metadata import parse_email
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from pipeline.common.errors import ConfigError, WorkFailed
+
+
+class Distribution(msgspec.Struct, frozen=True, kw_only=True):
+    """One wheel or sdist. This is also its entry in manifest.json."""
+
+    file: str
+    project: str
+    """Normalized, as in the URL of its page."""
+    version: str
+    sha256: str
+    size: int
+    requires_python: str | None = None
+    built_from: dict[str, Any] = {}
+    tested_by: dict[str, str] = {}
+    """By test or check job that read it: that job's summary."""
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.endswith(".whl")
+
+    @property
+    def variant(self) -> str | None:
+        """Its local version, such as `cu130`."""
+        return Version(self.version).local
+
+
+def name_and_version(file: str) -> tuple[str, Version]:
+    """Raises ValueError unless `file` is the plain name of a wheel or an sdist."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+!-]*", file):
+        raise ValueError(f"{file!r} is not the name of a wheel or an sdist")
+    return parse_wheel_filename(file)[:2] if file.endswith(".whl") else parse_sdist_filename(file)
+
+
+def describe(file: str, path: str, sha256: str) -> Distribution:
+    """`path` holds the content of the file named `file`."""
+    try:
+        project, version = name_and_version(file)
+        metadata = parse_email(_metadata(file, path))[0]
+        inside = canonicalize_name(metadata.get("name", "")), Version(metadata.get("version", ""))
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error) as error:
+        raise WorkFailed(f"{file} cannot be published: {error}") from None
+    if inside != (project, version):
+        raise WorkFailed(f"{file} cannot be published: its metadata says that it is {inside[0]} {inside[1]}")
+    return Distribution(
+        file=file,
+        project=project,
+        version=str(version),
+        sha256=sha256,
+        size=os.path.getsize(path),
+        requires_python=metadata.get("requires_python"),
+    )
+
+
+def _metadata(file: str, path: str) -> bytes:
+    if file.endswith(".whl"):
+        with zipfile.ZipFile(path) as wheel:
+            names = [name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+            if len(names) != 1:
+                raise ValueError(f"it has {len(names)} METADATA files")
+            return wheel.read(names[0])
+    with tarfile.open(path, "r:gz") as tar:
+        content = tar.extractfile(f"{file.removesuffix('.tar.gz')}/PKG-INFO")
+        return content.read() if content else b""
+
+
+def require_one_version(found: Sequence[Distribution]) -> None:
+    """A build that cannot see git's tags often falls back to a version such as 0.0.0."""
+    first: dict[str, Distribution] = {}
+    for each in found:
+        other = first.setdefault(each.project, each)
+        if Version(Version(other.version).public) != Version(Version(each.version).public):
+            raise ConfigError(
+                f"{other.file} and {each.file} are different versions of one project. "
+                "If the version comes from git, give `git = true` to every step that builds."
+            )
+
+
+def require_fit_for_pypi(found: Sequence[Distribution]) -> None:
+    """PyPI would take the files before the first that it refuses, and leave half a release."""
+    for each in found:
+        if each.variant:
+            raise ConfigError(
+                f"PyPI takes no local version, and {each.file} has +{each.variant}. Nothing was uploaded. "
+                "Publish variants to an index of your own, or remove `local-version`."
+            )
+        if each.is_wheel and any(tag.platform.startswith("linux_") for tag in parse_wheel_filename(each.file)[3]):
+            raise ConfigError(
+                f"PyPI takes no wheel with a plain linux tag, such as {each.file}. Nothing was uploaded. "
+                'Give its target a `platform`, such as "manylinux_2_28".'
+            )
+
+
+def require_no_other(found: Sequence[Distribution], existing: Mapping[str, bool], where: str) -> None:
+    """`existing` says, for each name that an index has already, whether that is the same file."""
+    if others := [each.file for each in found if not existing.get(each.file, True)]:
+        raise ConfigError(
+            f"{where} already has another file under the name {', '.join(others)}. "
+            "A published file is never replaced: raise the version."
+        )

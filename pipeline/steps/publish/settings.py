@@ -1,0 +1,64 @@
+"""The publish step of pipeline.toml."""
+
+from urllib.parse import urlsplit
+
+from msgspec.structs import fields, force_setattr
+
+from pipeline.model.config.base import Step
+
+PASSWORD = "TWINE_PASSWORD"
+_PYPI = {
+    "upload.pypi.org": "https://pypi.org/simple/",
+    "pypi.org": "https://pypi.org/simple/",
+    "test.pypi.org": "https://test.pypi.org/simple/",
+}
+_FOR_CONTAINERS = (
+    *("install", "extras", "image", "inputs", "sources", "downloads", "git", "workdir", "outputs", "keep"),
+    *("fail_if_dirty", "secret_files", "mounts", "gpus", "memory", "timeout"),
+)
+
+
+class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
+    """Gathers the wheels and sdists of the steps that it needs, writes an index of them, and can upload them."""
+
+    ONLY_BY_NAME = True
+
+    once: bool = True
+    sources: tuple[str, ...] | None = ()
+    downloads: tuple[str, ...] | None = ()
+    url: str | None = None
+    index_url: str | None = None
+    add_to: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.once or self.cache:
+            raise ValueError("a publish step always runs once, and is never cached. Remove `once` and `cache`")
+        for field in (field for field in fields(Step) if field.name in _FOR_CONTAINERS):
+            if getattr(self, field.name) and getattr(self, field.name) != field.default:
+                raise ValueError(f"a publish step runs in no container, so it takes no `{field.encode_name}`")
+        if self.index_url is not None and self.url is None:
+            raise ValueError("`index-url` says where the uploads to `url` can be seen, so it needs `url`")
+        for key, url in (("url", self.url), ("index-url", self.index_url), ("add-to", self.add_to)):
+            if url is not None and (key != "add-to" or "://" in url):
+                _check_url(key, url)
+        if self.url and PASSWORD not in self.secrets:
+            force_setattr(self, "secrets", (*self.secrets, PASSWORD))
+
+    @property
+    def is_for_pypi(self) -> bool:
+        return urlsplit(self.url or "").hostname in _PYPI
+
+    @property
+    def simple_url(self) -> str:
+        """The index that lists what was uploaded to `url`."""
+        url = self.url or ""
+        default = _PYPI.get(urlsplit(url).hostname or "", f"{url.rstrip('/').removesuffix('/legacy')}/simple")
+        return f"{(self.index_url or default).rstrip('/')}/"
+
+
+def _check_url(key: str, url: str) -> None:
+    parts = urlsplit(url)
+    if "@" in parts.netloc:
+        raise ValueError(f"`{key}` holds a login, which would be stored. Set TWINE_USERNAME and {PASSWORD} instead")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"`{key}` must be an http or https URL")

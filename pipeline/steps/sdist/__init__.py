@@ -1,0 +1,1 @@
+"""The `sdist` kind of step: a source distribution, from which wheel steps can build."""
