@@ -1,0 +1,144 @@
+"""What a wheel step does after the build, on the host with its own compiler, auditwheel and patchelf."""
+
+import platform
+import random
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from pipeline.steps.wheel.agent import wheel_archive
+from tests.execution.conftest import run  # noqa: F401
+from tests.support.inprocess import call
+from tests.support.packages import make_wheel
+from tests.support.projects import REPOSITORY
+
+TAG = f"manylinux_2_28_{platform.machine()}"
+BACKEND = """
+import os, pathlib, subprocess
+from packages import make_wheel
+
+def build_wheel(folder, *_):
+    subprocess.check_call(["bash", "-e", "make.sh"])
+    files = {str(path): path.read_bytes() for path in pathlib.Path("pkg").rglob("*") if path.is_file()}
+    return make_wheel(folder, "pkg", requires=os.environ.get("REQUIRES", "").split(), files=files).name
+"""
+LIBRARY = """
+library() {  # PATH CODE FLAGS...
+  mkdir -p "$(dirname "$1")"
+  echo "$2" | cc -g -w -shared -fPIC -xc - -xnone -o "$1" -Wl,--no-as-needed,-soname,"${1##*/}" "${@:3}"
+}
+"""
+CONFIG = '[targets.cpu]\nplatform = "manylinux_2_28"\n[steps.build]\nkind = "wheel"\n'
+
+
+def configure(project, script, config=CONFIG):
+    files = {
+        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+        "backend.py": BACKEND,
+        "packages.py": (REPOSITORY / "tests/support/packages.py").read_bytes(),
+        "make.sh": LIBRARY + script,
+    }
+    return project.configure(config, files)
+
+
+def output(*command):
+    return subprocess.check_output(command, text=True).strip()
+
+
+def test_it_bundles_only_what_neither_the_driver_nor_a_dependency_has(run, offline, tmp_path):  # noqa: F811
+    """The name of pyzed suggests that it has libzed, but its list of files says that it does not."""
+    subprocess.run(["bash", "-c", f"{LIBRARY} library libbig.so 'int big() {{ return 4; }}'"], cwd=tmp_path, check=True)
+    make_wheel(offline.root / "wheels", "holder", files={"holder/lib/libbig.so": (tmp_path / "libbig.so").read_bytes()})
+    make_wheel(offline.root / "wheels", "middle", requires=["holder"])
+    make_wheel(offline.root / "wheels", "pyzed")
+    script = """
+        big=$(python -c 'import holder; print(holder.__path__[0])')/lib
+        library stubs/libcuda.so.1 'int driver() { return 0; }'
+        library made/libzed.so.1 'int zed() { return 1; }' stubs/libcuda.so.1
+        library pkg/lib/libown.so 'int own() { return 2; }'
+        library pkg/_ext.so 'int sum() { return zed() + own() + big(); }' made/libzed.so.1 pkg/lib/libown.so \
+          "$big/libbig.so" -Wl,-rpath,"$PWD/stubs:$PWD/made:$PWD/pkg/lib:$big"
+    """
+    keys = """
+        install = ["wheels"]
+        env.REQUIRES = "middle pyzed"
+        local-version = "{{ device }}-01"
+        split-debug = true
+        [steps.wheels]
+        run = 'cp wheels/* "$PIPELINE_OUT"'
+    """
+    step = run(configure(offline, script, CONFIG + keys), "build-cpu")["build"]
+    assert (step.status, step.reason) == ("passed", None)
+    (wheel,) = offline.out("build").glob("*.whl")
+    assert wheel.name == step.findings.summary == f"pkg-1.0+cpu.1-py3-none-{TAG}.whl"
+
+    site = tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "-f", offline.root / "wheels", "-t", site]
+    subprocess.run([*install, wheel], check=True)
+    assert [path.name.partition("-")[0] for path in (site / "pkg.libs").iterdir()] == ["libzed"]
+    assert "[$ORIGIN/lib:$ORIGIN/../holder/lib:$ORIGIN/../pkg.libs]" in output("readelf", "-d", site / "pkg/_ext.so")
+    driver = next(offline.root.rglob("libcuda.so.1"))
+    load = f"from ctypes import CDLL; CDLL({str(driver)!r}); print(CDLL({str(site / 'pkg/_ext.so')!r}).sum())"
+    assert output(sys.executable, "-c", load) == "7"
+    call(offline, "check", wheel, "--only", "platform-tag,rpath")
+
+    assert ".debug_info" not in output("readelf", "-S", site / "pkg/_ext.so")
+    (offline.out("build") / "debug/pkg/_ext.so.debug").replace(site / "pkg/_ext.so.debug")
+    address = next(line for line in output("nm", "-D", site / "pkg/_ext.so").splitlines() if line.endswith(" sum"))
+    assert output("addr2line", "-e", site / "pkg/_ext.so", address.split()[0]).endswith("<stdin>:1")
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("library pkg/a.so 'f() { gettid(); }'", "pkg/a.so needs GLIBC_2.30 for gettid"),
+        (
+            "library x/libnew.so 'f() { gettid(); }'; library pkg/a.so '' x/libnew.so -Wl,-rpath,$PWD/x",
+            "The cause is a library that it must bundle",
+        ),
+        ("library x/liblost.so ''; library pkg/a.so '' x/liblost.so", '"liblost.so" could not be located'),
+    ],
+    ids=["its own code is too new", "a bundled library is too new", "a library is not found"],
+)
+def test_a_wheel_that_cannot_be_made_portable_fails_with_the_cause(run, offline, script, reason):  # noqa: F811
+    step = run(configure(offline, script), "build-cpu")["build"]
+    assert step.status == "failed"
+    assert reason in step.reason
+    assert not list(offline.out("build").glob("*manylinux*"))
+
+
+def test_a_pure_wheel_keeps_its_tag(run, offline):  # noqa: F811
+    step = run(configure(offline, "mkdir pkg; touch pkg/__init__.py"), "build-cpu")["build"]
+    assert step.findings.summary == "pkg-1.0-py3-none-any.whl"
+
+
+def test_a_label_that_no_version_can_have_is_refused(run, offline):  # noqa: F811
+    offline.configure('[steps.build]\nkind = "wheel"\nlocal-version = "cu 13"')
+    assert "only letters and digits" in run(offline, "build-cpu")["build"].reason
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_bytes_depend_only_on_the_files_and_the_version_is_as_packaging_spells_it(tmp_path, seed):
+    chance = random.Random(seed)
+    version = chance.choice(["1.0", "2.1rc1", "1!3.dev4+gabc"])
+    label = "".join(chance.choice(["Cu13", "007", "a"]) + chance.choice("-_.") for _ in range(3))[:-1]
+    files = {"é, b.py": "1", "a/b.py": "2", "a.py": "3", f"pkg-{version}.data/scripts/tool": "4"}
+    results = []
+    for side in (tmp_path / "one", tmp_path / "other"):
+        built = make_wheel(side, "pkg", version, files=dict(chance.sample(list(files.items()), len(files))))
+        wheel_archive.unpack(built, side / "files")
+        (side / "files/a.py").chmod(chance.choice([0o600, 0o664]))
+        wheel = side / wheel_archive.add_local_version(side / "files", built.name, label)
+        wheel_archive.pack(side / "files", wheel)
+        results.append(wheel.read_bytes())
+    assert results[0] == results[1]
+    expected = str(Version(f"{version}{'.' if '+' in version else '+'}{label}"))
+    assert wheel.name.split("-")[1] == str(parse_wheel_filename(wheel.name)[1]) == expected
+    with zipfile.ZipFile(wheel) as archive:
+        assert f"Version: {expected}\n" in archive.read(f"pkg-{expected}.dist-info/METADATA").decode()
+        assert archive.read(f"pkg-{expected}.data/scripts/tool") == b"4"
+        assert len(archive.read(f"pkg-{expected}.dist-info/RECORD").splitlines()) == len(archive.namelist())
