@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pipeline.common.interrupts import interruptible
@@ -11,10 +11,11 @@ from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution import secrets
 from pipeline.execution.recorder import Recorder
-from pipeline.execution.scheduler import Scheduler
-from pipeline.execution.state import Invocation, Mode, Prepared, Products, Run
+from pipeline.execution.scheduler import Scheduler, Task
+from pipeline.execution.state import Invocation, Mode, Prepared, Products, Run, RunningTask
 from pipeline.execution.tasks import make_tasks
 from pipeline.model.flags import Flags
+from pipeline.model.plan import Job
 from pipeline.model.project import Project
 from pipeline.model.record import Record
 from pipeline.planning.facts import plan_project
@@ -27,6 +28,8 @@ from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
 Prepare = Callable[[Progress], AbstractContextManager[Prepared]]
+Instead = Callable[[Run, Job, RunningTask], None]
+"""What to do in the place of the steps that were asked for, once their needs have run."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Outcome:
     """The record's, or else that of the shell which the user opened."""
 
 
-def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter) -> Outcome:
+def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instead: Instead | None = None) -> Outcome:
     """No failure is raised: it is in the record, with its exit code."""
     run = None
     with ExitStack() as resources:
@@ -47,7 +50,8 @@ def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter) -> Out
             prepared = resources.enter_context(prepare(recorder.progress))
             run = _start(invocation, prepared, recorder)
             resources.enter_context(closing(run.runtime))
-            steps = Scheduler(make_tasks(run), run.folder, run.masker, interrupt, reporter, run.flags.keep_going).run()
+            tasks = _replaced(make_tasks(run), run, instead) if instead else make_tasks(run)
+            steps = Scheduler(tasks, run.folder, run.masker, interrupt, reporter, run.flags.keep_going).run()
             recorder.judge(steps)
             recorder.save(run)
         shell_code = _open_shell(run, recorder.record) if run else 0
@@ -62,9 +66,10 @@ def run_project(
     mode: Mode = "run",
     *,
     refresh_images: bool = False,
+    instead: Instead | None = None,
 ) -> Outcome:
     invocation = make_invocation(project, sessions, flags, mode, refresh_images=refresh_images)
-    return execute(invocation, partial(_prepare, project, invocation), reporter)
+    return execute(invocation, partial(_prepare, project, invocation), reporter, instead)
 
 
 def make_invocation(
@@ -117,6 +122,11 @@ def _start(invocation: Invocation, prepared: Prepared, recorder: Recorder) -> Ru
     run = Run(**vars(invocation) | vars(prepared), folder=recorder.folder, cancelled=recorder.interrupt, made=made)
     recorder.attach(run)
     return run
+
+
+def _replaced(tasks: list[Task], run: Run, instead: Instead) -> list[Task]:
+    asked = {job.id: job for job in run.plan.jobs if str(job.id) in run.plan.sessions}
+    return [replace(each, work=partial(instead, run, asked[each.id])) if each.id in asked else each for each in tasks]
 
 
 def _open_shell(run: Run, record: Record) -> int:

@@ -2,14 +2,19 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 
-from pipeline.common.errors import WorkFailed
+from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.locations import ROOT
+from pipeline.common.progress import Progress
 from pipeline.execution.running import RunningStep
 from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.model.plan import Job
+from pipeline.model.record import BuiltImage
+from pipeline.runtimes.base import Command
 from pipeline.steps.context import BASH
 from pipeline.steps.testing.settings import PytestStep
 
@@ -25,26 +30,54 @@ def open_shell(workspace: Workspace, step: RunningStep) -> int:
         except WorkFailed:
             greeting += " Its wheels or sources could not be put in place."
         command = step.last_command or workspace.template
-        startup = [f"PS1={shlex.quote(f'({job.id}) ')}'\\w\\$ '"]
+        startup = []
         if argv := _command_to_rerun(step):
-            startup += [
-                f'rerun() {{ (cd "$PIPELINE_ROOT"/{shlex.quote(command.workdir)} && {shlex.join(argv)} "$@"); }}'
-            ]
-            startup += ["history -s rerun"]
+            startup += [function("rerun", command.workdir, argv), "history -s rerun"]
             greeting += " `rerun` runs its command, and `type rerun` shows it."
-        workspace.empty("shell")
-        (workspace.root / "shell/rc").write_text("\n".join([*startup, f"echo {shlex.quote(greeting)}", ""]), "utf-8")
-        with step.gpus(job.gpus, job.gpus, must_fit=False) if job.gpus else nullcontext(()) as gpus:
-            env = {**command.env, "TERM": os.environ.get("TERM", "xterm")}
-            shell = ["bash", "--rcfile", f"{ROOT}/shell/rc", "-i"]
-            if not os.isatty(0):  # Commands come through a pipe: no prompt, but the same `rerun`.
-                shell = [
-                    "bash",
-                    "-c",
-                    '. "$0" >/dev/null; export -f rerun 2>/dev/null; exec bash -s',
-                    f"{ROOT}/shell/rc",
-                ]
-            return run.runtime.interact(replace(command, argv=shell, env=env, gpus=gpus))
+        return interact(workspace, job, command, greeting, startup)
+
+
+def function(name: str, workdir: str, argv: Sequence[str]) -> str:
+    """A bash function that runs the command in that folder of the workspace, with any more arguments."""
+    return f'{name}() {{ (cd "$PIPELINE_ROOT"/{shlex.quote(workdir)} && {shlex.join(argv)} "$@"); }}'
+
+
+def interact(
+    workspace: Workspace,
+    job: Job,
+    command: Command,
+    greeting: str,
+    startup: Sequence[str],
+    packages: Sequence[str] = (),
+) -> int:
+    """Open bash in the place of `command`, with the job's GPUs. `startup` are lines for it to run first."""
+    from pipeline.devices.leases import lease
+
+    run, image = workspace.run, _image(workspace, job, packages)
+    lines = [f"PS1={shlex.quote(f'({job.id}) ')}'\\w\\$ '", *startup, f"echo {shlex.quote(greeting)}", ""]
+    workspace.empty("shell")
+    (workspace.root / "shell/rc").write_text("\n".join(lines), "utf-8")
+    shell = ["bash", "--rcfile", f"{ROOT}/shell/rc", "-i"]
+    if not os.isatty(0):  # Commands come through a pipe: no prompt, but the same functions.
+        shell = ["bash", "-c", '. "$0" >/dev/null; export -f $(compgen -A function); exec bash -s', f"{ROOT}/shell/rc"]
+    env = {**command.env, "TERM": os.environ.get("TERM", "xterm")}
+    with lease(command.device, job.gpus, job.gpus, run.cancelled, workspace.task.log) as gpus:
+        return run.runtime.interact(replace(command, argv=shell, image=image, env=env, gpus=gpus))
+
+
+def _image(workspace: Workspace, job: Job, packages: Sequence[str]) -> BuiltImage:
+    """Without a network the shell must still open. A replay builds nothing on top of an image from a bundle."""
+    from pipeline.execution.debuggers import with_debuggers
+
+    run, plain = workspace.run, workspace.template.image
+    if run.plan.runtime == "host" or run.mode == "replay":
+        return plain
+    announce = cache(lambda: print("Adding debuggers on top of the image. This is done once.", file=sys.stderr))
+    try:
+        return with_debuggers(run, job.image, Progress(lambda text: announce()), packages)
+    except (WorkFailed, MachineError) as error:
+        print(run.masker(f"warning: the shell has no debuggers: {error}"), file=sys.stderr)
+        return plain
 
 
 def _command_to_rerun(step: RunningStep) -> Sequence[str]:

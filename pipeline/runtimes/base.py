@@ -35,7 +35,7 @@ class Exit:
 class Mount:
     source: Path
     target: str
-    """Relative to the workspace."""
+    """Relative to the workspace. In a container it may be absolute too."""
     writable: bool = False
 
 

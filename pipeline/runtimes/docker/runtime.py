@@ -156,7 +156,7 @@ class DockerRuntime:
         engine = self.engine
         assignment = devices.get(command.device).assign(command.gpus, engine.facts)
         mounts = [_bind(command.root, ROOT, writable=True)]
-        mounts += [_bind(m.source, f"{ROOT}/{m.target}", writable=m.writable) for m in command.mounts]
+        mounts += [_bind(m.source, os.path.join(ROOT, m.target), writable=m.writable) for m in command.mounts]
         # Docker's "none" network takes a third of a container's start-up. Disabled networking still has loopback.
         network_disabled = not command.network and not engine.is_podman
         if network_disabled:

@@ -46,13 +46,13 @@ class Environment:
         self.seed = context.seed if selection.shard[1] == 1 or selection.replay else 0
         self.extra: dict[str, str] = {}
         """More variables for every process."""
-        self._site = context.scratch / "site"
-        self._site.mkdir()
+        self.site = context.scratch / "site"
+        self.site.mkdir()
         for source, name in _SITE_FILES.items():
-            shutil.copyfile(_AGENT / source, self._site / name)
+            shutil.copyfile(_AGENT / source, self.site / name)
         empty = ["-"] if context.wheels and not any(self.installed.values()) else []  # The agent's NO_MODULES.
-        (self._site / "installed").write_text("\n".join([*self.installed, *empty]), "utf-8")
-        (self._site / "nox_pipeline.pth").write_text(_PATH_FILE, "utf-8")
+        (self.site / "installed").write_text("\n".join([*self.installed, *empty]), "utf-8")
+        (self.site / "nox_pipeline.pth").write_text(_PATH_FILE, "utf-8")
 
     @cached_property
     def installed(self) -> dict[str, list[str]]:
@@ -72,7 +72,7 @@ class Environment:
 
     def command(self, argv: Sequence[str]) -> list[str]:
         """The command, with our `sitecustomize` before whatever the image and the step put on PYTHONPATH."""
-        return ["bash", "-c", _START, self._context.inside(self._site), *argv]
+        return ["bash", "-c", _START, self._context.inside(self.site), *argv]
 
     def close(self) -> None:
         """Leave the wheels' environment as it was installed, so that the next run can keep it."""

@@ -1,0 +1,144 @@
+"""`pipeline develop`: a shell on the user's own checkout, in which `rebuild` makes an editable, incremental build."""
+
+import dataclasses
+import os
+import re
+import sys
+from functools import partial
+
+from msgspec.structs import replace
+
+from pipeline.common.errors import ConfigError
+from pipeline.common.locations import ROOT
+from pipeline.debugging import checkout, editable, gpus
+from pipeline.debugging.instead import one_step, run_instead, set_up
+from pipeline.debugging.step_shell import rerun_tests
+from pipeline.debugging.wheel_build import StoppingStep
+from pipeline.execution import terminal
+from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.model.config.file import Config
+from pipeline.model.flags import Flags
+from pipeline.model.ids import StepId
+from pipeline.model.plan import Job
+from pipeline.model.project import Project
+from pipeline.planning import lockfile
+from pipeline.planning.definitions import define
+from pipeline.planning.graph import make_target
+from pipeline.planning.jobs import make_job, with_needs
+from pipeline.steps.context import BASH
+from pipeline.steps.shell.settings import ShellStep
+from pipeline.steps.testing.settings import TestStep
+from pipeline.steps.wheel.settings import WheelStep
+
+_INSTALL_WHEELS = """
+for wheel in "$PIPELINE_OUT"/*.whl; do
+  [ ! -e "$wheel" ] || python -m pip install --quiet --no-index --no-deps --force-reinstall "$wheel"
+done"""
+
+
+def develop(project: Project, session: str, flags: Flags, *, network: bool, gpu_count: int | None) -> int:
+    if flags.runtime == "host":
+        raise ConfigError("develop needs a container. On the host, run `pip install -e .` in an environment of yours.")
+    asked = one_step(project, session, flags)
+    config, builder = _with_builder(project.config, asked)
+    target = make_target(str(asked.target), config, flags)
+    named = make_job(asked.name, config.steps[asked.name], target, config, project.root, os.environ)
+    if named.skip:
+        raise ConfigError(f"{session} does not apply: {named.skip}")
+    work = partial(_prepare, named, network, gpu_count)
+    project = dataclasses.replace(project, config=config)
+    return run_instead(project, builder, flags, work, "a development shell opens instead").exit_code
+
+
+def _with_builder(config: Config, asked: StepId) -> tuple[Config, StepId]:
+    """The step that builds: the asked one, or the last that a test step installs. That one then sees what both do."""
+    step = config.steps[asked.name]
+    name = step.install[-1] if isinstance(step, TestStep) and step.install else asked.name
+    if not isinstance(builder := config.steps[name], WheelStep | ShellStep):
+        raise ConfigError(
+            f"{asked} builds nothing. Name a wheel or shell step that builds, or a test step that installs one."
+        )
+    others = [other for other in step.install if name not in with_needs([other], config)]
+    builder = replace(
+        builder,
+        inputs=None,
+        shared_across=(),
+        install=tuple(dict.fromkeys([*builder.install, *others])),
+        sources=_union(builder.sources, step.sources),
+        downloads=_union(builder.downloads, step.downloads),
+    )
+    built = StepId(name, "" if builder.once else asked.target)
+    return replace(config, steps=config.steps | {name: builder}), built
+
+
+def _union(first: tuple[str, ...] | None, second: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """None stands for all."""
+    return None if first is None or second is None else tuple(dict.fromkeys([*first, *second]))
+
+
+def _merged(run: Run, job: Job, named: Job) -> Job:
+    """The build's job, with the variables, mounts and locked packages of the test step too. The build's own win."""
+    absent = [rf"{ROOT}/steps/{re.escape(need)}(?![\w.-])" for need in named.needs if need not in job.needs]
+    env = {name: value for name, value in named.env.items() if not any(re.search(path, value) for path in absent)}
+    job = replace(job, env=env | job.env, mounts=named.mounts | job.mounts)
+    if job.locked_wheels is not None and (lock := lockfile.read_lock(run.tree)):
+        job = replace(job, locked_wheels=(*lock.wheels.get(str(named.id), ()), *job.locked_wheels))
+    return job
+
+
+def _prepare(named: Job, network: bool, gpu_count: int | None, run: Run, job: Job, task: RunningTask) -> None:
+    name, device = f".develop-{job.name}", run.plan.targets[job.target].device
+    count = gpus.for_shell(named if named.step.uses_gpus() else job, device, gpu_count, task.log)
+    job, is_test = replace(_merged(run, job, named), gpus=0), isinstance(named.step, TestStep)
+    with exclusive(run, task, name):
+        network = network or bool(named.step.network)
+        workspace, files, step = set_up(run, job, task, name, StoppingStep, network=network)
+        step.prepare()
+        files.mark_reusable()
+        startup, advice = _define_rebuild(workspace, step, named)
+    settings = define(run.plan, named).settings if is_test else None
+    if isinstance(settings, TestStep) and (rerun := rerun_tests(settings, named.workdir)):
+        startup, advice = [*startup, *rerun], f"{advice} `rerun` runs the tests of {named.id}."
+    greeting = f"{ROOT}/{job.src} is your checkout: edits stay, and its git folders are read-only.\n{advice}"
+    packages = named.step.tools().packages if is_test else ()
+
+    def open_shell() -> int:
+        with exclusive(run, task, name):
+            # Only this one container has the checkout. All that tidies the workspace has run, on a copy.
+            protected, command = checkout.protected_paths(run.checkout), workspace.template
+            command = dataclasses.replace(
+                command,
+                mounts=[*command.mounts, *checkout.mounts(run.checkout, job.src, protected)],
+                env={**command.env, "HISTFILE": f"{ROOT}/build/.history", "PYTHONDONTWRITEBYTECODE": "1"},
+            )
+            try:
+                return terminal.interact(workspace, replace(job, gpus=count), command, greeting, startup, packages)
+            finally:
+                for path in checkout.new_repositories(run.checkout, protected):
+                    warning = "was made while the shell was open. Check its hooks and config before git runs there."
+                    print(f"warning: {path} {warning}", file=sys.stderr)
+
+    run.made.shells.append(open_shell)
+
+
+def _define_rebuild(workspace: Workspace, step: StoppingStep, named: Job) -> tuple[list[str], str]:
+    """Installs what `rebuild` needs. Returns lines of bash, and a sentence about them for the user."""
+    settings, workdir = step.inputs.settings, step.inputs.workdir
+    tools = named.step.tools().pip if isinstance(named.step, TestStep) else ()
+    if not (isinstance(settings, WheelStep) or editable.starts_in_package(step)):
+        editable.make_environment(workspace, step, tools)
+        script = f"(\n{settings.script()}\n){_INSTALL_WHEELS}"
+        return [terminal.function("rebuild", workdir, [*BASH, script])], "`rebuild` runs the step's script."
+    if not isinstance(settings, WheelStep):
+        step.inputs = replace(step.inputs, settings=(settings := WheelStep(network=settings.network)))
+    build = step.up_to_build()
+    editable.make_environment(workspace, step, [*editable.requirements(step, build, named.step.extras), *tools])
+    workspace.set(build.env)
+    package = str(build.package.relative_to(step.root))
+    lines = [terminal.function("rebuild", package, editable.command(step, build, "build"))]
+    advice = "`rebuild` builds the package and installs it editable."
+    if settings.prepare:  # It was written for a copy, and may not be safe to repeat.
+        lines.append(terminal.function("prepare", workdir, [*BASH, settings.prepare]))
+        advice += " `prepare` runs the step's `prepare` on your checkout."
+    return lines, advice

@@ -1,0 +1,64 @@
+"""Getting a workspace ready for editable builds: the host's side of `agent/debug_editable.py`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from pipeline.common.errors import WorkFailed
+from pipeline.debugging import dependencies
+from pipeline.debugging.wheel_build import Build, StoppingStep
+from pipeline.execution.own_code import CORE
+from pipeline.execution.workspace import Workspace
+from pipeline.model.trees import digest_of
+from pipeline.steps.context import AGENT
+from pipeline.steps.wheel.build_system import BuildSystem, check_requirements, read_pyproject
+from pipeline.storage.files import open_inside
+
+_VENV = "build/.develop"
+"""In the build folder, so that the installed package and its objects are kept, and dropped, together."""
+
+
+class _Needs(msgspec.Struct):
+    to_build: list[str]
+    name: str = ""
+    to_run: list[str] | None = None
+
+
+def starts_in_package(step: StoppingStep) -> bool:
+    """A pyproject.toml that names no build system may hold only the settings of tools."""
+    return (step.workdir / "setup.py").is_file() or read_pyproject(
+        step.root, step.workdir
+    ).build_system != BuildSystem()
+
+
+def command(step: StoppingStep, build: Build, hook: str) -> list[str]:
+    answer = step.inside(step.scratch / "editable.json")
+    return ["python", "-u", f"{AGENT}/debug_editable.py", hook, answer, *build.options]
+
+
+def requirements(step: StoppingStep, build: Build, extras: Sequence[str]) -> list[str]:
+    """What the package needs to be built editable, and to run. The backend is asked on the step's copy."""
+    step.call(command(step, build, "requires"), env=build.env, workdir=build.package)
+    try:
+        with open_inside(step.root, step.scratch / "editable.json") as file:
+            needs = msgspec.json.decode(file.read(), type=_Needs)
+    except (OSError, msgspec.DecodeError):
+        raise WorkFailed("the build backend ended without saying what an editable build needs") from None
+    name, lines = (
+        dependencies.declared(step.root, build.package) if needs.to_run is None else (needs.name, needs.to_run)
+    )
+    check_requirements([*needs.to_build, *lines], "the package's metadata")
+    to_build = [*step.environments.required[-1].requirements, *needs.to_build]
+    return [*to_build, *dependencies.with_extras(name, lines, extras)]
+
+
+def make_environment(workspace: Workspace, step: StoppingStep, required: Sequence[str]) -> None:
+    """A virtual environment that the user can write to, above the image's packages and the required ones."""
+    key, last = digest_of([step.require(required) if required else ""]), workspace.private / "develop-key"
+    if last.exists() and last.read_text() != key:
+        step.log("the packages that it requires have changed, so the next build starts clean")
+        workspace.empty("build")
+    last.write_text(key)
+    step.call(["python", "-I", f"{AGENT}/{CORE}/layered_venv.py", step.inside(step.root / _VENV)])
+    workspace.template = replace(workspace.template, environments=(*workspace.template.environments, _VENV))

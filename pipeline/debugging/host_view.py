@@ -1,0 +1,46 @@
+"""Where the host has what a step's container sees."""
+
+import posixpath
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from pipeline.common.locations import ROOT
+from pipeline.execution.workspace import Workspace
+from pipeline.model.inputs import StepInputs
+from pipeline.storage.files import walk
+
+
+class HostView:
+    def __init__(self, workspace: Workspace, inputs: StepInputs) -> None:
+        self._workspace, self._inputs, self._checkout = workspace, inputs, workspace.run.checkout
+        self._root = workspace.root.resolve() if inputs.runtime == "host" else PurePosixPath(ROOT)
+        self._copy = workspace.root / inputs.src
+
+    def places(self, path: str) -> list[Path]:
+        """The project's own files are in the checkout. A folder in which the build generated more is in two places."""
+        if not PurePosixPath(path).is_relative_to(self._root):
+            return [Path(path)]  # Only on the host, where nothing was copied.
+        relative = PurePosixPath(path).relative_to(self._root)
+        if relative.is_relative_to(self._inputs.src):
+            name = str(relative.relative_to(self._inputs.src))
+            if name in self._inputs.files:
+                return [self._checkout / name]
+            if name in self._own_folders:
+                return [self._checkout / name, *[self._copy / name] * (name in self._with_generated_files)]
+        for mount in self._workspace.template.mounts:
+            if relative.is_relative_to(mount.target):
+                return [mount.source / relative.relative_to(mount.target)]
+        return [self._workspace.root / relative]
+
+    def generated_beside(self, file: str) -> list[Path]:
+        """`#include "config.h"` looks in the file's own folder first, and the build may have written it there."""
+        return self.places(posixpath.dirname(file))[1:]
+
+    @cached_property
+    def _own_folders(self) -> set[str]:
+        return {str(parent) for path in self._inputs.files for parent in PurePosixPath(path).parents}
+
+    @cached_property
+    def _with_generated_files(self) -> set[str]:
+        generated = (path for path, _ in walk(self._copy) if path not in self._inputs.files)
+        return {str(parent) for path in generated for parent in PurePosixPath(path).parents}

@@ -1,0 +1,76 @@
+"""A run that does all that one step needs, and then something else in that step's place."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from pipeline.common.errors import ConfigError
+from pipeline.execution import wheelhouse
+from pipeline.execution.inputs import gather
+from pipeline.execution.own_code import agent_files
+from pipeline.execution.runner import Outcome, run_project
+from pipeline.execution.running import RunningStep
+from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.step_files import StepFiles
+from pipeline.execution.workspace import Workspace
+from pipeline.model.flags import Flags
+from pipeline.model.ids import StepId
+from pipeline.model.plan import Job
+from pipeline.model.project import Project
+from pipeline.model.record import Record
+from pipeline.model.trees import digest_of
+from pipeline.planning.choosing import resolve
+from pipeline.planning.definitions import define
+from pipeline.reports.console import PlainConsole
+
+StepType = TypeVar("StepType", bound=RunningStep)
+
+
+class Preparation(PlainConsole):
+    """Shows the steps as they run. It leaves out the closing "passed", since the asked step did not run."""
+
+    def ended(self, record: Record, folder: Path) -> None:
+        if record.exit_code:
+            super().ended(record, folder)
+
+
+def one_step(project: Project, session: str, flags: Flags, *stages: str) -> StepId:
+    """The step and the target that a session names. `stages` are the built-in sessions that are allowed too."""
+    first, *others = resolve(project.config, [session], flags.select)[0].ids
+    if others:
+        raise ConfigError(f"{session} is several sessions. Name one, such as {first}, or add --select AXIS=VALUE.")
+    if first.name not in (*project.config.steps, *stages):
+        raise ConfigError(f"{session} is no step. Name one of: {', '.join(project.config.steps) or 'none is defined'}.")
+    return first
+
+
+def run_instead(
+    project: Project, step: StepId, flags: Flags, work: Callable[[Run, Job, RunningTask], None], what: str
+) -> Outcome:
+    """`what` says in the record why the step did not run."""
+
+    def instead(run: Run, job: Job, task: RunningTask) -> None:
+        work(run, job, task)
+        task.record.status, task.record.reason = "skipped", what
+
+    return run_project(project, [str(step)], flags, Preparation(), instead=instead)
+
+
+def set_up(
+    run: Run, job: Job, task: RunningTask, name: str, kind: type[StepType], *, network: bool = False
+) -> tuple[Workspace, StepFiles, StepType]:
+    """The step as a run would set it up, in the workspace `name`. Nothing that happens there reaches a result."""
+    wheels = wheelhouse.built_wheels(run, task, job)
+    inputs = gather(run, job, define(run.plan, job), wheelhouse.resolve(run, task, job, wheels).wheels)
+    folder = f"{name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
+    workspace = Workspace(run, task, folder, run.made.images[job.image])
+    files = StepFiles(workspace, inputs)
+    if network:  # Only now, or asking for the network would empty the build folder.
+        inputs = replace(inputs, settings=replace(inputs.settings, network=True))
+    step = kind(workspace, job, inputs, files, wheels)
+    step.set_up()
+    packages = ("", job.step.package, "pipeline.steps.wheel", "pipeline.debugging")
+    workspace.folder("agent").sync({p: e for each in packages for p, e in agent_files(run.store, each).items()})
+    return workspace, files, step

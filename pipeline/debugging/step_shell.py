@@ -1,0 +1,93 @@
+"""`pipeline shell`: a shell in the place of a step, with all that the step would start with."""
+
+import shlex
+from contextlib import ExitStack
+from functools import partial
+
+from msgspec.structs import replace
+
+from pipeline.common.errors import WorkFailed
+from pipeline.debugging import gpus
+from pipeline.debugging.instead import one_step, run_instead, set_up
+from pipeline.debugging.wheel_build import StoppingStep
+from pipeline.execution import terminal
+from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.model.flags import Flags
+from pipeline.model.plan import Job
+from pipeline.model.project import Project
+from pipeline.steps.context import BASH
+from pipeline.steps.testing.cmake_build import cmake_build
+from pipeline.steps.testing.environment import Environment
+from pipeline.steps.testing.settings import CtestStep, PytestStep, ScriptsStep, TestStep
+from pipeline.steps.wheel.settings import WheelStep
+
+
+def open_step_shell(project: Project, session: str, flags: Flags, *, network: bool, gpu_count: int | None) -> int:
+    step = one_step(project, session, flags, "shell")
+    return run_instead(project, step, flags, partial(_prepare, network, gpu_count), "a shell opens instead").exit_code
+
+
+def _prepare(network: bool, gpu_count: int | None, run: Run, job: Job, task: RunningTask) -> None:
+    name, leaving = f".shell-{job.name}", ExitStack()
+    job = replace(job, gpus=gpus.for_shell(job, run.plan.targets[job.target].device, gpu_count, task.log))
+    with exclusive(run, task, name):
+        workspace, files, step = set_up(run, job, task, name, StoppingStep, network=network)
+        greeting = f"This is {job.id}, before it runs. Changes here do not reach your checkout."
+        try:
+            step.prepare()
+            files.mark_reusable()
+            startup = _startup(workspace, step, leaving)
+        except WorkFailed as error:  # That may be the very thing to look into.
+            greeting += f"\nSetting it up failed: {error}\n"
+            failed = step.last_command
+            startup = [terminal.function("rerun", failed.workdir, failed.argv)] if failed else []
+    if any(line.startswith("rerun()") for line in startup):
+        greeting += " `rerun` runs its command, and `type rerun` shows it."
+
+    def open_shell() -> int:
+        with exclusive(run, task, name), leaving:
+            return terminal.interact(workspace, job, workspace.template, greeting, startup)
+
+    run.made.shells.append(open_shell)
+
+
+def _startup(workspace: Workspace, step: StoppingStep, leaving: ExitStack) -> list[str]:
+    """Does what the step's kind does before its main command. Returns lines of bash, which define `rerun`."""
+    settings, workdir = step.inputs.settings, step.inputs.workdir
+    if isinstance(settings, WheelStep):
+        build = step.up_to_build()
+        workspace.set(build.env)
+        return [terminal.function("rerun", str(build.package.relative_to(step.root)), build.argv)]
+    if not isinstance(settings, TestStep):
+        return [terminal.function("rerun", workdir, [*BASH, settings.script()])] if settings.script() else []
+    if settings.prepare:
+        step.shell(settings.prepare)
+    site = Environment(step).site.relative_to(step.root)  # With it, the installed wheels win over the source tree.
+    lines = [f'export PYTHONPATH="$PIPELINE_ROOT"/{site}${{PYTHONPATH:+:$PYTHONPATH}}']
+    if isinstance(settings, CtestStep):
+        tree = leaving.enter_context(cmake_build(step, settings))
+        workspace.set(tree.env)
+        ctest = ["ctest", "--output-on-failure", *settings.args]
+        return [*lines, terminal.function("rerun", str(tree.folder.relative_to(step.root)), ctest)]
+    return [*lines, *rerun_tests(settings, workdir)]
+
+
+def rerun_tests(settings: TestStep, workdir: str) -> list[str]:
+    """Defines `rerun` for a pytest or scripts step. For the second it takes a script's name."""
+    if isinstance(settings, PytestStep):
+        return [terminal.function("rerun", workdir, ["python", "-m", "pytest", *settings.args])]
+    if not isinstance(settings, ScriptsStep):
+        return []
+    cases = "".join(
+        f"{shlex.quote(name)}) "
+        + shlex.join(["env", *_WHOLE_SUITE, *(f"{k}={v}" for k, v in script.env.items()), *BASH, script.run])
+        + ";; "
+        for name, script in settings.scripts.items()
+    )
+    usage = shlex.quote(f"usage: rerun {'|'.join(settings.scripts)}")
+    body = f'cd "$PIPELINE_ROOT"/{shlex.quote(workdir)} && case ${{1:-}} in {cases}*) echo {usage}; exit 2;; esac'
+    return [f"rerun() {{ ({body}); }}"]
+
+
+_WHOLE_SUITE = ("PIPELINE_SHARD=1/1", "PIPELINE_SHARD_INDEX=1", "PIPELINE_SHARD_COUNT=1", "PIPELINE_COVERAGE=")
