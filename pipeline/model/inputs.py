@@ -94,7 +94,7 @@ class StepDefinition(Data, frozen=True, kw_only=True):
 
     def parts(self) -> dict[str, str]:
         """A hash of each part, under the name that messages use. `pass-env` variables are left out: they may differ."""
-        own = replace(self, env={name: value for name, value in self.env.items() if name not in self.settings.pass_env})
+        own = replace(self, env={name: value for name, value in self.env.items() if not self.settings.passes(name)})
         return {_PARTS.get(name, name): digest_of(getattr(own, name)) for name in StepDefinition.__struct_fields__}
 
 

@@ -16,6 +16,7 @@ from pipeline.model.config.validate import check_image
 from pipeline.model.expressions import holds, render
 from pipeline.model.plan import Job, TargetPlan
 from pipeline.planning.variables import at_key, environment, target_variables
+from pipeline.storage.remote.credentials import CLOUD_SECRETS
 
 
 def with_needs(names: Iterable[str], config: Config) -> list[str]:
@@ -95,5 +96,14 @@ def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root:
         cache=step.cache if step.cache is not None else not (step.ONLY_BY_NAME or (has_gpus and step.uses_gpus())),
         skip=None if applies else f"`when = {step.when!r}` is false",
     )
-    passed = {variable: env[variable] for variable in step.pass_env if variable in env}
-    return replace(job, env=environment(job, target, config) | passed) if applies else job
+    return replace(job, env=environment(job, target, config) | _passed(step, config, env)) if applies else job
+
+
+def _passed(step: Step, config: Config, env: Mapping[str, str]) -> dict[str, str]:
+    """The host's variables that the step gets. They are stored with the plan, so no glob takes a known secret."""
+    named = {variable: env[variable] for variable in step.pass_env if variable in env}
+    secrets = {
+        *CLOUD_SECRETS,
+        *(name for each in config.steps.values() for name in (*each.secrets, *each.secret_files)),
+    }
+    return named | {name: env[name] for name in sorted(filter(step.passes, env)) if name not in secrets}

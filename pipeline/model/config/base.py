@@ -1,6 +1,7 @@
 """The value types and base classes of pipeline.toml's tables."""
 
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
@@ -116,6 +117,12 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
         scheduling = ("description", "when", "default", "cache", "runs_on", "cpus", "timeout", "memory")
         choosing = ("inputs", "sources", "downloads", "options", "mounts", "env", "shared_across")
         return replace(self, **{name: getattr(Step(), name) for name in (*scheduling, *choosing)})
+
+    def passes(self, variable: str) -> bool:
+        """Whether `pass-env` covers it. A glob leaves out the variables that would misdirect the step's container."""
+        if variable in ("PATH", "HOME", "USER", "LOGNAME", "PWD") or variable.startswith("PIPELINE_"):
+            return variable in self.pass_env
+        return variable.isidentifier() and any(fnmatchcase(variable, pattern) for pattern in self.pass_env)
 
     def optional_inputs(self) -> tuple[str, ...]:
         """The entries of `inputs` that need not exist."""

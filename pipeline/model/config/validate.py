@@ -17,6 +17,7 @@ from pipeline.model.expressions import is_template
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name may have only letters, digits, '-', '_' and '.'"
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name may have only letters, digits and '_'"
+_VARIABLES = r"[*?]*[A-Za-z_][A-Za-z0-9_*?]*", "a variable's name, or a glob with a part of one, such as SLURM_*"
 _PACKAGE = r"[a-z0-9][A-Za-z0-9+.:=~*/_-]*", "one package per entry, as NAME or NAME=VERSION"
 _REQUIREMENT = r"[^-\r\n][^\r\n]*", "one requirement per entry; pip's options have keys of their own"
 _INDEX = r"https?://\S+", "an index is an http(s) URL. For a folder of wheels, use `find-links`"
@@ -109,7 +110,8 @@ def _check_step(key: str, step: Step, config: Config) -> None:
     }
     check_image(f"{key}.image", replace(step.image, **plain))
     _check_sharing(key, step, config)
-    for field in ("env", "pass-env", "secrets", "secret-files"):
+    _require_match(f"{key}.pass-env", step.pass_env, _VARIABLES)
+    for field in ("env", "secrets", "secret-files"):
         _require_match(f"{key}.{field}", getattr(step, field.replace("-", "_")), _VARIABLE)
     _require_match(f"{key}.mounts", step.mounts, _NAME)
     _require_distinct(f"{key}.mounts", step.mounts, names.variable, "give the same variable name")

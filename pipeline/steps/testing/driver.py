@@ -64,7 +64,7 @@ class Driver:
 
     def _filter(self) -> str:
         """The caller's PYTEST_ADDOPTS is as much a part of the command line as the arguments are."""
-        passed = self.step.kind == "pytest" and "PYTEST_ADDOPTS" in self.step.pass_env
+        passed = self.step.kind == "pytest" and self.step.passes("PYTEST_ADDOPTS")
         inherited = self.context.inputs.env.get("PYTEST_ADDOPTS", "").split() if passed else []
         return filter_in([*inherited, *self.selection.args])
 

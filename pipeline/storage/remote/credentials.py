@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-_SECRETS = (
+CLOUD_SECRETS = (
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_TOKEN"),
     *("GOOGLE_SERVICE_ACCOUNT_KEY", "GOOGLE_BEARER_TOKEN"),
     *("AZURE_CLIENT_SECRET", "AZURE_STORAGE_CLIENT_SECRET", "AZURE_STORAGE_TOKEN"),
@@ -36,7 +36,7 @@ _GCLOUD_LOGIN = ".config/gcloud/application_default_credentials.json"
 
 
 def secret_values() -> list[str]:
-    return [os.environ[name] for name in _SECRETS if os.environ.get(name)]
+    return [os.environ[name] for name in CLOUD_SECRETS if os.environ.get(name)]
 
 
 def is_anonymous(scheme: str, env: Mapping[str, str]) -> bool:
