@@ -112,7 +112,7 @@ def _settings(run: Run, job: Job) -> dict[str, Any]:
     sources = [Mount(run.state / "out" / job.target / "patch" / name, f"sources/{name}", True) for name in job.sources]
     return {
         "name": f"{run.checkout.name} ({job.target})",
-        "image": _image(run, job, engine.has_option("rootless")).tag,
+        "image": _image(run, job, engine.is_rootless).tag,
         "workspaceMount": _mount(own, run.checkout),
         "workspaceFolder": f"{ROOT}/{job.src}",
         "mounts": [_mount(each, run.checkout) for each in (*sources, *others)],
