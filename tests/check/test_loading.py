@@ -234,6 +234,12 @@ def test_an_abi3_wheel_keeps_to_the_stable_abi(compiler, check, tmp_path, python
     assert (report.code, why in report["stable-abi"].detail) == (0 if "within" in why else 1, True)
 
 
+def test_a_module_for_one_python_in_an_abi3_wheel_is_held_to_the_stable_abi_too(compiler, only, tmp_path):
+    library = compiler.library("m.so", module(extra="int _PyObject_GetDictPtr(void); void *p = _PyObject_GetDictPtr;"))
+    files = {f"demo/_core.cpython-310-{MACHINE}-linux-gnu.so": library}
+    assert only("stable-abi", wheel(tmp_path, files, tag=f"cp310-abi3-linux_{MACHINE}")).status == "failed"
+
+
 def test_mach_o_symbols_are_read(universal_wheel, only, tmp_path):
     name = "markupsafe/_speedups.cpython-311-darwin.so"
     data = (unzip(universal_wheel, tmp_path) / name).read_bytes()

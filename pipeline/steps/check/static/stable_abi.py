@@ -4,7 +4,7 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import formats, results
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package
-from pipeline.steps.check.static.file_format import dotted, extension_python
+from pipeline.steps.check.static.file_format import dotted
 from pipeline.steps.check.static.subject import Subject
 
 NAME = "stable-abi"
@@ -13,7 +13,7 @@ NAME = "stable-abi"
 def libraries(package: Package) -> list[Library]:
     """Those that promise to keep to the stable ABI, by the wheel's tag or else by their name."""
     if package.metadata.minimum_python:
-        return [library for library in package.libraries if not extension_python(library)]
+        return list(package.libraries)
     return [library for library in package.libraries if ".abi3." in library.name and not package.metadata.pythons]
 
 
