@@ -1,26 +1,19 @@
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import docker
 import pytest
 
+from pipeline.storage.locks import locked
 from tests.support.projects import Project
-
-# The slow tests run in two lanes. These have engines or images of their own, and so can run beside the rest.
-APART = (
-    "tests/check/",
-    "tests/devices/",
-    "tests/engine/test_setup.py",
-    "tests/analyze/test_step.py",
-    "tests/reports/",
-)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("apart" if item.nodeid.startswith(APART) else "shared"))
         if "engine" in item.fixturenames:
             item.add_marker("engine")
 
@@ -38,10 +31,15 @@ def _clean_environment():
 
 
 @pytest.fixture(scope="session")
-def engine():
-    """The address of a real engine that has the Debian base. Without one, tests fail: they do not skip."""
-    setup = subprocess.run([sys.executable, "-m", "pipeline", "setup", "--bootstrap"], capture_output=True, text=True)
-    assert setup.returncode == 0, setup.stdout + setup.stderr
+def engine(_clean_environment, tmp_path_factory):
+    """The address of a real engine that has the shared image. Without one, tests fail: they do not skip."""
+    with locked(Path(tempfile.gettempdir(), f"nox-pipeline-engine-{os.getuid()}.lock")):  # One worker builds the image.
+        setup = subprocess.run(
+            [sys.executable, "-m", "pipeline", "setup", "--bootstrap"], capture_output=True, text=True
+        )
+        assert setup.returncode == 0, setup.stdout + setup.stderr
+        folder = tmp_path_factory.mktemp("shared-image")
+        Project(folder / "project", folder / "cache").configure("").run("image-cpu")
     return setup.stdout.splitlines()[-1].removeprefix("DOCKER_HOST=")
 
 

@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from pipeline.common.errors import MachineError
 from pipeline.model.trees import digest_of
 from pipeline.runtimes.daemon import SYSTEM_PATH
+from pipeline.storage.locks import locked
 
 _RECIPE = ("--variant=minbase", "--include=ca-certificates", "--dpkgopt=force-unsafe-io", "bookworm")
 
@@ -29,6 +31,12 @@ def require_root(purpose: str, *flags: str) -> None:
 
 def ensure_installed(packages: Mapping[str, str]) -> None:
     """`packages` maps a program or file to the package that provides it. Installs those that are missing."""
+    # `apt-get update` does not wait for another one, and a package that is being unpacked looks installed.
+    with locked(Path("/run/nox-pipeline/apt.lock")) if os.geteuid() == 0 else nullcontext():
+        _install_missing(packages)
+
+
+def _install_missing(packages: Mapping[str, str]) -> None:
     missing = [
         name for file, name in packages.items() if not (os.path.exists(file) or shutil.which(file, path=SYSTEM_PATH))
     ]

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 from dataclasses import dataclass
 from functools import cache
@@ -8,6 +7,7 @@ import pytest
 import yaml
 
 from pipeline.cli import main
+from pipeline.runtimes.debian import ensure_installed
 
 SOURCES = Path(__file__).parent / "sources"
 
@@ -15,10 +15,7 @@ SOURCES = Path(__file__).parent / "sources"
 @pytest.fixture(scope="session")
 def clang():
     """The oldest clang whose bitcode is supported. The step's own, newer one runs in the slow tests."""
-    if not shutil.which("clang-14"):
-        apt = ["apt-get", "-o", "DPkg::Lock::Timeout=600", "-qq"]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "install", "-y", "--no-install-recommends", "clang-14"], check=True)
+    ensure_installed({"clang-14": "clang-14"})
     return "clang-14"
 
 
