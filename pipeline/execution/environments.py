@@ -36,6 +36,11 @@ class Environments:
         how = {"isolated": step.isolated(), "from_image": step.image_packages(), "extras": step.extras, "check": True}
         self._make("venv", wheels, how, "installing the wheels")
 
+    def drop_isolated(self) -> None:
+        """It holds every dependency again, and a check runs again mostly for a new wheel, which replaces it anyway."""
+        if self._job.step.isolated():
+            remove(self._workspace.root / "venv")
+
     def require(self, requirements: Sequence[str]) -> str:
         workspace, asked = self._workspace, tuple(dict.fromkeys(requirements))
         found, pins = wheelhouse.resolve(workspace.run, workspace.task, self._job, self._built, asked)

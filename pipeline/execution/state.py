@@ -96,6 +96,8 @@ class Products:
     wheel_pins: dict[StepId, tuple[str, ...]] = field(default_factory=dict)
     wheelhouses: dict[str, Tree] = field(default_factory=dict)
     """Resolved dependencies, by a hash of what was asked for."""
+    workspaces: set[Path] = field(default_factory=set)
+    """Those of the steps that ran or were cached."""
     shells: list[Callable[[], int]] = field(default_factory=list)
     """Each opens a terminal in a step's workspace, once the run has ended."""
 

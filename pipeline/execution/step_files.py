@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.execution import source_changes
+from pipeline.execution.spare_checkouts import Checkout
 from pipeline.execution.stages import source_spec
 from pipeline.execution.state import Patched
 from pipeline.execution.workspace import Workspace
@@ -20,6 +21,7 @@ from pipeline.sources import ignore_rules, snapshot
 from pipeline.sources.git import split_nul, try_git
 from pipeline.sources.mirrors import mirror_name
 from pipeline.storage.files import real_folder, remove, walk
+from pipeline.storage.store import LARGE_FILE
 
 
 def _below(folder: str, paths: Iterable[str]) -> list[str]:
@@ -44,6 +46,10 @@ class StepFiles:
         self._steps = workspace.folder("steps")
         self._overlays = {name: (workspace.folder(f"sources/{name}"), tree) for name, tree in inputs.generated.items()}
         self._watches: dict[str, source_changes.Watch] = {}
+        self._checkouts = {name: Checkout(workspace, name, inputs.src) for name in inputs.commits}
+        self._began: int | None = None
+        """The file system's time once all was in place."""
+        self._outputs: dict[str, os.stat_result] = {}
         self._folders_match_inputs = False
         self.incremental = False
         """Whether the step starts with something that an earlier run left in its build folders."""
@@ -86,7 +92,8 @@ class StepFiles:
                 remove(child)
         self._drop_unseen_sources()
         self._place_project()
-        self._steps.sync(self._needed)
+        # Only a container has them read-only. A linked file has an old time, which only a clean build can bear.
+        self._steps.sync(self._needed, link=inputs.runtime != "host" and not self.incremental)
         for name in inputs.needed:
             real_folder(self._steps.root, name)
 
@@ -109,6 +116,8 @@ class StepFiles:
         """The part that does: sources, and the project's history."""
         workspace, run, inputs = self._workspace, self._run, self._inputs
         self._folders_match_inputs = False
+        for checkout in () if self.incremental else self._checkouts.values():
+            checkout.take_spare()
         made, target = run.made, str(inputs.id.target)
         urls = {r.commit: r.url for source in made.sources.get(target, {}).values() for r in source.repositories}
         located = {name: tuple(replace(r, url=urls[r.commit]) for r in own) for name, own in inputs.commits.items()}
@@ -142,8 +151,10 @@ class StepFiles:
             is_project = _within(_below(f"sources/{name}", [inputs.src]))
             repositories = [repository.path for repository in inputs.commits[name]]
             self._watches[name] = source_changes.Watch(self._overlays[name][0].root, repositories, is_project)
-        if inputs.shares:
+        if inputs.shares or (inputs.commits and not self.incremental):
             time.sleep(0.02)  # Past the file system's clock tick, so that all that the step writes is later.
+        (marker := workspace.private / "began").touch()
+        self._began = marker.stat().st_ctime_ns
 
     def _history_spec(self) -> dict[str, object] | None:
         history, located = self._inputs.history, self._run.made.history
@@ -175,6 +186,20 @@ class StepFiles:
         if self._folders_match_inputs:
             self._last_key.write_text(self._inputs.build_folder_key)
 
+    def drop_copies(self) -> None:
+        """The step has passed, and its result is in the store. Remove what its next run would not use."""
+        root, inputs = self._workspace.root, self._inputs
+        if self._began is None:
+            return
+        is_kept = _within(self._kept)
+        for path, status in self._outputs.items():
+            written = posixpath.normpath(f"{inputs.workdir}/{path}")
+            if status.st_size >= LARGE_FILE and status.st_ctime_ns > self._began and not is_kept(written):
+                remove(root / written)
+        if not any(_holds_anything(root / folder) for folder in ("build", *self._kept)):
+            for name, checkout in self._checkouts.items():
+                checkout.give_up_if_unchanged(self._began, inputs.generated[name])
+
     def outputs(self) -> dict[str, os.stat_result]:
         """The files that the step's `outputs` select, relative to its workdir."""
         patterns = self._inputs.settings.outputs
@@ -183,6 +208,7 @@ class StepFiles:
         for pattern in patterns:
             if not pattern.startswith("!") and not any(matches(path, [pattern]) for path in found):
                 raise WorkFailed(f"its output {pattern!r} matches no file")
+        self._outputs = found
         return found
 
     def changes_in(self, source: str) -> tuple[dict[str, os.stat_result], tuple[str, ...]]:
@@ -202,6 +228,10 @@ class StepFiles:
             listed = [f"{path} ({change})" for path, change in sorted(changes.items())]
             self._workspace.task.log("\n".join(listed))
             raise WorkFailed(f"it left the tree dirty: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}")
+
+
+def _holds_anything(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
 def _build_tools_notice(old: Entry, new: Entry | None) -> bool:

@@ -21,7 +21,7 @@ from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.step_cache import StepCache, why_never_cached
 from pipeline.execution.step_files import StepFiles
 from pipeline.execution.terminal import open_shell
-from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.execution.workspace import Workspace, exclusive, use_workspace
 from pipeline.model.inputs import StepInputs, Summary, differences
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree, digest_of
@@ -49,6 +49,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
         if result is not None and not run.flags.verify_cache:
             record.status, record.reason, record.findings = "cached", "its inputs did not change", result.findings
             record.build = _build(result.incremental)
+            use_workspace(run, task, _workspace_name(inputs))
             cache.push_if_missing(result)
         elif run.mode == "explain":
             record.status, record.reason = "skipped", "it would run"
@@ -80,6 +81,11 @@ def missing_gpus(run: Run, job: Job) -> str | None:
     if job.gpus and (found := len(devices.get(device).find())) < job.gpus:
         return f"it needs {job.gpus} {device} GPU{'s' * (job.gpus > 1)}, and this machine has {found or 'none'}"
     return None
+
+
+def _workspace_name(inputs: StepInputs) -> str:
+    """Each value of an option has its own build folder."""
+    return f"{inputs.id.name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
 
 
 def _build(incremental: bool) -> Literal["clean", "incremental"]:
@@ -174,8 +180,7 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
     if lack := missing_gpus(run, job):
         raise MachineError(f"{lack}. --without-gpu skips such steps.")
     _publish(run, job, {})  # An earlier result must not stand beside this run's failure.
-    name = f"{job.name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
-    workspace = Workspace(run, task, name, run.made.images[job.image])
+    workspace = Workspace(run, task, _workspace_name(inputs), run.made.images[job.image])
     files = StepFiles(workspace, inputs)
     compiled = RemoteCompiles(workspace, inputs, cache.remote)
     compiled.fetch()  # Before the step's timeout starts.
@@ -220,6 +225,8 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         run.made.shells.append(partial(open_shell, workspace, step))  # It failed when it was recorded.
     else:
         workspace.empty("out", "scratch")
+        files.drop_copies()
+        step.environments.drop_isolated()
     return result
 
 

@@ -25,6 +25,7 @@ from pipeline.sources.mirrors import CORRUPTION, mirror_name
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import repository_specs
 from pipeline.steps.context import Output
+from pipeline.storage import workspaces
 from pipeline.storage.files import real_folder, remove, restore_access, walk
 from pipeline.storage.folders import Folder
 from pipeline.storage.locks import locked
@@ -34,10 +35,12 @@ class Workspace:
     def __init__(self, run: Run, task: RunningTask, name: str, image: BuiltImage) -> None:
         self.run = run
         self.task = task
-        self.private = run.state / "work" / task.record.target / name
+        self.private = _folder(run, task, name)
         """Holds the workspace, and beside it what we remember of it, out of a container's reach."""
         self.root = self.private / "root"
         self.root.mkdir(parents=True, exist_ok=True)
+        use_workspace(run, task, name)
+        workspaces.forget_size(self.private)
         restore_access(self.root)
         self._full_disk: Path | None = None
         self.template = Command(
@@ -155,6 +158,16 @@ class Workspace:
     def collect(self, relative: str = "out") -> Tree:
         folder = self.folder(relative)
         return folder.read(walk(folder.root))
+
+
+def _folder(run: Run, task: RunningTask, name: str) -> Path:
+    return run.state / "work" / task.record.target / name
+
+
+def use_workspace(run: Run, task: RunningTask, name: str) -> None:
+    """Spare it from the size limit in this run. A cached step does so too, to have its build folder after an edit."""
+    run.made.workspaces.add(folder := _folder(run, task, name))
+    workspaces.mark_used(folder)
 
 
 @contextmanager

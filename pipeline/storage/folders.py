@@ -12,7 +12,7 @@ import msgspec
 from pipeline.common.errors import ConfigError
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.storage.files import file_digest, real_folder, remove, walk, write_atomically
-from pipeline.storage.store import Store
+from pipeline.storage.store import VERIFIED_MTIME, Store
 
 Stamp = tuple[int, int, int, int]
 _SETTLED_NS = 2 * 10**9
@@ -48,6 +48,12 @@ def content_digest(path: Path, memory: Path) -> str:
     if now != known:
         write_atomically(memory, msgspec.msgpack.encode(now))
     return digest_of(sorted(listing))
+
+
+def _is_unchanged(known: tuple[Entry, Stamp], entry: Entry, now: Stamp) -> bool:
+    """A file that is linked to the store gets a new ctime whenever another link to it comes or goes."""
+    was, (size, mtime, ctime, inode) = known
+    return was == entry and now == (size, mtime, now[2] if mtime == VERIFIED_MTIME else ctime, inode)
 
 
 class Folder:
@@ -88,37 +94,40 @@ class Folder:
             return Entry("exec" if status.st_mode & stat.S_IXUSR else "file", digest(full))
         return Entry("dir") if stat.S_ISDIR(status.st_mode) else None
 
-    def sync(self, tree: Tree, spare: Callable[[str], bool] = lambda path: False) -> None:
+    def sync(self, tree: Tree, spare: Callable[[str], bool] = lambda path: False, *, link: bool = False) -> None:
         """Make the folder match the tree. Other files are deleted, unless `spare` returns true for their path.
 
         A file that is already right keeps its timestamp. Any other gets the present time, also when its content goes
         back to an older one, so that make and Ninja rebuild exactly what changed.
+
+        With `link`, large files become hard links into the store instead, and have an old time. That is only for a
+        folder which is mounted read-only.
         """
         self.root.mkdir(parents=True, exist_ok=True)
         for path, _ in list(walk(self.root, spare)):
             if path not in tree:
                 remove(self.root / path)
                 self._drop_empty_parents(path)
-        self.add(tree)
+        self.add(tree, link=link)
 
-    def add(self, tree: Tree) -> None:
+    def add(self, tree: Tree, *, link: bool = False) -> None:
         """Write the tree's files, and leave all other files alone."""
         known: dict[str, tuple[Entry, Stamp]] = {}
         folders: set[str] = set()
         for path, entry in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
             full = f"{self.root}/{path}"
             with suppress(OSError):
-                if self.known.get(path) == (entry, stamp(os.lstat(full))):
+                if path in self.known and _is_unchanged(self.known[path], entry, stamp(os.lstat(full))):
                     known[path] = self.known[path]
                     continue
             if entry.kind == "link" or (parent := os.path.dirname(path)) not in folders:
                 real_folder(self.root, parent := os.path.dirname(path))
                 folders.add(parent)
-            self._write(path, entry)
+            self._write(path, entry, link)
             known[path] = entry, stamp(os.lstat(full))
         self._save_stamps(known)
 
-    def _write(self, path: str, entry: Entry) -> None:
+    def _write(self, path: str, entry: Entry, link: bool) -> None:
         target = self.root / path
         if entry.kind == "dir":
             real_folder(self.root, path)
@@ -127,9 +136,12 @@ class Folder:
         if entry.kind == "link":
             target.symlink_to(entry.value)
             return
+        mode = 0o755 if entry.kind == "exec" else 0o644
+        if link and self._store.link(entry.value, target, mode):
+            return
         with target.open("xb") as file:
             self._store.copy(entry.value, file)
-            os.fchmod(file.fileno(), 0o755 if entry.kind == "exec" else 0o644)
+            os.fchmod(file.fileno(), mode)
 
     def _drop_empty_parents(self, path: str) -> None:
         with suppress(OSError):

@@ -1,11 +1,12 @@
 """The user's cache folder, which stores each file's content (a blob) under its SHA-256."""
 
+import fcntl
 import hashlib
 import io
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,8 +14,13 @@ from pipeline.common.errors import MachineError
 from pipeline.storage.files import file_digest, remove, walk
 from pipeline.storage.locks import locked, locked_if_free
 
-_VERIFIED_MTIME = 315532800 * 10**9
-"""The mtime given to a blob whose hash was checked. Any write changes it, so one stat detects most damage."""
+VERIFIED_MTIME = 946684800 * 10**9
+"""The mtime given to a blob whose hash was checked. Any write changes it, so one stat detects most damage.
+
+Steps see it on linked files, so it is in 2000: a zip file cannot hold a time before 1980.
+"""
+LARGE_FILE = 1 << 20
+"""From this size on, a second copy of a file is worth avoiding."""
 
 
 class DamagedBlob(MachineError):
@@ -66,11 +72,11 @@ class Store:
     def has(self, digest: str) -> bool:
         path = self.path(digest)
         try:
-            if os.stat(path).st_mtime_ns == _VERIFIED_MTIME:
+            if os.stat(path).st_mtime_ns == VERIFIED_MTIME:
                 return True
             if file_digest(path) != digest:
                 return False
-            os.utime(path, ns=(_VERIFIED_MTIME, _VERIFIED_MTIME))
+            os.utime(path, ns=(VERIFIED_MTIME, VERIFIED_MTIME))
         except OSError:
             return False
         return True
@@ -90,7 +96,7 @@ class Store:
                     content.update(chunk)
                     target.write(chunk)
             digest = content.hexdigest()
-            os.utime(partial, ns=(_VERIFIED_MTIME, _VERIFIED_MTIME))
+            os.utime(partial, ns=(VERIFIED_MTIME, VERIFIED_MTIME))
             os.makedirs(os.path.dirname(self.path(digest)), exist_ok=True)
             partial.replace(self.path(digest))
         self.grew = True
@@ -112,6 +118,20 @@ class Store:
         except FileNotFoundError:
             pass
         raise DamagedBlob(f"a file in the cache ({digest[:12]}) was damaged and has been dropped. Run again.")
+
+    def link(self, digest: str, target: Path, mode: int) -> bool:
+        """Make `target` a hard link to a large, intact blob. Nothing may ever write to it. Returns whether it did."""
+        with suppress(OSError), open(self.path(digest), "rb") as blob:  # It fails across file systems.
+            if os.fstat(blob.fileno()).st_size < LARGE_FILE or _copy(blob, None) != digest:
+                return False
+            fcntl.flock(blob, fcntl.LOCK_EX)  # All links have one mode, and the first chooses it.
+            if (status := os.fstat(blob.fileno())).st_nlink == 1:
+                os.fchmod(blob.fileno(), mode)
+            elif stat.S_IMODE(status.st_mode) != mode:
+                return False
+            os.link(self.path(digest), target)
+            return True
+        return False
 
     def _remove_corrupt_blobs(self) -> None:
         """Check every blob's hash: corruption that did not change one blob's mtime may have hit others too."""
