@@ -111,6 +111,16 @@ def test_a_wheel_that_cannot_be_made_portable_fails_with_the_cause(run, offline,
     assert not list(offline.out("build").glob("*manylinux*"))
 
 
+def test_the_name_of_nvccs_temporary_file_does_not_change_the_wheel(run, offline):  # noqa: F811
+    wheels = []
+    for process in ("00000007", "00000024"):
+        name = f"tmpxft_{process}_00000000-6_k.cudafe1.c"
+        script = f"mkdir pkg; echo 'static int v;' >{name}; cc -shared -Wl,--build-id=none {name} -o pkg/k.so"
+        run(configure(offline, script, '[steps.build]\nkind = "wheel"\nlocal-version = "a"'), "build-cpu")
+        wheels += [wheel.read_bytes() for wheel in offline.out("build").glob("*+a-*.whl")]
+    assert wheels[0] == wheels[1]
+
+
 def test_a_pure_wheel_keeps_its_tag(run, offline):  # noqa: F811
     step = run(configure(offline, "mkdir pkg; touch pkg/__init__.py"), "build-cpu")["build"]
     assert step.findings.summary == "pkg-1.0-py3-none-any.whl"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import mmap
 import platform
 import subprocess
 from pathlib import Path
@@ -27,9 +28,23 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def unstripped_binaries(folder: Path) -> list[Path]:
+    found = wheel_repair.binaries_in(folder)
+    return [binary for binary in found if b" .symtab " in subprocess.check_output(["readelf", "-SW", binary])]
+
+
+def forget_temporary_names(folder: Path) -> None:
+    """nvcc leaves the name of a temporary file among the symbols, and that name has its process id in it."""
+    for binary in unstripped_binaries(folder):
+        with binary.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            is_from_nvcc = data.find(b"\0tmpxft_") >= 0
+        if is_from_nvcc:
+            subprocess.check_call(["objcopy", "--wildcard", "--strip-symbol=tmpxft_*", binary])
+
+
 def split_debug(folder: Path, debug: Path) -> None:
     """gdb finds `NAME.debug` by the link that is left in `NAME`."""
-    for binary in wheel_repair.binaries_in(folder):
+    for binary in unstripped_binaries(folder):
         symbols = debug / f"{binary.relative_to(folder)}.debug"
         symbols.parent.mkdir(parents=True, exist_ok=True)
         subprocess.check_call(["objcopy", "--only-keep-debug", binary, symbols])
@@ -43,7 +58,8 @@ def main() -> None:
     arguments.wheel.unlink()  # A failed step must not leave a wheel that looks finished.
     if arguments.local_version:
         name = wheel_archive.add_local_version(folder, name, arguments.local_version)
-    if arguments.split_debug:  # Before the repair, because objcopy can damage a file that patchelf has changed.
+    forget_temporary_names(folder)  # These two come first: objcopy can damage a file that patchelf has changed.
+    if arguments.split_debug:
         split_debug(folder, out / "debug")
     if arguments.platform:
         tag = f"{arguments.platform}_{platform.machine()}"

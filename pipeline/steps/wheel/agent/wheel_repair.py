@@ -33,7 +33,8 @@ def binaries_in(folder: Path) -> list[Path]:
     """This machine's libraries and programs: not object files, and not the code for a GPU, which is ELF too."""
     ours = _header(Path(sys.executable))
     headers = {path: _header(path) for path in wheel_archive.files_in(folder)}
-    return [path for path, h in headers.items() if (h[:6], h[18:]) == (ours[:6], ours[18:]) and {2, 3} & set(h[16:18])]
+    like_ours = {path: h for path, h in headers.items() if (h[:6], h[18:]) == (b"\x7fELF" + ours[4:6], ours[18:])}
+    return [path for path, header in like_ours.items() if int.from_bytes(header[16:18], sys.byteorder) in (2, 3)]
 
 
 def _header(path: Path) -> bytes:
