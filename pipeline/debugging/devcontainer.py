@@ -104,6 +104,8 @@ def _settings(run: Run, job: Job) -> dict[str, Any]:
     gpus = device.assign(device.find(), engine.facts)
     arguments = ["--network=host", f"--shm-size={machine.memory() >> 21}m", "--security-opt=no-new-privileges"]
     arguments += [f"--runtime={gpus.runtime}"] if gpus.runtime else []
+    arguments += [f"--group-add={group}" for group in gpus.groups if not engine.is_rootless]
+    arguments += ["--security-opt=label=disable"] * engine.may_use_selinux
     if gpus.driver == "cdi":
         arguments += [f"--device={name}" for name in gpus.ids]
     elif gpus.driver is not None:

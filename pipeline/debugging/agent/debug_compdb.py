@@ -25,6 +25,8 @@ else:  # This file runs as a script.
 
 ROOT = os.path.realpath(os.environ["PIPELINE_ROOT"])
 _NO_HEADER = re.compile(r".*\.(so(\.\d+)*|a|o|pyc?)")
+_TRIAL_FOLDERS = {"CMakeFiles", "meson-private"}
+"""Where those tools try the compiler out. Their own lists have any real source that lies there."""
 _FROM_GCC = {"omp.h": "#define __malloc__(...) __malloc__\n", "quadmath.h": ""}
 """Those of gcc's own headers that clangd lacks, each with what clang needs before it."""
 _FOR_CLANG_CUDA = ("curand_mtgp32_kernel.h", "texture_fetch_functions.h")
@@ -36,7 +38,7 @@ def noted_calls(folder: Path) -> Iterator[Call]:
     for note in sorted(folder.iterdir(), key=lambda file: file.stat().st_mtime_ns):
         directory, *argv = os.fsdecode(note.read_bytes()).split("\0")[:-1] or [""]
         call = Call(directory, argv) if argv else None
-        if call and call.sources:
+        if call and any(_TRIAL_FOLDERS.isdisjoint(file.split("/")) for file in call.sources):
             yield call
         else:
             note.unlink()
@@ -127,7 +129,7 @@ def main(calls: str, headers: str, answer: str, *options: str) -> None:
     found = {file: call for call in (*noted_calls(Path(calls)), *calls_of_cmake_and_meson()) for file in call.sources}
     entries = []
     for file, call in sorted(found.items()):
-        if os.path.isfile(file):  # Trial programs of a configure step are gone by now.
+        if os.path.isfile(file):  # It may have been a temporary one.
             try:
                 entries.append(entry(file, call, copies))
             except (subprocess.CalledProcessError, FileNotFoundError):
