@@ -17,6 +17,7 @@ COMMANDS = {
     "cells": "list the cells of each matrix, with their values",
     "lock": "write pipeline.lock",
     "patches": "check, edit and save a patch series",
+    "bisect": "find the first commit of an upstream, or of the project, that fails a session",
     "check": "check a wheel, archive, folder or library",
     "analyze": "find which operator calls which, from LLVM bitcode",
     "report": "merge the results of all shards, and fail if any failed or is missing",
@@ -56,7 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Python's last garbage collection would take a tenth of a cached run.
     words = list(sys.argv[1:] if argv is None else argv)
     after_dashes: list[str] = []
-    if words[:1] in (["run"], ["why"]) and "--" in words:  # `--` is allowed, as in `nox -s SESSION -- FLAGS`.
+    if (
+        words[:1] in (["run"], ["why"], ["bisect"]) and "--" in words
+    ):  # `--` is allowed, as in `nox -s SESSION -- FLAGS`.
         after_dashes = list(takewhile(lambda word: not word.startswith("-"), words[words.index("--") + 1 :]))
         words.remove("--")
     parser = build_parser(words[:1])

@@ -44,7 +44,7 @@ def test_the_documented_commands_are_the_real_ones():
     assert set(re.findall(r"^\| `pipeline (\w+)", COMMANDS.read_text(), re.MULTILINE)) == set(cli.COMMANDS)
 
 
-@pytest.mark.parametrize("command", sorted(set(cli.COMMANDS) - {"why"}))
+@pytest.mark.parametrize("command", sorted(set(cli.COMMANDS) - {"why", "bisect"}))
 def test_the_documented_flags_of_a_command_are_its_real_ones(command):
     assert documented_flags(command) == flags_of(command)
 
@@ -52,6 +52,10 @@ def test_the_documented_flags_of_a_command_are_its_real_ones(command):
 def test_why_takes_the_flags_of_run_except_those_that_the_manual_names():
     (row,) = re.findall(r"^\| `pipeline why .*", COMMANDS.read_text(), re.MULTILINE)
     assert flags_of("why") == flags_of("run") - set(re.findall(FLAG, row))
+
+
+def test_bisect_takes_its_own_flags_and_those_of_run():
+    assert flags_of("bisect") == flags_of("why") | documented_flags("bisect")
 
 
 def test_every_command_line_in_the_manual_parses():

@@ -1,0 +1,128 @@
+"""`pipeline bisect` on the host runtime, in the tests' own Python."""
+
+import sys
+
+import pytest
+
+from pipeline.bisect import probing
+from pipeline.common.errors import MachineError
+from pipeline.model.record import BuiltImage
+from pipeline.runtimes.host import HostRuntime
+from tests.support.diffs import diff
+from tests.support.inprocess import call
+from tests.support.projects import commit, git
+
+STEPS = """
+[steps.build]
+run = 'cp {0}/state $PIPELINE_OUT; ! grep -q broken {0}/state'
+[steps.test]
+needs = ["build"]
+sources = []
+run = '! grep -q bad $PIPELINE_STEP_BUILD/state'
+"""
+UPSTREAM = '[sources.up]\nurl = "../up"\nref = "v1"\n' + STEPS.format("$PIPELINE_SOURCE_UP")
+BISECT = ("bisect", "--runtime=host", "--runs=1")
+
+
+@pytest.fixture(autouse=True)
+def faults(monkeypatch):
+    """Whether the machine fails in each of the next runs."""
+    planned = []
+
+    def image(*_, **__):
+        if planned and planned.pop(0):
+            raise MachineError("the engine is gone")
+        return BuiltImage(tag="", id=sys.prefix, base=""), False
+
+    monkeypatch.setattr(HostRuntime, "image", image)
+    monkeypatch.setattr(probing, "sleep", lambda seconds: None)
+    return planned
+
+
+def history(folder, *states):
+    commits = [commit(folder, {"state": f"{state} {n}"}, f"Make it {state}") for n, state in enumerate(states)]
+    git(folder, "tag", "v1", commits[0])
+    return commits
+
+
+def in_project(project, *states, steps=None):
+    return history(project.configure(steps or STEPS.format(".").replace("sources = []", "")).root, *states)
+
+
+def test_an_upstream_is_searched_from_the_projects_commit_and_a_stopped_search_resumes(offline, tmp_path, faults):
+    commits = history(tmp_path / "up", "fine", "fine", "bad", "bad")
+    offline.configure(UPSTREAM)
+    faults += [False, True, False, True, True, True]
+    stopped = call(offline, *BISECT, "test-cpu", "--source", "up", expect=3)
+    assert stopped.count("the machine failed, trying again") == 3
+    assert "The same command resumes" in stopped
+    output = call(offline, *BISECT, "test-cpu", "--source", "up")
+    assert "resuming after 2 runs" in output
+    assert "checking the end" not in output
+    subject, _, bundle, _, last = output.splitlines()[-5:]
+    assert (subject, last) == (f"first bad commit: {commits[2][:12]} Make it bad", commits[2])
+    assert (offline.root / bundle.removeprefix("bundle: ")).is_file()
+    assert not (offline.root / ".pipeline/out").exists()
+    call(offline, "clean")
+    assert not (offline.root / ".pipeline/bisect").exists()
+
+
+def test_the_project_is_searched_in_a_copy_and_a_failed_build_is_blamed_only_if_asked_for(offline):
+    commits = in_project(offline, "fine", "broken", "bad")
+    offline.write({"state": "my own edit"})
+    output = call(offline, *BISECT, "test-cpu", "--good", "v1", expect=1)
+    skipped, bad = output.splitlines()[-2:]
+    assert skipped.startswith(f"{commits[1]} Make it broken (build-cpu failed")
+    assert bad == f"{commits[2]} Make it bad (bad)"
+    assert call(offline, *BISECT, "build-cpu", "--good=v1", "--bad=HEAD~1").splitlines()[-1] == commits[1]
+    assert (git(offline.root, "rev-parse", "HEAD"), git(offline.root, "status", "--short")) == (commits[2], "M state")
+    assert (offline.root / "state").read_text() == "my own edit"
+
+
+def test_ends_that_are_not_as_claimed_and_commits_that_the_user_skips(offline):
+    commits = in_project(offline, "fine", "fine", "bad", "bad")
+    assert "Make it fine passes" in call(offline, *BISECT, "test-cpu", "--good=v1", "--bad=@~2", expect=2)
+    assert "Make it bad fails too" in call(offline, *BISECT, "ci-cpu", "--good=@~1", expect=2)
+    output = call(offline, *BISECT, "test-cpu", "--good=v1", "--skip=v1..@~1", expect=1)
+    assert f"{commits[2]} Make it bad (--skip names it)" in output
+
+
+def test_a_step_that_fails_only_when_it_is_repeated_is_called_flaky(offline, tmp_path):
+    script = f"grep -q fine state; echo >>{tmp_path}/runs; test $(wc -l <{tmp_path}/runs) -lt 3"
+    in_project(offline, "fine", "bad", steps=f"[steps.test]\nrun = '{script}'")
+    output = call(offline, *BISECT, "test-cpu", "--good=v1", "--runs=2", expect=1)
+    runs = output.partition("The result is flaky")[2].splitlines()[1:]
+    assert [line.split()[0] for line in runs] == ["good", "good", "bad"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("test-cpu --source upp", "Did you mean 'up'?"),
+        ("test-cpu --source up --source other", "only one source"),
+        ("test-cpu --source up --good main --bad v1", "must be the older one"),
+        ("test-cpu --source up --bad nothing", "has no branch, tag or commit 'nothing'"),
+        ("test-cpu --source up -- --update-expected", "cannot be used in a bisection"),
+        ("image-cpu --source up", "does not use the source up"),
+        ("shell-cpu --source up", "cannot be bisected"),
+        ("test-cpu --good v1", "not in a git repository"),
+    ],
+)
+def test_wrong_arguments(offline, tmp_path, arguments, message):
+    history(tmp_path / "up", "fine", "bad")
+    assert message in call(offline.configure(UPSTREAM), *BISECT, *arguments.split(), expect=2)
+
+
+def test_patches_check_names_the_commit_at_which_each_patch_stops_applying(offline, tmp_path):
+    up = tmp_path / "up"
+    git(up, "tag", "v1", commit(up, dict.fromkeys("abc", "old\n")))
+    changes = [{"x": "1"}, {"b": "other\n"}, {"c": "new\n"}, {"a": "other\n"}, {"x": "2"}]
+    commits = [commit(up, files, f"Change {number}") for number, files in enumerate(changes)]
+    patches = {f"patches/{name}.patch": diff(name, "old\n", "new\n") for name in "abc"}
+    offline.configure('[sources.up]\nurl = "../up"\nref = "v1"\npatches = "patches"', patches)
+    assert call(offline, "patches", "check", "--ref=main", "--bisect", expect=1).splitlines()[-2:] == [
+        f"patches/a.patch stops applying at {commits[3][:12]} Change 3",
+        f"patches/b.patch stops applying at {commits[1][:12]} Change 1",
+    ]
+    output = call(offline, "patches", "check", "--ref=main", "--good=main~2", expect=1)
+    assert f"patches/b.patch does not apply at {commits[2][:12]} Change 2 either" in output
