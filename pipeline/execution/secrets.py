@@ -19,6 +19,7 @@ from pipeline.model.config.file import Config
 from pipeline.model.project import Project
 from pipeline.sources.snapshot import ignored
 from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.remote.bucket import remote_url
 from pipeline.storage.remote.credentials import secret_values
 
 _OWN_REPORTS = ("junit.xml", "test-durations.json")
@@ -37,7 +38,9 @@ def values(steps: Iterable[Step]) -> list[str]:
 def masker(steps: Iterable[Step], network: HostNetwork, config: Config | None = None) -> Masker:
     """Every step's secrets are masked in every log, since one step may pass a secret on to another."""
     urls = msgspec.json.encode([config.image, config.targets, config.sources, config.downloads]) if config else b""
-    own = [os.environ.get(REGISTRY_PASSWORD, ""), *secret_values()]
+    # With no remote cache, a cloud key may be a dummy for tests, such as "testing". A replay has no `config` to tell.
+    may_use_remote = config is None or remote_url(config.cache) is not None
+    own = [os.environ.get(REGISTRY_PASSWORD, ""), *(secret_values() if may_use_remote else ())]
     return Masker([*values(steps), *network.secrets(), *credentials(urls.decode()), *own])
 
 

@@ -22,7 +22,7 @@ def prune(store: Store, limit: int) -> int:
     blobs = {name.replace("/", ""): status.st_size for name, status in walk(store.folder / "blobs")}
     kinds = ("results", "downloads", "mirrors", "environments", "remote-ccache/*")
     items = sorted((item for kind in kinds for item in store.folder.glob(f"{kind}/*")), key=lambda p: p.stat().st_mtime)
-    held = {item: result.blobs() for item in items if item.is_file() and (result := read_result(item))}
+    held = {item: result.blobs() for item in items if item.parent.name == "results" and (result := read_result(item))}
     users = Counter(blob for used in held.values() for blob in used)
 
     def release(candidates: set[str]) -> int:

@@ -66,6 +66,12 @@ def test_credentials_reach_no_step_log_record_or_object(team):
     assert not [content for content in contents if SECRET.encode() in content or KEY_ID.encode() in content]
 
 
+def test_with_no_remote_a_dummy_cloud_key_is_not_masked(team):
+    ci, _ = team.start("[steps.build]\nrun = 'echo testing'")
+    team.run(ci, {"PIPELINE_REMOTE_CACHE": "", "AWS_ACCESS_KEY_ID": "testing"})
+    assert "testing" in logs(ci)
+
+
 def test_a_failure_is_not_covered_by_a_remote_pass(team):
     ci, laptop = team.start(f"[steps.build]\nrun = 'test ! -e {team.folder}/broken'")
     team.run(ci, push_cache=True)

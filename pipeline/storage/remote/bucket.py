@@ -132,10 +132,13 @@ class Bucket:
             return self._opened
 
 
-def configured_bucket(settings: Cache, *, writable: bool) -> Bucket | None:
+def remote_url(settings: Cache) -> str | None:
     """An empty variable counts as unset, since that is what GitHub makes of a missing one."""
-    url = os.environ.get(REMOTE_VARIABLE, "").strip() or settings.remote
-    if url is None and writable:
+    return os.environ.get(REMOTE_VARIABLE, "").strip() or settings.remote
+
+
+def configured_bucket(settings: Cache, *, writable: bool) -> Bucket | None:
+    if (url := remote_url(settings)) is None and writable:
         raise ConfigError(f"--push-cache: there is no remote cache. Set `remote` under [cache], or {REMOTE_VARIABLE}.")
     if url is None or url == "off":
         return None
