@@ -1,10 +1,11 @@
 # Written by `pipeline workflow --config examples/tinyops/pipeline.toml`.
-# Change [ci] in the configuration and run that again: edits here are lost.
-name: pipeline
+# Do not edit it. Change [ci] in the configuration, or its `template`, and run that again.
+# Checksum: 2a5730add4f01a4a
+name: "pipeline"
 
 on:
   push:
-    branches: ["main"]
+    branches: ["main", "master"]
   pull_request:
   merge_group:
   workflow_dispatch:
@@ -12,7 +13,7 @@ on:
 permissions: {}
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  group: nox-pipeline-pipeline-${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
   cancel-in-progress: true
 
 defaults:
@@ -23,6 +24,7 @@ jobs:
   plan:
     name: plan
     runs-on: ["ubuntu-latest"]
+    timeout-minutes: 60
     permissions:
       contents: read
     outputs:
@@ -34,14 +36,44 @@ jobs:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
         with:
           python-version: "3.12"
       - name: Install nox-pipeline
         env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
           NOX_PIPELINE: "."
-        run: python -m pip install -- "${NOX_PIPELINE:?is not set. Set install under [ci] in pipeline.toml}"
-      - uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/report/test-durations.json
           key: pipeline-durations-${{ github.run_id }}-${{ github.run_attempt }}
@@ -50,10 +82,17 @@ jobs:
         id: matrix
         env:
           BASE: ${{ github.base_ref }}
+          EVENT: >-
+            ${{ github.event_name == 'pull_request' && 'pull-request'
+            || 'push' }}
+          UNAPPROVED: >-
+            ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && (github.run_attempt == 1 || endsWith(github.triggering_actor, '[bot]')) && 'yes' || '' }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
         run: >-
-          exec nox -s matrix -- ${BASE:+--rebase-onto "origin/$BASE"}
+          exec nox -s matrix -- --event "$EVENT" ${BASE:+--rebase-onto "origin/$BASE"}
+          ${UNAPPROVED:+--unapproved}
           --durations "$RUNNER_TEMP/report/test-durations.json" --export "$RUNNER_TEMP/plan"
-      - uses: actions/upload-artifact@330a01c490aca151604b8cf639adc76d48f6c5d4 # v5.0.0
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         with:
           name: pipeline-plan
           path: ${{ runner.temp }}/plan
@@ -62,98 +101,196 @@ jobs:
   build:
     name: build ${{ matrix.name }}
     needs: plan
-    runs-on: ${{ matrix.runs-on }}
-    permissions:
-      contents: read
+    if: ${{ needs.plan.outputs.build != '[]' }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
     strategy:
       fail-fast: false
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.build) }}
+    permissions:
+      contents: read
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
         with:
           python-version: "3.12"
       - name: Install nox-pipeline
         env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
           NOX_PIPELINE: "."
-        run: python -m pip install -- "${NOX_PIPELINE:?is not set. Set install under [ci] in pipeline.toml}"
-      - uses: actions/cache/restore@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - name: Make the base image that the lock file names
+        if: ${{ matrix.bootstrap }}
+        run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: pipeline-plan
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        if: ${{ matrix.imports }}
+        with:
+          pattern: pipeline-results-${{ matrix.imports }}
+          path: ${{ runner.temp }}/imports
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/cache
-          key: pipeline-build/${{ matrix.target }}/${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: pipeline-build/${{ matrix.target }}/
+          key: pipeline-build/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: pipeline-build/${{ matrix.name }}/
       - name: Run
         env:
           PIPELINE_CI_JOB: ${{ matrix.name }}
           PIPELINE_CI_COMMAND: ${{ matrix.command }}
+          PIPELINE_CI_IMPORTS: ${{ matrix.imports }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
           PIPELINE_CACHE_DIR: ${{ runner.temp }}/cache
         run: |
           eval "set -- $PIPELINE_CI_COMMAND"
-          exec "$@" --keep-going --export "$RUNNER_TEMP/export"
-      - uses: actions/upload-artifact@330a01c490aca151604b8cf639adc76d48f6c5d4 # v5.0.0
+          exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
+            --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:
           name: pipeline-results-${{ matrix.name }}
           path: ${{ runner.temp }}/export/results.tar
           overwrite: true
-      - uses: actions/upload-artifact@330a01c490aca151604b8cf639adc76d48f6c5d4 # v5.0.0
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:
           name: pipeline-run-${{ matrix.name }}
           path: ${{ runner.temp }}/export/run
           overwrite: true
-      - uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+      - name: Shrink the cache to this job's share of GitHub's quota
+        id: shrink
         if: ${{ !cancelled() }}
+        env:
+          PIPELINE_CACHE_DIR: ${{ runner.temp }}/cache
+          SIZE: ${{ matrix.cache-size }}
+        run: pipeline clean --max-size "$SIZE"
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: ${{ !cancelled() && steps.shrink.outcome == 'success' }}
         with:
           path: ${{ runner.temp }}/cache
-          key: pipeline-build/${{ matrix.target }}/${{ github.run_id }}-${{ github.run_attempt }}
+          key: pipeline-build/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
 
   test:
     name: ${{ matrix.name }}
     needs: [plan, build]
     # One target's failed build does not hold back the tests of another.
     if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.test != '[]' }}
-    runs-on: ${{ matrix.runs-on }}
-    permissions:
-      contents: read
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
     strategy:
       fail-fast: false
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.test) }}
+    permissions:
+      contents: read
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
         with:
           python-version: "3.12"
       - name: Install nox-pipeline
         env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
           NOX_PIPELINE: "."
-        run: python -m pip install -- "${NOX_PIPELINE:?is not set. Set install under [ci] in pipeline.toml}"
-      - uses: actions/download-artifact@018cc2cf5baa6db3ef3c5f8a56943fffe632ef53 # v6.0.0
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - name: Make the base image that the lock file names
+        if: ${{ matrix.bootstrap }}
+        run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
           name: pipeline-plan
           path: ${{ runner.temp }}/plan
-      - uses: actions/download-artifact@018cc2cf5baa6db3ef3c5f8a56943fffe632ef53 # v6.0.0
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        if: ${{ matrix.imports }}
         with:
-          name: pipeline-results-${{ matrix.target }}
-          path: ${{ runner.temp }}/build
+          pattern: pipeline-results-${{ matrix.imports }}
+          path: ${{ runner.temp }}/imports
       - name: Run
         env:
           PIPELINE_CI_JOB: ${{ matrix.name }}
           PIPELINE_CI_COMMAND: ${{ matrix.command }}
+          PIPELINE_CI_IMPORTS: ${{ matrix.imports }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
         run: |
           eval "set -- $PIPELINE_CI_COMMAND"
-          exec "$@" --import "$RUNNER_TEMP/build" --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
-      - uses: actions/upload-artifact@330a01c490aca151604b8cf639adc76d48f6c5d4 # v5.0.0
+          exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
+            --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() && matrix.is-needed }}
+        with:
+          name: pipeline-results-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/results.tar
+          overwrite: true
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:
           name: pipeline-run-${{ matrix.name }}
@@ -162,10 +299,11 @@ jobs:
 
   # The one job to require. GitHub counts a skipped job as passed, so this one always runs.
   gate:
-    name: gate
-    needs: [plan, build, test]
+    name: "gate"
+    needs: ["plan", "build", "test"]
     if: ${{ always() }}
     runs-on: ["ubuntu-latest"]
+    timeout-minutes: 60
     permissions:
       contents: read
     steps:
@@ -173,18 +311,37 @@ jobs:
         with:
           submodules: recursive
           persist-credentials: false
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
         with:
           python-version: "3.12"
       - name: Install nox-pipeline
         env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
           NOX_PIPELINE: "."
-        run: python -m pip install -- "${NOX_PIPELINE:?is not set. Set install under [ci] in pipeline.toml}"
-      - uses: actions/download-artifact@018cc2cf5baa6db3ef3c5f8a56943fffe632ef53 # v6.0.0
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
           name: pipeline-plan
           path: ${{ runner.temp }}/plan
-      - uses: actions/download-artifact@018cc2cf5baa6db3ef3c5f8a56943fffe632ef53 # v6.0.0
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
           pattern: pipeline-run-*
           path: ${{ runner.temp }}/runs
@@ -194,13 +351,20 @@ jobs:
           --expect "$RUNNER_TEMP/plan/matrix.json" --output "$RUNNER_TEMP/report"
       - name: Require every job to have passed
         env:
-          RESULTS: ${{ needs.plan.result }} ${{ needs.build.result }} ${{ needs.plan.outputs.test == '[]' && 'success' || needs.test.result }}
-        run: test "$RESULTS" = "success success success"
-      - uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
+          RESULTS: >-
+            plan=${{ needs.plan.result }}
+            build=${{ needs.plan.outputs.build == '[]' && 'success' || needs.build.result }}
+            test=${{ needs.plan.outputs.test == '[]' && 'success' || needs.test.result }}
+        run: |
+          for result in $RESULTS; do
+            [ "${result#*=}" = success ] || { echo "::error::$result"; exit 1; }
+          done
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: ${{ needs.plan.outputs.test != '[]' }}
         with:
           path: ${{ runner.temp }}/report/test-durations.json
           key: pipeline-durations-${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-artifact@330a01c490aca151604b8cf639adc76d48f6c5d4 # v5.0.0
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:
           name: pipeline-report

@@ -6,25 +6,23 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
 from pipeline.ci.matrix import Matrix
 from pipeline.ci.merging import Merged
 from pipeline.ci.stored_runs import StoredRun
-from pipeline.common.errors import ConfigError
 from pipeline.common.locations import cache_folder
 from pipeline.reports import github, html
 from pipeline.reports.annotations import Annotation
 from pipeline.reports.html_data import ReportedRun
-from pipeline.storage.files import read_text
 
 
-def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Path | None, output: Path) -> None:
+def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Matrix | None, output: Path) -> None:
     """Write the reports. If a job of the `expected` matrix uploaded no run, first mark the merged record failed."""
     record = merged.record
-    if expected and (lost := list(_missing_jobs(_read(expected), runs))):
+    if expected and (lost := [*_missing_jobs(expected, runs), *_unapproved_jobs(expected)]):
         record.status, record.exit_code = "failed", 1
         record.reason = "\n".join([*lost, *filter(None, [record.reason])])
+    if expected and expected.skipped and not runs:
+        print(f"Nothing ran: {expected.skipped}.")
     parts = [ReportedRun(run.record, run.folder, _name(run) if len(runs) > 1 else "") for run in runs]
     html.write(record, parts, output / "report.html", cache_folder())
     github.summarise(record, [run.record.replay for run in runs if run.record.replay])
@@ -34,16 +32,19 @@ def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Path | None, o
         record.reason = re.sub(r"(?m)^(\s*:)(?=:)|(##)(?=\[)", r"\1\2 ", record.reason)
 
 
-def _read(path: Path) -> Matrix:
-    try:
-        return msgspec.json.decode(read_text(path), type=Matrix)
-    except msgspec.DecodeError as error:
-        raise ConfigError(f"{path} is not what `pipeline matrix` writes: {error}") from None
+def _unapproved_jobs(matrix: Matrix) -> Iterator[str]:
+    if names := ", ".join(job.name for job in matrix.awaiting_approval):
+        yield (
+            f"these jobs did not run, because a pull request from a fork needs approval to use this project's own "
+            f'runners: {names}. To approve it, a maintainer reads the change and then chooses "Re-run all jobs".'
+        )
 
 
 def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
+    if not (matrix.before_gate or matrix.awaiting_approval or matrix.skipped):
+        yield "no job was planned"
     seen: dict[tuple[str, tuple[int, int]], bool] = {}
-    commands = [set(shlex.split(job.command)) for job in (*matrix.build, *matrix.test)]
+    commands = [set(shlex.split(job.command)) for job in matrix.before_gate]
     for run in runs:
         if run.plan is None:  # It has failed the report already, and it has no commit and no steps.
             continue
@@ -55,7 +56,7 @@ def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
                 yield f"{step.id} may have run only some of its tests: it was filtered by {used}"
         for step in (step for step in run.record.steps if str(step.id) in run.record.sessions):
             seen[str(step.id), run.plan.selection.shard] = step.status != "skipped" or run.record.exit_code != 0
-    for job in (*matrix.build, *matrix.test):
+    for job in matrix.before_gate:
         if missing := [step for step in job.steps if not seen.get((step, job.shard))]:
             yield f"the job {job.name} is lost: no run has a result for {', '.join(missing)}"
 

@@ -16,6 +16,7 @@ from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.testing.suite_recorder import failure_reasons
 from pipeline.steps.testing.whole_suite import concatenate, missing_tests, scripts_without_tests
 
+IMPORTED = "its results were imported"
 _BUILD_ONCE = (
     "Unless a build is reproducible, its results differ each time that it runs, even from the same files. "
     "Build once with --export FOLDER, and run every shard with --import FOLDER."
@@ -87,8 +88,9 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
     steps: dict[StepId, StepRecord] = {}
     for run in runs:
         recorded = {step.id: step for step in run.record.steps}
+        imported = {step.id for step in run.record.steps if step.reason == IMPORTED}
         for job in run.plan.jobs if run.plan else ():
-            if run.plan and isinstance(job.step, TestStep):
+            if run.plan and isinstance(job.step, TestStep) and job.id not in imported:
                 missing = StepRecord(name=job.name, target=job.target, status="cancelled", reason="it never started")
                 shards[job.id].append(Shard(run, run.plan, job, recorded.get(job.id, missing)))
         for step in run.record.steps:

@@ -8,18 +8,26 @@ from typing import NoReturn
 
 import msgspec
 
-from pipeline.ci.matrix import Matrix, make_matrix
+from pipeline.ci.job_list import FOR_EVERY_JOB, make_matrix
+from pipeline.ci.matrix import Matrix
+from pipeline.ci.splitting import split
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import cache_folder
 from pipeline.common.progress import Progress
 from pipeline.execution import secrets
+from pipeline.model.config import names
+from pipeline.model.config.ci import Event
 from pipeline.model.config.decode import BadKey
+from pipeline.model.config.matrix import members
 from pipeline.model.flags import Flags, add_run_flags
-from pipeline.model.ids import StepId
+from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Plan
 from pipeline.model.project import Project, errors_in_file
+from pipeline.model.trees import matches
+from pipeline.planning.choosing import resolve, select
 from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import rebased
+from pipeline.sources.git import commit_of, git, split_nul
 from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
 from pipeline.steps.testing import durations
@@ -27,48 +35,79 @@ from pipeline.steps.testing.settings import TestStep
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
 
-_FOR_EVERY_JOB = (
-    *("settings", "runtime", "locked", "workers", "coverage", "no_cache", "keep_going", "without_gpu"),
-    *("pins", "rebase_onto", "registry", "verify_cache"),
-)
-
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"the jobs' flags: {message}")
 
 
-def job_flags(project: Project, more: Sequence[str] = ()) -> Flags:
-    """The flags for every job: `[ci] flags`, followed by `more` from the command line."""
+def job_flags(project: Project, event: Event, more: Sequence[str] = ()) -> Flags:
+    """The flags for every job: those under [ci], those for the event, and `more` from the command line."""
     ci = project.config.ci
     add_run_flags(parser := _Parser(add_help=False, allow_abbrev=False))
-    flags = Flags.from_arguments(parser.parse_args([*ci.flags, *more]))
-    if replace(flags, **{name: getattr(Flags(), name) for name in _FOR_EVERY_JOB}) != Flags():
-        given = " ".join([*ci.flags, *more])
-        raise ConfigError(f"the jobs' flags: `{given}` has a flag that only makes sense for a single run")
+    flags = Flags.from_arguments(parser.parse_args(words := [*ci.flags_for(event), *more]))
+    if replace(flags, **{name: getattr(Flags(), name) for name in FOR_EVERY_JOB}) != Flags():
+        raise ConfigError(f"the jobs' flags: `{' '.join(words)}` has a flag that only makes sense for a single run")
     return replace(flags, registry=flags.registry or ci.registry)
 
 
-def targets(project: Project) -> Sequence[str]:
-    known = project.config.targets
-    for name in project.config.ci.targets:
-        if name not in known:
-            with errors_in_file(project.root / project.file):
-                raise BadKey("ci.targets", f"unknown target {name!r}. {suggest(name, known)}")
-    return project.config.ci.targets or list(known)
+def choose(project: Project, event: Event, more: Sequence[str] = ()) -> tuple[list[str], Flags]:
+    """The sessions that the event runs, and the flags for its jobs."""
+    config, flags = project.config, job_flags(project, event, more)
+    known, extra = names.target_names(config), config.ci.sessions_for(event)
+    with errors_in_file(project.root / project.file):
+        for name in (name for name in config.ci.targets if name not in known):
+            raise BadKey("ci.targets", f"unknown target {name!r}. {suggest(name, known)}")
+        targets = config.ci.targets or known
+        sessions = [*(str(StepId("ci", target)) for target in targets), *extra]
+        try:
+            asked = resolve(config, sessions, flags.select)
+        except ConfigError as error:
+            raise BadKey("ci" if event == "push" else f"ci.{event}", str(error)) from None
+    if {*targets} != {*known} and not any(each.target == PROJECT for word in asked for each in word.ids):
+        # On its own, a step that runs once would need all targets.
+        kept = set(select(config, flags.select))
+        chosen = [("target", name) for name in targets if kept & {*members(name, config)}]
+        flags = replace(flags, select=[*(each for each in flags.select if each[0] != "target"), *chosen])
+    return sessions, flags
 
 
 def plan_jobs(
-    project: Project, more: Sequence[str], measured: Path | None, log: Callable[[str], None]
+    project: Project, event: Event, more: Sequence[str], measured: Path | None, log: Callable[[str], None]
 ) -> tuple[Matrix, durations.DurationsFile]:
     """The jobs, and the test durations that they shard by. `measured` is the durations file of an earlier run."""
     store, progress = Store(cache_folder()), Progress(log)
-    with store.in_use(), rebased(project, job_flags(project, more).rebase_onto, store, progress) as project:
-        flags = job_flags(project, more)  # The rebase may have changed `[ci] flags`.
+    with store.in_use(), rebased(project, job_flags(project, event, more).rebase_onto, store, progress) as project:
+        if event == "pull-request" and _changes_only_ignored_paths(project):
+            reason = "the pull request changes only files that `paths-ignore` names"
+            return Matrix(commit=commit_of(project.tree, "HEAD"), skipped=reason), durations.DurationsFile()
+        sessions, flags = choose(project, event, more)  # The rebase may have changed [ci].
         secrets.refuse_in_project(project)
-        plan = plan_project(project, [str(StepId("ci", target)) for target in targets(project)], flags, store, log)
+        plan = plan_project(project, sessions, flags, store, log)
         flags = replace(flags, rebase_onto=project.rebased_onto, pins=_commits(plan, Resolver(store, progress)))
-        return make_matrix(project, plan, _as_arguments(flags), log), _durations(plan, project, measured, log)
+        stages = split(plan, project.config.ci, _publishing(plan, event), log)
+        return make_matrix(project, plan, stages, flags), _durations(plan, project, measured, log)
+
+
+def _changes_only_ignored_paths(project: Project) -> bool:
+    """pipeline.toml is never ignored, so that a pull request cannot excuse itself."""
+    patterns, base = project.config.ci.paths_ignore, project.rebased_onto
+    if not (patterns and base):
+        return False
+    diff = ["diff-tree", "-r", "-z", "--name-only", base, "HEAD"]
+    changed = split_nul(git(Path(git(project.tree, "rev-parse", "--show-toplevel")), *diff))
+    own = git(project.tree, "rev-parse", "--show-prefix") + project.file
+    return bool(changed) and all(path != own and matches(path, patterns) for path in changed)
+
+
+def _publishing(plan: Plan, event: Event) -> set[StepId]:
+    """The publish steps. A release may also end with a script of its own: a step that runs once, and only if named."""
+    needed = {need for job in plan.jobs for need in job.needed_ids}
+    return {
+        job.id
+        for job in plan.jobs
+        if job.step.ONLY_BY_NAME or (event == "release" and job.once and not job.step.default and job.id not in needed)
+    }
 
 
 def _commits(plan: Plan, resolver: Resolver) -> list[tuple[str, str]]:
@@ -77,16 +116,6 @@ def _commits(plan: Plan, resolver: Resolver) -> list[tuple[str, str]]:
         if source.pull_request or not is_commit(source.ref):
             sources[name] = resolver.resolve(msgspec.structs.replace(source, submodules=False))
     return [(name, source.commit) for name, source in sources.items()]
-
-
-def _as_arguments(flags: Flags) -> list[str]:
-    words = [word for name, value in flags.settings for word in ("--set", f"{name}={value}")]
-    words += [word for name, commit in flags.pins for word in ("--pin", f"{name}={commit}")]
-    for name in _FOR_EVERY_JOB:
-        value = getattr(flags, name)
-        if not isinstance(value, list) and value != getattr(Flags(), name):
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return words
 
 
 def _durations(

@@ -1,47 +1,129 @@
 """Rendering the GitHub Actions workflow. It names no step and no target: the plan job finds those."""
 
 import json
+import re
 import shlex
+import textwrap
 from pathlib import Path
+from typing import Any, get_args
 
 import jinja2
+import yaml
+from jinja2 import nodes
 
-from pipeline.ci.plan_job import job_flags, targets
+from pipeline.ci import own_source, runners, workflow_file
+from pipeline.ci.plan_job import choose
 from pipeline.ci.repository import NOXFILE, locate
-from pipeline.common.errors import ConfigError
+from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import DATA
+from pipeline.model.config.ci import Event, RemoteCacheAccess
+from pipeline.model.config.file import Config
 from pipeline.model.project import CONFIG, Project
+from pipeline.planning.jobs import with_needs
+from pipeline.sources.git import try_git
+from pipeline.storage.files import read_text
 
-DEFAULT_FILE = Path(".github/workflows/pipeline.yml")
-MARK = "# Written by `pipeline workflow"
+DEFAULT_NAME = "pipeline"
+TEMPLATE = "workflow.yml.j2"
 
 
-def render(project: Project) -> str:
+def default_path(project: Project) -> Path:
+    return locate(project).top / workflow_file.FOLDER / f"{project.config.ci.name or DEFAULT_NAME}.yml"
+
+
+def name_of(project: Project, path: Path) -> str:
+    """What sets one project's workflow apart from another's: in its title, its gate, its caches and its artifacts."""
+    is_at_the_top = Path(locate(project).prefix, project.file) == Path(CONFIG)
+    return project.config.ci.name or (DEFAULT_NAME if is_at_the_top else re.sub(r"[^A-Za-z0-9_-]", "-", path.stem))
+
+
+def gate_of(name: str) -> str:
+    """The check that users require in their branch protection. Renaming it would block their pull requests."""
+    return "gate" if name == DEFAULT_NAME else f"{name} gate"
+
+
+def render(project: Project, name: str) -> str:
     config, layout = project.config, locate(project)
-    targets(project)
+    chosen = {event: choose(project, event) for event in get_args(Event)}
     if layout.noxfile is None:
         raise ConfigError(f"the workflow runs nox, but there is no {NOXFILE} in or above {project.root}")
-    own = Path(layout.prefix, project.file)
-    registry = job_flags(project).registry
+    ci, own = config.ci, Path(_one_line(str(Path(layout.prefix, project.file))))
+    registries = {flags.registry for _, flags in chosen.values()}
+    if len(registries) > 1:
+        raise ConfigError("--registry must be the same for every run. Set `registry` under [ci].")
+    registry, install = registries.pop(), ci.install or own_source.requirement(layout.top)
+    nightly = with_needs(config.steps.keys() & ci.sessions_for("nightly"), config)
+    variables = {
+        "workflow_template": TEMPLATE,
+        "ci": ci,
+        "name": name,
+        "gate": gate_of(name),
+        "scope": "" if name == DEFAULT_NAME else f"{name}.",
+        "nox": _one_line(shlex.join(layout.nox)),
+        "install": install,
+        "prefers_variable": not ci.install and own_source.is_local(install),
+        "runner": runners.for_github(ci.runs_on),
+        "is_standard_runner": runners.is_standard(ci.runs_on),
+        "lfs": bool(try_git(layout.top, "ls-files", ":(attr:filter=lfs)")) if ci.lfs is None else ci.lfs,
+        "registry": registry,
+        "is_githubs_registry": bool(registry and registry.startswith("ghcr.io/")),
+        "remote_cache": _remote_cache(config),
+        "has_later_stages": any(step.once or step.shared_across for step in config.steps.values()),
+        "publishes_nightly": bool(ci.nightly) and any(config.steps[name].ONLY_BY_NAME for name in nightly),
+        "secrets": sorted({name for step in config.steps.values() for name in step.secrets}),
+        "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),
+    }
+    return workflow_file.with_header(_fill(project, variables), own)
+
+
+def _remote_cache(config: Config) -> RemoteCacheAccess | None:
+    access = config.ci.remote_cache or (RemoteCacheAccess() if config.cache.remote else None)
+    own = {*access.read_secrets, *access.write_secrets} if access else set()
+    for name, step in config.steps.items():
+        for variable in sorted(own & {*step.secrets, *step.secret_files, *step.pass_env}):
+            raise ConfigError(f"ci.remote-cache sets {variable}, so steps.{name} would get the cache's credentials")
+    return access
+
+
+def _fill(project: Project, variables: dict[str, Any]) -> str:
     jinja = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(DATA / "templates"),
-        variable_start_string="<<",  # GitHub has expressions in braces too.
-        variable_end_string=">>",
+        loader=jinja2.FileSystemLoader([DATA / "templates", project.root], encoding="utf-8-sig"),
+        variable_start_string="<%",  # GitHub has expressions in braces too.
+        variable_end_string="%>",
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    jinja.filters["text"] = _text
-    return jinja.get_template("workflow.yml.j2").render(
-        ci=config.ci,
-        mark=MARK + ("`" if own == Path(CONFIG) else f" --config {_one_line(shlex.quote(str(own)))}`"),
-        nox=_one_line(shlex.join(layout.nox)),
-        registry=registry,
-        is_githubs_registry=bool(registry and registry.startswith("ghcr.io/")),
-        secrets=sorted({name for step in config.steps.values() for name in step.secrets}),
-        secret_files=sorted({name for step in config.steps.values() for name in step.secret_files}),
-    )
+    jinja.filters |= {"text": _text, "literal": _literal, "at_column": _at_column, "branch_ref": "refs/heads/{}".format}
+    if (file := project.config.ci.template) is None:
+        return jinja.get_template(TEMPLATE).render(variables)
+    try:
+        _check_outline(jinja.parse(source := read_text(project.root / file)), jinja, file)
+        text = jinja.from_string(source).render(variables)
+        yaml.safe_load(text)
+    except jinja2.TemplateSyntaxError as error:
+        raise ConfigError(f"{error.name or file}:{error.lineno}: {error.message}") from None
+    except jinja2.TemplateNotFound as error:
+        raise ConfigError(f"{file}: there is no template {error.name!r}") from None
+    except (jinja2.TemplateError, TypeError, RecursionError) as error:
+        raise ConfigError(f"{file}: {error}") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{file} makes a workflow that is not valid YAML: {error}") from None
+    return text
+
+
+def _check_outline(template: nodes.Template, jinja: jinja2.Environment, file: str) -> None:
+    """Jinja silently drops a block with an unknown name, and text that is in no block."""
+    if template.find(nodes.Extends) is None:
+        raise ConfigError(f'{file} must begin with {{% extends "{TEMPLATE}" %}} and fill a block')
+    known = jinja.get_template(TEMPLATE).blocks
+    for node in template.body:
+        if isinstance(node, nodes.Block) and node.name not in known:
+            raise ConfigError(f"{file}:{node.lineno}: there is no block {node.name!r}. {suggest(node.name, known)}")
+        for text in node.find_all(nodes.TemplateData) if isinstance(node, nodes.Output) else ():
+            if re.search(r"^\s*[^\s#]", text.data, re.MULTILINE):
+                raise ConfigError(f"{file}:{text.lineno}: this text is in no block, so it would be left out")
 
 
 def _one_line(text: str) -> str:
@@ -50,6 +132,17 @@ def _one_line(text: str) -> str:
     return text
 
 
-def _text(value: str | tuple[str, ...]) -> str:
+def _text(value: object) -> str:
     """Quote a value for YAML. Any JSON value is valid YAML."""
     return _one_line(json.dumps(value, ensure_ascii=False))
+
+
+def _literal(text: str) -> str:
+    """Quote a string for one of GitHub's expressions."""
+    return "'" + _one_line(text).replace("'", "''") + "'"
+
+
+def _at_column(block: str, column: int) -> str:
+    """A block's lines at the depth where they belong, however the template indents them."""
+    lines = textwrap.dedent(block).strip("\n")
+    return textwrap.indent(f"{lines}\n", " " * column) if lines else ""

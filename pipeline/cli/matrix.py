@@ -4,12 +4,15 @@ import argparse
 import os
 import sys
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
 from pipeline.ci import matrix
+from pipeline.ci.job_list import hold_for_approval
 from pipeline.ci.plan_job import plan_jobs
 from pipeline.common.masking import mask_urls
+from pipeline.model.config.ci import Event
 from pipeline.model.flags import add_project_flag
 from pipeline.planning.loading import find
 from pipeline.steps.testing import durations
@@ -19,6 +22,8 @@ from pipeline.storage.files import write_atomically
 def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
     add = parser.add_argument
+    add("--event", choices=get_args(Event), default="push", help="which settings of [ci] apply (default: push)")
+    add("--unapproved", action="store_true", help="hold back the jobs that may run on the project's own runners")
     add("--durations", type=Path, metavar="FILE", help="newer durations than the committed ones; it need not exist")
     add("--export", type=Path, metavar="FOLDER", help=f"write {matrix.FILE} and the durations for sharding there")
     parser.set_defaults(passed_on=[])
@@ -26,15 +31,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    planned, test_durations = plan_jobs(find(arguments.config), arguments.passed_on, arguments.durations, _note)
+    project = find(arguments.config)
+    planned, test_durations = plan_jobs(project, arguments.event, arguments.passed_on, arguments.durations, _note)
+    if arguments.unapproved:
+        hold_for_approval(planned)
     data = msgspec.json.format(msgspec.json.encode(planned)) + b"\n"
     if arguments.export:
         write_atomically(arguments.export / matrix.FILE, data)
         test_durations.save(arguments.export / durations.DEFAULT_FILE)
     if outputs := os.environ.get("GITHUB_OUTPUT"):
         with open(outputs, "ab") as file:
-            for name, jobs in ((b"build", planned.build), (b"test", planned.test)):
-                file.write(b"%s=%s\n" % (name, msgspec.json.encode(jobs)))
+            for stage in matrix.STAGES:
+                file.write(b"%s=%s\n" % (stage.encode(), msgspec.json.encode(planned.stage(stage))))
     sys.stdout.write(data.decode())
     return 0
 

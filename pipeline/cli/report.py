@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.ci import gate
+from pipeline.ci.matrix import read_matrix
 from pipeline.ci.merging import Merged, merge
 from pipeline.ci.stored_runs import find_runs
 from pipeline.common.errors import WorkFailed
@@ -32,9 +33,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output: Path = arguments.output or _state(arguments.config) / "report"
-    runs = find_runs(arguments.runs or [_state(arguments.config) / "runs" / "latest"])
-    merged = merge(runs)
-    gate.conclude(merged, runs, arguments.expect, output)
+    expected = read_matrix(arguments.expect) if arguments.expect else None
+    if expected and not expected.before_gate:
+        runs, merged = [], Merged(Record(id="merged", status="skipped", commit=expected.commit))
+    else:
+        runs = find_runs(arguments.runs or [_state(arguments.config) / "runs" / "latest"])
+        merged = merge(runs)
+    gate.conclude(merged, runs, expected, output)
     _write_junit(merged.record, output / "junit.xml")
     _write_durations(merged, output / durations.DEFAULT_FILE)
     for step in merged.record.steps:

@@ -2,14 +2,18 @@
 
 import argparse
 import difflib
+from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.ci import workflow
+from pipeline.ci import own_source, workflow, workflow_file
 from pipeline.ci.repository import locate
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.flags import add_project_flag
+from pipeline.model.project import Project
+from pipeline.model.trees import matches
 from pipeline.planning.loading import find
 from pipeline.reports.console import shown
+from pipeline.sources.git import try_git
 from pipeline.storage.files import read_text, write_atomically
 
 
@@ -17,26 +21,45 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
     add = parser.add_argument
     add("--check", action="store_true", help="write nothing, and exit 1 if the file is missing or stale")
-    add("-o", "--output", type=Path, metavar="FILE", help=f"default: the repository's {workflow.DEFAULT_FILE}")
+    add("--force", action="store_true", help="overwrite the file even if it was edited by hand")
+    add("-o", "--output", type=Path, metavar="FILE", help=f"default: {workflow_file.FOLDER}/pipeline.yml")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = find(arguments.config)
-    path, text = arguments.output or locate(found).top / workflow.DEFAULT_FILE, workflow.render(found)
+    project = find(arguments.config)
+    path = arguments.output or workflow.default_path(project)
+    text = workflow.render(project, name := workflow.name_of(project, path))
     before = read_text(path) if path.exists() else ""
+    reason = workflow_file.reason_to_keep(before, text) if before else None
+    refusal = f"{shown(path)} {reason}. To overwrite it, run `pipeline workflow --force`."
+    if arguments.check and before == text:
+        print(f"{shown(path)} is up to date")
+        return 0
+    if before and (arguments.check or reason or workflow_file.is_from_first_release(before)):
+        print(*difflib.unified_diff(before.splitlines(), text.splitlines(), "found", "wanted", lineterm=""), sep="\n")
     if arguments.check:
-        if before == text:
-            print(f"{shown(path)} is up to date")
-            return 0
-        if before:
-            print(
-                *difflib.unified_diff(before.splitlines(), text.splitlines(), "found", "wanted", lineterm=""), sep="\n"
-            )
-        raise WorkFailed(f"{shown(path)} is {'stale' if before else 'missing'}. Run `pipeline workflow`.")
-    if before and not before.startswith(workflow.MARK):
-        raise ConfigError(f"{shown(path)} was not written by this command. Remove it, or name another with --output.")
+        stale = f"{shown(path)} is {'stale' if before else 'missing'}. Run `pipeline workflow`."
+        raise WorkFailed(refusal if reason else stale)
+    if reason and not arguments.force:
+        raise ConfigError(refusal)
     write_atomically(path, text.encode())
-    print(f"wrote {shown(path)}")
-    if not found.config.ci.install:
-        print("Say where it installs nox-pipeline from: `install` under [ci], or the repository variable NOX_PIPELINE.")
+    print(f"wrote {shown(path)}. The check to require is `{workflow.gate_of(name)}`.")
+    if workflow_file.is_from_first_release(before):
+        print("The old file had no checksum. If an edit of yours is in the difference above, move it into a template.")
+    for note in _notes(project):
+        print(note)
     return 0
+
+
+def _notes(project: Project) -> Iterator[str]:
+    ci, top = project.config.ci, locate(project).top
+    if not ci.install and own_source.is_local(source := own_source.requirement(top)):
+        yield (
+            f"warning: this nox-pipeline was installed from {source}, which runners cannot reach. Set `install` under "
+            "[ci]. The repository variable NOX_PIPELINE works too, but not for pull requests from forks."
+        )
+    elif not ci.install:
+        yield f"It installs nox-pipeline from {source}, as this copy was. `install` under [ci] names another source."
+    default = try_git(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    if default and not matches(branch := default.removeprefix("origin/"), ci.branches):
+        yield f"warning: pushes to the default branch, {branch}, start nothing. Add it to `branches` under [ci]."

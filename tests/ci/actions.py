@@ -4,7 +4,6 @@ Each job has a fresh clone, an empty cache and only the artifacts that it downlo
 """
 
 import fnmatch
-import json
 import os
 import re
 import shutil
@@ -15,82 +14,77 @@ from pathlib import Path
 
 import yaml
 
+from tests.ci.expressions import expand, github, value_of
 from tests.support.projects import git
 
-
-def evaluate(expression, context):
-    def translate(match):
-        if match[0].startswith("'") or match[0].endswith("("):
-            return match[0]
-        return {"&&": " and ", "||": " or ", "!": " not ", "!=": "!="}.get(match[0]) or f"look({match[0]!r})"
-
-    def look(path):
-        value = context
-        for key in path.split("."):
-            value = value.get(key, "") if isinstance(value, dict) else ""
-        return value
-
-    functions = {"fromJSON": json.loads, "contains": lambda a, b: b in a, "always": lambda: True, "cancelled": bool}
-    code = re.sub(r"'[^']*'|&&|\|\||!=?|[A-Za-z_][\w.-]*\(?", translate, expression)
-    return eval(code.strip(), functions | {"look": look})
-
-
-def expand(value, context):
-    if isinstance(value, dict):
-        return {key: expand(item, context) for key, item in value.items()}
-    return re.sub(r"\$\{\{(.*?)\}\}", lambda match: str(evaluate(match[1], context)), str(value))
+SERVER = "https://github.example.invalid"
 
 
 @dataclass
 class Job:
     folder: Path
+    runner: object
+    environment: str
+    permissions: dict
     passed: bool = True
     log: str = ""
     outputs: dict = field(default_factory=dict)
 
 
 class Rehearsal:
-    def __init__(self, origin, folder, secrets, between_jobs):
-        self.origin, self.folder, self.secrets, self.between_jobs = origin, folder, secrets, between_jobs
-        self.number, self.installed = 0, False
+    def __init__(self, origin, folder, secrets=None, between_jobs=lambda: None, *, installs=False):
+        """Only with `installs` does the first job run pip. Otherwise the jobs use this Python."""
+        self.origin, self.folder, self.secrets, self.between_jobs = origin, folder, secrets or {}, between_jobs
+        self.number, self.programs = 0, None if installs else Path(sys.executable).parent
 
-    def start(self, branch, base="", fork=False):
-        """A push to the branch or, with `base`, a pull request."""
+    def start(self, ref, event="push", **details):
+        """`ref` is a branch or a tag. For a pull request it is the head."""
         self.number += 1
-        self.workflow = yaml.safe_load(git(self.origin, "show", f"{branch}:.github/workflows/pipeline.yml"))
+        self.workflow = yaml.safe_load(git(self.origin, "show", f"{ref}:.github/workflows/pipeline.yml"))
         self.artifacts, self.needs, self.jobs = self.folder / f"artifacts-{self.number}", {}, {}
         self.artifacts.mkdir(parents=True)
-        self.github = {
-            "sha": git(self.origin, "rev-parse", branch),
-            "base_ref": base,
-            "run_id": self.number,
-            "run_attempt": 1,
-            "repository": "owner/project",
-            "event_name": "pull_request" if base else "push",
-            "event": {"pull_request": {"head": {"repo": {"full_name": "fork/project" if fork else "owner/project"}}}},
-        }
+        self.github = github(event, git(self.origin, "rev-parse", "--symbolic-full-name", ref), **details)
+        self.github |= {"sha": git(self.origin, "rev-parse", f"{ref}^{{commit}}"), "run_id": self.number}
+        return self
+
+    def run_all(self):
+        """The result of each of the workflow's jobs."""
+        return {name: self.run(name) for name in self.workflow["jobs"]}
+
+    def logs(self):
+        return "\n".join(f"== {name}\n{job.log[-3000:]}" for name, job in self.jobs.items() if not job.passed)
 
     def run(self, *names):
         for name in names:
             job = self.workflow["jobs"][name]
-            context = {"github": self.github, "needs": self.needs, "secrets": self.secrets}
             needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
-            if not self._holds(job, context, all(self.needs[need]["result"] == "success" for need in needs)):
+            needs = {need: self.needs[need] for need in needs}
+            secrets = {} if "fork/" in str(self.github["event"]) else self.secrets
+            context = {"github": self.github, "needs": needs, "secrets": secrets}
+            if not self._holds(job, context, all(need["result"] == "success" for need in needs.values())):
                 self.needs[name] = {"result": "skipped"}
                 continue
-            entries = evaluate(job["strategy"]["matrix"]["include"][3:-2], context) if "strategy" in job else [{}]
+            entries = value_of(job["strategy"]["matrix"]["include"], context) if "strategy" in job else [{}]
+            assert 0 < len(entries) <= 256
             ran = [self._job(entry.get("name", name), job, context | {"matrix": entry}) for entry in entries]
             result = "success" if all(each.passed for each in ran) else "failure"
             self.needs[name] = {"result": result, "outputs": ran[0].outputs}
         return self.needs[name]["result"]
 
     def _holds(self, item, context, so_far):
-        return evaluate(item["if"][3:-2], context) if "if" in item else so_far
+        """Unless a condition asks for the status itself, GitHub adds that nothing before it has failed."""
+        condition = item.get("if", True)
+        return (so_far or re.search(r"always\(|cancelled\(", str(condition))) and value_of(condition, context)
 
     def _job(self, name, definition, context):
-        self.jobs[name] = job = Job(self.folder / f"{self.number}-{name}-{os.urandom(2).hex()}")
+        self.jobs[name] = job = Job(
+            self.folder / f"{self.number}-{name}-{os.urandom(2).hex()}",
+            value_of(definition["runs-on"], context),
+            value_of(definition.get("environment", ""), context),
+            definition["permissions"],
+        )
         (job.folder / "temp").mkdir(parents=True)
-        context |= {"runner": {"temp": str(job.folder / "temp")}, "steps": {}}
+        context |= {"runner": {"temp": str(job.folder / "temp"), "environment": "self-hosted"}, "steps": {}}
         for step in definition["steps"]:
             if not self._holds(step, context, job.passed):
                 continue
@@ -104,13 +98,13 @@ class Rehearsal:
         return job
 
     def _shell(self, job, step, context):
-        if step["name"].startswith("Install"):  # Once: the jobs share one Python.
-            if self.installed:
-                return True
-            self.installed = True
+        if (installs := step["name"] == "Install nox-pipeline") and self.programs:
+            return True
         (outputs := job.folder / "outputs").write_text("")
         env = {
-            "PATH": f"{self.folder / 'python/bin'}:{os.environ['PATH']}",
+            "PATH": f"{self.programs or Path(sys.executable).parent}:{os.environ['PATH']}",
+            "GITHUB_PATH": str(job.folder / "path"),
+            "GITHUB_SERVER_URL": SERVER,
             "PIPELINE_CACHE_DIR": str(job.folder / "empty-cache"),
             "RUNNER_TEMP": context["runner"]["temp"],
             "GITHUB_ACTIONS": "true",
@@ -127,6 +121,8 @@ class Rehearsal:
             text=True,
         )
         job.log += done.stdout
+        if installs and done.returncode == 0:
+            self.programs = (job.folder / "path").read_text().strip()
         context["steps"][step.get("id")] = {"outputs": dict(n.split("=", 1) for n in outputs.read_text().splitlines())}
         return done.returncode == 0
 
@@ -135,10 +131,6 @@ class Rehearsal:
         git(clone := job.folder / "clone", "remote", "add", "origin", self.origin.as_uri())
         git(clone, "fetch", "origin", *([] if fetch_depth == "0" else [f"--depth={fetch_depth}", self.github["sha"]]))
         git(clone, "checkout", "--detach", self.github["sha"])
-
-    def setup_python(self, job, **_):
-        if not (self.folder / "python").exists():
-            subprocess.run([sys.executable, "-m", "venv", self.folder / "python"], check=True)
 
     def upload_artifact(self, job, name, path, **_):
         """As the real one, it drops hidden files, links and modes."""
@@ -150,9 +142,12 @@ class Rehearsal:
                 shutil.copyfile(file, target / file.relative_to(top))
 
     def download_artifact(self, job, path, name=None, pattern=None):
-        found = fnmatch.filter(os.listdir(self.artifacts), name or pattern)
+        """As the real one, it makes no folder for an artifact that is the only match."""
+        start, _, choices = (name or pattern).removesuffix("}").partition("{")
+        globs = [start + choice for choice in choices.split(",")]
+        found = [each for glob in globs for each in fnmatch.filter(os.listdir(self.artifacts), glob)]
         for each in found:
-            shutil.copytree(self.artifacts / each, Path(path) if name else Path(path, each))
+            shutil.copytree(self.artifacts / each, Path(path, each) if found[1:] else Path(path))
         return bool(found or pattern)
 
     def cache_save(self, job, path, key):

@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+from pipeline.ci.matrix import STAGES
 from tests.support.inprocess import call
 from tests.support.projects import Project, commit, git
 
@@ -64,7 +65,7 @@ def test_each_target_builds_once_and_tests_run_on_its_runner(offline, tmp_path):
         job["name"] for job in found["test"] if job["name"].startswith("test-")
     ]
     outputs = dict(line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
-    assert {name: json.loads(value) for name, value in outputs.items()} == {k: found[k] for k in ("build", "test")}
+    assert {name: json.loads(value) for name, value in outputs.items()} == {stage: found[stage] for stage in STAGES}
 
 
 def test_without_gpus_their_steps_are_left_out(offline):

@@ -70,7 +70,7 @@ def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, re
             if image["RepoTags"] and image["RepoTags"] != ["<none>:<none>"]:
                 api.remove_image(image["Id"], force=True)
 
-    github = Rehearsal(origin, tmp_path / "github", {"KEY": KEY}, forget_the_image)
+    github = Rehearsal(origin, tmp_path / "github", {"KEY": KEY}, forget_the_image, installs=True)
 
     def record(job):
         return json.loads((github.artifacts / f"pipeline-run-{job}/run.json").read_text())
@@ -78,11 +78,8 @@ def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, re
     def step(job, name):
         return next(each for each in record(job)["steps"] if each["name"] == name)
 
-    def logs():
-        return "\n".join(f"== {name}\n{job.log[-3000:]}" for name, job in github.jobs.items())
-
     github.start("main")
-    assert github.run("plan", "build", "test", "gate") == "success", logs()
+    assert github.run("plan", "build", "test", "gate") == "success", github.logs()
     assert list(github.jobs) == ["plan", "cpu", *SHARDS, "gate"]
     assert f"pushed {registry}:cpu-" in github.jobs["cpu"].log
     assert "a key of 20 bytes: ***" in github.jobs["cpu"].log
@@ -105,10 +102,10 @@ def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, re
     commit(origin, {"examples/tinyops/tests/test_new.py": test})
     git(origin, "checkout", "main")
     commit(origin, {"examples/tinyops/tests/gained": ""})
-    github.start("topic", base="main", fork=True)
-    assert github.run("plan") == "success", logs()
+    github.start("topic", "pull_request", base="main", fork=True)
+    assert github.run("plan") == "success", github.logs()
     commit(origin, {"examples/tinyops/tests/gained": None}, "the base moves while the workflow runs")
-    assert github.run("build", "test", "gate") == "failure", logs()
+    assert github.run("build", "test", "gate") == "failure", github.logs()
     assert step("cpu", "build")["status"] == "cached"
     assert not json.loads((github.artifacts / "pipeline-run-cpu/plan.json").read_text())["images"]["cpu"]["push"]
     assert "test_gelu" in (github.artifacts / "pipeline-plan/test-durations.json").read_text()

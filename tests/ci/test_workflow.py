@@ -1,3 +1,7 @@
+import itertools
+import math
+import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,35 +9,209 @@ from pathlib import Path
 import pytest
 import yaml
 
+from pipeline.ci import own_source
+from pipeline.ci.matrix import STAGES
+from tests.ci.expressions import expand, github, value_of
 from tests.support.inprocess import call
-from tests.support.projects import REPOSITORY, commit
+from tests.support.projects import REPOSITORY, commit, git
 from tests.support.tools import conda_program
 
 FILE = ".github/workflows/pipeline.yml"
 STEP = '[steps.build]\nrun = "true"\nsecrets = ["TOKEN"]\nsecret-files = ["KEY"]\n'
-SETTINGS = {
-    "default": "",
-    "github's registry": '[ci]\nregistry = "ghcr.io/owner/images"\ninstall = "git+https://example.invalid/x@v1#a: b"',
-    "own registry": '[ci]\nregistry = "images.example.invalid/x"\nbranches = ["main", "release/**"]\npython = "3.11"',
+CHOICES = {
+    "install": ["", 'ci.install = "git+https://example.invalid/x@v1#a: b"\nci.python = "3.11"'],
+    "registry": ["", 'ci.registry = "ghcr.io/owner/images"', 'ci.registry = "images.example.invalid/x"'],
+    "runner": ["", 'ci.runs-on = ["self-hosted", "linux"]', 'ci.runs-on = ["group:big", "x64"]'],
+    "forks": ["", "ci.pull-request = { approve-forks = false, select = { device = 'cpu' } }"],
+    "nightly": ["", "ci.nightly.cron = '0 3 * * *'", "ci.nightly = { cron = '0 3 * * *', sessions = 'upload' }"],
+    "release": ["", "ci.release.sessions = 'upload'"],
+    "call": ["", "ci.workflow-call = true"],
+    "token": ["", "ci.git-token = 'UPSTREAM_TOKEN'"],
+    "once": ["", "steps.sizes = { once = true, needs = ['build'], run = 'true' }"],
+    "cache": ["", "cache.remote = 's3://b/p'", "ci.remote-cache = { read-secrets.ID = 'R', write-secrets.ID = 'W' }"],
+    "name": ["", "ci.name = 'other'"],
+    "paths": ["", "ci.paths-ignore = ['docs/**']"],
+    "disk": ["", "ci.free-disk = true\nci.timeout-minutes = 30"],
+    "lfs": ["", "ci.lfs = true"],
+    "template": ["", "ci.template = 'own.j2'"],
 }
+UPLOAD = "steps.upload = { once = true, default = false, needs = ['build'], run = 'true' }"
+BLOCKS = [f"{when}_{job}" for job in ("plan", *STAGES, "gate") for when in ("before", "after")]
+TEMPLATE = """{% extends "workflow.yml.j2" %}
+{% set required_jobs = ["extra"] %}
+{% block env %}GREETING: hello{% endblock %}
+{% block triggers %}
+    watch:
+{% endblock %}
+{% block jobs %}
+extra:
+  name: extra
+  runs-on: ubuntu-latest
+  permissions: {}
+  steps:
+    - run: echo extra
+{% endblock %}
+""" + "".join(f"{{% block {name} %}}\n- name: {name}\n  run: echo {name}\n{{% endblock %}}\n" for name in BLOCKS)
 
 
-def lint(path):
+def lint(*paths):
     zizmor = [Path(sys.executable).with_name("zizmor"), "--offline", "--persona=pedantic"]
-    for command in ([conda_program("actionlint")], zizmor):
-        done = subprocess.run([*command, path], capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+    for command in ([conda_program("actionlint"), "-shellcheck="], zizmor):
+        done = subprocess.run([*command, *paths], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-1000:]
 
 
-@pytest.mark.parametrize("name", SETTINGS)
-def test_actionlint_and_zizmor_pass_it(offline, name):
-    commit(offline.configure(STEP + SETTINGS[name], {"noxfile.py": ""}).root)
+def combinations(size):
+    """Some picks from CHOICES, among which any `size` keys have every combination of their values."""
+    chance, seen, picks = random.Random(0), set(), []
+    wanted = sum(math.prod(map(len, keys)) for keys in itertools.combinations(CHOICES.values(), size))
+    while len(seen) < wanted:
+        tries = [[(key, chance.choice(values)) for key, values in CHOICES.items()] for _ in range(20)]
+        picks.append(max(tries, key=lambda pick: len(set(itertools.combinations(pick, size)) - seen)))
+        seen.update(itertools.combinations(picks[-1], size))
+    return list(map(dict, picks))
+
+
+@pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.slow)])
+def test_actionlint_and_zizmor_pass_the_keys_in_combination(offline, size):
+    commit(offline.root, {"noxfile.py": "", "own.j2": TEMPLATE.encode()})
+    files = []
+    for number, pick in enumerate([dict.fromkeys(CHOICES, ""), *combinations(size)]):
+        upload = UPLOAD if "upload" in pick["nightly"] + pick["release"] else ""
+        offline.configure("\n".join([*pick.values(), upload, STEP]))
+        files.append(file := offline.root / f".github/workflows/{number}.yml")
+        call(offline, "workflow", "-o", file)
+        jobs = yaml.safe_load(file.read_text())["jobs"]
+        writes = {(job, what) for job in jobs for what, may in jobs[job]["permissions"].items() if may == "write"}
+        pushes = {(job, "packages") for job in {"prepare", "build"} & {*jobs} if "ghcr" in pick["registry"]}
+        assert writes == pushes | {(job, "id-token") for job in {"publish"} & {*jobs}}
+        assert {job for job in jobs if "environment" in jobs[job]} == {"publish"} & {*jobs}
+        assert "publish" in jobs or not pick["release"]
+        assert not any(re.search(r"secrets\.(?!UPSTREAM_TOKEN)", str(jobs[job])) for job in ("plan", "gate"))
+    lint(*files)
+
+
+def written(project, config, files=None):
+    commit(project.configure(f"{config}\n{STEP}", {"noxfile.py": "", **(files or {})}).root)
+    call(project, "workflow")
+    return yaml.safe_load((project.root / FILE).read_text())
+
+
+def step(job, name):
+    return next(each for each in job["steps"] if each.get("name", "").startswith(name))
+
+
+def test_a_templates_steps_stand_before_and_after_each_jobs_work(offline):
+    config = f"ci.template = 'own.j2'\nci.release.sessions = 'upload'\n{UPLOAD}"
+    workflow = written(offline, config, {"own.j2": TEMPLATE.encode()})
+    for job, work in {"plan": "Resolve", "gate": "Merge", **dict.fromkeys(STAGES, "Run")}.items():
+        found = workflow["jobs"][job]
+        places = [found["steps"].index(step(found, name)) for name in (f"before_{job}", work, f"after_{job}")]
+        assert places == sorted(places)
+    assert workflow["env"] == {"GREETING": "hello"}
+    assert "extra" in workflow["jobs"]["gate"]["needs"]
+    assert "extra=${{ needs.extra.result }}" in step(workflow["jobs"]["gate"], "Require")["env"]["RESULTS"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("- run: x", "must begin with"),
+        ('{% extends "workflow.yml.j2" %}{% block befor_build %}{% endblock %}', "before_build"),
+        ('{% extends "workflow.yml.j2" %}\n- run: x', "in no block"),
+        ('{% extends "workflow.yml.j2" %}{% block env %}a: [{% endblock %}', "not valid YAML"),
+        ('{% extends "workflow.yml.j2" %}{% block env %}<% nothing %>{% endblock %}', "'nothing' is undefined"),
+        ('{% extends "workflow.yml.j2" %}\n{% block', "own.j2:2"),
+    ],
+)
+def test_a_mistake_in_a_template_is_named(offline, text, words):
+    offline.configure("ci.template = 'own.j2'", {"noxfile.py": "", "own.j2": text})
+    assert words in call(offline, "workflow", expect=2)
+
+
+def test_only_trusted_branches_push_to_the_remote_cache_or_see_its_write_key(offline):
+    jobs = written(offline, CHOICES["cache"][2])["jobs"]
+
+    def access(job, run):
+        env = expand(step(jobs[job], "Run")["env"], {"github": run, "secrets": {"R": "reader", "W": "writer"}})
+        return bool(env.get("PIPELINE_CI_PUSH_CACHE")), env["ID"]
+
+    for run in (github("push"), github("push", "refs/heads/master"), github("schedule"), github("workflow_dispatch")):
+        assert access("build", run) == (True, "writer")
+        assert access("test", run) == (False, "reader")
+    for run in (
+        *(github("push", ref) for ref in ("refs/heads/main2", "refs/heads/topic", "refs/tags/main")),
+        github("workflow_dispatch", "refs/heads/topic"),
+        *map(github, ("pull_request", "pull_request_target", "workflow_run", "merge_group")),
+    ):
+        assert access("build", run) == (False, "reader")
+    assert "${PIPELINE_CI_PUSH_CACHE:+--push-cache}" in step(jobs["build"], "Run")["run"]
+
+
+def test_a_forks_plan_and_gate_stay_off_the_projects_runners_until_a_person_runs_them_again(offline):
+    jobs = written(offline, CHOICES["runner"][2])["jobs"]
+    own = {"group": "big", "labels": ["x64"]}
+    for details, runner in [
+        ({}, own),
+        ({"fork": True}, "ubuntu-latest"),
+        ({"fork": True, "attempt": 2}, own),
+        ({"fork": True, "attempt": 2, "actor": "retry[bot]"}, "ubuntu-latest"),
+    ]:
+        context = {"github": github("pull_request", **details)}
+        assert [value_of(jobs[job]["runs-on"], context) for job in ("plan", "gate")] == [runner, runner]
+        assert bool(expand(step(jobs["plan"], "Resolve")["env"], context)["UNAPPROVED"]) == (runner != own)
+
+
+def test_two_projects_share_no_name_group_gate_or_file(offline):
+    first = written(offline, "", {"other/pipeline.toml": STEP})
+    assert "another project's" in call(offline, "workflow", "--config", "other", expect=2)
+    offline.write({"other/pipeline.toml": f"ci.name = 'other'\n{STEP}"})
+    assert "`other gate`" in call(offline, "workflow", "--config", "other")
+    second = yaml.safe_load((offline.root / ".github/workflows/other.yml").read_text())
+    assert [each["jobs"]["gate"]["name"] for each in (first, second)] == ["gate", "other gate"]
+    assert first["name"] != second["name"]
+    assert first["concurrency"] != second["concurrency"]
+    assert first[True]["push"]["branches"] == ["main", "master"]  # YAML reads `on` as true.
+
+
+def test_an_edit_by_hand_is_kept_unless_forced(offline):
+    written(offline, "")
+    original = (file := offline.root / FILE).read_text()
+    file.write_text(edited := original.replace("360", "30"))
+    refusal = call(offline, "workflow", expect=2)
+    assert "-    timeout-minutes: 30" in refusal
+    assert "move it into a template" in refusal
+    assert file.read_text() == edited
+    call(offline, "workflow", "--force")
+    assert file.read_text() == original
+
+    file.write_bytes(b"\xef\xbb\xbf" + original.replace("\n", "\r\n").encode())
+    offline.configure(f"ci.timeout-minutes = 30\n{STEP}")
     call(offline, "workflow")
-    lint(offline.root / FILE)
-    jobs = yaml.safe_load((offline.root / FILE).read_text())["jobs"]
-    writers = [job for job in jobs if "write" in jobs[job]["permissions"].values()]
-    assert writers == (["build"] if name == "github's registry" else [])
-    assert not any("secrets." in str(jobs[job]) for job in ("plan", "gate"))
+    assert "timeout-minutes: 30" in file.read_text()
+
+
+def test_a_file_of_the_first_release_is_replaced_and_the_difference_shown(offline):
+    old = "# Written by `pipeline workflow`.\n"
+    old += "# Change [ci] in the configuration and run that again: edits here are lost.\n"
+    offline.configure(STEP, {"noxfile.py": "", FILE: f"{old}name: mine\n"})
+    assert "-name: mine" in call(offline, "workflow")
+    call(offline, "workflow", "--check")
+
+
+def test_the_default_install_is_where_this_copy_came_from(tmp_path):
+    def source(url, **more):
+        return own_source.from_origin({"url": url, **more}, tmp_path / "project")
+
+    vcs = {"vcs": "git", "commit_id": "a" * 40}
+    assert source("https://me:token@example.invalid/x", vcs_info=vcs) == f"git+https://example.invalid/x@{'a' * 40}"
+    assert source("https://example.invalid/x.whl") == "https://example.invalid/x.whl"
+    commit(tmp_path / "project", {"tools/x/pyproject.toml": ""})
+    assert source((tmp_path / "project/tools/x").as_uri()) == "./tools/x"
+    head = commit(clone := tmp_path / "clone")
+    assert own_source.is_local(source(clone.as_uri()))
+    git(clone, "remote", "add", "origin", "git@example.invalid:owner/x.git")
+    assert source(clone.as_uri()) == f"git+ssh://git@example.invalid/owner/x.git@{head}"
 
 
 def test_this_repositorys_own_is_current(offline):

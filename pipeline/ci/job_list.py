@@ -1,0 +1,79 @@
+"""From the divided Plan to the list of CI jobs, each with its command."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from pipeline.ci import runners
+from pipeline.ci.matrix import STAGES, CiJob, Matrix, Stage
+from pipeline.ci.repository import locate
+from pipeline.ci.splitting import Batch
+from pipeline.model.flags import Flags
+from pipeline.model.ids import PROJECT, StepId
+from pipeline.model.plan import Plan
+from pipeline.model.project import Project
+from pipeline.runtimes.debian import BOOTSTRAPPED_REPOSITORY
+
+FOR_EVERY_JOB = (
+    *("settings", "runtime", "locked", "workers", "coverage", "no_cache", "keep_going", "without_gpu"),
+    *("pins", "rebase_onto", "registry", "verify_cache", "select"),
+)
+"""The fields of Flags that make sense for all the jobs of a workflow run."""
+
+
+def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Batch]], flags: Flags) -> Matrix:
+    config, nox, matrix = project.config, locate(project).nox, Matrix(commit=plan.project.commit)
+    planned = {job.id: job for job in plan.jobs}
+    run_by: dict[StepId, list[str]] = {}
+    for batch in (batch for batches in stages.values() for batch in batches):
+        for step in batch.steps:
+            run_by.setdefault(step, []).append(batch.name)
+    needed = {step for batches in stages.values() for batch in batches for step in batch.imported}
+    share = min(config.cache.max_size, config.ci.cache_size // max(1, len(stages["build"])))
+    for stage, batch in ((name, batch) for name in STAGES for batch in stages[name]):
+        jobs = [planned[step] for step in batch.steps if step in planned]
+        images = [plan.images[planned[step].image if step in planned else str(step.target)] for step in batch.steps]
+        needs = sorted({name for step in batch.imported for name in run_by[step]})
+        matrix.stage(stage).append(
+            CiJob(
+                name=batch.name,
+                target=str(batch.steps[0].target),
+                runs_on=batch.runs_on,
+                command=shlex.join([*nox, *_arguments(batch, config.ci.session_prefix, flags)]),
+                steps=list(map(str, batch.steps)),
+                shard=batch.shard,
+                secrets=sorted({secret for job in jobs for secret in (*job.step.secrets, *job.step.secret_files)}),
+                needs=needs,
+                is_needed=not needed.isdisjoint(batch.steps),
+                bootstrap=plan.runtime != "host"
+                and any((image.base or "").startswith(f"{BOOTSTRAPPED_REPOSITORY}:") for image in images),
+                runner=runners.for_github(batch.runs_on),
+                imports="{" + ",".join(needs) + "}" if needs[1:] else "".join(needs),
+                cache_size=share if stage == "build" else 0,
+            )
+        )
+    return matrix
+
+
+def _arguments(batch: Batch, prefix: str, flags: Flags) -> list[str]:
+    first, *others = map(str, batch.steps)
+    # nox would run several sessions separately, and each run would overwrite the previous export.
+    words = ["-s", prefix + first, "--", *(word for step in others for word in ("--with", step))]
+    words += ["--shard", "{}/{}".format(*batch.shard)] if batch.shard[1] > 1 else []
+    # Only a step that runs once has to be told the cells. Any other session names its own.
+    select = flags.select if any(step.target == PROJECT for step in batch.steps) else []
+    for flag, pairs in (("--set", flags.settings), ("--pin", flags.pins), ("--select", select)):
+        words += [word for name, value in pairs for word in (flag, f"{name}={value}")]
+    for name in FOR_EVERY_JOB:
+        value = getattr(flags, name)
+        if not isinstance(value, list) and value != getattr(Flags(), name):
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return words
+
+
+def hold_for_approval(matrix: Matrix) -> None:
+    """Take out the jobs that may be on the project's own runners, and the jobs that need those."""
+    held: set[str] = set()
+    for jobs in map(matrix.stage, STAGES):
+        held |= {job.name for job in jobs if not (runners.is_standard(job.runs_on) and held.isdisjoint(job.needs))}
+        matrix.awaiting_approval += [job for job in jobs if job.name in held]
+        jobs[:] = [job for job in jobs if job.name not in held]

@@ -1,0 +1,177 @@
+"""Dividing the steps of a Plan among CI jobs: which run together, in which stage, and on which runner."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from pipeline import devices
+from pipeline.ci import runners
+from pipeline.ci.matrix import STAGES, Stage
+from pipeline.common.errors import ConfigError
+from pipeline.model.config.ci import Ci
+from pipeline.model.ids import PROJECT, StepId
+from pipeline.model.plan import Job, Plan
+from pipeline.steps.testing.settings import TestStep
+
+MOST_JOBS = 256
+"""GitHub's limit for one matrix, which is one stage."""
+_PREPARE, _BUILD, _TEST, _FINISH, _PUBLISH = range(len(STAGES))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The steps of one CI job."""
+
+    name: str
+    steps: list[StepId]
+    runs_on: tuple[str, ...]
+    shard: tuple[int, int] = (1, 1)
+    imported: set[StepId] = field(default_factory=set)
+    """All that its steps need, directly or not, and that other CI jobs run."""
+
+
+def split(plan: Plan, ci: Ci, publishing: Collection[StepId], warn: Callable[[str], None]) -> dict[Stage, list[Batch]]:
+    """`publishing` are the steps that wait for the gate."""
+    splitter = _Splitter(plan, ci, publishing, warn)
+    return {name: within_limit(list(splitter.batches(stage))) for stage, name in enumerate(STAGES)}
+
+
+def within_limit(batches: list[Batch], limit: int = MOST_JOBS) -> list[Batch]:
+    """If there are too many, neighbours with the same runner and shard number share a job, as few as will do."""
+    if len(batches) <= limit:
+        return batches
+    alike: dict[object, list[Batch]] = {}
+    for batch in batches:
+        runs_once = any(step.target == PROJECT for step in batch.steps)
+        alike.setdefault((batch.runs_on, batch.shard, runs_once), []).append(batch)
+    if len(alike) > limit:
+        raise ConfigError(f"GitHub runs at most {limit} jobs in a matrix. Use fewer shards or kinds of runner.")
+    size = 2
+    while sum(len(each[::size]) for each in alike.values()) > limit:
+        size += 1
+    return [_shared(each[start : start + size]) for each in alike.values() for start in range(0, len(each), size)]
+
+
+def _shared(batches: list[Batch]) -> Batch:
+    first, *others = batches
+    return replace(
+        first,
+        name=f"{first.name}-and-{len(others)}-more" if others else first.name,
+        steps=[step for batch in batches for step in batch.steps],
+        imported={step for batch in batches for step in batch.imported},
+    )
+
+
+def _shards(job: Job) -> int:
+    return job.step.shards if isinstance(job.step, TestStep) else 1
+
+
+class _Splitter:
+    def __init__(self, plan: Plan, ci: Ci, publishing: Collection[StepId], warn: Callable[[str], None]) -> None:
+        self._plan, self._ci, self._warn = plan, ci, warn
+        self._without_gpu = plan.selection.without_gpu
+        self._jobs: dict[StepId, Job] = {}
+        self._all_needs: dict[StepId, set[StepId]] = {}
+        for job in (job for job in plan.jobs if not job.skip):
+            if not (self._without_gpu and job.gpus) and self._jobs.keys() >= set(job.needed_ids):
+                self._jobs[job.id] = job
+                self._all_needs[job.id] = set(job.needed_ids).union(*(self._all_needs[n] for n in job.needed_ids))
+            elif job.id in publishing:
+                raise ConfigError(f"{job.id} needs a step that needs a GPU, so it cannot run with --without-gpu")
+            else:
+                warn(f"--without-gpu: {job.id} is left out")
+        self._needed = {need for needs in self._all_needs.values() for need in needs}
+        self._needed_by_targets = {need for each, needs in self._all_needs.items() if each.target for need in needs}
+        self._stages: dict[StepId, int] = {}
+        for job in self._jobs.values():
+            self._stages[job.id] = _PUBLISH if job.id in publishing else self._stage(job)
+
+    def _stage(self, job: Job) -> int:
+        if job.once and job.id in self._needed_by_targets:
+            if len({need.target for need in self._all_needs[job.id]} - {PROJECT}) > 1:
+                raise ConfigError(
+                    f"steps.{job.name} needs steps of several targets, and a target's step needs it in turn. "
+                    "CI cannot divide that into jobs. Give the steps that need it `once = true` too."
+                )
+            earliest = _PREPARE
+        else:
+            earliest = _BUILD
+        has_own_runner = job.step.runs_on and job.id not in self._needed
+        if isinstance(job.step, TestStep) or self._uses_gpus(job) or has_own_runner:
+            earliest = _TEST
+        after = [self._stages[need] + (not self._can_share(job, self._jobs[need])) for need in job.needed_ids]
+        if any(self._stages[need] == _PUBLISH for need in job.needed_ids):
+            return _PUBLISH
+        return min(max([earliest, *after]), _FINISH)
+
+    def _can_share(self, job: Job, need: Job) -> bool:
+        return job.target == need.target and not (job.once and _shards(need) > 1)
+
+    def _uses_gpus(self, job: Job) -> bool:
+        return not self._without_gpu and self._is_for_gpus(job.target) and job.step.uses_gpus()
+
+    def _is_for_gpus(self, target: str) -> bool:
+        return devices.get(self._plan.targets[target].device).HAS_GPUS
+
+    def batches(self, stage: int) -> Iterator[Batch]:
+        jobs = [job for job in self._jobs.values() if self._stages[job.id] == stage]
+        if stage == _BUILD:
+            for target in filter(None, self._plan.targets):
+                own = [job for job in jobs if job.target == target]
+                batch = self._batch(target, own, self._named_runner(own) or self._plain_runner(target))
+                # If it has no steps it builds the image, so that each shard does not have to.
+                yield batch if own else replace(batch, steps=[StepId("image", target)])
+            jobs = [job for job in jobs if job.once]
+        for group in [jobs] if stage == _PUBLISH and jobs else self._groups(jobs):
+            yield from self._sharded(group)
+
+    def _groups(self, jobs: list[Job]) -> list[list[Job]]:
+        """A step shares a CI job with those of its own stage that it needs."""
+        groups: list[set[StepId]] = []
+        for job in jobs:
+            joined = [group for group in groups if not group.isdisjoint(job.needed_ids)]
+            groups = [*(group for group in groups if group not in joined), {job.id}.union(*joined)]
+        position = {job.id: index for index, job in enumerate(jobs)}
+        return [[self._jobs[each] for each in sorted(group, key=position.__getitem__)] for group in groups]
+
+    def _sharded(self, group: list[Job]) -> Iterator[Batch]:
+        count = _shards(sharded := max(group, key=_shards))
+        if count > 1 and len(group) > 1:
+            others = ", ".join(dict.fromkeys(job.name for job in group if job is not sharded))
+            raise ConfigError(
+                f"steps.{sharded.name}.shards: {sharded.name} shares a CI job with {others}, since one needs the "
+                "other, so it cannot have shards. Set `shards = 1`, or remove it from `needs`."
+            )
+        name = str(group[-1].id)
+        batch = self._batch(f"{name}.once" if name in self._plan.targets else name, group, self._runner(group))
+        for index in range(1, min(count, MOST_JOBS + 1) + 1):
+            yield replace(batch, name=f"{batch.name}-{index}of{count}", shard=(index, count)) if count > 1 else batch
+
+    def _batch(self, name: str, jobs: Sequence[Job], runs_on: tuple[str, ...]) -> Batch:
+        steps = [job.id for job in jobs]
+        return Batch(name, steps, runs_on, imported={n for step in steps for n in self._all_needs[step]} - {*steps})
+
+    def _runner(self, group: list[Job]) -> tuple[str, ...]:
+        target = self._plan.targets[next((job.target for job in group if not job.once), PROJECT)]
+        gpus = any(map(self._uses_gpus, group))
+        has_tests = any(isinstance(job.step, TestStep) for job in group)
+        on_target = gpus or (has_tests and not (self._without_gpu and self._is_for_gpus(target.name)))
+        runner = self._named_runner(group) or (target.runs_on if on_target else ())
+        if gpus and not runner:
+            self._warn(f"{group[-1].id} needs a GPU, but targets.{target.cell_of or target.name} has no `runs-on`")
+        return runner or self._plain_runner(target.name)
+
+    def _plain_runner(self, name: str) -> tuple[str, ...]:
+        """For a job that needs no GPU. It must still have the target's processor."""
+        target, usual = self._plan.targets[name], self._ci.runs_on
+        if target.machine is None:
+            return usual
+        if target.runs_on and not (self._is_for_gpus(name) and runners.is_standard(usual)):
+            return target.runs_on
+        return runners.with_processor(usual, target.machine)
+
+    def _named_runner(self, jobs: list[Job]) -> tuple[str, ...]:
+        named = {job.step.runs_on: job.name for job in jobs if job.step.runs_on}
+        if len(named) > 1:
+            first, second, *_ = named.values()
+            raise ConfigError(f"steps.{second}.runs-on: {second} shares a CI job with {first}, whose runs-on differs")
+        return next(iter(named), ())
