@@ -36,6 +36,8 @@ def _cached(task: RunningTask, reason: str) -> None:
 
 def image(run: Run, key: str, task: RunningTask) -> None:
     recipe = run.plan.images[key]
+    if recipe.registry and (imported := run.made.images.get(key)):
+        recipe = msgspec.structs.replace(recipe, imported_base=imported.base)
     run.made.images[key], built = run.runtime.image(recipe, task.progress, refresh=run.refresh_images)
     task.record.image = run.made.images[key].tag
     if not built:

@@ -42,6 +42,8 @@ class Recipe(Data, frozen=True, kw_only=True):
     registry: str | None = None
     """Where the image is looked for before it is built. This and `push` do not change its content."""
     push: bool = False
+    imported_base: str | None = None
+    """`BuiltImage.base` on the machine whose results are imported. Its image is looked for in `registry` first."""
 
 
 class TargetPlan(Data, frozen=True, kw_only=True):

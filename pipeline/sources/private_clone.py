@@ -29,8 +29,9 @@ class PrivateClone:
         self._progress = progress
         origin = try_git(checkout, "remote", "get-url", "origin")
         self.origin = str(checkout / origin) if origin and is_local(origin) and "://" not in origin else origin
-        # CI puts its token into the checkout's own configuration.
-        access = try_git(checkout, "config", "-z", "--includes", "--get-regexp", r"^(http|credential|url)\.") or ""
+        # CI puts its token and the filter of Git LFS into the checkout's own configuration.
+        inherited = r"^(http|credential|url|filter\.lfs)\.|^lfs\.url$"
+        access = try_git(checkout, "config", "-z", "--includes", "--get-regexp", inherited) or ""
         settings = [entry.partition("\n")[::2] for entry in split_nul(access)]
         settings += [*_MERGE_SETTINGS.items(), ("core.autocrlf", "false")]
         settings.append(("remote.origin.url", self.origin or str(checkout)))

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from pipeline.runtimes.debian import ensure_installed
+from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
 from tests.ci.actions import Rehearsal
 from tests.support.inprocess import call
 from tests.support.projects import REPOSITORY, Project, commit, git, wait_for
@@ -122,3 +122,24 @@ def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, re
     assert f"pulled {registry}@sha256:" in replayed
     assert replayed.endswith("The same failure happened: test-cpu.\n")
     assert "Differences" not in replayed
+
+
+def test_a_machine_with_another_base_pulls_the_image_that_built_its_import(project, registry, api, tmp_path):
+    base = f"{registry}-base"
+    config = f"""
+        steps.build.run = "true"
+        steps.use = {{ needs = ["build"], run = "true" }}
+        [image]
+        base = "{base}"
+        template = "own.j2"
+    """
+    template = f"{{% extends device_template %}}{{% block extra %}}\nLABEL rehearsal={registry}\n{{% endblock %}}"
+    project.configure(config, {"own.j2": template})
+    api.tag(BOOTSTRAPPED, base)
+    built = project.run("build-cpu", "--registry", registry, "--push", "--export", tmp_path / "export")
+    api.remove_image(image := built.record["images"]["cpu"]["id"], force=True)
+    api.remove_image(base)
+    used = project.run("use-cpu", "--registry", registry, "--import", tmp_path / "export")
+    api.remove_image(image, force=True)
+    assert f"pulled {registry}:cpu-" in used.output
+    assert used.record["images"]["cpu"]["id"] == image

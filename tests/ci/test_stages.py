@@ -8,6 +8,7 @@ from pipeline.ci.matrix import STAGES
 from pipeline.ci.splitting import Batch, within_limit
 from pipeline.model.ids import StepId
 from tests.ci.test_matrix import matrix
+from tests.released.test_stored_files import recreate
 from tests.support.inprocess import call
 from tests.support.projects import commit, git
 
@@ -168,3 +169,10 @@ def test_sharing_jobs_loses_no_step_and_moves_none_to_another_runner(seed):
 )
 def test_a_mistake_under_ci_is_named(offline, config, words):
     assert words in call(offline.configure(config, {"noxfile.py": ""}), "workflow", expect=2)
+
+
+def test_the_jobs_make_the_bootstrapped_base_if_the_lock_names_it(offline):
+    assert [job["bootstrap"] for job in matrix(offline.configure("steps.a.run = ''"))["build"]] == [False]
+    found = matrix(recreate(offline), "--locked")
+    assert "nox-pipeline-base:" in (offline.root / "pipeline.lock").read_text()
+    assert {job["bootstrap"] for job in found["build"] + found["test"]} == {True}

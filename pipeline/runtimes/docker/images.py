@@ -43,9 +43,14 @@ class Images:
     def ensure(
         self, recipe: Recipe, progress: Progress, *, refresh: bool = False, namespace: str = NAMESPACE
     ) -> tuple[BuiltImage, bool]:
+        registry = Registry(self._engine, recipe.registry, progress) if recipe.registry else None
+        if registry and recipe.imported_base and not (refresh or recipe.push):
+            # This machine's base may differ from that one's, and would then give another tag.
+            tag = _tag(recipe, recipe.imported_base, namespace, self._network)
+            if (self._engine.find_image(tag) or registry.pull(tag)) and (found := self._engine.find_image(tag)):
+                return self.describe(tag, found, recipe.imported_base), False
         base, identity = self._base(recipe.base, progress)
         tag = _tag(recipe, identity, namespace, self._network)
-        registry = Registry(self._engine, recipe.registry, progress) if recipe.registry else None
         built = False
         if refresh or (found := self._engine.find_image(tag)) is None:
             waiting = f"waiting for another run that builds {tag}"
