@@ -15,7 +15,7 @@ from pipeline.runtimes.debian import BOOTSTRAPPED_REPOSITORY
 
 FOR_EVERY_JOB = (
     *("settings", "runtime", "locked", "workers", "coverage", "no_cache", "keep_going", "without_gpu"),
-    *("pins", "rebase_onto", "registry", "verify_cache", "select"),
+    *("pins", "rebase_onto", "registry", "verify_cache", "select", "publish_despite"),
 )
 """The fields of Flags that make sense for all the jobs of a workflow run."""
 
@@ -38,7 +38,7 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
                 name=batch.name,
                 target=str(batch.steps[0].target),
                 runs_on=batch.runs_on,
-                command=shlex.join([*nox, *_arguments(batch, config.ci.session_prefix, flags)]),
+                command=shlex.join([*nox, *_arguments(batch, stage, config.ci.session_prefix, flags)]),
                 steps=list(map(str, batch.steps)),
                 shard=batch.shard,
                 secrets=sorted({secret for job in jobs for secret in (*job.step.secrets, *job.step.secret_files)}),
@@ -54,7 +54,7 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
     return matrix
 
 
-def _arguments(batch: Batch, prefix: str, flags: Flags) -> list[str]:
+def _arguments(batch: Batch, stage: Stage, prefix: str, flags: Flags) -> list[str]:
     first, *others = map(str, batch.steps)
     # nox would run several sessions separately, and each run would overwrite the previous export.
     words = ["-s", prefix + first, "--", *(word for step in others for word in ("--with", step))]
@@ -63,6 +63,7 @@ def _arguments(batch: Batch, prefix: str, flags: Flags) -> list[str]:
     select = flags.select if any(step.target == PROJECT for step in batch.steps) else []
     for flag, pairs in (("--set", flags.settings), ("--pin", flags.pins), ("--select", select)):
         words += [word for name, value in pairs for word in (flag, f"{name}={value}")]
+    words += [f"--publish-despite={reason}" for reason in flags.publish_despite if stage == "publish"]
     for name in FOR_EVERY_JOB:
         value = getattr(flags, name)
         if not isinstance(value, list) and value != getattr(Flags(), name):

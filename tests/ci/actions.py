@@ -54,7 +54,8 @@ class Rehearsal:
     def logs(self):
         return "\n".join(f"== {name}\n{job.log[-3000:]}" for name, job in self.jobs.items() if not job.passed)
 
-    def run(self, *names):
+    def run(self, *names, only=None):
+        """`only` is the one job of its matrix to run again. The others keep their results."""
         for name in names:
             job = self.workflow["jobs"][name]
             needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
@@ -66,7 +67,10 @@ class Rehearsal:
                 continue
             entries = value_of(job["strategy"]["matrix"]["include"], context) if "strategy" in job else [{}]
             assert 0 < len(entries) <= 256
-            ran = [self._job(entry.get("name", name), job, context | {"matrix": entry}) for entry in entries]
+            by_name = {entry.get("name", name): entry for entry in entries}
+            for each in [only] if only in by_name else by_name:
+                self._job(each, job, context | {"matrix": by_name[each]})
+            ran = [self.jobs[each] for each in by_name]
             result = "success" if all(each.passed for each in ran) else "failure"
             self.needs[name] = {"result": result, "outputs": ran[0].outputs}
         return self.needs[name]["result"]

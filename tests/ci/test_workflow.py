@@ -23,8 +23,8 @@ CHOICES = {
     "registry": ["", 'ci.registry = "ghcr.io/owner/images"', 'ci.registry = "images.example.invalid/x"'],
     "runner": ["", 'ci.runs-on = ["self-hosted", "linux"]', 'ci.runs-on = ["group:big", "x64"]'],
     "forks": ["", "ci.pull-request = { approve-forks = false, select = { device = 'cpu' } }"],
-    "nightly": ["", "ci.nightly.cron = '0 3 * * *'", "ci.nightly = { cron = '0 3 * * *', sessions = 'upload' }"],
-    "release": ["", "ci.release.sessions = 'upload'"],
+    "nightly": ["", "ci.nightly.cron = '0 3 * * *'", "ci.nightly = { cron = '0 3 * * *', sessions = 'publish' }"],
+    "release": ["", "ci.release = {}"],
     "call": ["", "ci.workflow-call = true"],
     "token": ["", "ci.git-token = 'UPSTREAM_TOKEN'"],
     "once": ["", "steps.sizes = { once = true, needs = ['build'], run = 'true' }"],
@@ -35,7 +35,7 @@ CHOICES = {
     "lfs": ["", "ci.lfs = true"],
     "template": ["", "ci.template = 'own.j2'"],
 }
-UPLOAD = "steps.upload = { once = true, default = false, needs = ['build'], run = 'true' }"
+PUBLISH = "steps.publish = { kind = 'publish', needs = ['build'], url = 'https://example.invalid/' }"
 BLOCKS = [f"{when}_{job}" for job in ("plan", *STAGES, "gate") for when in ("before", "after")]
 TEMPLATE = """{% extends "workflow.yml.j2" %}
 {% set required_jobs = ["extra"] %}
@@ -77,8 +77,8 @@ def test_actionlint_and_zizmor_pass_the_keys_in_combination(offline, size):
     commit(offline.root, {"noxfile.py": "", "own.j2": TEMPLATE.encode()})
     files = []
     for number, pick in enumerate([dict.fromkeys(CHOICES, ""), *combinations(size)]):
-        upload = UPLOAD if "upload" in pick["nightly"] + pick["release"] else ""
-        offline.configure("\n".join([*pick.values(), upload, STEP]))
+        publishes = bool(pick["release"]) or "publish" in pick["nightly"]
+        offline.configure("\n".join([*pick.values(), PUBLISH * publishes, STEP]))
         files.append(file := offline.root / f".github/workflows/{number}.yml")
         call(offline, "workflow", "-o", file)
         jobs = yaml.safe_load(file.read_text())["jobs"]
@@ -86,7 +86,7 @@ def test_actionlint_and_zizmor_pass_the_keys_in_combination(offline, size):
         pushes = {(job, "packages") for job in {"prepare", "build"} & {*jobs} if "ghcr" in pick["registry"]}
         assert writes == pushes | {(job, "id-token") for job in {"publish"} & {*jobs}}
         assert {job for job in jobs if "environment" in jobs[job]} == {"publish"} & {*jobs}
-        assert "publish" in jobs or not pick["release"]
+        assert ("publish" in jobs) == publishes
         assert not any(re.search(r"secrets\.(?!UPSTREAM_TOKEN)", str(jobs[job])) for job in ("plan", "gate"))
     lint(*files)
 
@@ -102,7 +102,7 @@ def step(job, name):
 
 
 def test_a_templates_steps_stand_before_and_after_each_jobs_work(offline):
-    config = f"ci.template = 'own.j2'\nci.release.sessions = 'upload'\n{UPLOAD}"
+    config = f"ci.template = 'own.j2'\nci.release = {{}}\n{PUBLISH}"
     workflow = written(offline, config, {"own.j2": TEMPLATE.encode()})
     for job, work in {"plan": "Resolve", "gate": "Merge", **dict.fromkeys(STAGES, "Run")}.items():
         found = workflow["jobs"][job]
