@@ -127,7 +127,10 @@ class Rehearsal:
         job.log += done.stdout
         if installs and done.returncode == 0:
             self.programs = (job.folder / "path").read_text().strip()
-        context["steps"][step.get("id")] = {"outputs": dict(n.split("=", 1) for n in outputs.read_text().splitlines())}
+        context["steps"][step.get("id")] = {
+            "outputs": dict(line.split("=", 1) for line in outputs.read_text().splitlines()),
+            "outcome": "failure" if done.returncode else "success",
+        }
         return done.returncode == 0
 
     def checkout(self, job, fetch_depth="1", **_):

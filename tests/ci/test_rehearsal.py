@@ -13,8 +13,6 @@ from tests.ci.actions import Rehearsal
 from tests.support.inprocess import call
 from tests.support.projects import REPOSITORY, Project, commit, git, wait_for
 
-pytestmark = pytest.mark.slow
-
 SHARDS = [f"test-cpu-{index}of3" for index in (1, 2, 3)]
 KEY = "Vq3nZ8xT1mKd7LpR2sYw"
 
@@ -64,6 +62,7 @@ def origin(tmp_path, registry, engine):
     return tmp_path / "origin"
 
 
+@pytest.mark.slow
 def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, registry, api, tmp_path):
     def forget_the_image():
         for image in api.images(filters={"label": f"rehearsal={registry}"}):
@@ -124,6 +123,7 @@ def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, re
     assert "Differences" not in replayed
 
 
+@pytest.mark.images
 def test_a_machine_with_another_base_pulls_the_image_that_built_its_import(project, registry, api, tmp_path):
     base = f"{registry}-base"
     config = f"""
