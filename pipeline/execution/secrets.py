@@ -14,7 +14,7 @@ from pipeline.common.masking import SHORTEST, Masker, credentials, encodings
 from pipeline.common.network import HostNetwork
 from pipeline.execution.workspace import Workspace
 from pipeline.model.config.base import Step
-from pipeline.model.config.ci import REGISTRY_PASSWORD
+from pipeline.model.config.ci import GIT_TOKEN, REGISTRY_PASSWORD
 from pipeline.model.config.file import Config
 from pipeline.model.project import Project
 from pipeline.sources.snapshot import ignored
@@ -40,7 +40,8 @@ def masker(steps: Iterable[Step], network: HostNetwork, config: Config | None = 
     urls = msgspec.json.encode([config.image, config.targets, config.sources, config.downloads]) if config else b""
     # With no remote cache, a cloud key may be a dummy for tests, such as "testing". A replay has no `config` to tell.
     may_use_remote = config is None or remote_url(config.cache) is not None
-    own = [os.environ.get(REGISTRY_PASSWORD, ""), *(secret_values() if may_use_remote else ())]
+    own = [os.environ.get(name, "") for name in (REGISTRY_PASSWORD, GIT_TOKEN)]
+    own += secret_values() if may_use_remote else ()
     return Masker([*values(steps), *network.secrets(), *credentials(urls.decode()), *own])
 
 
