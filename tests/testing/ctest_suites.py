@@ -48,6 +48,7 @@ PRINTED = {
     "Timeout": "timeout",
     "Exception": "crashed",
 }
+_NO_FAILURE = {"passed", "skipped", "flaky", "quarantined"}
 _LINE = re.compile(rf"Test +#\d+: (\w+) \.+[ *]+({'|'.join(map(re.escape, PRINTED))})")
 _PREPARE = 'cp suite "$PIPELINE_BUILD/CTestTestfile.cmake"; cd "$PIPELINE_BUILD"; rm -rf state; mkdir state'
 
@@ -116,6 +117,20 @@ def allowed(outcomes, quarantined):
     return {"flaky" if "passed" in outcomes else [each for each in outcomes if each != "skipped"][-1]}
 
 
+def relied_on(tests, names):
+    """The tests that ctest runs for the sake of these, directly or not."""
+    by_name, found, pending = {test.name: test for test in tests}, set(), list(names)
+    while pending:
+        lists = by_name[pending.pop()].lists
+        needed = {*lists.get("DEPENDS", ())}
+        for other in tests:
+            provided = {*other.lists.get("FIXTURES_SETUP", ()), *other.lists.get("FIXTURES_CLEANUP", ())}
+            needed |= {other.name} if provided & {*lists.get("FIXTURES_REQUIRED", ())} else set()
+        pending += needed - found
+        found |= needed
+    return found
+
+
 def compare(seed, folder, run):
     """Returns the differences, and our verdicts. `run` is a `Runs` of tests/execution/conftest.py."""
     rng = random.Random(seed)
@@ -129,8 +144,9 @@ def compare(seed, folder, run):
     expected = {test.name: allowed([each[test.name] for each in rounds], test.name in quarantine) for test in tests}
     fails = codes[0] != 0
     if retries or quarantine:
-        fails = any(each - {"passed", "skipped", "flaky", "quarantined"} for each in expected.values())
+        fails = any(each - _NO_FAILURE for each in expected.values())
     fails |= set(rounds[0].values()) == {"skipped"}  # The manual: a suite in which nothing ran fails.
+    rerun = relied_on(tests, [name for name, outcome in rounds[0].items() if outcome not in _NO_FAILURE])
 
     settings = {"kind": "ctest", "prepare": _PREPARE, "workers": workers, "retries": retries, "quarantine": quarantine}
     config = "[steps.test]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
@@ -142,6 +158,12 @@ def compare(seed, folder, run):
     merged = merge(find_runs([project.root / ".pipeline/runs"])).record
     verdicts = {test.id: test.verdict for step in merged.steps for test in step.tests}
 
+    for name in (name for name in rerun if rounds[0][name] in _NO_FAILURE):
+        # The manual: a test that passed, and fails when a retry of another runs it again, counts as failed.
+        for later in range(1, len(rounds)):
+            if verdicts.get(name) in allowed([each[name] for each in rounds[later:]], name in quarantine):
+                expected[name] = {verdicts[name]}
+                fails |= verdicts[name] not in _NO_FAILURE
     found = [f"{n}: {verdicts.get(n)}, not {each}" for n, each in expected.items() if verdicts.get(n) not in each]
     if merged.exit_code != fails:
         found.append(f"the report's exit code is {merged.exit_code}: {merged.reason}")
