@@ -24,7 +24,8 @@ COMMANDS = {
     "matrix": "print the CI jobs",
     "workflow": "write the GitHub Actions workflow",
     "repro": "replay a recorded failure",
-    "clean": "remove results, build folders or the cache",
+    "du": "show what takes the disk, by project",
+    "clean": "remove results, build folders, images or the cache",
     "schema": "print the JSON Schema of pipeline.toml",
 }
 

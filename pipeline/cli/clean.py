@@ -1,56 +1,95 @@
-"""`pipeline clean`: remove results and build folders, and on request the cache."""
+"""`pipeline clean`: remove results and build folders, and on request images and the cache."""
 
 import argparse
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from pipeline.common.errors import MachineError
-from pipeline.common.locations import cache_folder
+from pipeline.cli.du import project_roots
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.locations import STATE, cache_folder
 from pipeline.model.config.decode import parse_size
 from pipeline.model.flags import add_project_flag
-from pipeline.model.project import Project
 from pipeline.planning.choosing import targets_named
 from pipeline.planning.loading import find
-from pipeline.storage.files import remove
+from pipeline.storage.files import remove, walk
 from pipeline.storage.locks import locked_if_free
-from pipeline.storage.pruning import prune, size_of
-from pipeline.storage.run_folders import state_folder
+from pipeline.storage.projects import Projects
+from pipeline.storage.pruning import prune
 from pipeline.storage.store import Store
+
+_REMOVED = ("out", "work", "runs", "memory", "bisect", "replay")
+"""Of `.pipeline`. A checkout made by `patches edit` is kept, since it may have unsaved work."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("targets", nargs="*", metavar="TARGET", help="default: all of them, and the run records")
-    parser.add_argument("--cache", action="store_true", help="also empty the cache, which all projects share")
-    parser.add_argument("--max-size", type=parse_size, metavar="SIZE", help="only shrink the cache to this size")
+    add = parser.add_argument
+    add("targets", nargs="*", metavar="TARGET", help="default: all of them, and the run records")
+    add("--cache", action="store_true", help="also empty the cache, which all projects share")
+    add("--images", action="store_true", help="also remove the images that no other project has used")
+    add("--all-projects", action="store_true", help="clean every project that `pipeline du` lists")
+    add("--max-size", type=parse_size, metavar="SIZE", help="only shrink the cache to this size")
     add_project_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    freed = 0 if arguments.max_size is not None else _clean_project(find(arguments.config), arguments.targets)
+    store, freed = Store(cache_folder()), 0
+    flag = "--all-projects" if arguments.all_projects else "--images" if arguments.images else None
+    if flag and (arguments.targets or arguments.max_size is not None):
+        raise ConfigError(f"{flag} cannot be used with {'a TARGET' if arguments.targets else '--max-size'}")
+    if arguments.max_size is None:
+        project = None if arguments.all_projects else find(arguments.config)
+        targets = targets_named("", arguments.targets, project.config) if project and arguments.targets else []
+        for root in [project.root] if project else project_roots(store, arguments.config):
+            freed += _clean_project(root / STATE, targets)
+        if arguments.images:
+            freed += _clean_images(store, project.root if project else None)
     if arguments.cache or arguments.max_size is not None:
-        freed += _clean_cache(Store(cache_folder()), arguments.max_size or 0)
+        with _idle(store):
+            freed += prune(store, arguments.max_size or 0)
     print(f"Freed {freed / 1e6:.1f} MB")
     return 0
 
 
-def _clean_project(project: Project, targets: list[str]) -> int:
-    """Returns the bytes freed. A checkout made by `patches edit` is kept, since it may have unsaved work."""
-    state = state_folder(project.root)
-    targets = targets_named("", targets, project.config) if targets else []
+def _clean_project(state: Path, targets: list[str]) -> int:
+    """Returns the bytes freed."""
     folders = [state / kind / name for kind in ("out", "work") for name in targets]
-    folders = folders or [state / kind for kind in ("out", "work", "runs", "memory", "bisect")]
+    folders = folders or [state / kind for kind in _REMOVED]
     with ExitStack() as stack:
         patterns = [f"locks/*-{name}" for name in targets] or ["locks/*"]
         for lock in (lock for pattern in patterns for lock in state.glob(pattern)):
             if not stack.enter_context(locked_if_free(lock)):
-                raise MachineError(f"{lock.name} is running in this checkout. Try again when it has ended.")
-        freed = sum(map(size_of, folders))
+                where = "this checkout" if Path.cwd().is_relative_to(state.parent) else state.parent
+                raise MachineError(f"{lock.name} is running in {where}. Try again when it has ended.")
+        freed = sum(s.st_size for f in folders if f.is_dir() for _, s in walk(f) if s.st_nlink == 1)
         for folder in folders:
             remove(folder)
     return freed
 
 
-def _clean_cache(store: Store, limit: int) -> int:
+def _clean_images(store: Store, root: Path | None) -> int:
+    """Those that only this project has used, or else all of ours. Returns the bytes freed."""
+    from pipeline.runtimes.docker.engine import connect
+    from pipeline.runtimes.docker.own_images import OwnImages
+
+    images, projects = OwnImages(connect()), Projects(store)
+    with _idle(store):
+        tags = set(images.tags)
+        if root:
+            tags &= {tag for each in projects.all() if each.root == root for tag in each.images}
+            tags -= {tag for each in projects.all() if each.root != root and each.root.exists() for tag in each.images}
+        before = images.size(images.tags)
+        for tag in sorted(tags):
+            if images.remove(tag):
+                projects.forget_image(tag)
+            else:
+                print(f"Kept {tag}: a container uses it")
+    return before - images.size(images.tags)
+
+
+@contextmanager
+def _idle(store: Store) -> Iterator[None]:
     with store.lock_if_idle() as idle:
         if not idle:
             raise MachineError("a run is using the cache. Try again when it has ended.")
-        return prune(store, limit)
+        yield

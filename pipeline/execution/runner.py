@@ -9,7 +9,7 @@ from pipeline.common.interrupts import interruptible
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import secrets
+from pipeline.execution import disk_limits, secrets
 from pipeline.execution.recorder import Recorder
 from pipeline.execution.scheduler import Scheduler, Task
 from pipeline.execution.state import Invocation, Mode, Prepared, Products, Run, RunningTask
@@ -22,10 +22,10 @@ from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import rebased
 from pipeline.reports.base import Reporter
 from pipeline.runtimes import open_runtime
-from pipeline.storage.pruning import prune
 from pipeline.storage.remote.bucket import configured_bucket
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
+from pipeline.storage.workspaces import Workspaces
 
 Prepare = Callable[[Progress], AbstractContextManager[Prepared]]
 Instead = Callable[[Run, Job, RunningTask], None]
@@ -46,7 +46,8 @@ def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instea
     run = None
     with ExitStack() as resources:
         with interruptible() as interrupt, Recorder(invocation, reporter, interrupt) as recorder:
-            resources.enter_context(_using_cache(invocation.store, invocation.cache_limit))
+            resources.enter_context(disk_limits.using_cache(invocation.store, invocation.cache_limit))
+            resources.enter_context(Workspaces(invocation.state).in_use())
             prepared = resources.enter_context(prepare(recorder.progress))
             run = _start(invocation, prepared, recorder)
             resources.enter_context(closing(run.runtime))
@@ -55,6 +56,8 @@ def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instea
             recorder.judge(steps)
             recorder.save(run)
         shell_code = _open_shell(run, recorder.record) if run else 0
+    if run:
+        disk_limits.apply_after(run)
     return Outcome(recorder.record, run, recorder.record.exit_code or shell_code)
 
 
@@ -84,6 +87,8 @@ def make_invocation(
         state=state_folder(project.root),
         store=Store(cache_folder()),
         cache_limit=project.config.cache.max_size,
+        workspace_limit=project.config.cache.max_workspace_size,
+        image_limit=project.config.cache.max_image_size,
         remote=configured_bucket(project.config.cache, writable=flags.push_cache and mode == "run"),
         network=network,
         masker=secrets.masker(project.config.steps.values(), network, project.config),
@@ -135,14 +140,3 @@ def _open_shell(run: Run, record: Record) -> int:
     if run.flags.shell_on_failure and record.status in ("failed", "error"):
         print("There is no shell to open: the run did not fail in a step's container.")
     return 0
-
-
-@contextmanager
-def _using_cache(store: Store, limit: int) -> Iterator[None]:
-    """Afterwards the cache is cut down to its limit, if it grew and no other run uses it."""
-    with store.in_use():
-        yield
-    if store.grew:
-        with store.lock_if_idle() as idle:
-            if idle:
-                prune(store, limit)

@@ -39,6 +39,8 @@ class Invocation:
     """The folder for workspaces, results and run folders: usually the project's `.pipeline`."""
     store: Store
     cache_limit: int = Cache().max_size
+    workspace_limit: int = Cache().max_workspace_size
+    image_limit: int = Cache().max_image_size
     remote: Bucket | None = None
     """The remote cache."""
     borrowed_ccache: Path | None = None

@@ -12,6 +12,8 @@ class Cache(Table, frozen=True, kw_only=True):
     """Limits on what is kept between runs, and the cache that machines share."""
 
     max_size: Size = 20 << 30
+    max_workspace_size: Size = 50 << 30
+    max_image_size: Size = 50 << 30
     remote: str | None = None
     remote_timeout: Seconds = 10
 

@@ -1,0 +1,130 @@
+"""The size limits of workspaces and images, `pipeline du` and `pipeline clean`."""
+
+import io
+import json
+import os
+import subprocess
+import tarfile
+import time
+from contextlib import suppress
+
+import docker
+import pytest
+
+from pipeline.storage.projects import Projects
+from pipeline.storage.store import Store
+from pipeline.storage.workspaces import Workspaces
+from tests.support.inprocess import call
+from tests.support.projects import Project
+
+CONFIG = """
+[options]
+n = 0
+[steps.build]
+run = 'cd "$PIPELINE_BUILD"; head -c 2000000 /dev/urandom > object; echo $PIPELINE_OPTION_N > n; cp n "$PIPELINE_OUT"'
+"""
+
+
+def kept(project):
+    return sorted(int(file.read_text()) for file in project.root.glob(".pipeline/work/*/*/root/build/n"))
+
+
+def test_the_workspaces_that_were_used_longest_ago_go_first(run, offline):
+    offline.configure(f'[cache]\nmax-workspace-size = "5 MB"\n{CONFIG}')
+    history = []
+    for n in (1, 2, 1, 3, 2):
+        history.append((run(offline, "build-cpu", settings=[("n", str(n))])["build"].status, kept(offline)))
+    assert history == [("passed", [1]), ("passed", [1, 2]), ("cached", [1, 2]), ("passed", [1, 3]), ("cached", [1, 3])]
+
+
+def test_no_limit_removes_the_workspace_of_this_run_or_of_another_that_is_active(run, offline):
+    offline.configure(f'[cache]\nmax-workspace-size = "1k"\n{CONFIG}')
+    with Workspaces(offline.root / ".pipeline").in_use():
+        for n in "12":
+            run(offline, "build-cpu", settings=[("n", n)])
+    assert kept(offline) == [1, 2]
+    run(offline, "build-cpu", settings=[("n", "1")])
+    assert kept(offline) == [1]
+
+
+def test_du_agrees_with_the_systems_du_and_clean_frees_what_it_shows(run, offline, tmp_path):
+    other = Project(tmp_path / "other one", offline.cache, offline.env)
+    for project, values in ((offline, "1"), (other, "23")):
+        for n in values:
+            run(project.configure(CONFIG), "build-cpu", settings=[("n", n)])
+    outside = Project(tmp_path / "outside", offline.cache, offline.env)
+    usage = json.loads(call(outside, "du", "--json"))
+    assert [(each["path"], len(each["workspaces"])) for each in usage["projects"]] == [
+        (str(other.root), 2),
+        (str(offline.root), 1),
+    ]
+    folders = [*other.root.glob(".pipeline/*"), *offline.root.glob(".pipeline/*"), *offline.cache.iterdir()]
+    assert usage["bytes"] == int(subprocess.check_output(["du", "-scB1", *folders]).split()[-2])
+    text = call(offline, "du")
+    assert f"MB  project {other.root}\n" in text
+    assert "images: the engine at" in text
+
+    assert "cannot be used with a TARGET" in call(offline, "clean", "cpu", "--all-projects", expect=2)
+    call(outside, "clean", "--all-projects", "--cache")
+    assert json.loads(call(outside, "du", "--json"))["bytes"] < 200_000
+
+
+@pytest.fixture
+def image(api):
+    """Makes an image of a megabyte, or one that adds nothing to another. It has a name such as ours have."""
+    made = []
+
+    def make(on=None):
+        made.append(tag := f"nox-pipeline/test:{os.urandom(10).hex()}")
+        if on:
+            api.commit(container := api.create_container(on, ["true"]), *tag.split(":"))
+            api.remove_container(container)
+            return tag
+        with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+            (member := tarfile.TarInfo("file")).size = 10**6
+            tar.addfile(member, io.BytesIO(os.urandom(10**6)))
+        api.import_image_from_data(archive.getvalue(), *tag.split(":"))
+        return tag
+
+    yield make
+    for tag in reversed(made):
+        with suppress(docker.errors.NotFound):
+            api.remove_image(tag, force=True)
+
+
+def existing(api, tags):
+    return [tag for tag in tags if api.images(tag)]
+
+
+def test_the_images_that_were_used_longest_ago_go_first(project, api, image, tmp_path):
+    a, b, c, someone_elses = tags = [image() for _ in range(4)]
+    tags.append(on_c := image(on=c))
+    for tag in (a, b, c, on_c, a):
+        Projects(Store(project.cache)).note(project.root, [tag])
+        time.sleep(0.02)  # Past the file system's clock tick.
+    real = project.configure("").run("image-cpu").step("image-cpu")["image"]
+
+    def after_a_run(limit):
+        checkout = Project(tmp_path / str(limit), project.cache)
+        checkout.configure(f"[cache]\nmax-image-size = {limit}").run("image-cpu")
+        return existing(api, [*tags, real])
+
+    assert after_a_run(api.inspect_image(real)["Size"] + 2_500_000) == [a, c, someone_elses, on_c, real]
+    assert after_a_run(1) == [someone_elses, real]
+
+
+def test_clean_removes_the_images_that_only_this_project_uses(project, api, image, tmp_path):
+    own, shared, busy, unknown = tags = [image() for _ in range(4)]
+    other = Project(tmp_path / "other", project.cache).write({".pipeline/.gitignore": ""})
+    project.configure(CONFIG, {".pipeline/.gitignore": ""})
+    Projects(Store(project.cache)).note(project.root, [own, shared, busy])
+    Projects(Store(project.cache)).note(other.root, [shared])
+    text = call(project, "du")
+    assert f"1.0 MB    {own}, used by {project.root}\n" in text
+    assert f"{unknown}, used by no known project\n" in text
+    container = api.create_container(busy, ["true"])
+    try:
+        assert f"Kept {busy}: a container uses it\nFreed 1.0 MB" in call(project, "clean", "--images")
+    finally:
+        api.remove_container(container)
+    assert existing(api, tags) == [shared, busy, unknown]
