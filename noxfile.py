@@ -40,6 +40,12 @@ def tests_slow(session: nox.Session) -> None:
     _run(session, "pytest", "-m", "slow", "--numprocesses=2", "--dist=loadgroup", "--durations=10", *session.posargs)
 
 
+@nox.session(name="tests-images", python=False)
+def tests_images(session: nox.Session) -> None:
+    """Build images for other Pythons, CUDA 11.8 and stand-ins for vendors' bases (not part of .ci/run)"""
+    _run(session, "pytest", "-m", "images", "--durations=0", *session.posargs)
+
+
 @nox.session(name="tests-torch", python=False)
 def tests_torch(session: nox.Session) -> None:
     """Build real PyTorch extensions from PyPI against the CUDA build of torch (several GB, not part of .ci/run)"""

@@ -15,7 +15,7 @@ def create(folder: Path, *, layered: bool = True) -> None:
     if not layered:
         return
     outer_packages = [path for path in sys.path if path in site.getsitepackages() or path.endswith("-packages")]
-    packages = folder / f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    packages = next(folder.glob("lib/python*/site-packages"))  # python3.14t, if it is free-threaded.
     (packages / "layers.pth").write_text(
         "".join(f"import site; site.addsitedir({path!r})\n" for path in outer_packages)
     )

@@ -115,16 +115,25 @@ def make_recipe(config: Config, name: str, tools: Tools, files: Tree, store: Sto
     links = [*common.find_links, *target.image.find_links]
     return Recipe(
         device=target.device,
-        base=target.image.base or common.base or data.get("base", "").format(toolkit=toolkit) or None,
+        base=target.image.base or common.base or _vendor_base(data, toolkit),
         dockerfile=dockerfile,
         files=context,
         python=target.python,
         toolkit=target.toolkit,
+        components=target.components,
+        step_lines=bool(tools.packages) + 2 * bool(tools.pip),  # As macros.j2 writes them.
         index_url=target.image.index_url or common.index_url,
         extra_index_urls=(*common.extra_index_url, *target.image.extra_index_url),
         find_links=tuple(filter(is_remote, links)),
         linked_files=_linked_files([root / local_path(link) for link in links if not is_remote(link)], store),
     )
+
+
+def _vendor_base(data: dict[str, Any], toolkit: str | None) -> str | None:
+    if not (toolkit and "base" in data):
+        return None
+    is_older = [int(part) for part in toolkit.split(".")] < data["older"]["before"]
+    return str((data["older"] if is_older else data)["base"]).format(toolkit=toolkit)
 
 
 def _gcc(data: dict[str, Any], toolkit: str | None) -> int:
@@ -161,13 +170,18 @@ def _render(project: Path, template: str | None, variables: dict[str, Any], stor
     return dockerfile
 
 
+def own_files(source: str, store: Store) -> Tree:
+    """A folder of images/, by its path in the build context."""
+    shipped = list((DATA / "images" / source.removeprefix(f"{OWN_FOLDER}/")).iterdir())
+    shipped += [PACKAGE / "agent/pins.py"] if source == f"{OWN_FOLDER}/base/" else []
+    return {source + file.name: Entry("exec", store.add_file(file)) for file in shipped if file.is_file()}
+
+
 def _context_files(source: str, files: Tree, store: Store) -> Tree:
     if source.startswith(f"{SETS}/"):
         return {}
     if source.startswith(f"{OWN_FOLDER}/"):
-        shipped = list((DATA / "images" / source.removeprefix(f"{OWN_FOLDER}/")).iterdir())
-        shipped += [PACKAGE / "agent/pins.py"] if source == f"{OWN_FOLDER}/base/" else []
-        return {source + file.name: Entry("exec", store.add_file(file)) for file in shipped if file.is_file()}
+        return own_files(source, store)
     if not (found := {path: entry for path, entry in files.items() if matches(path, [source])}):
         raise ConfigError(f"the image's template copies {source!r}, which is not among the project's files")
     return found

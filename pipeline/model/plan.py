@@ -31,6 +31,9 @@ class Recipe(Data, frozen=True, kw_only=True):
     python: str | None = None
     toolkit: str | None = None
     """The toolkit that the target names, if it names one. The host runtime checks it."""
+    components: tuple[str, ...] = ()
+    step_lines: int = 0
+    """How many lines, just before the last instruction, add a step's tools to the image of its target."""
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()

@@ -102,7 +102,7 @@ def podman(tmp_path_factory, api):
 @pytest.mark.slow
 def test_the_engine_tests_pass_on_podman(podman, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
-    command += ["-m", "engine and not slow"]
+    command += ["-m", "engine and not slow and not images and not torch"]
     done = subprocess.run(
         command, cwd=REPOSITORY, env=os.environ | {"DOCKER_HOST": podman}, capture_output=True, text=True
     )

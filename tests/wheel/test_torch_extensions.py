@@ -1,6 +1,7 @@
 """`pipeline init --torch` and `nox -s build-cuda`, with no edit and no GPU, against the real CUDA build of PyTorch."""
 
 import json
+import platform
 import re
 import subprocess
 import sys
@@ -67,3 +68,18 @@ def test_a_setup_py_that_only_asks_torch_for_a_gpu(project):
     assert (
         "setup.py asked torch.cuda.is_available()" in project.run("build-cuda", expect=1).step("build-cuda")["reason"]
     )
+
+
+def test_the_example_gives_a_portable_cuda_wheel_and_its_image_has_one_cublas(project):
+    config = project.copy_example("torch-extension").root / "pipeline.toml"
+    look = "find /opt /usr/local -type f | grep -E '/lib(cublas|cusolver|cusparse)[.]so' >$PIPELINE_OUT/found"
+    config.write_text(f'{config.read_text()}\n[steps.look]\nrun = "{look}"\n')
+    ran = project.run("check-wheel-cuda", "look-cuda")
+    (wheel,) = project.out("wheel", "cuda").glob("*.whl")
+    assert wheel.name == f"sigops-0.1.0+cu130-cp311-cp311-manylinux_2_28_{platform.machine()}.whl"
+    with zipfile.ZipFile(wheel) as archive:
+        assert [name.partition(".")[0] for name in archive.namelist() if ".so" in name] == ["sigops/_C"]
+    passed = {c["name"] for c in ran.step("check-wheel-cuda")["findings"]["checks"] if c["status"] == "passed"}
+    assert {"imports", "dependencies", "gpu-archs", "platform-tag", "rpath"} <= passed
+    project.pipeline("check", "--static", wheel, "--archs", "80,90")
+    assert len((project.out("look", "cuda") / "found").read_text().splitlines()) == 3

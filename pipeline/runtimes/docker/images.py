@@ -18,6 +18,7 @@ from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.masking import without_credentials
 from pipeline.common.network import CA_VARIABLES, HostNetwork
 from pipeline.common.progress import Progress
+from pipeline.imaging.building import IMAGE_FOLDER, as_built, split_off_step
 from pipeline.imaging.recipe import OWN_FOLDER, SETS, recipe_digest, set_names
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe
@@ -25,13 +26,13 @@ from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine
+from pipeline.runtimes.docker.layers import claiming_layers
 from pipeline.runtimes.docker.registry import Registry, is_published
 from pipeline.runtimes.docker.streams import run_streaming
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
 
 NAMESPACE = "nox-pipeline"
-_IMAGE_FOLDER = "/usr/local/lib/pipeline"
 
 
 class Images:
@@ -46,17 +47,22 @@ class Images:
         registry = Registry(self._engine, recipe.registry, progress) if recipe.registry else None
         if registry and recipe.imported_base and not (refresh or recipe.push):
             # This machine's base may differ from that one's, and would then give another tag.
-            tag = _tag(recipe, recipe.imported_base, namespace, self._network)
+            tag = self._tag(recipe, recipe.imported_base, namespace)
             if (self._engine.find_image(tag) or registry.pull(tag)) and (found := self._engine.find_image(tag)):
                 return self.describe(tag, found, recipe.imported_base), False
         base, identity = self._base(recipe.base, progress)
-        tag = _tag(recipe, identity, namespace, self._network)
+        tag = self._tag(recipe, identity, namespace)
         built = False
         if refresh or (found := self._engine.find_image(tag)) is None:
             waiting = f"waiting for another run that builds {tag}"
             with locked(self._store.lock_path(tag.split(":")[1]), progress.cancelled, lambda: progress.log(waiting)):
                 if built := refresh or not (self._engine.find_image(tag) or (registry and registry.pull(tag))):
-                    progress.retrying(lambda: self._build(recipe, base, tag, self._network, progress, refresh))
+                    if recipe.step_lines:
+                        target, rest = split_off_step(recipe)
+                        base = self.ensure(target, progress, namespace=namespace)[0].tag
+                    else:
+                        rest = self._as_built(recipe, identity)
+                    progress.retrying(lambda: self._build(rest, base, tag, self._network, progress, refresh))
             if (found := self._engine.find_image(tag)) is None:
                 raise MachineError(f"the engine ended the build of {tag} without an image")
         if registry and recipe.push and registry.push(tag):
@@ -68,8 +74,17 @@ class Images:
         if not any(map(self._engine.find_image, [recipe.base] if recipe.base else [BOOTSTRAPPED, DEFAULT_BASE])):
             return None
         _, identity = self._base(recipe.base, Progress())
-        found = self._engine.find_image(tag := _tag(recipe, identity, NAMESPACE, self._network))
+        found = self._engine.find_image(tag := self._tag(recipe, identity, NAMESPACE))
         return self.describe(tag, found, identity) if found else None
+
+    def _as_built(self, recipe: Recipe, base: str) -> Recipe:
+        """`base` is the base's identifier. A lock file turns the default base's name into one."""
+        defaults = BOOTSTRAPPED_REPOSITORY, repository_of(DEFAULT_BASE)
+        return as_built(recipe, self._store, is_default_base=recipe.base is None or repository_of(base) in defaults)
+
+    def _tag(self, recipe: Recipe, base: str, namespace: str) -> str:
+        parts = [recipe_digest(self._as_built(recipe, base)), base, _package_sources(self._network)]
+        return f"{namespace}/{recipe.device}:{digest_of(parts)[:20]}"
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:
         """The base image's name for FROM, and an identifier of its content that is the same on every machine."""
@@ -128,7 +143,8 @@ class Images:
                         buildargs={"ftp_proxy": _build_variables(recipe, network, links)},
                     )
 
-                run_streaming(self._engine, build, "building the image", progress, WorkFailed)
+                with claiming_layers(recipe, base, self._store, progress) as watched:
+                    run_streaming(self._engine, build, "building the image", watched, WorkFailed)
 
     def _write_context(self, path: Path, recipe: Recipe, base: str, network: HostNetwork) -> None:
         # The builder's layer cache must miss when the packages would come from elsewhere.
@@ -153,7 +169,7 @@ class Images:
         try:
             inventory = msgspec.json.decode(cache_file.read_bytes(), type=_Inventory)
         except (OSError, msgspec.DecodeError):
-            self._store.write(cache_file, data := self.read(image, f"{_IMAGE_FOLDER}/inventory.json"))
+            self._store.write(cache_file, data := self.read(image, f"{IMAGE_FOLDER}/inventory.json"))
             inventory = msgspec.json.decode(data, type=_Inventory)
         return BuiltImage(
             tag=tag, id=image, base=base, packages=inventory.packages, pins=inventory.pins, digests=digests
@@ -187,10 +203,6 @@ def repository_of(image: str) -> str:
     return re.sub(r":[^/]*$", "", image.partition("@")[0]).removeprefix("docker.io/").removeprefix("library/")
 
 
-def _tag(recipe: Recipe, base: str, namespace: str, network: HostNetwork) -> str:
-    return f"{namespace}/{recipe.device}:{digest_of([recipe_digest(recipe), base, _package_sources(network)])[:20]}"
-
-
 def _package_sources(network: HostNetwork) -> list[object]:
     """The host's settings that decide which packages a build gets."""
     indexes = [network.index.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")]
@@ -205,6 +217,6 @@ def _build_variables(recipe: Recipe, network: HostNetwork, links: str | None) ->
     if links and network.proxies and known != "*":  # "*" counts only where it stands alone.
         variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [known, "localhost"])))
     if network.certificates:
-        variables |= dict.fromkeys(CA_VARIABLES, f"{_IMAGE_FOLDER}/host-ca.pem")
+        variables |= dict.fromkeys(CA_VARIABLES, f"{IMAGE_FOLDER}/host-ca.pem")
     script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     return base64.b64encode(script.encode()).decode()
