@@ -66,7 +66,8 @@ def test_du_agrees_with_the_systems_du_and_clean_frees_what_it_shows(run, offlin
 
     assert "cannot be used with a TARGET" in call(offline, "clean", "cpu", "--all-projects", expect=2)
     call(outside, "clean", "--all-projects", "--cache")
-    assert json.loads(call(outside, "du", "--json"))["bytes"] < 200_000
+    assert [list(each["parts"]) for each in json.loads(call(outside, "du", "--json"))["projects"]] == [["other"]] * 2
+    assert not list(offline.cache.glob("blobs/*/*"))
 
 
 @pytest.fixture
