@@ -11,7 +11,8 @@ from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
 from pipeline.sources.mirrors import NoSuchRef
 from pipeline.sources.pin_files import is_ref
 from pipeline.sources.private_clone import PrivateClone
-from pipeline.sources.snapshot import prefix_in_repository
+from pipeline.sources.snapshot import NEVER_INPUT, prefix_in_repository
+from pipeline.storage.files import write_atomically
 
 _MERGE_OPTIONS = ("--quiet", "--ff", "--no-edit", "--no-log", "--no-signoff", "--no-verify-signatures")
 
@@ -64,6 +65,8 @@ def _with_edits(copy: PrivateClone, head: str) -> str:
     copy.git("read-tree", head)
     excludes = git(copy.checkout, "rev-parse", "--path-format=absolute", "--git-path", "info/exclude")
     copy.git("config", "core.excludesFile", excludes)
+    # nox's own __pycache__ would give each CI job another merge commit.
+    write_atomically(copy.folder / ".git/info/exclude", "".join(f"{name}/\n" for name in NEVER_INPUT).encode())
     copy.git(f"--git-dir={copy.folder}/.git", "-C", str(copy.checkout), "--work-tree=.", "add", "--all")
     tree = copy.git("write-tree")
     copy.git("read-tree", "--empty")

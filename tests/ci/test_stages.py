@@ -104,6 +104,7 @@ def test_a_pull_request_of_ignored_paths_runs_nothing_and_its_gate_passes(offlin
     commit(offline.root, {"gained.py": ""})
     git(offline.root, "checkout", "topic")
     commit(offline.root, changes)
+    offline.write({"__pycache__/noxfile.pyc": ""})
     found = matrix(offline, "--event", "pull-request", "--rebase-onto", "main", "--export", tmp_path / "plan")
     assert bool(names(found)) == runs
     gate = call(offline, "report", "none", "--expect", tmp_path / "plan/matrix.json", expect=2 if runs else 0)
