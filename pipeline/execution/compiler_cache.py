@@ -21,6 +21,14 @@ _BORROWED = "borrowed-ccache"
 _ENTRY = re.compile(r"([0-9a-f]/)+\w{20,}")
 
 
+_PART_OF_PYTHON = re.compile(
+    r"python|conda:(python(_abi|-freethreading|-gil)?|cpython|pip|setuptools|wheel|packaging|bzip2|ca-certificates|icu"
+    r"|ncurses|openssl|readline|tk|tzdata|xz(-.*)?|zstd|ld_impl_.*|_openmp_mutex|_libgcc_mutex"
+    r"|lib(expat|ffi|gcc(-ng)?|gomp|lzma(-devel)?|mpdec|nsl|python|sqlite|stdcxx(-ng)?|uuid|xcrypt|zlib))"
+)
+"""An interpreter and what conda-forge installs with it. None of it compiles, so cells for all Pythons share objects."""
+
+
 def _exact_settings(agent: str) -> dict[str, str]:
     """The variables that make a hit equal a compile. `agent` is the path of pipeline/agent where ccache runs."""
     return {
@@ -38,7 +46,7 @@ def _exact_settings(agent: str) -> dict[str, str]:
 def toolchain(image: BuiltImage) -> str:
     """ccache hashes the compiler's driver alone, not the programs that it starts, such as cc1plus, as and ptxas."""
     tools = {name: v for name, v in image.packages.items() if not name.startswith("pip:") or "nvidia-" in name}
-    return digest_of(tools)[:16]
+    return digest_of({name: v for name, v in tools.items() if not _PART_OF_PYTHON.fullmatch(name)})[:16]
 
 
 def borrow(lender: Store, borrower: Store) -> Path | None:

@@ -51,9 +51,9 @@ def commit(folder, files=None, message="change"):
     return git(folder, "rev-parse", "HEAD")
 
 
-def wait_for(condition, process=None):
+def wait_for(condition, process=None, seconds=300):
     """Poll until the condition holds. The process must not end first."""
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + seconds
     while not condition():
         assert process is None or process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
