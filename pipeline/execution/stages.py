@@ -16,6 +16,7 @@ from pipeline.sources.mirrors import CORRUPTION
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import patch_spec
 from pipeline.storage.files import real_folder, remove
+from pipeline.storage.locks import locked
 from pipeline.storage.results import Result
 
 
@@ -91,20 +92,22 @@ def _apply(run: Run, task: RunningTask, name: str, source: SourcePlan) -> tuple[
         return Patched(source.repositories[0].commit), [], False
     commits = [(repository.path, repository.commit) for repository in source.repositories]
     key = digest_of(["patch", commits, source.edits, source.patches, code_digest()])
-    result = None if run.flags.no_cache or run.flags.verify_cache else run.cache.get(key)
-    fresh = result is None
-    if result is None:
-        with exclusive(run, task, "patching"):
-            result = Result(files=_patch_in_container(run, task, source))
-    series = _read_series(run, result.files)
+    # The cells of a matrix ask at the same time. One patches, and the others take its result.
+    with locked(run.store.lock_path(f"patch-{key[:2]}"), run.cancelled):
+        result = None if run.flags.no_cache or run.flags.verify_cache else run.cache.get(key)
+        fresh = result is None
+        if result is None:
+            with exclusive(run, task, "patching"):
+                result = Result(files=_patch_in_container(run, task, source))
+        series = _read_series(run, result.files)
+        if fresh and all(each.outcome != "failed" for each in series.patches):
+            run.cache.put(key, result)
     for each in series.patches:
         if fresh or each.detail:
             task.log(f"{each.name}: {each.outcome}{f': {each.detail}' if each.detail else ''}")
     if failed := [f"{each.name}: {each.detail}" for each in series.patches if each.outcome == "failed"]:
         count = "a patch does" if len(failed) == 1 else f"{len(failed)} patches do"
         raise WorkFailed("\n".join([f"{count} not apply to {name} at {source.repositories[0].commit[:12]}:", *failed]))
-    if fresh:
-        run.cache.put(key, result)
     return (
         Patched(series.tree, {p: e for p, e in result.files.items() if p.startswith("objects/")}),
         series.patches,
