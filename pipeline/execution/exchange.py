@@ -14,7 +14,7 @@ from pipeline.model.plan import Job, Objections, Plan
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import Tree, digest_of, matches
 from pipeline.planning.definitions import define
-from pipeline.planning.release import objections_to_flags, publishing
+from pipeline.planning.release import needed_by, objections_to_flags, publishing
 from pipeline.steps.testing.settings import TestStep
 from pipeline.storage import archive
 from pipeline.storage.files import remove, walk
@@ -29,6 +29,7 @@ _FOR_THE_GATE = (
     *("results/*/*/coverage/lcov.info", "results/*/*/coverage/sources.json"),
     *("results/*/coverage/lcov.info", "results/*/coverage/sources.json"),
 )
+_NO_IMAGE = BuiltImage(tag="host", id="", base="")
 _KEYS_SINCE_VERSION_1 = ("once", "shared-across", "from-image", "local-version", "split-debug", "from-sdist")
 
 
@@ -67,19 +68,20 @@ def check_export_folder(folder: Path) -> None:
 def export_results(run: Run, folder: Path) -> None:
     export = Export(jobs={}, commits={n: s.commit for sources in run.made.sources.values() for n, s in sources.items()})
     content: Tree = {}
-    for job in (job for job in run.plan.jobs if job.id in run.made.results and job.id not in run.imported):
-        result = run.made.results[job.id]
+    results = run.made.results
+    for job in (job for job in run.plan.jobs if job.id in results and job.id not in run.imported):
+        result = results[job.id]
         if result.findings.tests and result.findings.tests.filter:
             continue  # A filtered run's pass must never stand for the step's.
         shard = run.plan.selection.shard if isinstance(job.step, TestStep) else (1, 1)
         (export.shards if shard[1] > 1 else export.jobs)[str(job.id)] = Exported(
-            read={str(need): digest_of(run.made.results[need].files) for need in job.needed_ids},
+            read={str(need): digest_of(results[need].files) for need in job.needed_ids if need in results},
             shard=shard,
             objections=objections_to_flags(run.plan, [job]),
             commit=run.plan.project.commit,
             result=result,
             made_from=define(run.plan, job).parts(),
-            image=run.made.images[job.image],
+            image=_NO_IMAGE if publishing([job]) else run.made.images[job.image],
             wheel_pins=run.made.wheel_pins.get(job.id, ()),
         )
         content |= archive.under(f"out/{job.id.folder}", result.files)
@@ -125,10 +127,13 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
     imported: dict[StepId, Imported] = {}
     publishes = bool(publishing(plan.jobs))
     in_ci = {target for target in plan.targets if str(StepId("ci", target)) in plan.sessions}
+    run_here = _may_lack_exports(plan) if publishes else set()
     for job in (job for job in plan.jobs if not job.skip and str(job.id) not in plan.sessions):
         whole = [(export, found) for export in exports if (found := export.jobs.get(str(job.id)))]
         parts = whole or [(export, found) for export in exports if (found := export.shards.get(str(job.id)))]
         if not whole and (job.target in in_ci or (in_ci and job.once)):
+            continue
+        if job.id in run_here and (not parts or publishing([job, *needed_by(job, plan)])):
             continue
         if not parts:
             raise ConfigError(
@@ -147,6 +152,15 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
         objections = {name: why for _, found in parts for name, why in (found.objections or {}).items()}
         imported[job.id] = Imported(result, first.image, first.wheel_pins, objections)
     return imported
+
+
+def _may_lack_exports(plan: Plan) -> set[StepId]:
+    """A publish job, those that --without-gpu may skip, and all that follow them."""
+    found: set[StepId] = set()
+    for job in (job for job in plan.jobs if not job.skip):
+        if publishing([job]) or (job.gpus and plan.selection.without_gpu) or found.intersection(job.needed_ids):
+            found.add(job.id)
+    return found
 
 
 def _require_same_step(plan: Plan, job: Job, version: int, found: Exported, imported: dict[StepId, Imported]) -> None:

@@ -13,6 +13,7 @@ from pipeline.execution.workspace import exclusive
 from pipeline.model.plan import Job, Objections
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.planning.release import is_verifier, listing, needed_by, shipping
+from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.publish import distributions, static_index
 from pipeline.steps.publish.distributions import Distribution
 from pipeline.steps.publish.remote_index import Client
@@ -91,11 +92,14 @@ def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribut
             if maker.step.has_build_requirements():
                 raise ConfigError(f"{job.id} is refused: --without-gpu skipped {maker.id}, whose files it would ship")
             continue
-        readers = (each for each in needed if is_verifier(each) and maker.id in each.needed_ids and each.id in results)
+        files = sorted(set(_files(maker, results[maker.id].files)))
+        readers = [each for each in needed if is_verifier(each) and maker.id in each.needed_ids and each.id in results]
+        if len({name.partition("-")[0] for name, _ in files}) < len(files):  # Tests install one wheel of a project.
+            readers = [each for each in readers if isinstance(each.step, CheckStep)]
         tested_by = {
             str(each.id): run.masker(results[each.id].findings.summary) for each in readers if _ran(results[each.id])
         }
-        for name, digest in _files(maker, results[maker.id].files):
+        for name, digest in files:
             if name in found and found[name][1].sha256 != digest:
                 raise ConfigError(
                     f"{found[name][0].id} and {maker.id} give different files with the name {name}. Give them a "

@@ -47,11 +47,13 @@ def test_a_test_that_was_forgotten_in_needs_is_named(demo):
     assert "nothing that it needs tests build-t-b. Add 'test'" in refusal(demo(edit=(', "test"]', "]")))
 
 
-def test_when_told_it_publishes_without_the_tests_that_need_a_gpu(run, demo, monkeypatch):
+def test_when_told_it_publishes_without_the_tests_that_need_a_gpu(run, demo, monkeypatch, tmp_path):
     monkeypatch.setattr("pipeline.devices.musa.find", list)
     file = (project := demo(edit=("scripts = {", "gpus = 1\nscripts = {"))).root / "pipeline.toml"
     file.write_text(file.read_text().replace("[targets.t]", "[targets.t]\ndevice = 'musa'"))
-    steps = run(project, "publish", without_gpu=True, publish_despite=["without-gpu"])
+    flags = {"without_gpu": True, "publish_despite": ["without-gpu"]}
+    run(project, "ci-t", export=tmp_path / "built", without_gpu=True)
+    steps = run(project, "publish", imports=tmp_path / "built", export=tmp_path / "published", **flags)
     assert (steps["test"].status, steps["publish"].findings.summary) == ("skipped", "3 files, 2 untested")
     assert manifest(project.out("publish", ""))[RELEASED[0]]["built_from"]["despite"] == ["uncommitted", "without-gpu"]
 
@@ -84,7 +86,7 @@ def test_one_failing_shard_of_one_cell_leaves_the_index_untouched(run, demo, ind
 def test_imported_results_keep_their_flaws_and_their_tests(run, demo, tmp_path):
     run(project := demo(), "ci-t", export=tmp_path / "whole")
     assert "publish" not in {step.name for step in run.record.steps}
-    steps = run(project, "publish", imports=tmp_path / "whole")
+    steps = run(project, "publish", imports=tmp_path / "whole", export=tmp_path / "published")
     assert steps["publish"].status == "passed"
     assert "image" not in steps
     assert "builds build-t-a anew" in refusal(project, "build-t", "publish", imports=tmp_path / "whole")
@@ -115,6 +117,19 @@ def test_files_that_do_not_fit_together_are_named(run, demo):
     assert "are different versions of one project" in reason
 
 
+def test_a_filter_that_shows_only_when_the_tests_run_is_refused(run, demo):
+    scripts = 'kind = "scripts"\nneeds = ["build"]'
+    project = demo(edit=(scripts, 'kind = "pytest"\nneeds = ["build"]\npass-env = ["PYTEST_ADDOPTS"]'))
+    text = (project.root / "pipeline.toml").read_text().replace("scripts = ", "# ").replace('"a", "b"', '"a"')
+    project.write({"pipeline.toml": text, "test_it.py": "def test_good(): pass\ndef test_bad(): assert False"})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_ADDOPTS", "-k good")
+        steps = run(project, "publish")
+    assert steps["test"].status == "passed"
+    assert "test-t-a was filtered by -k good" in steps["publish"].reason
+    assert not project.out("publish", "").exists()
+
+
 def test_only_its_name_starts_it(run, demo, index, monkeypatch):
     project = demo(f'url = "{index[0]}"\n[steps.announce]\nonce = true\nneeds = ["publish"]\nrun = ""')
     for word in ("ci-t", "[!s]*"):
@@ -122,6 +137,7 @@ def test_only_its_name_starts_it(run, demo, index, monkeypatch):
     run(project, "ci-t")
     assert run(project, "publish", mode="explain")["publish"].reason == "it would run"
     assert run(project, "announce", mode="lock")["publish"].status == "skipped"
+    assert "comes after one" in call(project, "shell", "announce", expect=2)
     assert not contents(index[1])
     monkeypatch.setattr(sys, "argv", ["nox", "-k", "not build"])
     assert not {"publish", "announce"} & sessions._runs(load(project.root).config, "").keys()
