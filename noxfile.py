@@ -46,6 +46,12 @@ def tests_images(session: nox.Session) -> None:
     _run(session, "pytest", "-m", "images", "--durations=0", *session.posargs)
 
 
+@nox.session(name="tests-engines", python=False)
+def tests_engines(session: nox.Session) -> None:
+    """Run the quick engine tests on Docker 28 with the containerd store and on rootless Podman (not part of .ci/run)"""
+    _run(session, "tests.engine.other_engines", *session.posargs)
+
+
 @nox.session(name="tests-torch", python=False)
 def tests_torch(session: nox.Session) -> None:
     """Build real PyTorch extensions from PyPI against the CUDA build of torch (several GB, not part of .ci/run)"""

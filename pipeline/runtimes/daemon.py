@@ -87,7 +87,8 @@ class Daemon:
             marker.write_text(group)
 
     def _launch(self, flags: list[str], env: Mapping[str, str] | None) -> None:
-        if not (program := shutil.which("dockerd", path=SYSTEM_PATH)):
+        env = {**os.environ, "PATH": SYSTEM_PATH, **(env or {})}
+        if not (program := shutil.which("dockerd", path=env["PATH"])):
             raise MachineError("dockerd is not installed. `pipeline setup` installs it.")
         self._run_folder.mkdir(parents=True, exist_ok=True)
         for file in _PID_FILES:
@@ -117,7 +118,7 @@ class Daemon:
                 stdout=output,
                 stderr=output,
                 cwd="/",
-                env=os.environ | {"PATH": SYSTEM_PATH} | dict(env or {}),
+                env=env,
                 start_new_session=True,
             )
         if not _wait_until(lambda: process.poll() is not None or self._answers(), 120) or process.poll() is not None:

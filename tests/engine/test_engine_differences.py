@@ -57,7 +57,7 @@ def test_a_build_goes_on_without_a_failing_credential_helper(project, api, tmp_p
     env = with_helpers(tmp_path / "docker", {"credsStore": "made-up-fails"})
     label = f"{{% extends device_template %}}{{% block extra %}}\nRUN echo {os.urandom(4).hex()}\n{{% endblock %}}"
     ran = project.write({"pipeline.toml": f'{IMAGE}template = "t.j2"', "t.j2": label}).run("image-cpu", env=env)
-    api.remove_image(ran.step("image-cpu")["image"])
+    api.remove_image(ran.step("image-cpu")["image"], noprune=True)  # The containerd store would prune shared layers.
     assert "docker-credential-made-up-fails failed" in ran.output
     assert "the keyring is locked" in ran.output
 
@@ -103,9 +103,10 @@ def test_a_base_that_no_registry_has_is_locked_by_its_id(project, api, tmp_path)
         api.tag(BOOTSTRAPPED, name, "1")
         try:
             files = {"t.j2": bare % '{"packages": {}, "pins": {} }'}
-            project.configure(f'[image]\nbase = "{name}:1"\ntemplate = "t.j2"', files).pipeline("lock")
+            first = project.configure(f'[image]\nbase = "{name}:1"\ntemplate = "t.j2"', files).pipeline("lock")
             locked = json.loads((project.root / "pipeline.lock").read_text())["images"]["cpu"]["base"]
             assert locked == api.inspect_image(BOOTSTRAPPED)["Id"]
-            project.run("image-cpu", "--locked")
+            for ran in (project.run("image-cpu", "--locked"), first):
+                api.remove_image(ran.step("image-cpu")["image"])
         finally:
             api.remove_image(f"{name}:1")

@@ -22,7 +22,7 @@ def test_a_users_template_extends_ours_and_the_image_is_built_once(project, api)
     ran = project.run("look-cpu")
     assert f"{word}cpu" in ran.output
     assert (ran.statuses["image-cpu"], project.run("image-cpu").statuses["image-cpu"]) == ("passed", "cached")
-    api.remove_image(ran.step("image-cpu")["image"])
+    api.remove_image(ran.step("image-cpu")["image"], noprune=True)  # The containerd store would prune shared layers.
     broken = project.write({"t.j2": template("RUN echo ERROR: no such thing; exit 4")}).run("look-cpu", expect=1)
     assert "ERROR: no such thing" in broken.step("image-cpu")["reason"]
     assert "trying again" not in broken.output

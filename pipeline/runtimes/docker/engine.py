@@ -100,8 +100,12 @@ class Engine:
 
     @property
     def has_containerd_store(self) -> bool:
-        """That image store gives each name of an image a digest, whether or not a registry has it."""
         return ["driver-type", "io.containerd.snapshotter.v1"] in (self.info.get("DriverStatus") or ())
+
+    @property
+    def invents_digests(self) -> bool:
+        """Whether each name of an image has an entry in `RepoDigests`, even if no registry has the image."""
+        return self.has_containerd_store or self.is_podman
 
     @property
     def data_folders(self) -> list[Path]:

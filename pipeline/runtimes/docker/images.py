@@ -114,7 +114,9 @@ class Images:
         if "@" not in image.base or image.base == recipe.base or is_published(self._engine, image.base, progress):
             return image.base
         progress.log(f"warning: no registry has {recipe.base or DEFAULT_BASE}, so it is locked by its local id")
-        return image.base.partition("@")[2]  # In the containerd image store, the digest is the id.
+        if (found := self._engine.find_image(image.base)) is None:
+            raise MachineError(f"the base image {image.base} was removed while it was being locked")
+        return str(found["Id"])
 
     def pull(self, name: str, progress: Progress) -> None:
         run_streaming(self._engine, lambda api: api.pull(name, stream=True, decode=True), f"pulling {name}", progress)

@@ -1,13 +1,15 @@
 """Sharing images through a registry. It only saves time, so nothing that goes wrong here fails a run."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
+
+import docker
 
 from pipeline.common.errors import MachineError
 from pipeline.common.progress import Progress
 from pipeline.model.config.ci import REGISTRY_PASSWORD, REGISTRY_USER
 from pipeline.runtimes.docker.engine import Engine
-from pipeline.runtimes.docker.logins import pass_over_failing_helpers
 from pipeline.runtimes.docker.streams import run_streaming
 
 
@@ -65,16 +67,19 @@ class Registry:
 
 def is_published(engine: Engine, digest: str, progress: Progress, login: dict[str, str] | None = None) -> bool:
     """Whether a registry has one of an image's `RepoDigests`. It is asked only where that list proves nothing."""
-    if not engine.has_containerd_store:
-        return True
-    api = engine.new_client()
-    pass_over_failing_helpers(api, progress.log)
-    try:
-        with engine.translating_errors(f"looking for {digest} in its registry"):
-            api.inspect_distribution(digest, auth_config=login)  # type: ignore[no-untyped-call]
-    except MachineError as error:
-        progress.log(str(error))
-        return False
+
+    def ask(api: docker.APIClient) -> Iterator[dict[str, Any]]:
+        if engine.is_podman:  # It cannot only look. A pull of an image that is here downloads no layer.
+            return api.pull(digest, auth_config=login, stream=True, decode=True)
+        api.inspect_distribution(digest, auth_config=login)  # type: ignore[no-untyped-call]
+        return iter(())
+
+    if engine.invents_digests:
+        try:
+            run_streaming(engine, ask, f"looking for {digest} in its registry", progress)
+        except MachineError as error:
+            progress.log(str(error))
+            return False
     return True
 
 
