@@ -31,6 +31,7 @@ def test_a_good_wheel_passes_in_a_container_without_the_source_tree(project, com
     ran = project.run("check-cpu")
     assert {name for name, found in checks(ran).items() if found["status"] != "passed"} == {"platform-tag", "gpu-archs"}
     assert ran.step("check-cpu")["findings"]["summary"] == "10 passed, 2 skipped"
+    assert [(root / "venv").exists() for root in project.root.glob(".pipeline/work/cpu/check-*/root")] == [False]
 
 
 def test_an_unresolved_library_fails_the_step(project, compiler):

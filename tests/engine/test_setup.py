@@ -8,7 +8,7 @@ import sys
 import docker
 import pytest
 
-from pipeline.runtimes.daemon import Daemon
+from pipeline.runtimes.daemon import Daemon, listens
 from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
 from tests.support.inprocess import call
 from tests.support.projects import REPOSITORY, wait_for, write
@@ -71,7 +71,7 @@ def test_the_private_engine_dies_in_a_step_comes_back_and_stops(project, private
 
 
 @pytest.fixture
-def podman(tmp_path_factory, api):
+def empty_podman(tmp_path_factory):
     ensure_installed({"podman": "podman", "catatonit": "catatonit", "runc": "runc"})
     folder = tmp_path_factory.mktemp("podman")
     socket = folder / "s"
@@ -89,14 +89,19 @@ def podman(tmp_path_factory, api):
     command = ["podman", *options, "system", "service", "--time=0", f"unix://{socket}"]
     service = subprocess.Popen(command, env=env, cwd=folder)  # It leaves a file there after a kill for memory.
     try:
-        wait_for(socket.exists, service)
+        wait_for(lambda: listens(str(socket)), service)
         socket.chmod(0o660)  # As Docker's is.
-        list(docker.APIClient(f"unix://{socket}", version="auto", timeout=600).load_image(api.get_image(BOOTSTRAPPED)))
         yield f"unix://{socket}"
     finally:
         service.terminate()
         service.wait()
         subprocess.run(["podman", *options, "rmi", "--all", "--force"], env=env, capture_output=True)
+
+
+@pytest.fixture
+def podman(empty_podman, api):
+    list(docker.APIClient(empty_podman, version="auto", timeout=600).load_image(api.get_image(BOOTSTRAPPED)))
+    return empty_podman
 
 
 @pytest.mark.slow

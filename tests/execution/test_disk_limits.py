@@ -14,6 +14,7 @@ import pytest
 from pipeline.storage.projects import Projects
 from pipeline.storage.store import Store
 from pipeline.storage.workspaces import Workspaces
+from tests.engine.test_setup import empty_podman  # noqa: F401
 from tests.support.inprocess import call
 from tests.support.projects import Project
 
@@ -70,22 +71,27 @@ def test_du_agrees_with_the_systems_du_and_clean_frees_what_it_shows(run, offlin
     assert not list(offline.cache.glob("blobs/*/*"))
 
 
-@pytest.fixture
-def image(api):
-    """Makes an image of a megabyte, or one that adds nothing to another. It has a name such as ours have."""
-    made = []
-
-    def make(on=None):
-        made.append(tag := f"nox-pipeline/test:{os.urandom(10).hex()}")
-        if on:
-            api.commit(container := api.create_container(on, ["true"]), *tag.split(":"))
-            api.remove_container(container)
-            return tag
+def make_image(api, on=None, repository="nox-pipeline/test"):
+    """An image of a megabyte, or one that adds nothing to another. Returns its tag."""
+    version = os.urandom(10).hex()
+    if on:
+        api.commit(container := api.create_container(on, ["true"]), repository, version)
+        api.remove_container(container)
+    else:
         with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
             (member := tarfile.TarInfo("file")).size = 10**6
             tar.addfile(member, io.BytesIO(os.urandom(10**6)))
-        api.import_image_from_data(archive.getvalue(), *tag.split(":"))
-        return tag
+        api.import_image_from_data(archive.getvalue(), f"{repository}:{version}")
+    return f"{repository}:{version}"
+
+
+@pytest.fixture
+def image(api):
+    made = []
+
+    def make(on=None):
+        made.append(make_image(api, on))
+        return made[-1]
 
     yield make
     for tag in reversed(made):
@@ -97,6 +103,7 @@ def existing(api, tags):
     return [tag for tag in tags if api.images(tag)]
 
 
+@pytest.mark.slow
 def test_the_images_that_were_used_longest_ago_go_first(project, api, image, tmp_path):
     a, b, c, someone_elses = tags = [image() for _ in range(4)]
     tags.append(on_c := image(on=c))
@@ -114,6 +121,7 @@ def test_the_images_that_were_used_longest_ago_go_first(project, api, image, tmp
     assert after_a_run(1) == [someone_elses, real]
 
 
+@pytest.mark.slow
 def test_clean_removes_the_images_that_only_this_project_uses(project, api, image, tmp_path):
     own, shared, busy, unknown = tags = [image() for _ in range(4)]
     other = Project(tmp_path / "other", project.cache).write({".pipeline/.gitignore": ""})
@@ -129,3 +137,17 @@ def test_clean_removes_the_images_that_only_this_project_uses(project, api, imag
     finally:
         api.remove_container(container)
     assert existing(api, tags) == [shared, busy, unknown]
+
+
+@pytest.mark.slow
+def test_clean_removes_all_of_our_images_and_no_others(offline, empty_podman):  # noqa: F811
+    """On an engine of its own, since it would remove the other tests' images."""
+    api, env = docker.APIClient(empty_podman, version="auto"), {"DOCKER_HOST": empty_podman}
+    ours, busy, replayed = make_image(api), make_image(api), make_image(api, repository="nox-pipeline-replay/test")
+    other = make_image(api, repository="other")
+    api.create_container(busy, ["true"])
+    listed = json.loads(call(offline, "du", "--json", env=env))["images"]
+    assert listed["tags"].keys() == {ours, busy, replayed}, api.images()
+    output = call(offline, "clean", "--all-projects", "--images", env=env)
+    assert f"Kept {busy}: a container uses it\nFreed 2.0 MB" in output
+    assert {image["Id"] for image in api.images()} == {api.inspect_image(tag)["Id"] for tag in (busy, other)}

@@ -100,6 +100,7 @@ def test_a_large_output_leaves_the_workspace_unless_it_is_kept(run, offline):
     assert large_files(offline) == 3
 
 
+@pytest.mark.slow
 def test_steps_read_a_large_result_from_the_store_and_cannot_change_it(project):
     config = f"""
         [steps.make]

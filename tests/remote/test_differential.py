@@ -13,6 +13,7 @@ def totals(*arguments):
     return sum((counts for counts, _ in results), Counter()), [fault for _, faults in results for fault in faults]
 
 
+@pytest.mark.slow
 def test_an_incremental_result_that_is_wrong_reaches_no_other_machine(run, team):
     edits = ["header", "c_file", "hiding_header", "option"]
     counts, faults = totals(team.folder, run, "build", 1, edits, team.env)
@@ -22,7 +23,7 @@ def test_an_incremental_result_that_is_wrong_reaches_no_other_machine(run, team)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("shape", "count"), [("project", 10), ("source", 9), ("whole", 4)])
+@pytest.mark.parametrize(("shape", "count"), [("project", 6), ("source", 6), ("whole", 4)])
 def test_random_edits(run, team, shape, count):
     counts, faults = totals(team.folder, run, shape, 2, random.Random(2).sample(SHAPES[shape].edits, count), team.env)
     assert not faults

@@ -19,7 +19,8 @@ class OwnImages:
             listed = engine.api.images()
         for names in (image.get("RepoTags") or () for image in listed):
             for name in names:
-                if (tag := name.removeprefix("localhost/")).startswith(_NAMESPACES):  # Podman adds that host.
+                tag = name.removeprefix("localhost/").removeprefix("docker.io/")  # Podman adds one of these.
+                if tag.startswith(_NAMESPACES):
                     in_registry = ":" + tag.rpartition("/")[2].replace(":", "-")
                     self._names[tag] = [*(other for other in names if other.endswith(in_registry)), name]
 
