@@ -108,7 +108,8 @@ def _describe(config: "Config", step: str, target: str | None) -> str:
     if not target:
         target = "once for the project"
     elif target not in config.targets:
-        target = f"{target}: {len(members(target, config))} cells, see `pipeline cells`"
+        count = len(members(target, config))
+        target = f"{target}: {count} cell{'s' * (count > 1)}, see `pipeline cells`"
     if step in STAGES:
         return f"{STAGES[step]} for {target}"
     return f"{config.steps[step].description or f'Run the {step} step'} ({target})"
