@@ -70,9 +70,9 @@ def is_published(engine: Engine, digest: str, progress: Progress, login: dict[st
 
     def ask(api: docker.APIClient) -> Iterator[dict[str, Any]]:
         if engine.is_podman:  # It cannot only look. A pull of an image that is here downloads no layer.
-            return iter(api.pull(digest, auth_config=login, stream=True, decode=True))
-        api.inspect_distribution(digest, auth_config=login)  # type: ignore[no-untyped-call]
-        return iter(())
+            yield from api.pull(digest, auth_config=login, stream=True, decode=True)
+        else:
+            api.inspect_distribution(digest, auth_config=login)  # type: ignore[no-untyped-call]
 
     if engine.invents_digests:
         try:
