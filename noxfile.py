@@ -52,6 +52,12 @@ def tests_engines(session: nox.Session) -> None:
     _run(session, "tests.engine.other_engines", *session.posargs)
 
 
+@nox.session(name="tests-schedulers", python=False)
+def tests_schedulers(session: nox.Session) -> None:
+    """Run the workflow under act, lint its variants, and run the GitLab and Slurm scripts (not part of .ci/run)"""
+    _run(session, "pytest", "-m", "schedulers", "--durations=0", *session.posargs)
+
+
 @nox.session(name="tests-torch", python=False)
 def tests_torch(session: nox.Session) -> None:
     """Build real PyTorch extensions from PyPI against the CUDA build of torch (several GB, not part of .ci/run)"""

@@ -11,9 +11,10 @@ BEFORE_GATE = ["prepare", "build", "test", "finish"]
 def gitlab_job(job, stage):
     export = f"{CI}/{'published' if stage == 'publish' else 'jobs'}/{job['name']}"
     imports = f" --import {CI}/jobs" if job["needs"] else ""
+    tags = [label for label in job["runs-on"] if not label.startswith(("ubuntu-", "self-hosted"))]
     return {
         "stage": stage,
-        "tags": [label for label in job["runs-on"] if not label.startswith(("ubuntu-", "self-hosted"))],
+        **({"tags": tags} if tags else {}),  # GitLab's schema refuses an empty list.
         "dependencies": ["job plan", *(f"job {name}" for name in job["needs"])],
         "script": [f"{job['command']}{imports} --durations {CI}/plan/test-durations.json --export {export}"],
         "artifacts": {"when": "always", "paths": [export]},

@@ -18,7 +18,7 @@ from tests.ci.releasing import release_project
 from tests.support.projects import git, write
 from tests.support.tools import conda_program
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.schedulers
 
 ACTIONS = {
     "checkout": 'git clone --quiet "$ORIGIN" . && git checkout --quiet --detach "$GITHUB_SHA"',

@@ -12,7 +12,7 @@ import yaml
 from tests.ci.releasing import release_project
 from tests.support.projects import REPOSITORY, git
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.schedulers
 
 EXAMPLES = REPOSITORY / "examples/other-ci"
 WHEEL = b"demo-1.0+a-py3-none-any.whl"
@@ -66,4 +66,5 @@ def test_gitlab(origin, tmp_path):
                 run(name, job, [need["job"] for need in job.get("needs", ())] or job.get("dependencies", earlier))
     assert list(artifacts)[-2:] == ["gate", "job publish"]
     assert child["job test-cpu-a-2of2"]["tags"] == ["gpu"]
+    assert "tags" not in child["job cpu-a"]
     assert WHEEL in (tmp_path / "job publish/.pipeline/ci/published/publish/results.tar").read_bytes()

@@ -72,7 +72,7 @@ def combinations(size):
     return list(map(dict, picks))
 
 
-@pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.schedulers)])
 def test_actionlint_and_zizmor_pass_the_keys_in_combination(offline, size):
     commit(offline.root, {"noxfile.py": "", "own.j2": TEMPLATE.encode()})
     files = []

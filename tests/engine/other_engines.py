@@ -143,7 +143,13 @@ def _passes_on(name, usual, arguments):
             for test, reason in engine.left_out.items():
                 print(f"left out, because {reason}: {test}", flush=True)
                 pytest.append(f"--deselect={test}")
-            command = [*engine.prefix, *pytest, "-m", "engine and not slow and not torch and not images", *arguments]
+            command = [
+                *engine.prefix,
+                *pytest,
+                "-m",
+                "engine and not slow and not schedulers and not torch and not images",
+                *arguments,
+            ]
             return subprocess.run(command, cwd=REPOSITORY, env=env).returncode == 0
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -107,7 +107,7 @@ def podman(empty_podman, api):
 @pytest.mark.slow
 def test_the_engine_tests_pass_on_podman(podman, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
-    command += ["-m", "engine and not slow and not images and not torch"]
+    command += ["-m", "engine and not slow and not schedulers and not images and not torch"]
     done = subprocess.run(
         command, cwd=REPOSITORY, env=os.environ | {"DOCKER_HOST": podman}, capture_output=True, text=True
     )
