@@ -9,14 +9,13 @@ from pipeline.ci.stored_runs import StoredRun
 from pipeline.common.locations import STATE
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
-from pipeline.model.record import Findings, Record, StepRecord
+from pipeline.model.record import IMPORTED, Findings, Record, StepRecord
 from pipeline.planning.definitions import define
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.testing.suite_recorder import failure_reasons
 from pipeline.steps.testing.whole_suite import concatenate, missing_tests, scripts_without_tests
 
-IMPORTED = "its results were imported"
 _BUILD_ONCE = (
     "Unless a build is reproducible, its results differ each time that it runs, even from the same files. "
     "Build once with --export FOLDER, and run every shard with --import FOLDER."

@@ -24,6 +24,7 @@ from pipeline.execution.terminal import open_shell
 from pipeline.execution.workspace import Workspace, exclusive, use_workspace
 from pipeline.model.inputs import StepInputs, Summary, differences
 from pipeline.model.plan import Job
+from pipeline.model.record import IMPORTED
 from pipeline.model.trees import Tree, digest_of
 from pipeline.planning.definitions import define
 from pipeline.steps.testing.settings import TestStep
@@ -66,7 +67,7 @@ def take_imported(run: Run, job: Job, task: RunningTask) -> None:
     with exclusive(run, task, job.name):
         _publish(run, job, result.files)
     record = task.record
-    record.status, record.reason = "cached", "its results were imported"
+    record.status, record.reason = "cached", IMPORTED
     record.findings, record.result = result.findings, digest_of(result.files)
     record.build = _build(result.incremental)
 

@@ -11,6 +11,9 @@ VERSION = 1
 
 Status = Literal["passed", "cached", "failed", "error", "skipped", "cancelled"]
 
+IMPORTED = "its results were imported"
+"""The reason of a step that another run did. `pipeline report` does not count it as a shard."""
+
 
 class CheckResult(msgspec.Struct, kw_only=True):
     name: str

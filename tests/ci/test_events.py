@@ -67,6 +67,8 @@ def test_a_forks_pull_request_waits_for_approval_and_the_night_runs_every_cell(p
         pull-request.select.flavor = "b"
         nightly = { cron = "0 3 * * *", flags = ["--no-cache"] }
     """
+    (remote := tmp_path / "remote").mkdir()
+    config += f"    [cache]\n        remote = '{remote.as_uri()}'"
     commit(project.configure(config, {"noxfile.py": "import pipeline\npipeline.register()\n"}).root)
     project.pipeline("workflow")
     commit(project.root)
@@ -84,7 +86,9 @@ def test_a_forks_pull_request_waits_for_approval_and_the_night_runs_every_cell(p
     approved = gate("code", "pull_request", base="main", fork=True, attempt=2)
     assert approved == ("success", ["plan", "cpu-b", "bench-cpu-b", "gate"]), github.logs()
     assert github.jobs["bench-cpu-b"].runner == ["self-hosted", "gpu"]
+    assert os.listdir(remote) == []
 
     assert gate("main", "schedule") == ("success", ["plan", "cpu-a", "cpu-b", "bench-cpu-b", "gate"]), github.logs()
     record = json.loads((github.artifacts / "pipeline-run-cpu-b/run.json").read_text())
     assert next(step["status"] for step in record["steps"] if step["name"] == "build") == "passed"
+    assert os.listdir(remote)
