@@ -5,11 +5,12 @@ import pty
 import pytest
 
 from pipeline.common import machine
+from pipeline.runtimes.docker.engine import Engine
 from tests.support.projects import commit, git
 from tests.support.servers import serving
 
 
-def test_what_a_step_sees(project, tmp_path):
+def test_what_a_step_sees(project, engine, tmp_path):
     (tmp_path / "data").mkdir()
     text = "$(touch x) `y` 'z' \\ é\nline"
     project.configure("""
@@ -34,7 +35,8 @@ rm pipeline.toml
     project.run("image-cpu")  # Not through the proxy below, which leads nowhere.
     ran = project.run("look-cpu", "--set", f"text={text}", env={"PASSED": "on", "OTHER": "off", "https_proxy": "x"})
     seen = json.loads((project.out("look") / "seen").read_text())
-    assert (seen["uid"], seen["cwd"], seen["files"]) == (os.getuid(), "/pipeline/src", ["pipeline.toml"])
+    uid = 0 if Engine(engine).is_rootless else os.getuid()  # Such an engine's root is the user.
+    assert (seen["uid"], seen["cwd"], seen["files"]) == (uid, "/pipeline/src", ["pipeline.toml"])
     assert "init" in seen["first"]
     assert seen["shm"] > 256 << 20
     assert (seen["links"], seen["localhost"], seen["writable"]) == (["lo"], "127.0.0.1", [True, False])
