@@ -68,6 +68,8 @@ def _with_builder(config: Config, asked: StepId) -> tuple[Config, StepId]:
         sources=_union(builder.sources, step.sources),
         downloads=_union(builder.downloads, step.downloads),
     )
+    if isinstance(builder, WheelStep):
+        builder = replace(builder, from_sdist=None)
     built = StepId(name, "" if builder.once else asked.target)
     return replace(config, steps=config.steps | {name: builder}), built
 
@@ -83,7 +85,9 @@ def _merged(run: Run, job: Job, named: Job) -> Job:
     env = {name: value for name, value in named.env.items() if not any(re.search(path, value) for path in absent)}
     job = replace(job, env=env | job.env, mounts=named.mounts | job.mounts)
     if job.locked_wheels is not None and (lock := lockfile.read_lock(run.tree)):
-        job = replace(job, locked_wheels=(*lock.wheels.get(str(named.id), ()), *job.locked_wheels))
+        # The package's dependencies are locked for the steps that install it.
+        others = (pin for step, pins in lock.wheels.items() if step.endswith(f"-{job.target}") for pin in pins)
+        job = replace(job, locked_wheels=(*others, *lock.wheels.get(str(named.id), ()), *job.locked_wheels))
     return job
 
 

@@ -14,6 +14,7 @@ class HostView:
     def __init__(self, workspace: Workspace, inputs: StepInputs) -> None:
         self._workspace, self._inputs, self._checkout = workspace, inputs, workspace.run.checkout
         self._root = workspace.root.resolve() if inputs.runtime == "host" else PurePosixPath(ROOT)
+        self._own_files = inputs.files.keys() & workspace.run.plan.project.files.keys()  # An sdist holds more.
         self._copy = workspace.root / inputs.src
 
     def places(self, path: str) -> list[Path]:
@@ -23,7 +24,7 @@ class HostView:
         relative = PurePosixPath(path).relative_to(self._root)
         if relative.is_relative_to(self._inputs.src):
             name = str(relative.relative_to(self._inputs.src))
-            if name in self._inputs.files:
+            if name in self._own_files:
                 return [self._checkout / name]
             if name in self._own_folders:
                 return [self._checkout / name, *[self._copy / name] * (name in self._with_generated_files)]
@@ -38,9 +39,9 @@ class HostView:
 
     @cached_property
     def _own_folders(self) -> set[str]:
-        return {str(parent) for path in self._inputs.files for parent in PurePosixPath(path).parents}
+        return {str(parent) for path in self._own_files for parent in PurePosixPath(path).parents}
 
     @cached_property
     def _with_generated_files(self) -> set[str]:
-        generated = (path for path, _ in walk(self._copy) if path not in self._inputs.files)
+        generated = (path for path, _ in walk(self._copy) if path not in self._own_files)
         return {str(parent) for path in generated for parent in PurePosixPath(path).parents}

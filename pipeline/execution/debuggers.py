@@ -3,8 +3,6 @@
 import shlex
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from pipeline.common.locations import DATA
 from pipeline.common.progress import Progress
 from pipeline.execution.state import Run
@@ -33,10 +31,19 @@ def with_debuggers(run: Run, key: str, progress: Progress, packages: Sequence[st
     if packages:
         lines += [f"RUN install-packages {shlex.join(packages)}"]
     lines = [f"COPY {OWN_FOLDER}/base/host-ca.pem {_TOOLS}/", *lines, f"RUN rm {_TOOLS}/host-ca.pem"]
-    return run.runtime.image(layer(recipe, run.made.images[key], lines, files), progress)[0]
+    image, _ = run.runtime.image(layer(recipe, run.made.images[key], lines, files), progress)
+    run.made.images[f"{key} with debuggers"] = image  # So that it counts towards the images' size limit.
+    return image
 
 
 def layer(recipe: Recipe, image: BuiltImage, lines: Sequence[str], files: Tree) -> Recipe:
     """A recipe for more instructions on top of the built image. It stays on this machine."""
     dockerfile = "\n".join([f'SHELL ["/bin/bash", "{_TOOLS}/shell"]', *lines, ""])  # Podman does not inherit SHELL.
-    return replace(recipe, base=image.tag, dockerfile=dockerfile, files=files, registry=None, push=False)
+    return Recipe(
+        device=recipe.device,
+        base=image.tag,
+        dockerfile=dockerfile,
+        files=files,
+        index_url=recipe.index_url,
+        extra_index_urls=recipe.extra_index_urls,
+    )
