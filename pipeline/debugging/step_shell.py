@@ -39,7 +39,7 @@ def _prepare(network: bool, gpu_count: int | None, run: Run, job: Job, task: Run
             files.mark_reusable()
             startup = _startup(workspace, step, leaving)
         except WorkFailed as error:  # That may be the very thing to look into.
-            greeting += f"\nSetting it up failed: {error}\n"
+            task.log(f"warning: the step's set-up failed, and the shell opens where it stopped: {error}")
             failed = step.last_command
             startup = [terminal.function("rerun", failed.workdir, failed.argv)] if failed else []
     if any(line.startswith("rerun()") for line in startup):

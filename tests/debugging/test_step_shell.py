@@ -9,7 +9,7 @@ from tests.debugging import answer
 from tests.debugging.test_develop import piped
 from tests.support.inprocess import call
 from tests.support.servers import serving
-from tests.testing.suites import WHEEL_STEP
+from tests.testing.suites import CMAKE_STEP, WHEEL_STEP
 
 HOST = ("--runtime", "host")
 
@@ -51,6 +51,17 @@ def test_rerun_takes_the_name_of_a_script(offline):
     """
     output = piped(on_host(offline, steps), "rerun; rerun 'a b'\n", "shell", "test-cpu", *HOST)
     assert output.endswith("usage: rerun a b\nprepared 'cpu'\n")
+
+
+def test_rerun_is_ctest_in_the_needed_steps_build(offline):
+    tests = "project(p NONE)\nenable_testing()\nadd_test(good true)\nadd_test(bad false)\n"
+    on_host(offline, CMAKE_STEP + '[steps.test]\nkind = "ctest"\nneeds = ["build"]', {"CMakeLists.txt": tests})
+    assert "0 tests failed out of 1" in piped(offline, "rerun -R good\n", "shell", "test-cpu", *HOST)
+
+
+def test_the_shell_opens_when_the_steps_set_up_fails(offline):
+    on_host(offline, '[steps.test]\nkind = "pytest"\nprepare = "test -e fix; echo prepared"')
+    assert piped(offline, "touch fix; rerun\n", "shell", "test-cpu", *HOST).endswith("\nprepared\n")
 
 
 @pytest.mark.parametrize(
