@@ -1,8 +1,10 @@
 """The image of a shell: a step's own, with debuggers in a layer on top. No step runs in it, so no cache key changes."""
 
 import shlex
+import sys
 from collections.abc import Sequence
 
+from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.locations import DATA
 from pipeline.common.progress import Progress
 from pipeline.execution.state import Run
@@ -19,20 +21,28 @@ _GDB_SETTINGS = (
 
 
 def with_debuggers(run: Run, key: str, progress: Progress, packages: Sequence[str] = ()) -> BuiltImage:
-    """`key` names one of the plan's images. `packages` are more of the distribution's."""
-    recipe, files = run.plan.images[key], {}
-    lines = [
-        f"RUN command -v gdb || install-packages gdb; mkdir -p /etc/gdb; "
-        f"printf '%s\\n' {shlex.join(_GDB_SETTINGS)} >>/etc/gdb/gdbinit"
-    ]
+    """`key` names one of the plan's images. `packages` are more of the distribution's.
+
+    Without a network the shell must still open, so a part that cannot be installed only gets a warning.
+    """
+    recipe, image = run.plan.images[key], run.made.images[key]
+    settings = f"mkdir -p /etc/gdb; printf '%s\\n' {shlex.join(_GDB_SETTINGS)} >>/etc/gdb/gdbinit"
+    parts: dict[str, tuple[list[str], Tree]] = {
+        "gdb": ([f"RUN command -v gdb || install-packages gdb; {settings}"], {})
+    }
     if (script := DATA / "images/debuggers" / recipe.device).exists():
-        files[name := f"{OWN_FOLDER}/debuggers/install-debuggers"] = Entry("exec", run.store.add_file(script))
-        lines += [f"COPY {name} {_TOOLS}/", "RUN install-debuggers"]
+        name = f"{OWN_FOLDER}/debuggers/install-debuggers"
+        lines = [f"COPY {name} {_TOOLS}/", "RUN install-debuggers"]
+        parts[f"the tools for {recipe.device}"] = lines, {name: Entry("exec", run.store.add_file(script))}
     if packages:
-        lines += [f"RUN install-packages {shlex.join(packages)}"]
-    lines = [f"COPY {OWN_FOLDER}/base/host-ca.pem {_TOOLS}/", *lines, f"RUN rm {_TOOLS}/host-ca.pem"]
-    image, _ = run.runtime.image(layer(recipe, run.made.images[key], lines, files), progress)
-    run.made.images[f"{key} with debuggers"] = image  # So that it counts towards the images' size limit.
+        parts[", ".join(packages)] = [f"RUN install-packages {shlex.join(packages)}"], {}
+    for what, (lines, files) in parts.items():
+        lines = [f"COPY {OWN_FOLDER}/base/host-ca.pem {_TOOLS}/", *lines, f"RUN rm {_TOOLS}/host-ca.pem"]
+        try:
+            image, _ = run.runtime.image(layer(recipe, image, lines, files), progress)
+        except (WorkFailed, MachineError) as error:
+            print(run.masker(f"warning: {what} could not be installed: {error}"), file=sys.stderr)
+        run.made.images[f"{key} with {what}"] = image  # So that it counts towards the images' size limit.
     return image
 
 

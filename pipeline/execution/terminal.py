@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from pipeline.common.errors import MachineError, WorkFailed
+from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import Progress
 from pipeline.execution.running import RunningStep
@@ -66,18 +66,14 @@ def interact(
 
 
 def _image(workspace: Workspace, job: Job, packages: Sequence[str]) -> BuiltImage:
-    """Without a network the shell must still open. A replay builds nothing on top of an image from a bundle."""
+    """A replay builds nothing on top of an image from a bundle."""
     from pipeline.execution.debuggers import with_debuggers
 
-    run, plain = workspace.run, workspace.template.image
+    run = workspace.run
     if run.plan.runtime == "host" or run.mode == "replay":
-        return plain
+        return workspace.template.image
     announce = cache(lambda: print("Adding debuggers on top of the image. This is done once.", file=sys.stderr))
-    try:
-        return with_debuggers(run, job.image, Progress(lambda text: announce()), packages)
-    except (WorkFailed, MachineError) as error:
-        print(run.masker(f"warning: the shell has no debuggers: {error}"), file=sys.stderr)
-        return plain
+    return with_debuggers(run, job.image, Progress(lambda text: announce()), packages)
 
 
 def _command_to_rerun(step: RunningStep) -> Sequence[str]:
