@@ -144,10 +144,20 @@ def test_a_base_laid_out_like_nvidias_runtime_image(project, stand_in, version):
         assert 'toolkit to "12.8"' in project.run("image-cuda", expect=1).step("image-cuda")["reason"]
 
 
-@pytest.mark.parametrize("keys", ["", 'platform = "manylinux_2_28"'], ids=["plain", "portable"])
-def test_cuda_11_8(project, keys):
-    config = f'[targets.cuda]\ndevice = "cuda"\ntoolkit = "11.8"\narchs = [37, 90]\ncomponents = ["nvtx"]\n{keys}\n'
-    assert "release 11.8" in project.configure(config + COMPILE, KERNEL).run("build-cuda").output
-    tag = ["--platform-tag", f"manylinux_2_28_{MACHINE}"] if keys else []
-    only = "gpu-archs,platform-tag" if keys else "gpu-archs"
-    project.pipeline("check", project.out("build", "cuda") / "libk.so", "--only", only, "--archs", "37,90", *tag)
+def test_cuda_11_8(project):
+    """The step `plain` has the compiler of a target without a `platform`."""
+    config = """
+        [targets.cuda]
+        device = "cuda"
+        toolkit = "11.8"
+        archs = [37, 90]
+        components = ["nvtx"]
+        platform = "manylinux_2_28"
+        [steps.plain]
+        run = 'PATH=/usr/local/bin:/usr/bin:$CUDA_HOME/bin; c++ --version; nvcc -shared -Xcompiler -fPIC k.cu'
+    """
+    ran = project.configure(dedent(config) + COMPILE, KERNEL).run("ci-cuda")
+    assert "release 11.8" in ran.output
+    assert "(Debian 11." in ran.output
+    expected = ["--archs", "37,90", "--platform-tag", f"manylinux_2_28_{MACHINE}"]
+    project.pipeline("check", project.out("build", "cuda") / "libk.so", "--only", "gpu-archs,platform-tag", *expected)
