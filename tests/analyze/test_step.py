@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from pipeline.steps.analyze.agent.opdeps import pytorch
+from tests.debugging import clangd
 from tests.support.projects import REPOSITORY, Project
 
 pytestmark = pytest.mark.slow
@@ -42,6 +43,13 @@ def test_the_example_builds_checks_analyses_and_agrees_with_the_profiler(example
     assert '"sigops::scale"' not in (out / "deps.bzl").read_text()  # It needs base ops alone.
     assert '"sigops::smooth" -> "sigops::downsample"' in (out / "deps.dot").read_text()
     assert example.run("analyze-cpu").statuses["analyze-cpu"] == "cached"
+
+
+def test_clangd_on_the_host_finds_no_error_in_the_example(example):
+    """It stands here because the test above has built the image, and has filled ccache."""
+    example.pipeline("compdb", "build-cpu")
+    assert list(clangd.database(example)) == ["csrc/dispatch.cpp", "csrc/kernels.cpp", "csrc/library.cpp"]
+    assert clangd.errors(example, "csrc/kernels.cpp") == []
 
 
 def test_the_example_has_the_same_graph_when_its_own_build_optimises(example):
