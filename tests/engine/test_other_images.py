@@ -106,8 +106,8 @@ def test_a_base_laid_out_like_a_manylinux_image(project, stand_in):
     ran = project.configure(dedent(config) + WHEEL, files).run("ci-cpu")
     assert wheel(project, "cpu") == f"tiny-1-cp311-cp311-manylinux_2_36_{MACHINE}.whl"
     assert ran.step("build-cpu")["ccache"] == [0, 1]
-    (installed,) = (line for line in ran.output.splitlines() if line.startswith("[look-cpu] install -y"))
-    assert installed.endswith(" libyaml-devel")
+    calls = [line.split()[3:] for line in ran.output.splitlines() if line.startswith("[look-cpu] install -y")]
+    assert [[word for word in call if word[0] != "-"] for call in calls] == [["ca-certificates"], ["libyaml-devel"]]
     assert "[look-cpu] -m venv /opt/pipeline/venv" in ran.output
     assert ran.record["images"]["cpu"]["packages"]["rpm:glibc"] == "2.36-1.el8"
 
