@@ -38,7 +38,7 @@ def noted_calls(folder: Path) -> Iterator[Call]:
     for note in sorted(folder.iterdir(), key=lambda file: file.stat().st_mtime_ns):
         directory, *argv = os.fsdecode(note.read_bytes()).split("\0")[:-1] or [""]
         call = Call(directory, argv) if argv else None
-        if call and any(_TRIAL_FOLDERS.isdisjoint(file.split("/")) for file in call.sources):
+        if call and any(_TRIAL_FOLDERS.isdisjoint(f"{directory}/{file}".split("/")) for file in call.sources):
             yield call
         else:
             note.unlink()
