@@ -13,6 +13,9 @@ pipeline.register("examples/tinyops/pipeline.toml")
 
 nox.options.sessions = ["ci-cpu"]
 
+PARALLEL = ("--numprocesses=3", "--dist=loadfile")
+"""One more than CI has cores, because many tests wait for the engine."""
+
 
 def _run(session: nox.Session, *command: str) -> None:
     """In nox's own environment, to which ./noxw has added the development tools."""
@@ -31,13 +34,13 @@ def lint(session: nox.Session) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """Run nox-pipeline's tests, on a real engine"""
-    _run(session, "pytest", *session.posargs)
+    _run(session, "pytest", *PARALLEL, *session.posargs)
 
 
 @nox.session(name="tests-slow", python=False)
 def tests_slow(session: nox.Session) -> None:
     """Run nox-pipeline's slow end-to-end tests"""
-    _run(session, "pytest", "-m", "slow", "--numprocesses=2", "--dist=loadgroup", "--durations=10", *session.posargs)
+    _run(session, "pytest", "-m", "slow", *PARALLEL, "--durations=10", *session.posargs)
 
 
 @nox.session(name="tests-images", python=False)

@@ -17,7 +17,7 @@ class Workspaces:
 
     def __init__(self, state: Path) -> None:
         self.folder = state / "work"
-        self._lock = state / "work.lock"
+        self._lock = state / "locks/.workspaces"
 
     def all(self) -> list[Path]:
         """Those of steps that run once, and those of each target."""
