@@ -154,7 +154,7 @@ class Mirror:
         raise NoSuchRef(f"{without_credentials(self.url)} has no commit {ref}")
 
     def _remove_leftovers(self) -> None:
-        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "objects/info/**/*.lock"):
+        for pattern in ("*.lock", "refs/**/*.lock", "objects/*/tmp_*", "objects/info/**/*.lock"):
             for leftover in self.path.glob(pattern):  # Left by a killed run, since we hold the mirror's lock.
                 remove(leftover)
 
