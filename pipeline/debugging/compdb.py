@@ -13,7 +13,7 @@ import msgspec
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.debugging.host_view import HostView
 from pipeline.debugging.instead import one_step, run_instead, set_up
-from pipeline.execution.running import RunningStep
+from pipeline.execution.running_step import RunningStep
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspace import Workspace, exclusive
 from pipeline.model.flags import Flags

@@ -11,7 +11,7 @@ from pipeline.execution import wheelhouse
 from pipeline.execution.inputs import gather
 from pipeline.execution.own_code import agent_files
 from pipeline.execution.runner import Outcome, run_project
-from pipeline.execution.running import RunningStep
+from pipeline.execution.running_step import RunningStep
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.step_files import StepFiles
 from pipeline.execution.workspace import Workspace

@@ -16,7 +16,7 @@ from pipeline.common.errors import MachineError, PipelineError, WorkFailed
 from pipeline.execution import compiler_cache, secrets, source_changes, wheelhouse
 from pipeline.execution.inputs import gather, mount_digests
 from pipeline.execution.remote_compiles import RemoteCompiles
-from pipeline.execution.running import RunningStep
+from pipeline.execution.running_step import RunningStep
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.step_cache import StepCache, why_never_cached
 from pipeline.execution.step_files import StepFiles

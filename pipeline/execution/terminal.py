@@ -10,7 +10,7 @@ from functools import cache
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import Progress
-from pipeline.execution.running import RunningStep
+from pipeline.execution.running_step import RunningStep
 from pipeline.execution.workspace import Workspace, exclusive
 from pipeline.model.plan import Job
 from pipeline.model.record import BuiltImage

@@ -46,7 +46,7 @@ CUDA = '[targets.cpu]\ndevice = "cuda"\n'
         ("[targets.cpu]\noptions.debug = true", "targets.cpu.options", "unknown option"),
         ("[options]\na = true\n[targets.cpu]\noptions.a = 1", "targets.cpu.options.a", "same type"),
         (STEP + CUDA + 'archs = ["ampere"]', "targets.cpu.archs", "not a CUDA architecture"),
-        (STEP + CUDA + 'toolkit = "11.8"', "targets.cpu.toolkit", "'11' is not available"),
+        (STEP + CUDA + 'toolkit = "10.2"', "targets.cpu.toolkit", "'10' is not available"),
         (STEP + CUDA + 'components = ["cubals"]', "targets.cpu.components", "Did you mean 'cublas'?"),
         ('[image]\npackages = ["a; rm -rf /"]', "image.packages", "one package per entry"),
         ('[image]\nbase = "debian\\nRUN x"', "image.base", "is not valid"),

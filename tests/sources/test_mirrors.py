@@ -5,7 +5,7 @@ import pytest
 from pipeline.common.errors import ConfigError, MachineError
 from pipeline.model.plan import SourcePlan
 from pipeline.sources.mirrors import mirror_name
-from tests.support.projects import commit, git
+from tests.support.projects import commit, git, write
 from tests.support.servers import serving
 
 
@@ -97,3 +97,13 @@ def test_credentials_are_used_and_not_stored(resolver, store, tmp_path, up):
     with serving(tmp_path, login="me:hunter22") as server:
         assert head(resolver, f"{server.url.replace('//', '//me:hunter22@')}/up.git") == wanted
     assert not [file for file in store.folder.rglob("*") if file.is_file() and b"hunter22" in file.read_bytes()]
+
+
+def test_a_fetch_removes_what_a_killed_one_left(resolver, store, up):
+    commit(up, {"a": "1"})
+    head(resolver, up)
+    mirror = store.folder / "mirrors" / mirror_name(str(up))
+    left = dict.fromkeys(["shallow.lock", "objects/pack/tmp_pack_x", "objects/89/tmp_obj_x"], "half")
+    write(mirror, left)
+    assert commit(up, {"a": "2"}) == head(resolver, up)
+    assert not [name for name in left if (mirror / name).exists()]
