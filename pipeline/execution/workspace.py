@@ -173,7 +173,8 @@ def use_workspace(run: Run, task: RunningTask, name: str) -> None:
 @contextmanager
 def exclusive(run: Run, task: RunningTask, name: str) -> Iterator[None]:
     """One run at a time in a checkout's workspace."""
-    waiting = f"waiting for another run of {task.record.id} in this checkout"
+    other = f"run of {task.record.id}" if name != "resolving" else "step to resolve its dependencies"
+    waiting = f"waiting for another {other} in this checkout"
     lock = run.state / "locks" / str(task.record.id.on_same_target(name))
     with locked(lock, run.cancelled, lambda: task.log(waiting)):
         yield

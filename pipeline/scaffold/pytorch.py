@@ -149,6 +149,7 @@ def _require_toolkit(version: Version, toolkit: str | None) -> None:
     advice = "Choose another version with --torch"
     if toolkit is None:
         raise ConfigError(f"cannot tell which CUDA toolkit torch {version} needs: its metadata names none. {advice}")
-    if toolkit.partition(".")[0] not in (majors := device_data("cuda")["toolkits"]):
-        available = " or ".join(sorted(majors))
+    versions = sorted(entry.get("only", major) for major, entry in device_data("cuda")["toolkits"].items())
+    if not any(f"{toolkit}.".startswith(f"{each}.") for each in versions):
+        available = f"{', '.join(versions[:-1])} or {versions[-1]}"
         raise ConfigError(f"torch {version} is built for CUDA {toolkit}, and images have CUDA {available}. {advice}")

@@ -24,7 +24,7 @@ from pipeline.runtimes.daemon import SYSTEM_PATH, Daemon, listens
 from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
 from tests.support.projects import REPOSITORY, wait_for, write
 
-_UNSTABLE = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian sid main\n"
+_UNSTABLE = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror} sid main\n"
 _USER = 4322
 _LIMIT_MEMORY = (
     "tests/builds/test_steps.py::test_each_failure_is_reported_as_what_it_is",
@@ -43,7 +43,8 @@ class Started:
 
 def _unpack_from_unstable(folder, *packages):
     """Fetch packages of Debian's unstable suite with an apt that has its own lists. Nothing is installed."""
-    write(folder, {"sources.list": _UNSTABLE})
+    mirrors = subprocess.check_output(["apt-get", "indextargets", "--format=$(REPO_URI)", "Label: Debian"], text=True)
+    write(folder, {"sources.list": _UNSTABLE.format(mirror=mirrors.split()[0])})
     (folder / "lists/partial").mkdir(parents=True)
     places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": "."}
     apt = [

@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from pip._internal.models.index import PyPI
+from twine.utils import DEFAULT_REPOSITORY
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.progress import Progress
@@ -82,7 +84,8 @@ def test_what_pypi_would_refuse_is_refused_before_anything_is_sent(tmp_path, mon
     monkeypatch.setattr(upload, "_twine", None)
     monkeypatch.setattr(upload, "Client", None)
     wheel = make_wheel(tmp_path, "a", file.split("-")[1]).rename(tmp_path / file)
-    step = PublishStep(url="https://upload.pypi.org/legacy/")
+    step = PublishStep(url=DEFAULT_REPOSITORY)
+    assert step.simple_url == f"{PyPI.simple_url}/"
     with pytest.raises(ConfigError, match=message):
         upload.upload(step, {}, [described(wheel)], tmp_path, Progress())
 

@@ -84,7 +84,7 @@ def test_the_default_is_the_installed_one_or_else_the_newest_allowed(init, insta
     [
         ("2.7.7", "no wheel of torch 2.7.7 for Python 3.11"),
         ("2.8.0", "cannot tell which CUDA toolkit torch 2.8.0 needs"),
-        ("2.0.1", "built for CUDA 11.7, and images have CUDA 12 or 13"),
+        ("2.0.1", "built for CUDA 11.7, and images have CUDA 11.8, 12 or 13"),
         ("2.9.0", "no wheel of a CUDA build of torch 2.9.0"),
         ("1.13.0", "the project asks for torch>=2"),
         ("latest", "is not a version"),

@@ -7,11 +7,6 @@ from msgspec.structs import fields, force_setattr
 from pipeline.model.config.base import Step
 
 PASSWORD = "TWINE_PASSWORD"
-_PYPI = {
-    "upload.pypi.org": "https://pypi.org/simple/",
-    "pypi.org": "https://pypi.org/simple/",
-    "test.pypi.org": "https://test.pypi.org/simple/",
-}
 _FOR_CONTAINERS = (
     *("install", "extras", "image", "inputs", "sources", "downloads", "git", "workdir", "outputs", "keep"),
     *("fail_if_dirty", "secret_files", "mounts", "gpus", "memory", "timeout"),
@@ -46,14 +41,22 @@ class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
 
     @property
     def is_for_pypi(self) -> bool:
-        return urlsplit(self.url or "").hostname in _PYPI
+        """TestPyPI counts too."""
+        from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
+
+        return _index_host(self.url or "") in map(_index_host, (DEFAULT_REPOSITORY, TEST_REPOSITORY))
 
     @property
     def simple_url(self) -> str:
         """The index that lists what was uploaded to `url`."""
         url = self.url or ""
-        default = _PYPI.get(urlsplit(url).hostname or "", f"{url.rstrip('/').removesuffix('/legacy')}/simple")
-        return f"{(self.index_url or default).rstrip('/')}/"
+        site = f"https://{_index_host(url)}" if self.is_for_pypi else url.rstrip("/").removesuffix("/legacy")
+        return f"{(self.index_url or f'{site}/simple').rstrip('/')}/"
+
+
+def _index_host(url: str) -> str:
+    """PyPI takes uploads on a host of their own."""
+    return (urlsplit(url).hostname or "").removeprefix("upload.")
 
 
 def _check_url(key: str, url: str) -> None:
