@@ -95,6 +95,12 @@ def test_a_mistake_on_the_command_line_exits_2(offline, arguments, message):
     assert message in call(offline.configure(CUDA), "run", *arguments.split(), "--dry-run", expect=2)
 
 
+@pytest.mark.parametrize("use", ["{{ matrix.arch }}", "{{ matrix.gpu.arch }}", "{{ matrix.gpu['arch'] }}"])
+def test_an_entry_may_resemble_a_key_if_it_is_used(offline, use):
+    config = f"[targets.t]\nmatrix.gpu = [{{ arch = 'a' }}]\nenv.A = \"{use}\"\n[steps.s]\nrun = ''"
+    assert len(running(offline.configure(config), "s-t")) == 1
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [
@@ -108,6 +114,8 @@ def test_a_mistake_on_the_command_line_exits_2(offline, arguments, message):
         ("matrix.a = [1, 1]", "both give cells the name 'a1'"),
         ("matrix.a = [2020-01-01]", "is not a number"),
         ("matrix.pyhton = ['3.12']", "Did you mean 'python'"),
+        ("matrix.a = [{ name = 'cu130', devcie = 'cuda' }]", "a.devcie: unknown entry.*Did you mean 'device'"),
+        ("matrix.a = [{}, {}]", "both give cells the name 'noa'"),
         ("matrix.python = ['2.7']", "not a Python version"),
         ("matrix.machine = ['arm']", "matrix.machine: unknown value 'arm'"),
         ("matrix = { python = ['3.12'], a = [{ python = '3.11' }] }", "both set `python`"),

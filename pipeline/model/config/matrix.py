@@ -109,17 +109,28 @@ def _axis(key: str, axis: str, values: Sequence[Any], config: Config) -> dict[st
         raise BadKey(key, "an axis needs a name of letters, digits, '-' and '_', other than `target`")
     if not values:
         raise BadKey(key, "an axis needs at least one value")
-    if axis not in _KEYS and (near := difflib.get_close_matches(axis, _KEYS, n=1, cutoff=0.8)):
-        uses = (f"matrix.{axis}", f"matrix.{axis.replace('-', '_')}", f"PIPELINE_MATRIX_{axis.upper()}")
-        if not any(use.encode() in msgspec.json.encode(config) for use in uses) and type(values[0]) is not dict:
-            raise BadKey(key, f"unknown axis: it is no key of a target, and nothing uses it. Did you mean {near[0]!r}?")
-    for entries in range(1, 1 + max(len(value) if isinstance(value, dict) else 1 for value in values) or 2):
+    if type(values[0]) is not dict:
+        _refuse_misspelt_key(key, "axis", axis, config)
+    for table in (value for value in values if isinstance(value, dict) and axis not in _TABLE_KEYS):
+        for entry in table:
+            _refuse_misspelt_key(f"{key}.{entry}", "entry", entry, config)
+    for entries in range(1, 1 + max(1, *(len(value) if isinstance(value, dict) else 1 for value in values))):
         labels = [_label(axis, value, entries) for value in values]
         if len({label.lower() for label in labels}) == len(values):
             return dict(zip(labels, values, strict=True))
     twice = next(label for label in labels if [each.lower() for each in labels].count(label.lower()) > 1)
     advice = "Remove one, or write them as tables with a `name` each"
     raise BadKey(key, f"two of its values would both give cells the name {twice!r}. {advice}")
+
+
+def _refuse_misspelt_key(key: str, what: str, name: str, config: Config) -> None:
+    """It would be a value that nothing reads, and the cells would silently get the key's default."""
+    if name not in _KEYS and (near := difflib.get_close_matches(name, _KEYS, n=1, cutoff=0.8)):
+        word = name.replace("-", "_")
+        uses = (f".{name}", f".{word}", f"['{name}']", f"PIPELINE_MATRIX_{word.upper()}")
+        if not any(use.encode() in msgspec.json.encode(config) for use in uses):
+            problem = f"unknown {what}: it is no key of a target, and nothing uses it"
+            raise BadKey(key, f"{problem}. Did you mean {near[0]!r}?")
 
 
 def _label(axis: str, value: Any, entries: int = 1) -> str:
