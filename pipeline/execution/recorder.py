@@ -16,6 +16,7 @@ from pipeline.execution.scheduler import status_of
 from pipeline.execution.state import Invocation, Run
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record, StepRecord
+from pipeline.planning.release import needed_by, publishing
 from pipeline.reports.base import Reporter
 from pipeline.reports.console import shown
 from pipeline.storage.redaction import redacted
@@ -72,7 +73,7 @@ class Recorder:
 
             exchange.export_results(run, run.flags.export)
         failed = self.record.status != "cancelled" and any(step.status == "failed" for step in self.record.steps)
-        if failed and run.mode in ("run", "lock"):
+        if failed and run.mode in ("run", "lock") and not _failed_in_publishing(self.record, plan):
             self.record.replay = self._write_bundle(run, plan)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
@@ -132,3 +133,9 @@ def _executed_plan(run: Run) -> Plan:
     plan, made = run.plan, run.made
     targets = {n: replace(t, sources=t.sources | made.sources.get(n, {})) for n, t in plan.targets.items()}
     return replace(plan, targets=targets, project=replace(plan.project, history=made.history or plan.project.history))
+
+
+def _failed_in_publishing(record: Record, plan: Plan) -> bool:
+    """Such a failure cannot be replayed, because a replay never publishes."""
+    failed = {step.id for step in record.steps if step.status == "failed"}
+    return any(publishing([job, *needed_by(job, plan)]) for job in plan.jobs if job.id in failed)

@@ -78,6 +78,8 @@ class Rehearsal:
     def _holds(self, item, context, so_far):
         """Unless a condition asks for the status itself, GitHub adds that nothing before it has failed."""
         condition = item.get("if", True)
+        if condition == "${{ failure() }}":
+            return not so_far
         return (so_far or re.search(r"always\(|cancelled\(", str(condition))) and value_of(condition, context)
 
     def _job(self, name, definition, context):

@@ -101,6 +101,14 @@ def step(job, name):
     return next(each for each in job["steps"] if each.get("name", "").startswith(name))
 
 
+def test_every_job_uploads_its_bundle_where_repro_looks(offline):
+    jobs = written(offline, f"ci.release = {{}}\n{PUBLISH}")["jobs"]
+    for name, path in {"build": "run", "test": "run", "publish": "run/repro.tar.gz"}.items():
+        artifact = "pipeline-run-" + step(jobs[name], "Run")["env"]["PIPELINE_CI_JOB"]
+        (upload,) = (each["with"] for each in jobs[name]["steps"] if each.get("with", {}).get("name") == artifact)
+        assert upload["path"].endswith(f"/export/{path}")
+
+
 def test_a_templates_steps_stand_before_and_after_each_jobs_work(offline):
     config = f"ci.template = 'own.j2'\nci.release = {{}}\n{PUBLISH}"
     workflow = written(offline, config, {"own.j2": TEMPLATE.encode()})
