@@ -12,6 +12,7 @@ from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspace import exclusive
 from pipeline.model.plan import Job, Objections
 from pipeline.model.trees import Entry, Tree, digest_of
+from pipeline.model.verdicts import Suite
 from pipeline.planning.release import is_verifier, listing, needed_by, shipping
 from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.publish import distributions, static_index
@@ -34,11 +35,30 @@ def refuse_if_objections(run: Run, job: Job) -> Objections:
             }
         if (result := run.made.results.get(each.id)) and result.findings.tests and result.findings.tests.filter:
             found["filtered"] = f"{each.id} was filtered by {result.findings.tests.filter}"
+    found |= _without_a_passing_test(run, job)
     allowed = {*run.flags.publish_despite, *([] if step.url else ["uncommitted"])}
     if standing := {name: why for name, why in found.items() if name not in allowed}:
         flags = " ".join(f"--publish-despite {name}" for name in standing)
         raise ConfigError(f"{job.id} is refused: {'; '.join(standing.values())}. To publish anyway, add {flags}.")
     return found
+
+
+def _without_a_passing_test(run: Run, job: Job) -> Objections:
+    """A test step also passes if its tests all fail in quarantine, or fail as expected."""
+    needed, results = needed_by(job, run.plan), run.made.results
+    ran = [(each, suite) for each in needed if each.id in results and (suite := results[each.id].findings.tests)]
+    for maker in shipping(job, run.plan):
+        suites = {each.id: suite for each, suite in ran if maker.id in each.needed_ids}
+        if suites and not any(map(_has_a_pass, suites.values())) and any(_files(maker, results[maker.id].files)):
+            verdicts = listing([f"{name}: {suite.summary()}" for name, suite in suites.items()])
+            return {"untested": f"no test of {maker.id} passed ({verdicts})"}
+    return {}
+
+
+def _has_a_pass(suite: Suite) -> bool:
+    """For a script that reported test cases, those count instead of the script."""
+    scripts = {test.script for test in suite.tests}
+    return any(test.verdict in ("passed", "xpassed", "flaky") for test in suite.tests if test.id not in scripts)
 
 
 def perform(run: Run, job: Job, task: RunningTask) -> None:
@@ -94,11 +114,10 @@ def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribut
             continue
         files = sorted(set(_files(maker, results[maker.id].files)))
         readers = [each for each in needed if is_verifier(each) and maker.id in each.needed_ids and each.id in results]
+        readers = [each for each in readers if not (suite := results[each.id].findings.tests) or _has_a_pass(suite)]
         if len({name.partition("-")[0] for name, _ in files}) < len(files):  # Tests install one wheel of a project.
             readers = [each for each in readers if isinstance(each.step, CheckStep)]
-        tested_by = {
-            str(each.id): run.masker(results[each.id].findings.summary) for each in readers if _ran(results[each.id])
-        }
+        tested_by = {str(each.id): run.masker(results[each.id].findings.summary) for each in readers}
         for name, digest in files:
             if name in found and found[name][1].sha256 != digest:
                 raise ConfigError(
@@ -112,11 +131,6 @@ def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribut
     if not found:
         raise ConfigError(f"{job.id} has nothing to publish. Name the steps that build wheels or an sdist in `needs`.")
     return [each for _, (_, each) in sorted(found.items())]
-
-
-def _ran(result: Result) -> bool:
-    """A test step passes even if all of its tests skip themselves."""
-    return result.findings.tests is None or any(test.verdict != "skipped" for test in result.findings.tests.tests)
 
 
 def _files(maker: Job, result: Tree) -> Iterator[tuple[str, str]]:

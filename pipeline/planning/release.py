@@ -50,9 +50,11 @@ def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str])
     in_whole = whole.with_needs([whole.job(job.name, job.target)])
     if missing := [each.id for each in in_whole if each.id not in needed and not each.skip]:
         found["narrowed"] = f"this run leaves out {listing(missing)}"
-    verified = {need for each in needed.values() if is_verifier(each) for need in each.needed_ids}
-    unverified = {need for need in job.needed_ids if isinstance(needed[need].step, WheelStep)} - verified
+    tested = {need for each in needed.values() if isinstance(each.step, TestStep) for need in each.needed_ids}
+    checked = {need for each in needed.values() if isinstance(each.step, CheckStep) for need in each.needed_ids}
+    untested = {need for need in job.needed_ids if isinstance(needed[need].step, WheelStep)} - tested
     for other in (other for target in targets for other in graph.jobs_of(target) if is_verifier(other)):
+        unverified = untested if isinstance(other.step, TestStep) else untested - checked  # A check runs no test.
         if other.step.default and not other.skip and (wheels := unverified.intersection(other.needed_ids)):
             found["untested"] = f"nothing that it needs tests {min(map(str, wheels))}. Add {other.name!r} to `needs`"
     return found

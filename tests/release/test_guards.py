@@ -47,6 +47,28 @@ def test_a_test_that_was_forgotten_in_needs_is_named(demo):
     assert "nothing that it needs tests build-t-b. Add 'test'" in refusal(demo(edit=(', "test"]', "]")))
 
 
+def test_a_check_does_not_stand_in_for_a_forgotten_test(demo):
+    project = demo("[steps.check]\nkind = 'check'\nneeds = ['build']", (', "test"]', ', "check"]'))
+    assert "nothing that it needs tests build-t-b. Add 'test'" in refusal(project)
+
+
+def test_a_wheel_that_passed_no_test_is_refused(run, demo, tmp_path):
+    in_a = 'two.run = "test $PIPELINE_MATRIX_V = a"'
+    project = demo(edit=('one.run = "true", two.run = "true" }', f'one.run = "false", {in_a} }}\nquarantine = ["*"]'))
+    why = "no test of build-t-b passed (test-t-b: 2 quarantined). To publish anyway, add --publish-despite untested."
+    assert why in run(project, "publish")["publish"].reason
+    assert (run.record.exit_code, project.out("publish", "").exists()) == (2, False)
+    run(project, "ci-t", export=tmp_path / "built")
+    assert why in run(project, "publish", imports=tmp_path / "built")["publish"].reason
+    assert run(project, "publish", publish_despite=["untested"])["publish"].findings.summary == "3 files, 1 untested"
+
+
+def test_no_replay_is_offered_for_a_failure_after_publishing(run, demo):
+    project = demo("[steps.announce]\nonce = true\nneeds = ['publish']\nrun = 'false'", ('"a", "b"', '"a"'))
+    assert run(project, "announce")["announce"].status == "failed"
+    assert run.record.replay is None
+
+
 def test_when_told_it_publishes_without_the_tests_that_need_a_gpu(run, demo, monkeypatch, tmp_path):
     monkeypatch.setattr("pipeline.devices.musa.find", list)
     file = (project := demo(edit=("scripts = {", "gpus = 1\nscripts = {"))).root / "pipeline.toml"
