@@ -83,6 +83,9 @@ def judge(trial: Trial, at_bad_end: Trial) -> tuple[Result, str]:
 def _judge_step(step: AskedStep, at_bad_end: AskedStep | None) -> tuple[Result, str]:
     watched = set(at_bad_end.failed_tests if at_bad_end else ())
     is_other_failure = bool(watched) and watched <= {*step.passed_tests, *step.flaky_tests}
+    if step.result == "bad" and watched and not is_other_failure and watched.isdisjoint(step.failed_tests):
+        # Another fault, such as a failed import, hides the one that is looked for, and may have been fixed since.
+        return "skip", step.reason
     if step.result == "skip" or (step.result == "bad" and not is_other_failure):
         return step.result, step.reason
     if flaky := [test for test in step.flaky_tests if test in watched or at_bad_end is None]:

@@ -22,8 +22,10 @@ def trial(at_bad_end, **outcomes):
         ({"ours": "passed", "other": "failed"}, "good"),
         ({"ours": "passed", "other": "failed passed"}, "good"),
         ({"ours": "crashed", "other": "passed"}, "bad"),
-        ({"other": "failed"}, "bad"),
-        ({}, "bad"),
+        ({"ours": "failed", "other": "failed"}, "bad"),
+        ({"other": "failed"}, "skip"),
+        ({"ours": "skipped", "other": "failed"}, "skip"),
+        ({}, "skip"),
         ({"ours": "failed passed", "other": "passed"}, "flaky"),
         ({"ours": "skipped", "other": "skipped"}, "skip"),
     ],
@@ -31,3 +33,8 @@ def trial(at_bad_end, **outcomes):
 def test_only_the_tests_count_that_fail_at_the_bad_end(outcomes, result):
     at_bad_end = trial(Trial(commit="", clean=False), ours="failed", other="passed")
     assert judge(trial(at_bad_end, **outcomes), at_bad_end)[0] == result
+
+
+def test_any_failure_counts_if_the_bad_end_fails_before_its_tests():
+    at_bad_end = trial(Trial(commit="", clean=False))
+    assert [judge(each, at_bad_end)[0] for each in (at_bad_end, trial(at_bad_end, other="failed"))] == ["bad", "bad"]
