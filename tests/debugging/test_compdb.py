@@ -37,6 +37,12 @@ def test_a_step_that_compiles_nothing_writes_no_database(offline):
     assert not (offline.root / ".pipeline/compile_commands.json").exists()
 
 
+def test_macros_and_folders_that_are_passed_straight_to_the_preprocessor():
+    found = Call("/src", ["cc", "-Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3", "-Wp,-MMD,a.d,-Iinc", "-c", "a.c"])
+    assert found.flags == ["-U_FORTIFY_SOURCE", "-D_FORTIFY_SOURCE=3"]
+    assert (found.paths, found.sources) == ([("-I", "/src/inc")], {"/src/a.c": "c"})
+
+
 def test_the_flags_of_nvcc(tmp_path):
     (tmp_path / "includes.rsp").write_text('-I"a b" -isystem=/torch')
     (tmp_path / "k.cpp").touch()

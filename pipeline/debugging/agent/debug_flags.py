@@ -79,6 +79,8 @@ class Call:
             elif flag:
                 value = next(words, "") if word == flag else word[len(flag) :]
                 self._take(flag, value[1:] if value[:1] == "=" else value)
+            elif word.startswith("-Wp,"):
+                self._read(part for part in word.split(",") if part.startswith(("-D", "-U", "-I")))
             elif _KEPT.fullmatch(word):
                 self.flags.append(word)
             elif not word.startswith("-") and (language := self._language_of(word)):
