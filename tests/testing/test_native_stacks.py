@@ -88,3 +88,14 @@ def test_a_script_has_the_stack_of_its_program_unless_that_is_turned_off(attempt
     found = attempts(f'kind = "scripts"\nenv.PIPELINE_NATIVE_STACKS = "{switch}"\nscripts.one.run = {script}', {})
     assert found["one"].outcome == "crashed"
     assert frames(found["one"].stack)[:1] == ["ops::load(int*) at kernel.cc:3"] * int(switch)
+
+
+def test_a_program_that_restores_the_handler_still_dies_of_a_raised_signal(attempts):
+    source = """
+        #include <signal.h>
+        void fill_the_stack() { volatile char used[1 << 15]; for (auto &each : used) each = 1; }
+        int main() { signal(SIGFPE, signal(SIGFPE, SIG_IGN)); fill_the_stack(); raise(SIGFPE); }
+    """
+    found = attempts('kind = "scripts"\nscripts.one.run = "c++ raises.cc -o raises; ./raises"', {"raises.cc": source})
+    assert found["one"].outcome == "crashed"
+    assert "SIGFPE" in found["one"].message

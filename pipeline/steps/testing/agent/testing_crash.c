@@ -69,8 +69,11 @@ static void on_signal(int number, siginfo_t *info, void *context) {
       close(output);
     }
   }
-  sigaction(number, &previous[number], 0);
-  if (info->si_code <= 0) raise(number); /* It was sent. A fault happens again by itself. */
+  struct sigaction installed;
+  sigaction(number, &previous[number], &installed);
+  /* A fault happens again by itself, but a signal that was sent does not. `info` cannot tell which it was if the
+   * program has put this handler back with signal(), which drops SA_SIGINFO. */
+  if (!(installed.sa_flags & SA_SIGINFO) || info->si_code <= 0) raise(number);
 }
 
 static void watch(int over_other_handlers) {
