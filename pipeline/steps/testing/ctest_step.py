@@ -12,7 +12,7 @@ from pipeline.common.errors import WorkFailed
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import BASH, StepContext
-from pipeline.steps.testing import native_stacks
+from pipeline.steps.testing import ctest_hooks, native_stacks
 from pipeline.steps.testing.cases import Case, into_units
 from pipeline.steps.testing.cmake_build import TESTFILE, CmakeBuild, cmake_build
 from pipeline.steps.testing.ctest_formats import Listing, read_results, split_arguments
@@ -29,7 +29,8 @@ _SHORTEST_BATCH = 2.0
 _OUTPUT_LIMIT = str(300 << 10)
 _STARTED = re.compile(r"^ +Start +(\d+): (.*)", re.MULTILINE)
 _ENDED = re.compile(r"^(?: *\d+/\d+| +) Test +#(\d+): ", re.MULTILINE)
-_SETTINGS = ("DartConfiguration.tcl", "CTestCustom.cmake", "CTestCustom.ctest")
+_SETTINGS = "DartConfiguration.tcl"
+_CUSTOM_FILES = ("CTestCustom.cmake", "CTestCustom.ctest")
 _LIST = 'ctest --show-only=json-v1 "${@:$1+2}" > all.json; ctest --show-only=json-v1 "${@:2}" > chosen.json'
 
 
@@ -65,10 +66,13 @@ class _Ctest:
         self._env = {**build.env, "PIPELINE_CMAKE_BUILD": self._context.inside(build.folder)}
 
     def collect(self, filters: list[str]) -> None:
-        folder = self._run_folder(self._context.scratch / "listing")
+        folder = self._run_folder(self._context.scratch / "listing", listing=True)
         quiet = [arg for arg in self._args if arg not in ("-V", "-VV", "--verbose", "--extra-verbose", "-Q", "--quiet")]
         argv = [*BASH, _LIST, "ctest", str(len(filters)), *filters, *quiet]
-        if not (ended := self._context.run(argv, env=self._env, workdir=folder)).ok:
+        ended = self._context.run(argv, env=self._env, workdir=folder)
+        if failure := ctest_hooks.failure(self._context, folder):
+            raise WorkFailed(failure)
+        if not ended.ok:
             raise WorkFailed(f"ctest {describe_exit(ended)[1]} while listing the tests")
         everything, chosen = self._listing(folder / "all.json"), self._listing(folder / "chosen.json")
         self._ids, self._names = everything.ids(), [test.name for test in everything.tests]
@@ -88,16 +92,18 @@ class _Ctest:
                     f"ctest's list of tests cannot be read (CMake 3.14 or newer is needed): {error}"
                 ) from None
 
-    def _run_folder(self, folder: Path, properties: str = "") -> Path:
+    def _run_folder(self, folder: Path, properties: str = "", *, listing: bool = False) -> Path:
         """Set up a folder to run ctest in. Each process needs its own, or they would overwrite each other's results."""
         folder.mkdir(exist_ok=True)
         (folder / TESTFILE).write_text('subdirs("$ENV{PIPELINE_CMAKE_BUILD}")\n' + properties, "utf-8")
-        (folder / _SETTINGS[0]).touch()
-        for name in _SETTINGS:
+        (folder / _SETTINGS).touch()
+        if (self._build.folder / _SETTINGS).exists():
+            with open_inside(self._context.root, self._build.folder / _SETTINGS) as file:
+                # ctest would write its results to the folder named there.
+                (folder / _SETTINGS).write_bytes(re.sub(rb"(?m)^BuildDirectory:.*", b"", file.read()))
+        for name in _CUSTOM_FILES:
             if (self._build.folder / name).exists():
-                with open_inside(self._context.root, self._build.folder / name) as file:
-                    # ctest would write its results to the folder named there.
-                    (folder / name).write_bytes(re.sub(rb"(?m)^BuildDirectory:.*", b"", file.read()))
+                ctest_hooks.wrap(folder / name, listing=listing)
         return folder
 
     def launch(self, worker: Worker) -> None:
@@ -160,7 +166,9 @@ class _Ctest:
             attempt.started = progress.started.get(number, worker.process.started)
             if self._ids[number - 1] in self._driver.cases:
                 worker.record(self._ids[number - 1], attempt)
-        if ended.code and not explained:
+        if failure := ctest_hooks.failure(self._context, worker.folder):
+            worker.recorder.problem(failure, halt=not results)
+        elif ended.code and not explained:
             worker.recorder.problem(f"ctest {words} outside any test\n{worker.last_output()}", halt=not results)
 
     def _results(self, worker: Worker, progress: _Progress) -> list[tuple[int, Attempt]]:
