@@ -104,10 +104,14 @@ def podman(empty_podman, api):
     return empty_podman
 
 
+ON_PODMAN = ("tests/engine", "tests/builds/test_steps.py", "tests/faults", "tests/replay/test_shell.py")
+"""The tests in which engines differ most. `nox -s tests-engines` runs all on Podman."""
+
+
 @pytest.mark.slow
 def test_the_engine_tests_pass_on_podman(podman, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
-    command += ["-m", "engine and not slow and not schedulers and not images and not torch"]
+    command += ["-m", "engine and not slow and not schedulers and not images and not torch", *ON_PODMAN]
     done = subprocess.run(
         command, cwd=REPOSITORY, env=os.environ | {"DOCKER_HOST": podman}, capture_output=True, text=True
     )
