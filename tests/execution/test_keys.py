@@ -27,8 +27,11 @@ KINDS = {
     'scripts.two = { run = "true", when = "options.gate > 0" }',
     "check": 'inputs = ["data"]\nsources = ["up"]',
     "analyze": 'run = "true"',
+    "sdist": 'config-settings.level = "{{ options.hidden }}"\nsources = ["up"]\ndownloads = ["table"]',
 }
 EVERY, TESTS = set(KINDS), {"pytest", "ctest", "scripts"}
+ON_TARGET = EVERY - {"sdist"}
+"""A step that runs once has no target, and so none of the changes that a target's steps make in a source."""
 COMMON = """
 install = ["first"]
 git = true
@@ -95,7 +98,7 @@ class World:
             text += f'[steps.a-{kind}]\nkind = "{kind}"\n{keys}{COMMON.format(**self.values)}'
         self.project.write({"pipeline.toml": text})
         self.run(self.project, "first-gpu", runtime=self.flags.get("runtime", "host"))
-        found = self.run(self.project, "ci-gpu", mode="explain", **self.flags)
+        found = self.run(self.project, "ci-gpu", "a-sdist", mode="explain", **self.flags)
         assert all(found[f"a-{kind}"].key for kind in KINDS), found
         return {kind: found[f"a-{kind}"].key for kind in KINDS}
 
@@ -141,7 +144,7 @@ CHANGES = {
     "a source's new tag": (EVERY, lambda world, number: git(world.folder / "up", "tag", f"v{number}")),
     "a source's moved tag": (EVERY, lambda world, n: git(world.folder / "up", "tag", "-f", "-m", n, "moving")),
     "a source's deleted tag": (EVERY, lambda world, _: git(world.folder / "up", "tag", "-d", "withdrawn")),
-    "a deletion by a needed step": (EVERY, value("deleted", lambda _: "spare")),
+    "a deletion by a needed step": (ON_TARGET, value("deleted", lambda _: "spare")),
     "a file that a mounted link leads to": (EVERY, file("linked")),
     "a source's commit": (EVERY, lambda world, number: commit(world.folder / "up", {"new": str(number)})),
     "a patch": (EVERY, lambda world, n: world.project.write({"patches/1.patch": diff("u", "0\n", f"{n}\n")})),
@@ -149,15 +152,15 @@ CHANGES = {
     "a mounted file": (EVERY, file("models/weights")),
     "a new mounted file": (EVERY, file("models/more/weights")),
     "a needed result": (EVERY, value("result")),
-    "a generated file": (EVERY, value("generated")),
+    "a generated file": (ON_TARGET, value("generated")),
     "its variable": (EVERY, value("own")),
-    "the target's variable": (EVERY, value("shared")),
+    "the target's variable": (ON_TARGET, value("shared")),
     "a passed variable": (EVERY, lambda world, number: world.monkeypatch.setenv("PASSED", str(number))),
     "a secret": (EVERY, lambda world, number: world.monkeypatch.setenv("TOKEN", f"secret{number}")),
     "its option": (EVERY, value("seen", int)),
-    "an option in a template": ({"wheel", "scripts"}, value("hidden", int)),
+    "an option in a template": ({"wheel", "sdist", "scripts"}, value("hidden", int)),
     "an option in a condition": ({"scripts"}, value("gate", lambda number: -number)),
-    "an architecture": (EVERY, value("arch", lambda _: 90)),
+    "an architecture": (ON_TARGET, value("arch", lambda _: 90)),
     "the image's recipe": (EVERY, value("pip")),
     "the image's base": (EVERY, lambda world, number: world.run.image.update(base=str(number))),
     "a package": (EVERY, lambda world, number: world.run.image.update(packages={"deb:gcc": str(number)})),
@@ -186,7 +189,7 @@ def gathered(monkeypatch):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_each_change_gives_a_new_key_to_the_steps_that_can_see_it_and_to_no_other(world, seed):
-    assert {kind.__struct_config__.tag for kind in typing.get_args(AnyStep)} == EVERY
+    assert {kind.__struct_config__.tag for kind in typing.get_args(AnyStep)} == EVERY | {"publish"}  # Never cached.
     chance, before = random.Random(seed), world.keys()
     for name in chance.sample(sorted(CHANGES), len(CHANGES)):
         affected, change = CHANGES[name]
@@ -228,6 +231,7 @@ def test_every_setting_and_every_other_input_is_in_the_key_but_those_that_schedu
             left_out |= {field.encode_name} if key == found.key else set()
         assert [f for f in StepInputs.__struct_fields__ if replace(found, **{f: "x"}).key == found.key] == ["patches"]
     scheduling = {"description", "when", "default", "cache", "runs-on", "cpus", "timeout", "memory", "shards"}
+    scheduling |= {"shared-across"}
     assert left_out == scheduling | {"inputs", "sources", "downloads", "options", "mounts", "env"}
 
 
