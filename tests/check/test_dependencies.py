@@ -52,6 +52,13 @@ def test_who_may_supply_a_library(needing, only, tmp_path, library, requires, or
     assert result.status == ("failed" if origin == "unresolved" else "passed")
 
 
+def test_an_rpath_through_a_missing_folder_leads_nowhere(compiler, needing, only, tmp_path):
+    user = needing("libhelper.so.2", "-Wl,-rpath,$ORIGIN/bin/../lib")
+    files = {"demo/libuser.so": user, "demo/lib/libhelper.so.2": compiler.library("libhelper.so.2")}
+    assert only("dependencies", wheel(tmp_path, files)).status == "failed"
+    assert only("dependencies", wheel(tmp_path, files | {"demo/bin/notes": ""})).status == "passed"
+
+
 def test_an_rpath_may_lead_into_a_folder_that_a_dependency_fills(needing, only, tmp_path):
     files = {"demo/libuser.so": needing("libQt.so.5", "-Wl,-rpath,$ORIGIN/runtime")}
     assert only("dependencies", wheel(tmp_path, files, requires=["demo-runtime"])).status == "passed"

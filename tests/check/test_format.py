@@ -71,6 +71,12 @@ def test_a_module_for_another_python_or_system_fails(compiler, only, tmp_path, t
     assert why in result.detail
 
 
+@pytest.mark.parametrize(("platform", "status"), [("manylinux_2_28", "failed"), ("musllinux_1_2", "passed")])
+def test_a_module_named_for_musl_needs_a_musllinux_tag(compiler, only, tmp_path, platform, status):
+    files = {f"_core.cpython-311-{MACHINE}-linux-musl.so": compiler.library("libplain.so")}
+    assert only("format", wheel(tmp_path, files, tag=f"cp311-cp311-{platform}_{MACHINE}")).status == status
+
+
 def test_an_object_file_is_no_library(compiler, only, tmp_path):
     assert "not a shared library" in only("format", folder(tmp_path, {"liba.so": compiler.object("int a;")})).detail
 

@@ -65,6 +65,10 @@ def _machine_faults(library: Library, subject: Subject) -> Iterator[str]:
     named = match[2] if (match := _EXTENSION.search(library.path)) else None
     if named and _SPELLINGS.get(named, named) not in library.machines:
         yield f"it is {actual}, but its name says {named}"
+    is_for_glibc = bool(subject.platforms) and all(tag.startswith("manylinux") for tag in subject.platforms)
+    stem, is_for_musl, _ = library.path.rpartition("-linux-musl.so")
+    if named and is_for_glibc and is_for_musl and f"{stem}-linux-gnu.so" not in package.members:
+        yield f"only a Python built with musl imports it, but the package is tagged {subject.platforms[0]}"
 
 
 def _stated_python_faults(subject: Subject) -> list[str]:

@@ -5,6 +5,8 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
 
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package, follow
@@ -92,7 +94,8 @@ class _Loader:
                     queue.append((child, searched if library.shares_rpaths else inherited))
 
     def _search(self, name: str, library: Library, folders: Sequence[str]) -> Lookup:
-        tried = tuple(map(self._normalised, _candidates(name, library, folders, self.package)))
+        candidates = filter(self._can_be_walked, _candidates(name, library, folders, self.package))
+        tried = tuple(map(self._normalised, candidates))
         for path in tried:
             if path in self.moved:
                 return Lookup(self.moved[path])
@@ -101,6 +104,20 @@ class _Loader:
             if self.package.installed and posixpath.isfile(self.package.root / path):
                 return Lookup(posixpath.normpath(path))
         return Lookup(None, tuple(map(posixpath.normpath, tried)))
+
+    def _can_be_walked(self, path: str) -> bool:
+        """`a/missing/../lib` leads nowhere. Only the folders inside the wheel's own top-level ones are known."""
+        parts = path.split("/")
+        for at in (at for at, part in enumerate(parts) if at and part == ".."):
+            folder = posixpath.normpath("/".join(parts[:at]))
+            is_own = self.package.kind == "wheel" and folder.partition("/")[0] in self._folders
+            if is_own and folder not in self._folders:
+                return False
+        return True
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {str(folder) for path in self.package.members for folder in PurePosixPath(path).parents}
 
     def _normalised(self, path: str) -> str:
         """An installed wheel's path may leave site-packages for the environment's bin or lib, and may come back."""
