@@ -53,8 +53,8 @@ def test_who_may_supply_a_library(needing, only, tmp_path, library, requires, or
 
 
 def test_an_rpath_through_a_missing_folder_leads_nowhere(compiler, needing, only, tmp_path):
-    user = needing("libhelper.so.2", "-Wl,-rpath,$ORIGIN/bin/../lib")
-    files = {"demo/libuser.so": user, "demo/lib/libhelper.so.2": compiler.library("libhelper.so.2")}
+    user = needing("libhelper.so.2", "-Wl,-rpath,$ORIGIN/bin/../../demo.libs")
+    files = {"demo/libuser.so": user, "demo.libs/libhelper.so.2": compiler.library("libhelper.so.2")}
     assert only("dependencies", wheel(tmp_path, files)).status == "failed"
     assert only("dependencies", wheel(tmp_path, files | {"demo/bin/notes": ""})).status == "passed"
 

@@ -5,8 +5,6 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import PurePosixPath
 
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package, follow
@@ -110,14 +108,10 @@ class _Loader:
         parts = path.split("/")
         for at in (at for at, part in enumerate(parts) if at and part == ".."):
             folder = posixpath.normpath("/".join(parts[:at]))
-            is_own = self.package.kind == "wheel" and folder.partition("/")[0] in self._folders
-            if is_own and folder not in self._folders:
+            is_own = self.package.kind == "wheel" and folder.partition("/")[0] in self.package.folders
+            if is_own and folder not in self.package.folders:
                 return False
         return True
-
-    @cached_property
-    def _folders(self) -> set[str]:
-        return {str(folder) for path in self.package.members for folder in PurePosixPath(path).parents}
 
     def _normalised(self, path: str) -> str:
         """An installed wheel's path may leave site-packages for the environment's bin or lib, and may come back."""
