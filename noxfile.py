@@ -40,7 +40,13 @@ def tests(session: nox.Session) -> None:
 @nox.session(name="tests-slow", python=False)
 def tests_slow(session: nox.Session) -> None:
     """Run nox-pipeline's slow end-to-end tests"""
-    _run(session, "pytest", "-m", "slow", *PARALLEL, "--durations=10", *session.posargs)
+    _run(session, "pytest", "-m", "slow and not long", *PARALLEL, "--durations=10", *session.posargs)
+
+
+@nox.session(name="tests-long", python=False)
+def tests_long(session: nox.Session) -> None:
+    """Run the end-to-end tests that take longest (not part of .ci/run)"""
+    _run(session, "pytest", "-m", "long", *PARALLEL, "--durations=10", *session.posargs)
 
 
 @nox.session(name="tests-images", python=False)

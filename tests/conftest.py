@@ -10,10 +10,24 @@ import pytest
 from pipeline.storage.locks import locked
 from tests.support.projects import Project
 
+LONG = (
+    "tests/analyze/test_cuda_image.py",
+    "tests/check/test_gpu_archs.py",
+    "tests/ci/test_rehearsal.py",
+    "tests/engine/test_building.py",
+    "tests/engine/test_setup.py::test_the_engine_tests_pass_on_podman",
+    "tests/release/test_end_to_end.py",
+    "tests/testing/test_real_suite.py",
+    "tests/wheel/test_portable.py",
+)
+"""Their slow tests need large images, downloads or engines of their own, and would take `.ci/run` past an hour."""
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.nodeid.startswith(LONG) and item.get_closest_marker("slow"):
+            item.add_marker("long")
         if "engine" in item.fixturenames:
             item.add_marker("engine")
 
