@@ -12,10 +12,14 @@ from tests.support.projects import Project
 
 LONG = (
     "tests/analyze/test_cuda_image.py",
+    "tests/builds/test_example.py::test_installed_elsewhere",
     "tests/check/test_gpu_archs.py",
+    "tests/check/test_real_packages.py::test_the_torch_wheel_goes_through_the_profile",
     "tests/ci/test_rehearsal.py",
     "tests/engine/test_building.py",
     "tests/engine/test_setup.py::test_the_engine_tests_pass_on_podman",
+    "tests/migrations/test_backend.py::test_the_musa_target_on_a_stand_in_base",
+    "tests/migrations/test_plugin.py",
     "tests/release/test_end_to_end.py",
     "tests/testing/test_real_suite.py",
     "tests/wheel/test_portable.py",
