@@ -11,7 +11,7 @@ import os
 import re
 import subprocess
 import sys
-from typing import Iterator
+from collections.abc import Iterator
 
 _GCC_OR_CLANG = re.compile(r"(.*-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
 _DEVICE_CODE = re.compile(r"(-x)?(cu|cuda|hip|musa)|.*\.(cu|hip|mu)|(--offload|--cuda-|-fopenmp-targets|-fsycl).*")
