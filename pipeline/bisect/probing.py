@@ -12,14 +12,12 @@ from pipeline.bisect.journal import Journal
 from pipeline.bisect.search import Probe
 from pipeline.bisect.subjects import Question, Subject
 from pipeline.bisect.trials import Trial, from_record
-from pipeline.common import interrupts
 from pipeline.common.errors import Cancelled, InternalError, MachineError
 from pipeline.common.progress import Progress
 from pipeline.execution import secrets
-from pipeline.execution.runner import execute, make_invocation
+from pipeline.execution.runner import Outcome, execute, make_invocation
 from pipeline.execution.state import Prepared
 from pipeline.model.plan import SourcePlan
-from pipeline.model.record import Record
 from pipeline.model.trees import digest_of
 from pipeline.reports.base import Reporter
 from pipeline.runtimes import open_runtime
@@ -67,8 +65,9 @@ class Prober:
                 tree=project.tree,
             )
 
-        record = execute(invocation, prepare, Reporter()).record
-        _raise_unless_about_the_commit(record)
+        outcome = execute(invocation, prepare, Reporter())
+        _raise_unless_about_the_commit(outcome)
+        record = outcome.record
         return from_record(
             probe.commit, flags.no_cache, record, asked, str(self._state / "runs" / record.id), at_bad_end
         )
@@ -83,11 +82,12 @@ class Prober:
         return replace(source, ref=pins[key], pull_request=None)
 
 
-def _raise_unless_about_the_commit(record: Record) -> None:
-    if record.exit_code in interrupts.EXIT_CODES:
+def _raise_unless_about_the_commit(outcome: Outcome) -> None:
+    if outcome.interrupt.is_set():
         stopped = Cancelled("the bisection was stopped")
-        stopped.exit_code = record.exit_code
+        stopped.exit_code = outcome.interrupt.exit_code
         raise stopped
+    record = outcome.record
     causes = {step.exit_code: f"{step.id}: {step.reason}" for step in record.steps}
     causes |= {record.exit_code: record.reason} if record.reason else {}
     for kind in (InternalError, MachineError):

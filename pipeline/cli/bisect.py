@@ -1,6 +1,7 @@
 """`pipeline bisect`: find the first commit of an upstream, or of the project, at which a session fails."""
 
 import argparse
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -94,6 +95,8 @@ def _bisect(
     if journal.trials:
         progress.log(f"resuming after {len(journal.trials)} runs. --restart would forget them.")
     bisection = Bisection(subject.repository, history, journal, skipped)
+    # A script's background job starts with SIGINT ignored. Each probe obeys it, so the time between them must too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         conclusion = bisection.run(Prober(question, subject, journal, folder, progress), arguments.runs, file, progress)
     except (Cancelled, MachineError, KeyboardInterrupt):

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pipeline.common.interrupts import interruptible
+from pipeline.common.interrupts import Interrupt, interruptible
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
@@ -39,6 +39,8 @@ class Outcome:
     """None if it failed before it had a plan."""
     exit_code: int
     """The record's, or else that of the shell which the user opened."""
+    interrupt: Interrupt
+    """It is also set by a signal that came too late to change the record."""
 
 
 def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instead: Instead | None = None) -> Outcome:
@@ -58,7 +60,7 @@ def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instea
         shell_code = _open_shell(run, recorder.record) if run else 0
     if run:
         disk_limits.apply_after(run)
-    return Outcome(recorder.record, run, recorder.record.exit_code or shell_code)
+    return Outcome(recorder.record, run, recorder.record.exit_code or shell_code, interrupt)
 
 
 def run_project(

@@ -1,11 +1,14 @@
 """`pipeline bisect` on the host runtime, in the tests' own Python."""
 
+import signal
 import sys
 
 import pytest
 
 from pipeline.bisect import probing
+from pipeline.bisect.journal import Journal
 from pipeline.common.errors import MachineError
+from pipeline.execution.recorder import Recorder
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes.host import HostRuntime
 from tests.support.diffs import diff
@@ -65,6 +68,19 @@ def test_an_upstream_is_searched_from_the_projects_commit_and_a_stopped_search_r
     assert not (offline.root / ".pipeline/out").exists()
     call(offline, "clean")
     assert not (offline.root / ".pipeline/bisect").exists()
+
+
+@pytest.mark.parametrize(("owner", "method"), [(Recorder, "save"), (Journal, "add")])
+def test_a_background_job_stops_on_a_signal_at_the_end_of_a_probe_or_after_it(offline, monkeypatch, owner, method):
+    in_project(offline, "fine", "bad")
+    monkeypatch.setattr(owner, method, lambda *_: signal.raise_signal(signal.SIGINT))
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        output = call(offline, *BISECT, "test-cpu", "--good", "v1", expect=130)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert output.count("checking the end") == 1
+    assert "The same command resumes" in output
 
 
 def test_the_project_is_searched_in_a_copy_and_a_failed_build_is_blamed_only_if_asked_for(offline):
