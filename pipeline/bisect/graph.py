@@ -1,11 +1,10 @@
 """The commits between a good and a bad one, and which of them tells the most when it is tested."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-
-_BETWEEN_SKIPPED = 0.25
-"""A guess at the chance that a commit can be tested if it lies between two that could not."""
+from math import log
 
 
 @dataclass(frozen=True)
@@ -30,23 +29,26 @@ class History:
 
 
 def best_split(history: History, suspects: Collection[str], tested: Collection[str]) -> str | None:
-    """The untested suspect that comes nearest to halving them, or None if all were tested.
+    """The untested suspect whose result is expected to tell the most, or None if all were tested.
 
-    A suspect that was tested is the newest one, which is bad, or was skipped. Skipped commits come in stretches, so
-    they cut the suspects into gaps, and the middle of the most promising gap is taken.
+    A commit tells the most if it halves the suspects, and nothing if it has to be skipped. Skipped commits come in
+    stretches, short ones more often than long ones. So the chance that a commit can be tested is taken to grow with the
+    logarithm of its distance from the next skipped commit on each side. Squaring it keeps out of long stretches.
     """
     sizes = _count_ancestors(history, suspects)
-    gaps: list[tuple[float, float, list[str]]] = []
-    start, members = 0, list[str]()
-    for commit in sorted(sizes, key=sizes.__getitem__):
-        if commit not in tested:
-            members.append(commit)
-            continue
-        is_outer = start == 0 or sizes[commit] == len(sizes)
-        gaps.append((len(members) * (1 if is_outer else _BETWEEN_SKIPPED), (start + sizes[commit]) / 2, members))
-        start, members = sizes[commit], []
-    _, middle, members = max(gaps, key=lambda gap: gap[0])
-    return min(members, key=lambda commit: abs(sizes[commit] - middle), default=None)
+    total = len(sizes)
+    # A suspect that was tested is the newest one, which is bad, or was skipped.
+    skipped = sorted(size for commit, size in sizes.items() if commit in tested and size < total)
+
+    def worth(commit: str) -> float:
+        size = sizes[commit]
+        information = sum(part * log(total / part) for part in (size, total - size) if part)
+        place = bisect(skipped, size)
+        below = size - skipped[place - 1] if place else total
+        above = skipped[place] - size if place < len(skipped) else total
+        return information * (log(1 + below) * log(1 + above)) ** 2
+
+    return max((commit for commit in sizes if commit not in tested), key=worth, default=None)
 
 
 def _count_ancestors(history: History, commits: Collection[str]) -> dict[str, int]:

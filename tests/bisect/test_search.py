@@ -67,6 +67,13 @@ def test_it_takes_about_as_many_probes_as_halving_does():
         assert (answer, len(seen) <= 20) == (search.Found(culprit), True)
 
 
+def test_a_long_stretch_beside_the_answer_is_not_walked_commit_by_commit():
+    history, stretch = linear(200), {str(n) for n in range(60, 150)}
+    for culprit in ("55", "58", "152", "160"):
+        answer, seen = bisect(history, planted(history, culprit, stretch))
+        assert (answer, len(seen) <= 25) == (search.Found(culprit), True), len(seen)
+
+
 def test_wrong_incremental_builds_never_decide_the_answer():
     rng, history = random.Random(2), linear(40)
     for _ in range(200):
