@@ -16,10 +16,13 @@ _SECONDS = 60
 
 _START = """\
 library=$PIPELINE_ROOT/scratch/site/nox_pipeline_crash.so
-if [ ! -e "$library" ] && own=$(mktemp "$library.XXXXXX"); then  # Other workers may be compiling it too.
-  CCACHE_DISABLE=1 cc -shared -fPIC -fasynchronous-unwind-tables -static-libgcc -Wl,-z,now -o "$own" \\
-    "$PIPELINE_ROOT/agent/testing_crash.c" >/dev/null 2>&1 && ln "$own" "$library" 2>/dev/null
-fi
+{
+  flock 9  # One worker compiles it for all. Where there is no flock, each does.
+  if [ ! -e "$library" ] && own=$(mktemp "$library.XXXXXX"); then
+    CCACHE_DISABLE=1 cc -shared -fPIC -fasynchronous-unwind-tables -static-libgcc -Wl,-z,now -o "$own" \\
+      "$PIPELINE_ROOT/agent/testing_crash.c" && ln "$own" "$library"
+  fi
+} >/dev/null 2>&1 9>"$library.lock"
 export PIPELINE_CRASH_FOLDER=$0
 ln -sf "crash-$$" "$0/own-crash"
 """
