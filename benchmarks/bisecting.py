@@ -46,7 +46,7 @@ def bisect(project: Project, commits: list[str]) -> Measured:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=300, help="the upstream's source files (default: 300)")
+    parser.add_argument("--files", type=int, default=120, help="the upstream's source files (default: 120)")
     files = parser.parse_args().files
     measure([*PIPELINE, "setup", "--bootstrap"])
     with tempfile.TemporaryDirectory() as folder:

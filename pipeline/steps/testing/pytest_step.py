@@ -22,9 +22,9 @@ from pipeline.steps.testing.settings import PytestStep, asks_for_debugger
 from pipeline.steps.testing.worker import Worker, describe_exit
 from pipeline.storage.files import open_inside
 
-_POLL = 0.003
+_POLL = 0.005
 """A worker that asks for more tests waits half of this, on average."""
-_BATCH = 1 / 16
+_BATCH = 1 / 8
 """The share of its queue that a worker takes at once. Other workers can still take over the rest."""
 _TIME_FOR_STACK = 1.0
 _TIME_TO_EXIT = 60.0
