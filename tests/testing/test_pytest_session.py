@@ -111,12 +111,12 @@ def test_reuses_descriptors():
 def test_ignores_signals():
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
-def test_empties_the_environment():
-    for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:
-        del os.environ[name]
 def test_removes_its_folder(tmp_path):
     os.chdir(tmp_path)
     tmp_path.rmdir()
+def test_empties_the_environment():  # After tmp_path: without TMPDIR, pytest would tidy the outer run's folders.
+    for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:
+        del os.environ[name]
 def test_last(): pass
 """
 
