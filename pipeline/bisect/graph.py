@@ -33,7 +33,8 @@ def best_split(history: History, suspects: Collection[str], tested: Collection[s
 
     A commit tells the most if it halves the suspects, and nothing if it has to be skipped. Skipped commits come in
     stretches, short ones more often than long ones. So the chance that a commit can be tested is taken to grow with the
-    logarithm of its distance from the next skipped commit on each side. Squaring it keeps out of long stretches.
+    logarithm of its distance from the next skipped commit on each side. That chance is squared, because otherwise the
+    search spends many probes inside a long stretch.
     """
     sizes = _count_ancestors(history, suspects)
     total = len(sizes)
