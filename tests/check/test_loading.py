@@ -172,6 +172,30 @@ def test_an_extension_that_cannot_load_fails_although_the_package_only_warns(com
 
 
 @pytest.mark.parametrize(
+    ("on_load", "code", "status"),
+    [
+        ('if (getenv("TAKEN")) abort();', "", "passed"),
+        ('if (!getenv("TAKEN")) abort();', "", "passed"),
+        ('if (getenv("TAKEN")) abort();', "CDLL(__path__[0] + '/_ops_cpu.so')", "failed"),
+        ('if (getenv("TAKEN")) *(volatile int *)0 = 1;', "", "failed"),
+        ('if (getenv("TAKEN")) abort(); exit(0);', "", "failed"),
+        ("abort();", "", "failed"),
+    ],
+)
+def test_a_package_may_load_one_of_two_libraries_that_exclude_each_other(
+    compiler, check, tmp_path, on_load, code, status
+):
+    """PyTorch aborts when a second library registers the same operator. The variable stands for its registry."""
+    source = "#include <stdlib.h>\n__attribute__((constructor)) static void on_load(void) {{ {} }}"
+    files = {
+        "demo/__init__.py": f"from ctypes import CDLL\nCDLL(__path__[0] + '/_ops_cuda.so')\n{code}",
+        "demo/_ops_cuda.so": compiler.library("_ops_cuda.so", source.format('setenv("TAKEN", "1", 1);')),
+        "demo/_ops_cpu.so": compiler.library("_ops_cpu.so", source.format(on_load)),
+    }
+    assert check(wheel(tmp_path, files), "--runtime=host", "--only=extensions")["extensions"].status == status
+
+
+@pytest.mark.parametrize(
     ("symbol", "needed", "status"),
     [
         ("cos", "libz.so.1", "passed"),

@@ -9,6 +9,7 @@ import json
 import os
 import runpy
 import shutil
+import signal
 import site
 import sys
 import traceback
@@ -19,6 +20,8 @@ from typing import Any, Dict
 Probe = Dict[str, Any]
 
 HERE = Path(__file__).resolve().parent
+_LOADED = 77
+"""The exit code of a child that loaded its library. It is not 0, because a library may itself call `exit(0)`."""
 
 
 def run_import(probe: Probe, modules: list[str]) -> dict[str, Any]:
@@ -39,14 +42,33 @@ def run_extension(probe: Probe, modules: list[str]) -> dict[str, Any]:
     file = next(filter(os.path.isfile, files), None)
     if file is None:
         raise ImportError("it has no file that this Python would import")
+    loads_alone = how == "open" and _open_in_child(file) == _LOADED
     try:
         if how == "import" or "." in name:
             importlib.import_module(name if how == "import" else name.rpartition(".")[0])
     except ModuleNotFoundError as error:
         if (error.name or name).partition(".")[0] == name.partition(".")[0]:
             raise
-    ctypes.CDLL(file, os.RTLD_NOW)
+    # A package may hold a CPU and a GPU build of the same operators, and load one. PyTorch then aborts on the other.
+    is_alternative = loads_alone and _open_in_child(file) == -signal.SIGABRT
+    if not is_alternative:
+        ctypes.CDLL(file, os.RTLD_NOW)
     return {}
+
+
+def _open_in_child(file: str) -> int:
+    """Opens a library in a copy of this process. Returns the copy's exit code, or minus the signal that killed it."""
+    import ctypes
+
+    if (child := os.fork()) == 0:
+        try:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            ctypes.CDLL(file, os.RTLD_NOW)
+            os._exit(_LOADED)
+        finally:
+            os._exit(1)
+    status = os.waitpid(child, 0)[1]
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
 def run_assertion(probe: Probe, modules: list[str]) -> dict[str, Any]:
