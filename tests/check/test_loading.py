@@ -171,28 +171,55 @@ def test_an_extension_that_cannot_load_fails_although_the_package_only_warns(com
     assert ("symbol: kernel_left_out" in core, "symbol: demo::add(int)" in ops) == (True, True)
 
 
+ON_LOAD = "#include <stdio.h>\n#include <stdlib.h>\n__attribute__((constructor)) static void on_load(void) {{ {} }}"
+CLASHES = 'if (getenv("TAKEN")) abort();'
+LOADS_CUDA = "load('_ops_cuda.so')"
+
+
+def check_two_builds(compiler, check, tmp_path, on_load, code):
+    """PyTorch crashes when a second library registers the same operator. The variable stands for its registry."""
+    prelude = "import ctypes, os\nload = lambda name: ctypes.CDLL(f'{__path__[0]}/{name}')\n"
+    files = {
+        "demo/__init__.py": prelude + code,
+        "demo/libcore.so.1": compiler.library("libcore.so.1", ON_LOAD.format('setenv("READY", "1", 1);')),
+        "demo/_ops_cuda.so": compiler.library("_ops_cuda.so", ON_LOAD.format('setenv("TAKEN", "1", 1);')),
+        "demo/_ops_cpu.so": compiler.library("_ops_cpu.so", ON_LOAD.format(on_load)),
+    }
+    return check(wheel(tmp_path, files), "--runtime=host", "--only=extensions")["extensions"]
+
+
 @pytest.mark.parametrize(
-    ("on_load", "code", "status"),
+    ("on_load", "code"),
     [
-        ('if (getenv("TAKEN")) abort();', "", "passed"),
-        ('if (!getenv("TAKEN")) abort();', "", "passed"),
-        ('if (getenv("TAKEN")) abort();', "CDLL(__path__[0] + '/_ops_cpu.so')", "failed"),
-        ('if (getenv("TAKEN")) *(volatile int *)0 = 1;', "", "failed"),
-        ('if (getenv("TAKEN")) abort(); exit(0);', "", "failed"),
-        ("abort();", "", "failed"),
+        (CLASHES, LOADS_CUDA),
+        ('if (getenv("TAKEN")) *(volatile int *)0 = 1;', LOADS_CUDA),
+        (f'{CLASHES} if (!getenv("READY")) abort();', f"load('libcore.so.1'); {LOADS_CUDA}"),
     ],
 )
-def test_a_package_may_load_one_of_two_libraries_that_exclude_each_other(
-    compiler, check, tmp_path, on_load, code, status
-):
-    """PyTorch aborts when a second library registers the same operator. The variable stands for its registry."""
-    source = "#include <stdlib.h>\n__attribute__((constructor)) static void on_load(void) {{ {} }}"
-    files = {
-        "demo/__init__.py": f"from ctypes import CDLL\nCDLL(__path__[0] + '/_ops_cuda.so')\n{code}",
-        "demo/_ops_cuda.so": compiler.library("_ops_cuda.so", source.format('setenv("TAKEN", "1", 1);')),
-        "demo/_ops_cpu.so": compiler.library("_ops_cpu.so", source.format(on_load)),
-    }
-    assert check(wheel(tmp_path, files), "--runtime=host", "--only=extensions")["extensions"].status == status
+def test_a_package_may_load_one_of_two_builds_and_the_result_names_them(compiler, check, tmp_path, on_load, code):
+    result = check_two_builds(compiler, check, tmp_path, on_load, code)
+    assert result.status == "passed"
+    assert "demo._ops_cpu was loaded in place of _ops_cuda.so" in result.detail
+
+
+@pytest.mark.parametrize(
+    ("on_load", "code"),
+    [
+        (CLASHES, f"{LOADS_CUDA}; load('_ops_cpu.so')"),
+        (CLASHES, "os.environ['TAKEN'] = '1'"),
+        (CLASHES, f"os.environ['TAKEN'] = '1'; {LOADS_CUDA}"),
+        (f"{CLASHES} exit(0);", LOADS_CUDA),
+        (f"{CLASHES} atexit(abort);", LOADS_CUDA),
+        ("abort();", LOADS_CUDA),
+    ],
+)
+def test_a_library_that_crashes_fails_unless_it_works_in_place_of_another(compiler, check, tmp_path, on_load, code):
+    assert check_two_builds(compiler, check, tmp_path, on_load, code).status == "failed"
+
+
+def test_the_cause_of_a_crash_is_shown_although_a_long_backtrace_follows(compiler, check, tmp_path):
+    crash = 'fputs("registered twice\\n", stderr); for (int i = 0; i < 500; i++) fputs("frame\\n", stderr); abort();'
+    assert "registered twice" in check_two_builds(compiler, check, tmp_path, crash, "").detail
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,11 @@ class Ended(NamedTuple):
             how = f"timed out after {timeout:g} s"
         else:
             how = f"was killed by {signal.Signals(-self.code).name}" if self.code < 0 else f"exited with {self.code}"
-        return f"{how}\n{self.output[-TAIL:]}".strip()
+        output = self.output[-TAIL:]
+        if self.code is not None and self.code < 0 and len(self.output) > TAIL:
+            # A crash prints its cause before a long backtrace.
+            output = f"{self.output[: TAIL // 2]}\n[...]\n{self.output[-TAIL // 2 :]}"
+        return f"{how}\n{output}".strip()
 
 
 class Child:

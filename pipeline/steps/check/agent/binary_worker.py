@@ -9,8 +9,8 @@ import json
 import os
 import runpy
 import shutil
-import signal
 import site
+import subprocess
 import sys
 import traceback
 from contextlib import suppress
@@ -20,8 +20,10 @@ from typing import Any, Dict
 Probe = Dict[str, Any]
 
 HERE = Path(__file__).resolve().parent
-_LOADED = 77
-"""The exit code of a child that loaded its library. It is not 0, because a library may itself call `exit(0)`."""
+_ENVIRONMENT = dict(os.environ)
+"""The variables as they were before a package could change them."""
+_SWAPPED = 77
+"""The exit code with which `library_swap.py` reports success."""
 
 
 def run_import(probe: Probe, modules: list[str]) -> dict[str, Any]:
@@ -42,33 +44,56 @@ def run_extension(probe: Probe, modules: list[str]) -> dict[str, Any]:
     file = next(filter(os.path.isfile, files), None)
     if file is None:
         raise ImportError("it has no file that this Python would import")
-    loads_alone = how == "open" and _open_in_child(file) == _LOADED
+    package, opened = name.rpartition(".")[0], []
+    sys.addaudithook(lambda event, arguments: opened.append(arguments[0]) if event == "ctypes.dlopen" else None)
     try:
-        if how == "import" or "." in name:
-            importlib.import_module(name if how == "import" else name.rpartition(".")[0])
+        if how == "import" or package:
+            importlib.import_module(name if how == "import" else package)
     except ModuleNotFoundError as error:
         if (error.name or name).partition(".")[0] == name.partition(".")[0]:
             raise
-    # A package may hold a CPU and a GPU build of the same operators, and load one. PyTorch then aborts on the other.
-    is_alternative = loads_alone and _open_in_child(file) == -signal.SIGABRT
-    if not is_alternative:
-        ctypes.CDLL(file, os.RTLD_NOW)
+    clashes = how == "open" and opened and _crashes_on_opening(file)
+    if clashes and (replaced := _find_other_build(file, package, suppliers, opened)):
+        return {"detail": f"{name} was loaded in place of {Path(replaced).name}, because loading both crashes"}
+    ctypes.CDLL(file, os.RTLD_NOW)
     return {}
 
 
-def _open_in_child(file: str) -> int:
-    """Opens a library in a copy of this process. Returns the copy's exit code, or minus the signal that killed it."""
+def _crashes_on_opening(file: str) -> bool:
+    """Opens a library in a copy of this process."""
     import ctypes
 
     if (child := os.fork()) == 0:
         try:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             ctypes.CDLL(file, os.RTLD_NOW)
-            os._exit(_LOADED)
         finally:
-            os._exit(1)
-    status = os.waitpid(child, 0)[1]
-    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+
+
+def _find_other_build(file: str, package: str, suppliers: list[str], opened: list[Any]) -> str | None:
+    """The library of the package, among those that it opened, in whose place `file` works."""
+    from difflib import SequenceMatcher
+
+    file = os.path.realpath(file)
+    request = {"path": sys.path, "suppliers": suppliers, "package": package, "replacement": file}
+    top = sys.modules.get(package.partition(".")[0])
+    folders = tuple(os.path.realpath(folder) + os.sep for folder in getattr(top, "__path__", ()))
+    paths = sorted({os.path.realpath(os.fsdecode(name)) for name in opened if name is not None})
+    # Each try starts an interpreter, so the most similar name comes first.
+    for path in sorted(paths, key=lambda path: -SequenceMatcher(None, path, file, False).ratio()):
+        if path.startswith(folders):
+            argv = [
+                sys.executable,
+                "-I",
+                "-B",
+                str(HERE / "library_swap.py"),
+                json.dumps({**request, "replaced": path}),
+            ]
+            if subprocess.run(argv, env=_ENVIRONMENT, capture_output=True, check=False).returncode == _SWAPPED:
+                return path
+    return None
 
 
 def run_assertion(probe: Probe, modules: list[str]) -> dict[str, Any]:

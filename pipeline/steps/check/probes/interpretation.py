@@ -34,7 +34,8 @@ def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool, a
         return results.skipped(name, f"a library of `allow-libraries` is not installed here: {_fault(*absent[0])}")
     probe, outcome = seen[0]
     if probe.kind == "extension":
-        return results.passed(name, f"loaded {results.few(probe.text for probe, _ in seen)}")
+        remarks = [outcome.detail for _, outcome in seen if outcome.detail]
+        return results.passed(name, "\n".join([f"loaded {results.few(probe.text for probe, _ in seen)}", *remarks]))
     if probe.kind == "assertion":
         return results.passed(name, f"{results.counted(len(seen), 'assertion')} held")
     if probe.kind in ("import", "script"):
