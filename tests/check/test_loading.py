@@ -217,6 +217,10 @@ def test_a_library_that_crashes_fails_unless_it_works_in_place_of_another(compil
     assert check_two_builds(compiler, check, tmp_path, on_load, code).status == "failed"
 
 
+def test_a_library_may_need_what_its_package_loads(compiler, check, tmp_path):
+    assert check_two_builds(compiler, check, tmp_path, 'if (!getenv("TAKEN")) abort();', LOADS_CUDA).status == "passed"
+
+
 def test_the_cause_of_a_crash_is_shown_although_a_long_backtrace_follows(compiler, check, tmp_path):
     crash = 'fputs("registered twice\\n", stderr); for (int i = 0; i < 500; i++) fputs("frame\\n", stderr); abort();'
     assert "registered twice" in check_two_builds(compiler, check, tmp_path, crash, "").detail
