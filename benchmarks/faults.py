@@ -29,7 +29,7 @@ from pipeline.storage.files import file_digest, remove
 from pipeline.storage.locks import locked_if_free
 from pipeline.storage.results import read_result
 from tests.support.diffs import diff
-from tests.support.disks import small_disk
+from tests.support.disks import small_disk, unmount_engine_data
 from tests.support.projects import Project, commit, wait_for, write
 from tests.support.servers import Server, serving
 
@@ -245,7 +245,7 @@ def private_engine(folder: Path) -> Iterator[Daemon]:
         yield daemon
     finally:
         daemon.stop()
-        subprocess.run(["umount", "--recursive", "--quiet", daemon.folder / "data"], capture_output=True)
+        unmount_engine_data(daemon)
 
 
 def play(bench: Bench, rounds: int, seed: int) -> int:

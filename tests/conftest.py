@@ -84,6 +84,7 @@ def private_engine(engine, tmp_path_factory):
     from pipeline.runtimes.daemon import Daemon
     from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
     from pipeline.storage.files import remove
+    from tests.support.disks import unmount_engine_data
 
     started = []
 
@@ -100,6 +101,5 @@ def private_engine(engine, tmp_path_factory):
     for daemon in started:
         daemon.stop()
         if os.geteuid() == 0:
-            # An engine that was killed leaves its data folder mounted on itself.
-            subprocess.run(["umount", "--recursive", "--quiet", daemon.folder / "data"], capture_output=True)
+            unmount_engine_data(daemon)
             remove(daemon.folder / "data")

@@ -23,7 +23,7 @@ _NO_NETWORK_CHANGES = (
     "--ip-forward=false",
     "--ip-masq=false",
 )
-_PID_FILES = ("pid", "exec/containerd/containerd.pid")
+_PID_FILES = {"pid": "dockerd", "exec/containerd/containerd.pid": "containerd"}
 SYSTEM_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 
@@ -68,7 +68,11 @@ class Daemon:
         """The process that a pid file names, if it is alive and still ours."""
         with suppress(OSError, ValueError):
             pid = int((self._run_folder / file).read_text())
-            if os.fsencode(self._run_folder) in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if command := Path(f"/proc/{pid}/cmdline").read_bytes():
+                ours = os.fsencode(self._run_folder) in command
+            else:  # A process that is ending loses its command line before it closes its socket and files.
+                ours = Path(f"/proc/{pid}/comm").read_text().strip() == _PID_FILES[file]
+            if ours and _is_alive(pid):
                 return pid
         return None
 
@@ -136,14 +140,26 @@ class Daemon:
         return False
 
     def stop(self) -> bool:
-        """Returns whether it was running."""
+        """Wait until its processes have ended and hold no file open. Returns whether it was running."""
         (self.folder / "wanted").unlink(missing_ok=True)
         if (pid := self.pid()) is None:
             return False
-        os.kill(pid, signal.SIGTERM)
-        if not _wait_until(lambda: self.pid() is None and not self.running, 60):
+        # Read the ids now: dockerd removes the pid files before it ends.
+        processes = [found for file in _PID_FILES if (found := self.pid(file))]
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+        if not _wait_until(lambda: not any(map(_is_alive, processes)), 60):
             raise MachineError(f"the private engine (process {pid}) did not stop within a minute")
         return True
+
+
+def _is_alive(pid: int) -> bool:
+    """Whether any thread is left. A process shows as a zombie as soon as its first thread has ended."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_bytes().splitlines()
+    except OSError:
+        return False
+    return not (b"State:\tZ (zombie)" in status and b"Threads:\t1" in status)
 
 
 def _wait_until(done: Callable[[], bool], seconds: float) -> bool:
