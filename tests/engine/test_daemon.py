@@ -1,4 +1,4 @@
-"""When the private engine counts as ended. A stand-in for dockerd makes the last moments of a process last."""
+"""When the private engine counts as ended. A stand-in for dockerd ends slowly, so that each stage can be tested."""
 
 import subprocess
 import sys
