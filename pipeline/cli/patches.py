@@ -25,7 +25,6 @@ from pipeline.sources import editing
 from pipeline.sources.mirrors import Mirror
 from pipeline.sources.pin_files import parse_ref
 from pipeline.sources.resolve import Resolver
-from pipeline.storage.files import remove
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
@@ -50,7 +49,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
             action.add_argument("--bisect", action="store_true", help="name the commit at which each stops applying")
             action.add_argument("--good", metavar="REF", help="bisect from there (default: the configured ref)")
         if name == "edit":
-            action.add_argument("--force", action="store_true", help="discard an earlier checkout's unsaved work")
+            action.add_argument(
+                "--force", action="store_true", help="discard the checkout's unsaved commits and changes"
+            )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -129,14 +130,11 @@ def _place(source: SourcePlan, mirror: Mirror) -> str:
 
 
 def _edit(name: str, folder: Path, project: Project, arguments: argparse.Namespace, store: Store) -> int:
-    if not arguments.force and editing.has_unsaved_work(folder):
-        raise ConfigError(f"{folder} has unsaved work. Run `pipeline patches save`, or discard it with --force.")
     folders = [os.path.normpath(each) for each in patch_folders(name, _target(project, arguments), project)]
     if not folders:
         raise ConfigError(f"no patch folder of {name} applies to this target and these options")
     source = _source(name, project, arguments, store, arguments.ref)
-    remove(folder)
-    for note in editing.check_out(source, folders, folder, store):
+    for note in editing.check_out(source, folders, folder, store, force=arguments.force):
         print(note)
     print("Add commits, or change them with `git rebase -i upstream`. Then run `pipeline patches save`.")
     print(folder)

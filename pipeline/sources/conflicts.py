@@ -17,7 +17,7 @@ from pipeline.model.plan import Patch
 from pipeline.sources.git import split_nul
 from pipeline.storage.files import write_atomically
 
-_FINISHED = "refs/pipeline/finished"
+FINISHED = "refs/pipeline/finished"
 _UNKNOWN = b"(the version that the patch was written for is unknown)\n"
 
 
@@ -136,7 +136,7 @@ def _likeliest_place(hunk: Hunk, lines: list[bytes], first: int) -> int:
 def start_rebase(repository: LocalRepository, todo: list[tuple[str, str]]) -> None:
     """Carry out the commands of `git rebase -i`, up to the first conflict."""
     commands = [f"{verb} {repository.git('log', '-1', '--format=%H %s', commit)}\n" for verb, commit in todo]
-    commands.append(f"exec git update-ref {_FINISHED} HEAD\n")
+    commands.append(f"exec git update-ref {FINISHED} HEAD\n")
     write_atomically(repository.git_dir / "pipeline-todo", os.fsencode("".join(commands)))
     _rebase(repository, "--interactive", "--keep-empty", "--empty=keep", "HEAD")
 
@@ -144,11 +144,11 @@ def start_rebase(repository: LocalRepository, todo: list[tuple[str, str]]) -> No
 def finish_rebase(repository: LocalRepository) -> None:
     """Continue the rebase if its conflicts are resolved. Raises ConfigError unless it has reached its end."""
     is_resolved = repository.git("ls-files", "--resolve-undo") and not _unmerged(repository)
-    if _is_rebasing(repository) and is_resolved and not repository.git("for-each-ref", _FINISHED):
+    if _is_rebasing(repository) and is_resolved and not repository.git("for-each-ref", FINISHED):
         _rebase(repository, "--continue")
     if lines := advice(repository):
         raise ConfigError("\n".join([f"{repository.folder} has an unfinished rebase.", *lines]))
-    if not repository.git("for-each-ref", _FINISHED):
+    if not repository.git("for-each-ref", FINISHED):
         raise ConfigError(
             f"the rebase in {repository.folder} was abandoned, so some patches have no commit, and saving would "
             "delete them. Start again with `pipeline patches edit --force`."

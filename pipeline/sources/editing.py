@@ -5,6 +5,7 @@ This runs on the host, with the agent's own patching code, in folders that no co
 
 import os
 import re
+import tempfile
 from collections.abc import Collection, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -23,12 +24,15 @@ from pipeline.sources import conflicts
 from pipeline.sources.series import is_patch, write_series
 from pipeline.sources.specs import patch_spec
 from pipeline.storage.files import file_digest, write_atomically
+from pipeline.storage.ownership import remove_file, write_file
 from pipeline.storage.store import Store
 
 _TRAILER = re.compile(r"^Patch: (.+)\n?", re.MULTILINE)
 _STARTS_DIFF = rb"---\r?$|diff |--- |Index: "
 _LOOKS_LIKE_DIFF = re.compile(b"^(?:%s)" % b"|".join([_STARTS_DIFF, b"@@ -", *IGNORED_BY_GIT]), re.MULTILINE)
 _STATE_FILE = "pipeline-edit.json"
+_SERIES = "refs/pipeline/series"
+"""Keeps the commits that the rebase has yet to pick."""
 _EXACT_BYTES = b"* -text -filter -ident !working-tree-encoding !merge !conflict-marker-size\n"
 """Overrides the upstream's .gitattributes, which could convert a file or settle its conflicts unseen."""
 
@@ -55,14 +59,73 @@ class _EditState(msgspec.Struct):
     """A hash of the conflicts as `edit` left them."""
 
 
+class _Commits(msgspec.Struct):
+    """A patch series as commits."""
+
+    state: _EditState
+    start: str
+    """The last commit before the first conflict."""
+    todo: list[tuple[str, str]]
+    """The commands of `git rebase -i` for the rest."""
+    notes: list[str]
+
+
 def open_upstream(source: SourcePlan, folder: Path, store: Store) -> Upstream:
     spec = patch_spec(source, lambda name: str(store.folder / "mirrors" / name), store.path)
     return Upstream(LocalRepository(folder), spec)
 
 
-def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store) -> list[str]:
-    """Create the checkout, which is in the middle of a rebase if a patch conflicts. Returns what to tell the user."""
-    upstream = open_upstream(source, folder, store)
+def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store, *, force: bool = False) -> list[str]:
+    """Put the series on the branch `patches`, in the middle of a rebase if a patch conflicts. Returns what to say.
+
+    An earlier checkout keeps its stashes, branches and ignored files. Only `force` drops its unsaved work.
+    """
+    if has_unsaved_work(folder) and not force:
+        raise ConfigError(f"{folder} has unsaved work. Run `pipeline patches save`, or discard it with --force.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    repository = LocalRepository(folder)
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=folder.parent) as scratch:
+        upstream = open_upstream(source, Path(scratch, folder.name), store)
+        commits, new = _commit_series(upstream, source, folders, store), upstream.repository
+        if repository.git_dir.exists():
+            repository.git("fetch", "--quiet", "--update-shallow", str(new.git_dir), f"+{_SERIES}:{_SERIES}")
+            _discard_unsaved_work(repository)
+            _switch_to(repository, commits, "--no-overwrite-ignore")
+        else:
+            write_atomically(new.git_dir / "info/attributes", _EXACT_BYTES)
+            new.git("repack", "-a", "-d", "-q")  # Copy the objects, so that deleting the cache loses no work.
+            (new.git_dir / "objects/info/alternates").unlink()
+            _switch_to(new, commits, "--force")
+            new.folder.rename(folder)
+    return commits.notes + conflicts.advice(repository)
+
+
+def _discard_unsaved_work(repository: LocalRepository) -> None:
+    if has_unsaved_work(repository.folder):
+        repository.git("clean", "--quiet", "--force", "-d")
+    if any((repository.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply")):
+        repository.git("rebase", "--quit")
+    if repository.git("status", "--porcelain", "--untracked-files=no"):
+        repository.git("reset", "--quiet", "--hard")
+
+
+def _switch_to(repository: LocalRepository, commits: _Commits, option: str) -> None:
+    state = commits.state
+    try:
+        repository.git("checkout", "--quiet", option, "-B", "patches", commits.start)
+    except GitError as error:
+        raise ConfigError(f"git cannot update {repository.folder}: {error}") from None
+    repository.git("update-ref", "refs/heads/upstream", state.base)
+    repository.git("update-ref", "-d", conflicts.FINISHED)
+    state.head, state.rebases = commits.start, bool(commits.todo)
+    _write_state(repository, state)  # If we are killed in the rebase, `save` must know that it did not end.
+    if commits.todo:
+        conflicts.start_rebase(repository, commits.todo)
+    state.head, state.uncommitted = repository.git("rev-parse", "HEAD"), _uncommitted(repository)
+    _write_state(repository, state)
+
+
+def _commit_series(upstream: Upstream, source: SourcePlan, folders: list[str], store: Store) -> _Commits:
     repository, head = upstream.repository, source.repositories[0].commit
     if repository.git("write-tree") != repository.git("rev-parse", "HEAD^{tree}"):
         head = _commit(repository, head, "Submodules and local edits, as plain files")
@@ -96,18 +159,8 @@ def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store
         state.patches[patch.name] = _SavedPatch(
             patch.digest, digest_of(text), "" if sides else digest_of(diff), patch.strip
         )
-    repository.git("update-ref", "refs/heads/upstream", state.base)
-    repository.git("update-ref", "refs/pipeline/series", head)  # Keeps the commits that the rebase has yet to pick.
-    write_atomically(repository.git_dir / "info/attributes", _EXACT_BYTES)
-    repository.git("checkout", "--quiet", "--force", "-B", "patches", start)
-    repository.git("repack", "-a", "-d", "-q")  # Copy the objects, so that deleting the cache loses no work.
-    (repository.git_dir / "objects/info/alternates").unlink()
-    if todo:
-        conflicts.start_rebase(repository, todo)
-    state.head, state.rebases = repository.git("rev-parse", "HEAD"), bool(todo)
-    state.uncommitted = _uncommitted(repository)
-    write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
-    return notes + conflicts.advice(repository)
+    repository.git("update-ref", _SERIES, head)
+    return _Commits(state, start, todo, notes)
 
 
 def _uncommitted(repository: LocalRepository) -> str:
@@ -152,14 +205,22 @@ def _read_state(repository: LocalRepository) -> _EditState:
     try:
         return msgspec.json.decode((repository.git_dir / _STATE_FILE).read_bytes(), type=_EditState)
     except (OSError, msgspec.DecodeError):
-        raise ConfigError(f"{repository.folder} is not a checkout from `pipeline patches edit`") from None
+        advice = ". Move it away." if repository.folder.exists() else ""
+        raise ConfigError(f"{repository.folder} is not a checkout from `pipeline patches edit`{advice}") from None
+
+
+def _write_state(repository: LocalRepository, state: _EditState) -> None:
+    write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
 
 
 def has_unsaved_work(folder: Path) -> bool:
-    repository = LocalRepository(folder)
-    if not (repository.git_dir / _STATE_FILE).exists():
+    """Whether `check_out` would drop commits or changes. Raises ConfigError if the folder holds no checkout of ours."""
+    if not folder.exists() or not any(folder.iterdir()):
         return False
+    repository = LocalRepository(folder)
     state = _read_state(repository)
+    if repository.git("rev-list", "-1", "--ignore-missing", "refs/heads/patches", "refs/heads/upstream", "^HEAD"):
+        return True
     return (repository.git("rev-parse", "HEAD"), _uncommitted(repository)) != (state.head, state.uncommitted)
 
 
@@ -183,15 +244,16 @@ def save(folder: Path, root: Path) -> Iterator[str]:
             yield f"kept {name} as it is: the upstream and the patches before it already have its changes"
             continue
         kept = known and known.message == digest_of(message)
-        header = _header((root / name).read_bytes()) if kept else f"Subject: [PATCH] {message}\n\n".encode()
-        before = _paths(repository, (root / name).read_bytes(), known.strip) if known else set()
-        write_atomically(root / name, _indent_quoted_diffs(header.replace(b"\r\n", b"\n")) + diff)
+        old = (root / name).read_bytes() if known else b""  # `_commits` has seen that it is as `edit` found it.
+        header = _header(old) if kept else f"Subject: [PATCH] {message}\n\n".encode()
+        before = _paths(repository, old, known.strip) if known else set()
+        write_file(root / name, _indent_quoted_diffs(header.replace(b"\r\n", b"\n")) + diff, replaces=old)
         state.patches[name] = _SavedPatch(file_digest(root / name), digest_of(message), digest_of(diff))
         yield f"{'updated' if known else 'added'} {name}"
         if gone := sorted(before - _paths(repository, diff, 1)):
             yield f"  it no longer changes {', '.join(gone)}"
     for name in sorted(state.patches.keys() - set(names)):
-        (root / name).unlink()
+        remove_file(root / name, replaces=(root / name).read_bytes())
         del state.patches[name]
         yield f"removed {name}"
     for name in state.folders:
@@ -199,7 +261,7 @@ def save(folder: Path, root: Path) -> Iterator[str]:
         if write_series(root / name, own):
             yield f"updated {name}/series"
     state.head, state.rebases, state.uncommitted = repository.git("rev-parse", "HEAD"), False, ""
-    write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
+    _write_state(repository, state)
 
 
 def _paths(repository: LocalRepository, data: bytes, strip: int) -> set[str]:

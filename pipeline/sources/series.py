@@ -7,6 +7,7 @@ from pathlib import Path
 from pipeline.common.errors import ConfigError
 from pipeline.model.plan import Patch
 from pipeline.storage.files import read_text
+from pipeline.storage.ownership import write_file
 from pipeline.storage.store import Store
 
 SUFFIXES = (".patch", ".diff")
@@ -43,7 +44,8 @@ def write_series(folder: Path, order: list[str]) -> bool:
     queue = [lines.get(name, name) for name in order]
     after = [queue.pop(0) if name in order else line for line, name in stays] + queue
     if after != before:
-        series.write_text("".join(f"{line}\n" for line in after), encoding="utf-8")
+        old = series.read_bytes() if series.exists() else None
+        write_file(series, "".join(f"{line}\n" for line in after).encode(), replaces=old)
     return after != before
 
 

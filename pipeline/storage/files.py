@@ -104,10 +104,15 @@ def open_inside(root: Path, path: Path) -> BinaryIO:
     return open(real, "rb")
 
 
+def partial_path(path: Path) -> Path:
+    """A name beside the file for its next content, which `remove_half_written` knows."""
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}.{os.getpid()}.tmp")
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.{os.getpid()}.tmp")
+    partial = partial_path(path)
     try:
         partial.write_bytes(data)
         partial.replace(path)
@@ -117,7 +122,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 def remove_half_written(folder: Path) -> None:
     """Remove the temporary files of `write_atomically` whose process was killed."""
-    for file in folder.glob(".*.tmp"):
+    for file in folder.glob(f".*.{'[0-9a-f]' * 8}.*.tmp"):
         try:
             os.kill(int(file.name.split(".")[-2]), 0)
         except ProcessLookupError:

@@ -226,3 +226,38 @@ def test_check_says_whether_it_took_a_pull_requests_head(patched, up):
     assert f"up at the head of pull request #7 ({head[:12]})" in call(patched, "patches", "check", "--ref=#7")
     squashed = commit(up, {"b.txt": ONE}, "Squashed (#7)")
     assert re.search(rf"up at \w+ \({squashed[:12]}\)", call(patched, "patches", "check", "--ref=#7"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--force"]], ids=str)
+def test_another_edit_keeps_all_that_is_not_the_series(patched, up, flags):
+    commit(up, {".gitignore": "*.notes\n"})
+    folder = edit(patched.write({"patches/1.patch": FIRST}))
+    git(folder, "switch", "-c", "idea")
+    commit(folder, {"b.txt": "on a branch\n"})
+    git(folder, "switch", "patches")
+    write(folder, {"b.txt": "stashed\n", "todo.notes": "ignored\n", ".git/hooks/pre-push": "a hook\n"})
+    git(folder, "stash")
+    commit(up, {"new.txt": "new\n"})
+    edit(patched, *flags)
+    assert [git(folder, "show", f"{ref}:b.txt") for ref in ("idea", "stash")] == ["on a branch", "stashed"]
+    found = [(folder / name).read_text() for name in ("todo.notes", ".git/hooks/pre-push", "a.txt", "new.txt")]
+    assert found == ["ignored\n", "a hook\n", ONE, "new\n"]
+    assert "No patch changed" in call(patched, "patches", "save")
+    commit(up, {"todo.notes": "the upstream's\n", ".gitignore": None})
+    assert "todo.notes" in call(patched, "patches", "edit", *flags, expect=2)
+    assert (folder / "todo.notes").read_text() == "ignored\n"
+
+
+def test_commits_are_unsaved_work_also_while_another_branch_is_checked_out(patched):
+    folder = edit(patched.write({"patches/1.patch": FIRST}))
+    commit(folder, {"b.txt": "mine\n"})
+    git(folder, "switch", "--detach", "HEAD~")
+    assert "unsaved work" in call(patched, "patches", "edit", expect=2)
+    write(folder, {"a.txt": "changed\n", "untracked": ""})
+    assert git(edit(patched, "--force"), "status", "--porcelain", "--branch") == "## patches"
+
+
+def test_edit_leaves_a_folder_that_it_did_not_make(patched):
+    patched.write({"patches/1.patch": FIRST, ".pipeline/edit/up/mine": "mine"})
+    assert "Move it away" in call(patched, "patches", "edit", "--force", expect=2)
+    assert (patched.root / ".pipeline/edit/up/mine").read_text() == "mine"
