@@ -60,7 +60,7 @@ class Bench:
     def __init__(self, folder: Path, server: Server, daemon: Daemon) -> None:
         self.server, self.daemon, self.temporary = server, daemon, folder / "tmp"
         self.temporary.mkdir()
-        env = {"DOCKER_HOST": daemon.host, "TMPDIR": str(self.temporary)}
+        env = {"DOCKER_HOST": daemon.host, "TMPDIR": str(self.temporary), "PIPELINE_RETRY_SECONDS": "3"}
         self.project = Project(folder / "project/project", folder / "cache/cache", env)
         self.api = docker.APIClient(daemon.host, version="auto")
         self.chance = random.Random()

@@ -45,6 +45,7 @@ def _clean_environment():
         for name in list(os.environ):  # No test may reach the developer's own remote cache, or use their cloud keys.
             if name.startswith(("PIPELINE_REMOTE_CACHE", "AWS_", "AZURE_", "GOOGLE_", "GCE_")):
                 patch.delenv(name)
+        patch.setenv("PIPELINE_RETRY_SECONDS", "0")  # Four attempts, without a pause.
         yield
 
 

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from time import sleep
 
 from msgspec.structs import replace
 
@@ -23,9 +22,6 @@ from pipeline.reports.base import Reporter
 from pipeline.runtimes import open_runtime
 from pipeline.sources.resolve import Resolver
 
-_PAUSES = (5, 30)
-"""The seconds before each retry after a fault of the machine."""
-
 
 class Prober:
     def __init__(self, question: Question, subject: Subject, journal: Journal, state: Path, progress: Progress) -> None:
@@ -35,13 +31,7 @@ class Prober:
 
     def run(self, probe: Probe, at_bad_end: Trial) -> Trial:
         """A fault of the machine says nothing about the commit, so it is retried, and then raised."""
-        for pause in _PAUSES:
-            try:
-                return self._run_once(probe, at_bad_end)
-            except MachineError as error:
-                self._progress.log(f"  the machine failed, trying again in {pause} s: {str(error).splitlines()[0]}")
-                sleep(pause)
-        return self._run_once(probe, at_bad_end)
+        return self._progress.retrying(lambda: self._run_once(probe, at_bad_end), after=MachineError)
 
     def _run_once(self, probe: Probe, at_bad_end: Trial) -> Trial:
         question, asked = self._question, set[str]()

@@ -30,6 +30,9 @@ class MachineError(PipelineError):
 class TransientError(MachineError):
     """A network or engine fault that another attempt may not meet. Nothing else is retried."""
 
+    retry_after = 0.0
+    """The seconds for which the server asked us to wait."""
+
 
 class Cancelled(PipelineError):
     """The run was told to stop."""

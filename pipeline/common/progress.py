@@ -1,18 +1,19 @@
 """Logging, cancellation and retries for long operations such as fetches and image builds."""
 
 import os
-import random
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Event
 from typing import TypeVar
 
-from pipeline.common.errors import Cancelled, TransientError
+from pipeline.common.errors import Cancelled, PipelineError, TransientError
 
 T = TypeVar("T")
 
 ATTEMPTS = 4
+"""The fewest, however long each takes."""
+_LONGEST_RETRY_AFTER = 600
 
 NETWORK_FAULT = re.compile(
     r"could not resolve|temporary failure (in name resolution|resolving)|name or service not known|network is unreach"
@@ -39,13 +40,30 @@ class Progress:
         if self.cancelled.is_set():
             raise Cancelled("cancelled")
 
-    def retrying(self, work: Callable[[], T]) -> T:
-        """Call `work`, and retry it after a `TransientError`, with growing pauses."""
-        for attempt in range(1, ATTEMPTS):
-            try:
-                return work()
-            except TransientError as error:
-                self.log(f"attempt {attempt} of {ATTEMPTS} failed, trying again: {str(error).splitlines()[0]}")
-            self.cancelled.wait(0.2 * 2**attempt + random.uniform(0, 0.3))
+    def retrying(self, work: Callable[[], T], after: type[PipelineError] = TransientError, seconds: float = 60) -> T:
+        """Call `work`, and retry it after that kind of error, with growing pauses, until `seconds` have passed."""
+        import tenacity
+
+        seconds = float(os.environ.get("PIPELINE_RETRY_SECONDS", seconds))
+        growing = tenacity.wait_exponential(0.4, max=seconds / 3) + tenacity.wait_random(0, seconds / 200)
+
+        def pause(state: tenacity.RetryCallState) -> float:
+            error = state.outcome and state.outcome.exception()
+            return max(growing(state), min(getattr(error, "retry_after", 0), _LONGEST_RETRY_AFTER))
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            cause = str(state.outcome and state.outcome.exception()).partition("\n")[0]
+            self.log(f"attempt {state.attempt_number} failed, trying again in {state.upcoming_sleep:.1f} s: {cause}")
+
+        def sleep(pause: float) -> None:
+            self.cancelled.wait(pause)
             self.check()
-        return work()
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(after),
+            stop=tenacity.stop_after_attempt(ATTEMPTS) & tenacity.stop_after_delay(seconds),
+            wait=pause,
+            before_sleep=announce,
+            sleep=sleep,
+            reraise=True,
+        )(work)

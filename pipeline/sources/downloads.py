@@ -2,14 +2,15 @@
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from pipeline.common.errors import ConfigError, MachineError, TransientError
+from pipeline.common.errors import ConfigError, TransientError
 from pipeline.common.masking import mask_urls
 from pipeline.common.network import is_remote, local_path
-from pipeline.common.progress import ATTEMPTS, Progress, stall_seconds
+from pipeline.common.progress import ATTEMPTS, Progress
 from pipeline.model.config.file import Download
 from pipeline.model.trees import is_inside
 from pipeline.storage.files import file_digest, remove
@@ -78,43 +79,32 @@ def _obtain(download: Download, file: Path, progress: Progress) -> None:
 
 def _transfer(download: Download, partial: Path, progress: Progress) -> bool:
     """Fetch what `partial` lacks. Returns whether the server marked the end, so that the file is surely complete."""
-    import requests
-    import urllib3
+    from pipeline.common import http
 
     have = partial.stat().st_size if partial.exists() else 0
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    failure = f"cannot download {mask_urls(download.url)}"
-    try:
-        with requests.get(
-            download.url,
-            headers=headers,
-            stream=True,
-            timeout=stall_seconds(),
-            proxies=None if download.proxy else {"http": "", "https": "", "all": ""},
-            verify=os.environ.get("SSL_CERT_FILE") or True,
-        ) as response:
-            status = response.status_code
-            if status == requests.codes.range_not_satisfiable and have:
-                return True  # The file is already complete. The caller checks its checksum.
-            if not response.ok:
-                kind = TransientError if status >= 500 or status in (408, 429) else ConfigError
-                raise kind(f"{failure}: the server answered {status} {response.reason}")
-            with partial.open("ab" if status == requests.codes.partial_content else "wb") as target:
-                for chunk in response.raw.stream(1 << 16, decode_content=False):
-                    progress.check()
-                    target.write(chunk)
-            return response.raw.chunked or "Content-Length" in response.headers
-    except requests.exceptions.SSLError as error:
-        raise MachineError(f"{failure}: {error}. Set SSL_CERT_FILE to the CA bundle to use.") from None
-    except (requests.ConnectionError, requests.Timeout, urllib3.exceptions.HTTPError) as error:
-        raise TransientError(f"{failure}: {error}") from None
-    except requests.RequestException as error:
-        raise ConfigError(f"{failure}: {error}") from None
+    proxies = None if download.proxy else {"http": "", "https": "", "all": ""}
+    with (
+        http.translating_errors(f"cannot download {download.url}"),
+        http.get(download.url, headers=headers, stream=True, proxies=proxies) as response,
+    ):
+        if response.status_code == 416 and have:
+            return True  # The file is already complete. The caller checks its checksum.
+        response.raise_for_status()
+        with partial.open("ab" if response.status_code == 206 else "wb") as target:
+            for chunk in response.raw.stream(1 << 16, decode_content=False):
+                progress.check()
+                target.write(chunk)
+        return response.raw.chunked or "Content-Length" in response.headers
 
 
 def _unpack(archive: Path, folder: Path, url: str) -> None:
-    import tarfile
     import zipfile
+
+    if sys.version_info >= (3, 14):
+        import tarfile
+    else:  # Before 3.11.4, tarfile has no `filter`.
+        from backports.zstd import tarfile
 
     folder.mkdir()
     try:

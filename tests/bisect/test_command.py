@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from pipeline.bisect import probing
 from pipeline.bisect.journal import Journal
 from pipeline.common.errors import MachineError
 from pipeline.execution.recorder import Recorder
@@ -38,7 +37,6 @@ def faults(monkeypatch):
         return BuiltImage(tag="", id=sys.prefix, base=""), False
 
     monkeypatch.setattr(HostRuntime, "image", image)
-    monkeypatch.setattr(probing, "sleep", lambda seconds: None)
     return planned
 
 
@@ -55,9 +53,9 @@ def in_project(project, *states, steps=None):
 def test_an_upstream_is_searched_from_the_projects_commit_and_a_stopped_search_resumes(offline, tmp_path, faults):
     commits = history(tmp_path / "up", "fine", "fine", "bad", "bad")
     offline.configure(UPSTREAM)
-    faults += [False, True, False, True, True, True]
+    faults += [False, True, False, True, True, True, True]
     stopped = call(offline, *BISECT, "test-cpu", "--source", "up", expect=3)
-    assert stopped.count("the machine failed, trying again") == 3
+    assert stopped.count("failed, trying again") == 4
     assert "The same command resumes" in stopped
     output = call(offline, *BISECT, "test-cpu", "--source", "up")
     assert "resuming after 2 runs" in output

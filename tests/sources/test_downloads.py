@@ -1,6 +1,7 @@
 import hashlib
 import io
 import random
+import sys
 import tarfile
 import zipfile
 
@@ -91,6 +92,13 @@ def test_an_archive_cannot_leave_its_folder(server, store, tmp_path, archive):
         fetch(offer(server, archive, unpack=True), store, Progress())
     assert not list(tmp_path.rglob("escaped"))
     assert not list(store.folder.glob("downloads/*/unpacked"))
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="its own tarfile is used")
+def test_unpacking_does_not_need_the_filters_that_python_3_11_2_lacks(server, store, monkeypatch):
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda self, path: None)
+    folder, _ = fetch(offer(server, tar_of({"weights": None}), unpack=True), store, Progress())
+    assert (folder / "weights").is_file()
 
 
 def test_without_a_length_only_the_checksum_tells_that_a_transfer_broke(server, store):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 class Server(ThreadingHTTPServer):
-    """`faults` are used up one for each request: "503", "drop" (half of the answer), "stall", or seconds of delay."""
+    """Each request takes one of `faults`: "503", "drop" (half of the answer), "stall", a delay, or a 429's headers."""
 
     gives_length = True
 
@@ -39,6 +39,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(401, {"WWW-Authenticate": 'Basic realm="tests"'}, b"")
         if fault == "503":
             return self._answer(503, {}, b"busy")
+        if isinstance(fault, dict):
+            return self._answer(429, fault, b"")
         if fault == "stall":
             return server.closing.wait(60)
         if isinstance(fault, float):

@@ -144,7 +144,7 @@ class DockerRuntime:
 
         settings = self._settings(command)
         with podman.plain_mounts(settings["host_config"]["Mounts"] if self.engine.is_podman else ()):
-            container = Progress().retrying(create)
+            container = Progress().retrying(create, seconds=3)  # Nothing could cancel a long wait here.
             try:
                 yield container
             except BaseException:

@@ -3,14 +3,14 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import requests
 
-from pipeline.common.errors import ConfigError, TransientError
-from pipeline.common.progress import Progress, stall_seconds
+from pipeline.common import http
+from pipeline.common.errors import ConfigError
+from pipeline.common.progress import Progress
 from pipeline.steps.publish.distributions import Distribution
 
 _HASHES = ("sha256", "sha384", "sha512", "sha224", "sha1", "md5")
@@ -32,45 +32,26 @@ class Client:
 
     def _get(self, url: str, same_host: bool) -> requests.Response | None:
         host = urlsplit(url).hostname
-        for _ in range(_MOST_REDIRECTS):
-            response = self._request(url, None)
-            if not response.ok and self._login and _server(url) in self._trusted:  # Some hide a project behind 404.
-                response = self._request(url, self._login)
-            if not response.is_redirect:
-                break
-            url = urljoin(url, response.headers["Location"])
-            if same_host and urlsplit(url).hostname != host:  # pypiserver sends pip to PyPI for what it lacks.
-                return None
-        if (status := response.status_code) in (200, 404):
-            return response if status == 200 else None
-        kind = TransientError if status >= 500 or status in (408, 429) else ConfigError
-        advice = ". Check TWINE_USERNAME and TWINE_PASSWORD" * (status in (401, 403) and bool(self._trusted))
-        raise kind(f"cannot read {url}: the server answered {status} {response.reason}{advice}")
-
-    def _request(self, url: str, login: tuple[str, str] | None) -> requests.Response:
-        try:
-            return requests.get(
-                url,
-                auth=login,
-                headers={"Accept": "text/html, */*;q=0.1", "Cache-Control": "max-age=0"},
-                allow_redirects=False,
-                timeout=stall_seconds(),
-                verify=os.environ.get("TWINE_CERT") or os.environ.get("SSL_CERT_FILE") or True,
-            )
-        except requests.RequestException as error:
-            raise TransientError(f"cannot read {url}: {error}") from None
+        with http.translating_errors(f"cannot read {url}"):
+            for _ in range(_MOST_REDIRECTS):
+                response = _request(url, None)
+                if not response.ok and self._login and _server(url) in self._trusted:  # Some hide a project behind 404.
+                    response = _request(url, self._login)
+                if not response.is_redirect:
+                    break
+                url = urljoin(url, response.headers["Location"])
+                if same_host and urlsplit(url).hostname != host:  # pypiserver sends pip to PyPI for what it lacks.
+                    return None
+            if (status := response.status_code) in (200, 404):
+                return response if status == 200 else None
+            if status in (401, 403) and self._trusted:
+                response.reason += ". Check TWINE_USERNAME and TWINE_PASSWORD"
+            raise requests.HTTPError(response=response)
 
 
-class _Links(HTMLParser):
-    def __init__(self, page: requests.Response) -> None:
-        super().__init__()
-        self._base, self.by_file = page.url, dict[str, str]()
-        self.feed(page.text)
-
-    def handle_starttag(self, tag: str, attributes: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (href := dict(attributes).get("href")):
-            url = urljoin(self._base, href)
-            self.by_file[unquote(urlsplit(url).path.rpartition("/")[2])] = url
+def _request(url: str, login: tuple[str, str] | None) -> requests.Response:
+    headers = {"Accept": "text/html, */*;q=0.1", "Cache-Control": "max-age=0"}
+    return http.get(url, auth=login, headers=headers, allow_redirects=False, verify=os.getenv("TWINE_CERT") or True)
 
 
 def existing(client: Client, index: str, found: Sequence[Distribution], folder: Path) -> dict[str, bool]:
@@ -78,7 +59,7 @@ def existing(client: Client, index: str, found: Sequence[Distribution], folder: 
     links: dict[str, str] = {}
     for project in sorted({each.project for each in found}):
         if (page := client.get(f"{index}{project}/", same_host=True)) is not None:
-            links |= _Links(page).by_file
+            links |= {unquote(urlsplit(url).path.rpartition("/")[2]): url for url in http.IndexPage(page).links}
     return {each.file: _is_same(client, links, each, folder) for each in found if each.file in links}
 
 

@@ -1,0 +1,68 @@
+"""Our one HTTP client, for downloads and package indexes. It is slow to import, so import it where it is used."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from html.parser import HTMLParser
+from typing import Any
+from urllib.parse import urljoin
+
+import requests
+import urllib3
+
+from pipeline.common.errors import ConfigError, MachineError, TransientError
+from pipeline.common.masking import mask_urls
+from pipeline.common.network import host_network
+from pipeline.common.progress import stall_seconds
+
+
+class _Trusting(requests.adapters.HTTPAdapter):
+    """Trusts the certificates that builds trust."""
+
+    def build_connection_pool_key_attributes(self, *arguments: Any, **keywords: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*arguments, **keywords)
+        context = ssl.create_default_context(cadata=host_network().certificates.decode("ascii", "ignore") or None)
+        return host, {**pool, "ssl_context": context}
+
+
+def get(url: str, **options: Any) -> requests.Response:
+    """Call it inside `translating_errors`. `options` are those of `requests.get`."""
+    with requests.Session() as session:
+        session.mount("https://", _Trusting())
+        return session.get(url, **{"timeout": stall_seconds(), **options})
+
+
+@contextmanager
+def translating_errors(failure: str) -> Iterator[None]:
+    """Turn the exceptions of requests, those of `raise_for_status` too, into ours. `failure` starts each message."""
+    try:
+        yield
+    except requests.HTTPError as error:
+        response = error.response
+        message = mask_urls(f"{failure}: the server answered {response.status_code} {response.reason}")
+        if response.status_code < 500 and response.status_code not in (408, 429):
+            raise ConfigError(message) from None
+        transient = TransientError(message)
+        with suppress(urllib3.exceptions.InvalidHeader):
+            transient.retry_after = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+        raise transient from None
+    except requests.exceptions.SSLError as error:
+        raise MachineError(mask_urls(f"{failure}: {error}. Set SSL_CERT_FILE to the CA bundle to use.")) from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        kind = ConfigError if isinstance(error, ValueError | requests.TooManyRedirects) else TransientError
+        raise kind(mask_urls(f"{failure}: {error}")) from None
+
+
+class IndexPage(HTMLParser):
+    """A project's page on a package index."""
+
+    def __init__(self, page: requests.Response) -> None:
+        super().__init__()
+        self._base = page.url
+        self.links: dict[str, bool] = {}
+        """By URL: whether the file is yanked."""
+        self.feed(page.text)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (link := dict(attrs).get("href")):
+            self.links[urljoin(self._base, link)] = "data-yanked" in dict(attrs)
