@@ -1,10 +1,12 @@
-"""What a run costs when nothing changed, per step, after one patch's edit, and with a very large upstream.
+"""What a run costs when nothing changed, per step, after one patch's edit, and with a huge upstream or matrix.
 
-python -m benchmarks.builds [cached] [steps] [patch] [scale]
+python -m benchmarks.builds [cached] [steps] [patch] [scale] [growth]
 """
 
 import itertools
 import os
+import re
+import resource
 import runpy
 import shlex
 import subprocess
@@ -121,9 +123,25 @@ def scale(folder: Path, engine: str) -> None:
     verdict("driver's peak MB, from cold at 200,000 files", "resident", cold[200_000].megabytes, at_most=300)
 
 
+def growth(folder: Path, engine: str) -> None:
+    def processor_seconds(cells: int) -> float:
+        """Of a cached run, which other work on the machine hardly changes."""
+        config = f"[targets.cpu]\nmatrix.n = {list(range(cells))}\n"
+        config += "".join(f'[steps.s{n}]\ninputs = []\nrun = "true"\n' for n in range(50))
+        project = Project(folder / str(cells), folder / "cache").write({"pipeline.toml": config})
+        run(project, "ci-cpu", "--runtime=host")
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        output = run(project, "ci-cpu", "--runtime=host").output
+        assert len(re.findall(r"(?m)^s\d+-\S+ +cached", output)) == 50 * cells
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    small, large = processor_seconds(4), processor_seconds(40)
+    verdict("cached, 2,000 / 200 jobs", f"{large:.2f} s / {small:.2f} s", large / small, at_most=12)
+
+
 def main() -> None:
     engine = measure([*PIPELINE, "setup", "--bootstrap"]).output.splitlines()[-1].removeprefix("DOCKER_HOST=")
-    benchmarks = {each.__name__: each for each in (cached, steps, patch, scale)}
+    benchmarks = {each.__name__: each for each in (cached, steps, patch, scale, growth)}
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as folder:
             benchmarks[name](Path(folder), engine)

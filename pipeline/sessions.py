@@ -82,7 +82,7 @@ def _runs(config: "Config", prefix: str) -> dict[str, str]:
     nox knows neither globs nor hidden sessions, so both are made from its command line.
     """
     from pipeline.model.config import names
-    from pipeline.planning.jobs import is_only_by_name
+    from pipeline.planning.jobs import only_by_name
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-l", "--list", "--list-sessions", action="store_true")
@@ -94,7 +94,7 @@ def _runs(config: "Config", prefix: str) -> dict[str, str]:
         cells = []
     listed = [*names.main_sessions(config), *cells]
     if asked.keywords and not asked.list:  # `nox -k "not docs"` must not publish.
-        by_name = {name for name in config.steps if is_only_by_name(name, config)}
+        by_name = only_by_name(config)
         listed = [each for each in listed if each.name not in by_name or prefix + str(each) == asked.keywords]
     found = {str(each): _describe(config, each.name, each.target) for each in listed}
     globs = [word.removeprefix(prefix) for word in asked.sessions if word.startswith(prefix) and {*word} & {*"*?["}]
@@ -122,7 +122,7 @@ def _add(name: str, description: str, words: list[str]) -> None:
     from pipeline.common import interrupts
 
     def session(session: "nox.Session") -> None:
-        for library in ("docker", "urllib3"):  # nox would show their debug lines, credentials and all.
+        for library in ("docker", "git", "urllib3"):  # nox would show their debug lines, credentials and all.
             logging.getLogger(library).setLevel(logging.ERROR)
         try:
             with chdir(session.invoked_from):  # nox moved to the noxfile, but the user's paths start here.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from pipeline.common.errors import ConfigError
 from pipeline.common.masking import credentials
 
 PROXIES = (
@@ -58,7 +59,11 @@ def _pip_settings() -> dict[str, str]:
     user = Path(os.environ.get("XDG_CONFIG_HOME", "~/.config")) / "pip/pip.conf"
     files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", user, f"{sys.prefix}/pip.conf", chosen]
     parser = configparser.RawConfigParser(strict=False)
-    parser.read([] if chosen == os.devnull else map(os.path.expanduser, map(str, files)), encoding="utf-8")
+    for file in [] if chosen == os.devnull else map(os.path.expanduser, map(str, files)):
+        try:
+            parser.read(file, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeError):  # Their messages quote a line, which may hold a password.
+            raise ConfigError(f"{file} must be in UTF-8, with `key = value` lines under a [section]") from None
     settings = {
         f"PIP_{key.upper().replace('-', '_')}": value
         for section in ("global", "install")

@@ -23,7 +23,7 @@ from pipeline.model.record import Record
 from pipeline.model.trees import digest_of
 from pipeline.planning.choosing import resolve
 from pipeline.planning.definitions import define
-from pipeline.planning.jobs import is_only_by_name
+from pipeline.planning.jobs import only_by_name
 from pipeline.reports.console import PlainConsole
 
 StepType = TypeVar("StepType", bound=RunningStep)
@@ -44,7 +44,7 @@ def one_step(project: Project, session: str, flags: Flags, *stages: str) -> Step
         raise ConfigError(f"{session} is several sessions. Name one, such as {first}, or add --select AXIS=VALUE.")
     if first.name not in (*project.config.steps, *stages):
         raise ConfigError(f"{session} is no step. Name one of: {', '.join(project.config.steps) or 'none is defined'}.")
-    if first.name in project.config.steps and is_only_by_name(first.name, project.config):
+    if first.name in only_by_name(project.config):
         raise ConfigError(f"{session} is a publish step or comes after one. Only a run of it may publish.")
     return first
 

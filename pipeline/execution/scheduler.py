@@ -1,12 +1,16 @@
 """Running tasks in the order of their needs, in parallel within the machine's CPU and memory."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event, Thread
+from typing import NamedTuple
 
 from pipeline.common import machine
 from pipeline.common.errors import Cancelled, PipelineError, WorkFailed, as_failure
@@ -33,6 +37,11 @@ class Task:
     skip: str | None = None
 
 
+class _Demand(NamedTuple):
+    cpus: int | None
+    memory: int
+
+
 class Scheduler:
     def __init__(
         self,
@@ -52,34 +61,51 @@ class Scheduler:
         self._records: dict[StepId, StepRecord] = {}
         self._running: dict[StepId, tuple[int, int]] = {}
         self._ended: SimpleQueue[StepRecord] = SimpleQueue()
+        self._newly_finished: list[StepId] = []
+        self._failed: StepId | None = None
+        self._positions = {task.id: position for position, task in enumerate(tasks)}
+        self._order = TopologicalSorter({task.id: () if task.skip else task.needs for task in tasks})
+        self._ready: dict[_Demand, list[int]] = defaultdict(list)
+        """Heaps of positions. Tasks that ask for the same share a heap, so that only the first is looked at."""
 
     def run(self) -> list[StepRecord]:
-        while True:
-            self._start(self._ready())
-            if not self._running:
-                return [self._records[task.id] for task in self._tasks]
-            record = self._ended.get()
-            del self._running[record.id]
-            self._finish(record)
+        self._order.prepare()
+        while self._queue_ready():
+            self._start()
+            self._finish(self._ended.get())
+        not_started = f"not started, because {self._failed} failed. --keep-going would run it"
+        for task in self._tasks:
+            if task.id not in self._records and task.id not in self._running:
+                self._finish(self._new_record(task, *(self._obstacle(task) or ("cancelled", not_started))))
+        while self._running:
+            self._finish(self._ended.get())
+        return [self._records[task.id] for task in self._tasks]
 
     def _new_record(self, task: Task, status: Status, reason: str | None = None) -> StepRecord:
         started = time.monotonic() - self._began
         return StepRecord(name=task.id.name, target=task.id.target or "", status=status, reason=reason, started=started)
 
     def _finish(self, record: StepRecord) -> None:
+        self._running.pop(record.id, None)
         self._records[record.id] = record
+        self._newly_finished.append(record.id)
+        self._failed = self._failed or (record.id if record.exit_code else None)
         self._reporter.finished(record)
 
-    def _ready(self) -> list[Task]:
-        ready = []
-        for task in self._tasks:
-            if task.id in self._records or task.id in self._running:
-                continue
-            if obstacle := self._obstacle(task):
-                self._finish(self._new_record(task, *obstacle))
-            elif all(need in self._records for need in task.needs):
-                ready.append(task)
-        return ready
+    def _queue_ready(self) -> bool:
+        """Queue the tasks whose needs have ended. Returns whether the run goes on."""
+        # Steps that are under way are left to finish: hours of compiling are worth more than a quick exit.
+        while not (self._cancelled.is_set() or (self._failed and not self._keep_going)):
+            self._order.done(*self._newly_finished)
+            self._newly_finished.clear()
+            if not (positions := sorted(self._positions[each] for each in self._order.get_ready())):
+                return self._order.is_active()
+            for position in positions:
+                if obstacle := self._obstacle(task := self._tasks[position]):
+                    self._finish(self._new_record(task, *obstacle))
+                else:
+                    heappush(self._ready[_Demand(task.cpus, task.memory)], position)
+        return False
 
     def _obstacle(self, task: Task) -> tuple[Status, str] | None:
         if task.skip:
@@ -90,22 +116,31 @@ class Scheduler:
             if need in self._records and not self._records[need].succeeded:
                 how = {"skipped": "was skipped", "cancelled": "was cancelled"}.get(self._records[need].status, "failed")
                 return "skipped", f"it needs {need}, which {how}"
-        # Steps that are under way are left to finish: hours of compiling are worth more than a quick exit.
-        failed = next((record.id for record in self._records.values() if record.exit_code), None)
-        if failed and not self._keep_going:
-            return "cancelled", f"not started, because {failed} failed. --keep-going would run it"
         return None
 
-    def _start(self, ready: list[Task]) -> None:
-        for position, task in enumerate(ready):
+    def _start(self) -> None:
+        """Start, in their order, the queued tasks for which there is room."""
+        while True:
             free = self._cpus - sum(cpus for cpus, _ in self._running.values())
-            others = sum(1 if other.cpus is None else other.cpus for other in ready[position + 1 :])
-            sharers = 1 + sum(other.cpus is None for other in ready[position + 1 :])
-            cpus = max(1, (free - others - 1) // sharers + 1) if task.cpus is None else min(task.cpus, self._cpus)
             taken = sum(memory for _, memory in self._running.values())
-            if cpus <= free and (not taken or taken + task.memory <= self._memory):
-                self._running[task.id] = cpus, task.memory
-                Thread(target=self._perform, args=(task, max(cpus, 1)), daemon=True).start()
+            fitting = {
+                demand: queue
+                for demand, queue in self._ready.items()
+                if queue and self._least(demand) <= free and (not taken or taken + demand.memory <= self._memory)
+            }
+            if not fitting:
+                return
+            demand = min(fitting, key=lambda each: fitting[each][0])
+            task, cpus = self._tasks[heappop(fitting[demand])], self._least(demand)
+            if demand.cpus is None:
+                others = sum(self._least(each) * len(queue) for each, queue in fitting.items())
+                sharers = 1 + sum(len(queue) for each, queue in fitting.items() if each.cpus is None)
+                cpus = max(1, (free - others - 1) // sharers + 1)
+            self._running[task.id] = cpus, task.memory
+            Thread(target=self._perform, args=(task, max(cpus, 1)), daemon=True).start()
+
+    def _least(self, demand: _Demand) -> int:
+        return 1 if demand.cpus is None else min(demand.cpus, self._cpus)
 
     def _perform(self, task: Task, cpus: int) -> None:
         record = self._new_record(task, "passed")

@@ -9,7 +9,7 @@ from pipeline.execution import stages, steps
 from pipeline.execution.scheduler import Task
 from pipeline.execution.state import Run, RunningTask
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Job
+from pipeline.model.plan import Job, by_target
 from pipeline.planning.release import needed_by, publishing
 
 
@@ -17,8 +17,9 @@ def make_tasks(run: Run) -> list[Task]:
     tasks: list[Task] = []
     downloads: dict[str, StepId] = {}
     idle = _not_needed_for_lock(run.plan.jobs) if run.mode == "lock" else set()
+    jobs_of = by_target(run.plan.jobs)
     for target in run.plan.targets:
-        jobs = [job for job in run.plan.jobs if job.target == target]
+        jobs = jobs_of.get(target, [])
         skips = {job.id: _skip(run, job) for job in jobs}
         active = [job for job in jobs if not skips[job.id] and job.id not in run.imported]
         is_imported = any(job.id in run.imported for job in jobs) and all(target != t for _, t in run.plan.stages)

@@ -1,6 +1,6 @@
 """The Plan: everything that a run does, as frozen data that can be stored and read back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -161,6 +161,13 @@ class Job(Data, frozen=True, kw_only=True):
     def ids_of(self, need: str) -> list[StepId]:
         """The jobs that one of its needs stands for. Only a job that runs once can have several."""
         return [StepId(need, target) for target in self.needed_targets.get(need, (self.target,))]
+
+
+def by_target(jobs: Iterable[Job]) -> dict[str, list[Job]]:
+    found: dict[str, list[Job]] = {}
+    for job in jobs:
+        found.setdefault(job.target, []).append(job)
+    return found
 
 
 class ProjectState(Data, frozen=True, kw_only=True):

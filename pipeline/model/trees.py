@@ -1,5 +1,6 @@
 """A folder's content as data, and globs over it."""
 
+import fnmatch
 import hashlib
 import os
 import re
@@ -44,10 +45,15 @@ def _glob(pattern: str) -> re.Pattern[str]:
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     parts = re.split(r"(\*\*/|\*\*|\*|\?|\[[^]/]+\])", os.path.normpath(pattern))
     body = "".join(
-        wildcards.get(part) or part.replace("[!", "[^", 1) if index % 2 else re.escape(part)
+        wildcards.get(part) or _character_class(part) if index % 2 else re.escape(part)
         for index, part in enumerate(parts)
     )
     return re.compile(".*" if parts == ["."] else f"{body}(?:/.*)?", re.DOTALL)
+
+
+def _character_class(text: str) -> str:
+    """As a regular expression, without the anchor that fnmatch ends it with. A backwards range matches nothing."""
+    return fnmatch.translate(re.sub(r"^\[\^", "[!", text))[:-2]
 
 
 def matches(path: str, patterns: Sequence[str]) -> bool:

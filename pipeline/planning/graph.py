@@ -1,5 +1,6 @@
 """The jobs of a project and what each needs, within a target and across targets."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from pipeline.model.config.matrix import Cell, matrix_values
 from pipeline.model.flags import Flags
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, TargetPlan
-from pipeline.planning.jobs import make_job, with_needs
+from pipeline.planning.jobs import make_job, shared_sources, with_needs
 from pipeline.planning.variables import parse_settings
 
 
@@ -43,9 +44,11 @@ class JobGraph:
     ) -> None:
         """`selected` are the targets that the `needs` of a `once` step mean. `env` is the host's environment."""
         self._config, self._root, self._flags, self._env, self._selected = config, root, flags, env, selected
-        self._steps = with_needs(config.steps, config)
+        self._steps = {name: position for position, name in enumerate(with_needs(config.steps, config))}
+        self._shared = shared_sources(config)
         self._targets: dict[str, TargetPlan] = {}
         self._jobs: dict[StepId, Job] = {}
+        self._groups: dict[object, dict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
 
     def target(self, name: str) -> TargetPlan:
         if name not in self._targets:
@@ -59,7 +62,8 @@ class JobGraph:
 
     def job(self, name: str, target: str) -> Job:
         if (key := StepId(name, target)) not in self._jobs:
-            job = make_job(name, self._config.steps[name], self.target(target), self._config, self._root, self._env)
+            step = self._config.steps[name]
+            job = make_job(name, step, self.target(target), self._config, self._root, self._env, self._shared)
             self._jobs[key] = job if job.skip else self._linked(job)
         return self._jobs[key]
 
@@ -70,7 +74,7 @@ class JobGraph:
         sharing = (self.job(name, cell) for cell in self._sharing(own.target, step.shared_across) if not own.skip)
         return next((job for job in sharing if not job.skip), own)
 
-    def _sharing(self, name: str, axes: Sequence[str]) -> list[str]:
+    def _sharing(self, name: str, axes: tuple[str, ...]) -> list[str]:
         """The cells that differ from this one only in these axes, the oldest Python first."""
         if not (axes and isinstance(own := self._config.target(name), Cell)):
             return []
@@ -78,10 +82,13 @@ class JobGraph:
         def rest(cell: Cell) -> tuple[object, ...]:
             # A free-threaded Python loads no abi3 module, so it shares with no other Python.
             free_threaded = cell.python if (cell.python or "").endswith("t") else None
-            return cell.cell_of, free_threaded, {axis: v for axis, v in cell.labels.items() if axis not in axes}
+            return cell.cell_of, free_threaded, *(each for each in cell.labels.items() if each[0] not in axes)
 
-        group = {n: t for n, t in self._config.targets.items() if isinstance(t, Cell) and rest(t) == rest(own)}
-        return sorted(group, key=lambda n: [int(part) for part in (group[n].python or "0").rstrip("t").split(".")])
+        if axes not in self._groups:
+            cells = {n: t for n, t in self._config.targets.items() if isinstance(t, Cell)}
+            for n in sorted(cells, key=lambda n: [*map(int, (cells[n].python or "0").rstrip("t").split("."))]):
+                self._groups[axes][rest(cells[n])].append(n)
+        return self._groups[axes][rest(own)]
 
     def _linked(self, job: Job) -> Job:
         elsewhere = {}
@@ -106,7 +113,7 @@ class JobGraph:
         for job in (wanted := list(wanted)):
             visit(job)
         targets = {name: n for n, name in enumerate(dict.fromkeys(job.target for job in (*wanted, *found.values())))}
-        unordered, found = sorted(found.values(), key=lambda j: (targets[j.target], self._steps.index(j.name))), {}
+        unordered, found = sorted(found.values(), key=lambda j: (targets[j.target], self._steps[j.name])), {}
         for job in unordered:
             visit(job)
         return list(found.values())

@@ -1,7 +1,7 @@
 """From a configured step to its Job on one target."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,11 +21,15 @@ from pipeline.storage.remote.credentials import CLOUD_SECRETS
 
 def with_needs(names: Iterable[str], config: Config) -> list[str]:
     """The steps and all that they need, each after its needs and otherwise in the order given."""
+    return _needs_first(names, lambda name: (*config.steps[name].needs, *config.steps[name].install))
+
+
+def _needs_first(names: Iterable[str], needs_of: Callable[[str], Iterable[str]]) -> list[str]:
     ordered: dict[str, None] = {}
 
     def visit(name: str) -> None:
         if name not in ordered:
-            for need in (*config.steps[name].needs, *config.steps[name].install):
+            for need in needs_of(name):
                 visit(need)
             ordered[name] = None
 
@@ -34,20 +38,32 @@ def with_needs(names: Iterable[str], config: Config) -> list[str]:
     return list(ordered)
 
 
-def is_only_by_name(name: str, config: Config) -> bool:
-    """Whether the step publishes, or needs one that does. Neither `ci-*` nor a glob starts such a step."""
-    return any(config.steps[each].ONLY_BY_NAME for each in with_needs([name], config))
+def only_by_name(config: Config) -> set[str]:
+    """The steps that publish, or need one that does. Neither `ci-*` nor a glob starts such a step."""
+    found: set[str] = set()
+    for name in with_needs(config.steps, config):
+        if (step := config.steps[name]).ONLY_BY_NAME or found & {*step.needs, *step.install}:
+            found.add(name)
+    return found
 
 
-def _chain(names: Iterable[str], config: Config) -> Iterator[str]:
-    """A plugin's wheel needs the upstream wheel that its build installed."""
-    for name in names:
-        yield from _chain(config.steps[name].install, config)
-        yield name
+def _installed(step: Step, config: Config) -> tuple[str, ...]:
+    """Upstream first: a plugin's wheel needs the upstream wheel that its build installed."""
+    return tuple(_needs_first(step.installs(), lambda name: config.steps[name].install))
 
 
 def _reads(step: Step, config: Config) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*step.needs, *_chain(step.installs(), config), *step.install]))
+    return tuple(dict.fromkeys([*step.needs, *_installed(step, config), *step.install]))
+
+
+def shared_sources(config: Config) -> set[tuple[str, str]]:
+    """Each step, with each source that a step which reads its results sees."""
+    return {
+        (name, source)
+        for reader in config.steps.values()
+        for source in _seen(reader.sources, config.sources)
+        for name in _reads(reader, config)
+    }
 
 
 def _seen(chosen: tuple[str, ...] | None, everything: Iterable[str]) -> tuple[str, ...]:
@@ -67,10 +83,18 @@ def _for_target(key: str, step: AnyStep, target: TargetPlan) -> AnyStep:
     return replace(step, image=image, runs_on=runs_on)
 
 
-def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root: Path, env: Mapping[str, str]) -> Job:
-    """`root` is the project's folder, and `env` the host's environment."""
+def make_job(
+    name: str,
+    step: AnyStep,
+    target: TargetPlan,
+    config: Config,
+    root: Path,
+    env: Mapping[str, str],
+    shared: set[tuple[str, str]] | None = None,
+) -> Job:
+    """`root` is the project's folder, and `env` the host's environment. `shared` is `shared_sources`, if known."""
     sources = _seen(step.sources, config.sources)
-    readers = [other for other in config.steps.values() if name in _reads(other, config)]
+    shared = shared_sources(config) if shared is None else shared
     src = next((f"sources/{n}/{s.project_at}" for n, s in config.sources.items() if s.project_at), "src")
     inside_source = (step.workdir or "").split("/")[0] in config.sources
     has_gpus = devices.get(target.device).HAS_GPUS
@@ -84,11 +108,11 @@ def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root:
         step=step,
         image=target.name if step.tools() == Tools() else f"{target.name}+{name}",
         needs=_reads(step, config),
-        install=tuple(dict.fromkeys(_chain(step.installs(), config))),
+        install=_installed(step, config),
         options={option: target.options[option] for option in _seen(step.options, config.options)},
         sources=sources,
         downloads=_seen(step.downloads, config.downloads),
-        shares=tuple(source for source in sources if any(_seen(other.sources, [source]) for other in readers)),
+        shares=tuple(source for source in sources if (name, source) in shared),
         src=posixpath.normpath(src),
         workdir=posixpath.normpath(f"{'sources' if inside_source else src}/{step.workdir or ''}"),
         mounts={mount: str(root / local_path(path)) for mount, path in step.mounts.items()},
@@ -101,6 +125,8 @@ def make_job(name: str, step: AnyStep, target: TargetPlan, config: Config, root:
 
 def _passed(step: Step, config: Config, env: Mapping[str, str]) -> dict[str, str]:
     """The host's variables that the step gets. They are stored with the plan, so no glob takes a known secret."""
+    if not step.pass_env:
+        return {}
     named = {variable: env[variable] for variable in step.pass_env if variable in env}
     secrets = {
         *CLOUD_SECRETS,

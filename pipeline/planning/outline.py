@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,10 +12,10 @@ from pipeline.model.config.base import Tools
 from pipeline.model.config.file import Config
 from pipeline.model.flags import Flags
 from pipeline.model.ids import PROJECT, StepId
-from pipeline.model.plan import Job, TargetPlan
+from pipeline.model.plan import Job, TargetPlan, by_target
 from pipeline.planning.choosing import Asked, resolve, select
 from pipeline.planning.graph import JobGraph
-from pipeline.planning.jobs import is_only_by_name, make_job, with_needs
+from pipeline.planning.jobs import make_job, only_by_name, with_needs
 from pipeline.planning.release import left_out, publishing
 from pipeline.steps.shell.settings import ShellStep
 
@@ -39,7 +40,11 @@ class Outline:
         return [name for name in self.config.sources if every or any(name in j.sources for j in self._active(target))]
 
     def _active(self, target: str) -> list[Job]:
-        return [job for job in self.jobs if job.target == target and not job.skip]
+        return [job for job in self._by_target.get(target, ()) if not job.skip]
+
+    @cached_property
+    def _by_target(self) -> dict[str, list[Job]]:
+        return by_target(self.jobs)
 
 
 def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Flags, env: Mapping[str, str]) -> Outline:
@@ -70,8 +75,8 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
 
 def _jobs(asked: Asked, graph: JobGraph, config: Config) -> list[Job]:
     """One word's jobs. It is a mistake if none of them applies."""
-    default = [name for name in with_needs(config.steps, config) if config.steps[name].default]
-    default = [name for name in default if not is_only_by_name(name, config)]
+    by_name = only_by_name(config)
+    default = [name for name in with_needs(config.steps, config) if config.steps[name].default and name not in by_name]
     jobs = [
         graph.runs_for(name, str(each.target))
         for each in asked.ids

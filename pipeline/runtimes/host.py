@@ -156,10 +156,17 @@ class HostRuntime:
 
 
 def _python(version: str | None) -> str:
-    if version is None or f"{platform.python_version()}.".startswith(f"{version}."):
+    """A name on PATH does not show whether a Python is free-threaded, so each is asked."""
+    if version is None:
         return sys.executable
-    if found := shutil.which(f"python{'.'.join(version.split('.')[:2])}"):
-        return found
+    number, free_threaded = version.removesuffix("t"), version.endswith("t")
+    if f"{platform.python_version()}.".startswith(f"{number}.") and free_threaded == ("t" in sys.abiflags):
+        return sys.executable
+    name = f"python{'.'.join(number.split('.')[:2])}"
+    for found in filter(None, map(shutil.which, (name, f"{name}t"))):
+        asked = subprocess.run([found, "-ISc", "import sys; print(sys.abiflags)"], capture_output=True)
+        if asked.returncode == 0 and free_threaded == (b"t" in asked.stdout):
+            return found
     raise MachineError(f"the target needs Python {version}, and --runtime host finds none on PATH")
 
 

@@ -85,3 +85,20 @@ def test_globs(patterns, selected):
 def test_a_cgroup_limits_the_machine(tmp_path, files):
     write(tmp_path, files)
     assert (machine.cpus(tmp_path), machine.memory(tmp_path)) == (1, 1 << 20)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("glob", "selected"),
+    [
+        ("[z-a]", ""),
+        ("[z-ab]", "b"),
+        ("[a-b]", "ab"),
+        ("[!a]", "b[\\"),
+        ("[^a]", "b[\\"),
+        ("[\\]", "\\"),
+        ("[[a]", "a["),
+    ],
+)
+def test_any_text_in_brackets_is_a_set_of_characters(glob, selected):
+    assert "".join(path for path in "ab[\\" if matches(path, [glob])) == selected

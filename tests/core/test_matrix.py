@@ -196,3 +196,9 @@ def test_a_listing_leaves_out_a_hundred_cells_and_a_glob_is_a_session(offline, m
     assert "build-t-a3-b4" in registered("-s", "build-t-a3-b4", "--", "-l")
     assert "build-t-a3-*" in registered("-s", "build-t-a3-*")
     assert call(offline, "cells", "--select", "a=3", "--select", "b=4") == "t-a3-b4  a=3 b=4\n"
+
+
+@pytest.mark.parametrize("axes", ["a-b = [1], a_b = [2]", "a-b = [1], A-B = [2]", "a-b = [1], t = [{ a_b = 2 }]"])
+def test_two_values_cannot_share_a_variable(offline, axes):
+    offline.configure(f"[targets.t]\nmatrix = {{ {axes} }}\n[steps.build]\nrun = ''")
+    assert "give the same variable name" in call(offline, "run", "build-t", "--dry-run", expect=2)

@@ -2,6 +2,9 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from pipeline.common.errors import ConfigError
 from pipeline.common.network import host_network
 
 PIPS_ANSWER = "from pip._internal.commands import create_command as c; print(c('install').parse_args([])[0].index_url)"
@@ -21,3 +24,15 @@ def test_we_choose_the_index_that_pip_chooses(tmp_path, monkeypatch):
     check("http://b.invalid")
     monkeypatch.setenv("PIP_INDEX_URL", "http://c.invalid")
     check("http://c.invalid")
+
+
+def test_a_pip_conf_with_a_byte_order_mark_is_read_and_a_broken_one_is_named(tmp_path, monkeypatch):
+    monkeypatch.delenv("PIP_INDEX_URL", raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(file := tmp_path / "pip.conf"))
+    file.write_text("[global]\r\nindex-url = http://a.invalid\r\n", "utf-8-sig")
+    assert host_network().index["PIP_INDEX_URL"] == "http://a.invalid"
+    for broken in (b"index-url = http://me:word@a.invalid", b"[global]\nword", "[global]".encode("utf-16")):
+        file.write_bytes(broken)
+        with pytest.raises(ConfigError, match=f"^{file} must be") as raised:
+            host_network()
+        assert "word" not in str(raised.value)

@@ -139,3 +139,12 @@ def test_a_requirement_with_a_password_is_refused_without_showing_it(offline):
     output = call(offline, "run", "build-cpu", "--dry-run", expect=2)
     assert "would be stored in the image" in output
     assert "hunter22" not in output
+
+
+def test_a_long_chain_of_steps_that_install_all_before_them_is_planned(offline):
+    """Following every path through it would never end."""
+    names = [f"w{n}" for n in range(60)]
+    offline.configure(
+        "".join(f"[steps.{name}]\nrun = ''\ninstall = {names[:n][::-1]}\n" for n, name in enumerate(names))
+    )
+    assert plan(offline, "w59-cpu").jobs[-1].install == tuple(names[:-1])

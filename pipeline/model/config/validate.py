@@ -55,6 +55,8 @@ def _targets(config: Config, templates: Image) -> dict[str, Target]:
         for name, target in matrix.expand(key := f"targets.{base}", base, configured, config).items():
             if name in found or (name != base and name in config.targets):
                 raise BadKey(key, f"two targets or cells are named {name!r}. Rename a target")
+            axes = [axis for axis, value in matrix.matrix_values(target).items() if isinstance(value, int | str)]
+            _require_distinct(f"{key}.matrix", axes, names.variable, "give the same variable name")
             target = matrix.with_templates_filled(key, name, _target(key, target, config), templates)
             check_image(f"{key}.image", target.image)
             found[name] = target
