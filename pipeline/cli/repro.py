@@ -19,6 +19,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_project_flag(parser)
     add("--job", metavar="NAME", help="which CI job, where several failed")
+    add(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="EXPORT",
+        help="look here for the wheels and other results that the recorded run tested",
+    )
     add("--only-failed", action="store_true", help="run only the tests that failed, not the whole shard in order")
     add("--edits", action="store_true", help="apply your current edits to the recorded project")
     add("--shell", "--shell-on-failure", action="store_true", help="then open a shell in the step's container")
@@ -39,6 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         edits=arguments.edits,
         shell=arguments.shell,
         runtime=arguments.runtime,
+        imports=arguments.imports,
         allow_network=arguments.allow_network,
         allow_credentials=arguments.allow_credentials,
         secrets=arguments.secret,

@@ -10,16 +10,18 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.common.progress import Progress
-from pipeline.execution import hardware
-from pipeline.execution.state import Run
+from pipeline.execution import exchange, hardware
+from pipeline.execution.state import Origin, Run
 from pipeline.model.plan import Plan, Repository, SourcePlan
-from pipeline.model.record import Record
+from pipeline.model.record import Findings, Record
 from pipeline.model.trees import Entry, Tree
+from pipeline.planning.release import needed_by
 from pipeline.sources.git import git, split_nul, try_git
 from pipeline.sources.mirrors import mirror_name
 from pipeline.sources.resolve import Resolver, is_local
 from pipeline.storage import archive
 from pipeline.storage.pruning import size_of
+from pipeline.storage.results import Result
 from pipeline.storage.run_folders import encode
 from pipeline.storage.store import Store
 
@@ -30,6 +32,16 @@ WHOLE_PROJECT = 16 << 20
 """A project up to this size travels whole, so that a replay needs none of its commits."""
 _LOCAL_UPSTREAM = 16 << 20
 _WHEELS = 64 << 20
+_IMPORTED_RESULTS = 64 << 20
+
+
+class NeededResult(msgspec.Struct, kw_only=True):
+    """The result of a step that a failed step needs."""
+
+    result: Result
+    origin: Origin = Origin()
+    included: bool = False
+    """Whether its files are in the bundle."""
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -45,6 +57,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     """By commit: the digest of a git pack with what no server has of it."""
     wheelhouses: dict[str, Tree] = {}
     wheel_pins: dict[str, tuple[str, ...]] = {}
+    results: dict[str, NeededResult] = {}
+    """By step."""
     redacted: list[str] = []
     """The files in which a secret was masked."""
 
@@ -65,6 +79,7 @@ def write(run: Run, plan: Plan, record: Record) -> None:
         packs=dict(_packs(plan, store)),
         wheelhouses=wheelhouses if _size(wheels, store) <= _WHEELS else {},
         wheel_pins={str(step): pins for step, pins in run.made.wheel_pins.items()},
+        results=dict(_needed_results(run, record)),
     )
     content = {name: entry for name, entry in named_content(manifest).items() if entry.value not in manifest.in_git}
     masked = dict(_masked(content, run))
@@ -76,8 +91,20 @@ def write(run: Run, plan: Plan, record: Record) -> None:
     archive.write(run.folder / NAME, data, content, store)
 
 
+def _needed_results(run: Run, record: Record) -> Iterator[tuple[str, NeededResult]]:
+    """Only imported files are included: they were exported, so they are meant to be shared."""
+    failed, room = {step.id for step in record.steps if step.status == "failed"}, _IMPORTED_RESULTS
+    needed = {need.id for job in run.plan.jobs if job.id in failed for need in needed_by(job, run.plan)}
+    for step in (job.id for job in reversed(run.plan.jobs) if job.id in needed and job.id in run.made.results):
+        result = replace(run.made.results[step], findings=Findings())
+        size = _size(exchange.files_of(step, result), run.store)
+        if included := step in run.imported and not result.had_secret and size <= room:
+            room -= size
+        yield str(step), NeededResult(result=result, origin=exchange.origin_of(step, run, record), included=included)
+
+
 def _completed(plan: Plan, run: Run) -> Plan:
-    """A replay builds the steps that this run imported, so it needs the commits that only this machine has."""
+    """A replay may build the steps that this run imported, so it needs the commits that only this machine has."""
     resolver = Resolver(run.store, Progress())
 
     def resolved(_: str, source: SourcePlan) -> SourcePlan:
@@ -102,6 +129,9 @@ def named_content(manifest: Manifest) -> Tree:
             content |= archive.under(f"edits/{name}", {path: entry for path, entry in source.edits.items() if entry})
     for request, files in manifest.wheelhouses.items():
         content |= archive.under(f"wheels/{request[:8]}", files)
+    for job in plan.jobs:
+        if (needed := manifest.results.get(str(job.id))) and needed.included:
+            content |= exchange.files_of(job.id, needed.result)
     content |= {f"git/{commit}.pack": Entry("file", digest) for commit, digest in manifest.packs.items()}
     if plan.selection.durations:
         content["durations.json"] = Entry("file", plan.selection.durations)

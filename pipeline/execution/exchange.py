@@ -1,5 +1,6 @@
 """--export and --import: what one CI job leaves for another, which is the results of its steps and its run folder."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,10 +9,11 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution.shards import joined
-from pipeline.execution.state import Imported, Run
+from pipeline.execution.state import Imported, Origin, Run
+from pipeline.model.config.ci import CI_JOB
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
-from pipeline.model.record import BuiltImage
+from pipeline.model.record import BuiltImage, Record
 from pipeline.model.trees import Tree, digest_of, matches
 from pipeline.planning.definitions import define
 from pipeline.planning.release import needed_by, objections_to_flags, publishing
@@ -47,6 +49,7 @@ class Exported(msgspec.Struct, kw_only=True):
     """What its run's flags have against publishing. An older export does not say."""
     commit: str | None = None
     """The project's."""
+    origin: Origin = Origin()
 
 
 class Export(msgspec.Struct, kw_only=True):
@@ -65,7 +68,7 @@ def check_export_folder(folder: Path) -> None:
         raise ConfigError(f"--export: {folder} holds other files. Name a new or an empty folder.")
 
 
-def export_results(run: Run, folder: Path) -> None:
+def export_results(run: Run, record: Record, folder: Path) -> None:
     export = Export(jobs={}, commits={n: s.commit for sources in run.made.sources.values() for n, s in sources.items()})
     content: Tree = {}
     results = run.made.results
@@ -83,11 +86,24 @@ def export_results(run: Run, folder: Path) -> None:
             made_from=define(run.plan, job).parts(),
             image=_NO_IMAGE if publishing([job]) else run.made.images[job.image],
             wheel_pins=run.made.wheel_pins.get(job.id, ()),
+            origin=origin_of(job.id, run, record),
         )
-        content |= archive.under(f"out/{job.id.folder}", result.files)
-        for source, tree in result.generated.items():
-            content |= archive.under(f"generated/{job.id}/{source}", tree)
+        content |= files_of(job.id, result)
     archive.write(folder / RESULTS, msgspec.json.encode(export), content, run.store)
+
+
+def origin_of(step: StepId, run: Run, record: Record) -> Origin:
+    if step in run.imported:
+        return run.imported[step].origin
+    return Origin(next((each.key for each in record.steps if each.id == step), None), os.environ.get(CI_JOB))
+
+
+def files_of(step: StepId, result: Result) -> Tree:
+    """All the files of a result, by their names in an archive."""
+    files = archive.under(f"out/{step.folder}", result.files)
+    for source, tree in result.generated.items():
+        files |= archive.under(f"generated/{step}/{source}", tree)
+    return files
 
 
 def export_run_folder(run_folder: Path, folder: Path) -> None:
@@ -150,7 +166,7 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
             raise ConfigError(f"--import: two exports hold different results of {job.id}. Import only one of them.")
         result = first.result if whole else joined(job, {found.shard: found.result for _, found in parts})
         objections = {name: why for _, found in parts for name, why in (found.objections or {}).items()}
-        imported[job.id] = Imported(result, first.image, first.wheel_pins, objections)
+        imported[job.id] = Imported(result, first.image, first.wheel_pins, objections, first.origin)
     return imported
 
 
@@ -187,11 +203,14 @@ def _require_fit_to_publish(plan: Plan, job: Job, found: Exported, imported: dic
         raise ConfigError(f"--import: {job.id} reads git's history, and was built at another commit")
 
 
-def _require_intact(job: Job, result: Result, store: Store) -> None:
-    trees = (result.files, *result.generated.values())
+def first_unsafe_path(result: Result) -> str | None:
+    entries = [item for tree in (result.files, *result.generated.values()) for item in tree.items()]
     deleted = [(path, None) for paths in result.deleted.values() for path in paths]
-    is_unsafe = any(archive.first_unsafe_path(tree.items()) for tree in trees) or archive.first_unsafe_path(deleted)
-    if is_unsafe or not all(map(store.has, result.blobs())):
+    return archive.first_unsafe_path([*entries, *deleted])
+
+
+def _require_intact(job: Job, result: Result, store: Store) -> None:
+    if first_unsafe_path(result) is not None or not all(map(store.has, result.blobs())):
         raise ConfigError(f"--import: the export is damaged: the files of {job.id} are not as listed")
 
 

@@ -14,6 +14,7 @@ from pipeline.common.interrupts import Interrupt
 from pipeline.common.progress import Progress
 from pipeline.execution.scheduler import status_of
 from pipeline.execution.state import Invocation, Run
+from pipeline.model.config.ci import CI_JOB
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record, StepRecord
 from pipeline.planning.release import needed_by, publishing
@@ -22,8 +23,6 @@ from pipeline.reports.console import shown
 from pipeline.storage.redaction import redacted
 from pipeline.storage.run_folders import new_run_folder, write_json
 
-CI_JOB = "PIPELINE_CI_JOB"
-"""The workflow names each job in this variable."""
 _WORST_FIRST = (70, 2, 1, 3)
 """3 asks for a retry, which helps only if nothing but the machine failed."""
 
@@ -71,7 +70,7 @@ class Recorder:
         if run.flags.export:
             from pipeline.execution import exchange
 
-            exchange.export_results(run, run.flags.export)
+            exchange.export_results(run, self.record, run.flags.export)
         failed = self.record.status != "cancelled" and any(step.status == "failed" for step in self.record.steps)
         if failed and run.mode in ("run", "lock") and not _failed_in_publishing(self.record, plan):
             self.record.replay = self._write_bundle(run, plan)

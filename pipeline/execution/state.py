@@ -14,7 +14,7 @@ from pipeline.execution.logs import Log
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Objections, Plan, Repository, SourcePlan
+from pipeline.model.plan import Data, Objections, Plan, Repository, SourcePlan
 from pipeline.model.record import BuiltImage, StepRecord
 from pipeline.model.trees import Tree
 from pipeline.planning.release import publishing
@@ -66,12 +66,22 @@ class Prepared:
     """Dependencies that are resolved already, as in `Products.wheelhouses`."""
 
 
+class Origin(Data, frozen=True):
+    """Where a replay on another machine can look for a result."""
+
+    key: str | None = None
+    """Its key in the remote cache."""
+    ci_job: str | None = None
+    """The CI job that exported it, as the names of that job's artifacts spell it."""
+
+
 @dataclass(frozen=True)
 class Imported:
     result: Result
     image: BuiltImage
     wheel_pins: tuple[str, ...]
     objections: Objections = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,8 @@ def resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, requirements: S
     pins = tuple(run.store.read(files["pins.txt"].value).decode().splitlines())
     by_name = {re.split("[= ]", pin)[0]: pin for pin in (*run.made.wheel_pins.get(job.id, ()), *pins)}
     run.made.wheel_pins[job.id] = tuple(sorted(by_name.values()))
-    if job.locked_wheels is not None and (unlocked := [pin.split()[0] for pin in pins if pin not in job.locked_wheels]):
+    locked = None if run.mode == "replay" else job.locked_wheels  # A replay's pins are the recorded ones.
+    if locked is not None and (unlocked := [pin.split()[0] for pin in pins if pin not in locked]):
         message = f"pipeline.lock is out of date: it lacks {', '.join(unlocked)} for {job.id}. Run `pipeline lock`."
         if run.plan.locked:
             raise ConfigError(f"--locked: {message}")

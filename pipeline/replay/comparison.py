@@ -1,9 +1,10 @@
 """How a replay differs from the recorded run, and whether the same failure happened."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.common.errors import MachineError
+from pipeline.model.ids import StepId
 from pipeline.model.record import BuiltImage, Record, StepRecord
 from pipeline.replay.failed_steps import failures
 
@@ -34,6 +35,21 @@ def image_differences(then: Mapping[str, BuiltImage], now: Mapping[str, BuiltIma
         if old.id != new.id and not {*old.digests} & {*new.digests}:
             found = list(differences({"base": old.base} | old.packages, {"base": new.base} | new.packages))
             yield from (f"image {key}: {each}" for each in found or ["rebuilt, with the same base and packages"])
+
+
+def pin_differences(then: Mapping[str, Sequence[str]], now: Mapping[StepId, Sequence[str]]) -> Iterator[str]:
+    """In the build requirements and the dependencies of wheels."""
+    for step, pins in now.items():
+        if other := [pin.split()[0] for pin in pins if pin not in then.get(str(step), pins)]:
+            yield f"{step} installed {', '.join(other)}, which it did not then"
+
+
+def result_differences(recorded: Record, replayed: Record) -> Iterator[str]:
+    """The results of tests are left out, since they hold times."""
+    then = {step.id: step.result for step in recorded.steps if step.result and not step.findings.tests}
+    for step in replayed.steps:
+        if step.result and step.result != then.get(step.id, step.result):
+            yield f"{step.id} ran again, and its results are not the same bytes"
 
 
 def conclude(recorded: Record, replayed: Record) -> tuple[int, list[str]]:

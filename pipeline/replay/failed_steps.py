@@ -1,12 +1,16 @@
 """Reducing a recorded plan to the steps that failed, the steps that they need, and the tests that ran."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution.tasks import image_task
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record, StepRecord
 from pipeline.model.verdicts import Suite
+from pipeline.planning.definitions import define
 from pipeline.planning.release import publishing
 
 
@@ -27,25 +31,39 @@ def plan_for_failures(plan: Plan, record: Record, *, only_failed: bool) -> Plan:
     stages = [(step.name, step.target) for step in failed.values() if step.name in ("image", "patch")]
     if not (jobs or stages):
         raise ConfigError("the bundle records no failed step")
-    targets = {}
-    for name in dict.fromkeys([*(job.target for job in jobs), *(target for _, target in stages)]):
-        used = {source for job in jobs if job.target == name for source in job.sources}
-        sources = {n: s for n, s in plan.targets[name].sources.items() if n in used or ("patch", name) in stages}
-        targets[name] = replace(plan.targets[name], sources=sources)
+    targets = {name: plan.targets[name] for name in (*(job.target for job in jobs), *(target for _, target in stages))}
     suites = {step.id: step.findings.tests for step in failed.values() if step.findings.tests}
     replay = {str(name): order for name, suite in suites.items() if (order := _order(suite, only_failed))}
     seed = next((process.seed for suite in suites.values() for process in suite.processes), plan.selection.seed)
     return replace(
         plan,
         sessions=tuple(map(str, failed)),
-        project=replace(plan.project, history=plan.project.history if any(job.step.git for job in jobs) else None),
         targets=targets,
         images={key: plan.images[key] for key in (*targets, *(job.image for job in jobs))},
-        downloads={name: plan.downloads[name] for job in jobs for name in job.downloads},
         jobs=tuple(jobs),
         stages=tuple(stages),
         selection=replace(plan.selection, replay=replay, seed=seed),
     )
+
+
+def without_unused_upstreams(plan: Plan, idle: Collection[StepId]) -> Plan:
+    """Only the sources and downloads of the steps that will run. The `idle` ones will not."""
+    jobs, targets = [job for job in plan.jobs if job.id not in idle], {}
+    for name, target in plan.targets.items():
+        used = {source for job in jobs if job.target == name for source in job.sources}
+        sources = {n: source for n, source in target.sources.items() if n in used or ("patch", name) in plan.stages}
+        targets[name] = replace(target, sources=sources)
+    return replace(plan, targets=targets, downloads={n: plan.downloads[n] for job in jobs for n in job.downloads})
+
+
+def unchanged_needs(recorded: Plan, plan: Plan) -> list[StepId]:
+    """The steps that did not fail, and that the edits between the two plans do not reach."""
+    found: list[StepId] = []
+    for old, new in zip(recorded.jobs, plan.jobs, strict=True):
+        is_only_needed = str(new.id) not in plan.sessions and {*new.needed_ids} <= {*found}
+        if is_only_needed and (plan is recorded or define(recorded, old) == define(plan, new)):
+            found.append(new.id)
+    return found
 
 
 def _order(suite: Suite, only_failed: bool) -> tuple[tuple[str, ...], ...]:

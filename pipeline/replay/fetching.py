@@ -36,14 +36,17 @@ class Fetcher:
     store: Store
     progress: Progress
 
-    def fetch_all(self, plan: Plan) -> Plan:
-        """Fetch everything, and return the plan with its URLs replaced by local or trusted ones."""
+    def complete_files(self, plan: Plan) -> None:
+        """Afterwards the store has the project's files, and all else that the bundle should hold."""
         self._project_files()
         for name, entry in named_content(replace(self.manifest, plan=plan)).items():
             if not self.store.has(entry.value):
                 raise ConfigError(f"the bundle is incomplete: it lacks {name!r}")
-        history = plan.project.history
-        if history is None and any(job.step.git for job in plan.jobs):
+
+    def fetch_upstreams(self, plan: Plan, *, with_history: bool) -> Plan:
+        """Returns the plan with its URLs replaced by local or trusted ones."""
+        history = plan.project.history if with_history else None
+        if history is None and with_history:
             # If this stayed None, the clone stage would give the step the user's own git history.
             history = Repository(path="", url="", commit=plan.project.commit or "")
         return replace(

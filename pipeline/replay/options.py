@@ -10,6 +10,7 @@ class ReplayOptions:
     edits: bool = False
     shell: bool = False
     runtime: str = "docker"
+    imports: list[Path] = field(default_factory=list)
 
     allow_network: bool = False
     allow_credentials: bool = False

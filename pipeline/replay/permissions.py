@@ -1,7 +1,7 @@
 """Removing from a recorded plan the network, secrets and mounts that the user has not allowed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -57,9 +57,9 @@ def _job(job: Job, options: ReplayOptions) -> Job:
     )
 
 
-def withheld(plan: Plan, options: ReplayOptions) -> Iterator[str]:
+def withheld(jobs: Iterable[Job], options: ReplayOptions) -> Iterator[str]:
     """A line for each thing that a recorded step could use and its replay cannot, with the flag that allows it."""
-    for job in plan.jobs:
+    for job in jobs:
         if job.step.network and not options.allow_network:
             yield f"{job.id} had the network (--allow-network)"
         for name in (name for name in (*job.step.secrets, *job.step.secret_files) if name not in options.secrets):

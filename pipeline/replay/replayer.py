@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.common.locations import cache_folder
@@ -12,17 +12,18 @@ from pipeline.common.masking import mask_urls
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution import bundle, compiler_cache, hardware, runner, secrets
-from pipeline.execution.state import Invocation, Prepared
+from pipeline.execution.state import Imported, Invocation, Prepared
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
-from pipeline.model.plan import Plan
-from pipeline.model.record import Record
+from pipeline.model.ids import StepId
+from pipeline.model.plan import Job, Plan
 from pipeline.replay import comparison, permissions
-from pipeline.replay.bundle_lookup import find_bundle
+from pipeline.replay.bundle_lookup import FoundBundle, find_bundle
 from pipeline.replay.clone import Clone, find_clone
 from pipeline.replay.edits import with_edits
-from pipeline.replay.failed_steps import plan_for_failures
+from pipeline.replay.failed_steps import plan_for_failures, unchanged_needs, without_unused_upstreams
 from pipeline.replay.fetching import Fetcher
+from pipeline.replay.needed_results import ResultFinder
 from pipeline.replay.options import ReplayOptions
 from pipeline.replay.runtime import ReplayRuntime
 from pipeline.replay.validation import validate_bundle
@@ -31,7 +32,7 @@ from pipeline.runtimes import open_runtime
 from pipeline.storage import archive
 from pipeline.storage.files import file_digest, remove
 from pipeline.storage.locks import locked, locked_if_free
-from pipeline.storage.remote.bucket import configured_bucket
+from pipeline.storage.remote.bucket import Bucket, configured_bucket
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
@@ -41,12 +42,12 @@ _WHAT = "a bundle of nox-pipeline"
 
 def replay(given: str, job: str | None, config: Path | None, options: ReplayOptions) -> int:
     with tempfile.TemporaryDirectory() as scratch:
-        path = find_bundle(given, job, find_clone(config).root, Path(scratch))
+        path = (found := find_bundle(given, job, find_clone(config).root, Path(scratch))).path
         validate_bundle(manifest := archive.read_manifest(path, bundle.Manifest, bundle.VERSION, _WHAT))
         clone = find_clone(config, manifest.plan.project.prefix)
         with _own_folder(clone, file_digest(path)[:12]) as folder:
             archive.read_content(path, store := Store(folder / "cache"), _WHAT)
-            return _Replay(manifest, clone, options, folder, store).run()
+            return _Replay(manifest, found, clone, options, folder, store).run()
 
 
 @contextmanager
@@ -67,6 +68,7 @@ def _own_folder(clone: Clone, name: str) -> Iterator[Path]:
 @dataclass
 class _Replay:
     manifest: bundle.Manifest
+    found: FoundBundle
     clone: Clone
     options: ReplayOptions
     folder: Path
@@ -74,11 +76,11 @@ class _Replay:
 
     def run(self) -> int:
         manifest, options = self.manifest, self.options
-        recorded = plan_for_failures(manifest.plan, manifest.record, only_failed=options.only_failed)
-        _print(f"replaying {', '.join(recorded.sessions)} of the run {manifest.record.id}")
-        recorded = Fetcher(manifest, self.clone, options, self.store, Progress(_print)).fetch_all(recorded)
-        if options.edits:
-            recorded = with_edits(recorded, manifest.ancestors, self.clone, self.store, _print)
+        users_cache, remote = None, None
+        if options.allow_credentials or not options.allow_network:  # Or else a stranger's code could send them away.
+            settings = next((config.cache for config in self.clone.configs), Cache())
+            users_cache, remote = Store(cache_folder()), configured_bucket(settings, writable=False)
+        recorded, imported = self._gather(users_cache, remote)
         plan = permissions.restrict(recorded, options, manifest.wheel_pins)
         flags = Flags(runtime=plan.runtime, keep_going=True, shell_on_failure=options.shell)
         network = host_network() if options.allow_credentials else host_network().without_credentials()
@@ -88,6 +90,8 @@ class _Replay:
             if plan.runtime == "host"
             else ReplayRuntime(store, network, plan, manifest.record.images, self.clone, options)
         )
+        # On the host, nothing could make the user's compiler cache read-only.
+        ccache = compiler_cache.borrow(users_cache, store) if users_cache and plan.runtime != "host" else None
         invocation = Invocation(
             sessions=plan.sessions,
             flags=flags,
@@ -96,31 +100,50 @@ class _Replay:
             store=store,
             network=network,
             masker=masker,
+            remote=remote,
+            borrowed_ccache=ccache,
         )
-        if options.allow_credentials or not options.allow_network:  # Or else a stranger's code could send them away.
-            settings = next((config.cache for config in self.clone.configs), Cache())
-            remote = configured_bucket(settings, writable=False)
-            # On the host, nothing could make the user's compiler cache read-only.
-            ccache = None if plan.runtime == "host" else compiler_cache.borrow(Store(cache_folder()), store)
-            invocation = replace(invocation, remote=remote, borrowed_ccache=ccache)
         prepared = Prepared(
-            plan=plan, runtime=runtime, masker=masker, checkout=root, tree=root, wheelhouses=manifest.wheelhouses
+            plan=plan,
+            runtime=runtime,
+            masker=masker,
+            checkout=root,
+            tree=root,
+            imported=imported,
+            wheelhouses=manifest.wheelhouses,
         )
         outcome = runner.execute(invocation, lambda _: nullcontext(prepared), open_console())
-        if differences := list(self._differences(recorded, outcome.record)):
+        ran = [job for job in recorded.jobs if job.id not in imported]
+        if differences := list(self._differences(ran, outcome)):
             _print("\n  ".join(["Differences from the recorded run:", *differences]))
         code, lines = comparison.conclude(manifest.record, outcome.record)
         _print("\n".join(lines))
         return code
 
-    def _differences(self, recorded: Plan, record: Record) -> Iterator[str]:
-        manifest = self.manifest
+    def _gather(self, users_cache: Store | None, remote: Bucket | None) -> tuple[Plan, dict[StepId, Imported]]:
+        """The plan to run, with all that it reads in the store, and the steps whose recorded results were found."""
+        manifest, options, store, progress = self.manifest, self.options, self.store, Progress(_print)
+        recorded = plan_for_failures(manifest.plan, manifest.record, only_failed=options.only_failed)
+        _print(f"replaying {', '.join(recorded.sessions)} of the run {manifest.record.id}")
+        fetcher = Fetcher(manifest, self.clone, options, store, progress)
+        fetcher.complete_files(recorded)
+        plan = with_edits(recorded, manifest.ancestors, self.clone, store, _print) if options.edits else recorded
+        finder = ResultFinder(manifest, self.found, options.imports, users_cache, remote, store, progress)
+        imported = finder.find(plan, unchanged_needs(recorded, plan))
+        with_history = any(job.step.git for job in plan.jobs if job.id not in imported)
+        return fetcher.fetch_upstreams(without_unused_upstreams(plan, imported), with_history=with_history), imported
+
+    def _differences(self, ran: list[Job], outcome: runner.Outcome) -> Iterator[str]:
+        manifest, record = self.manifest, outcome.record
         here = hardware.describe(target.device for target in manifest.plan.targets.values())
         yield from comparison.differences(
             manifest.hardware | {"runtime": manifest.plan.runtime}, here | {"runtime": record.runtime}
         )
         yield from comparison.image_differences(manifest.record.images, record.images)
-        yield from permissions.withheld(recorded, self.options)
+        if outcome.run:
+            yield from comparison.pin_differences(manifest.wheel_pins, outcome.run.made.wheel_pins)
+        yield from comparison.result_differences(manifest.record, record)
+        yield from permissions.withheld(ran, self.options)
         yield from (f"a secret is masked in {name}" for name in manifest.redacted)
 
 

@@ -1,7 +1,8 @@
 """The Docker runtime of a replay: it prefers the recorded image, and has no network without --allow-network."""
 
+import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -17,7 +18,7 @@ from pipeline.model.record import BuiltImage
 from pipeline.replay.clone import Clone
 from pipeline.replay.options import ReplayOptions
 from pipeline.replay.validation import validate_dockerfile
-from pipeline.runtimes.base import Command
+from pipeline.runtimes.base import Command, Exit
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.images import repository_of
 from pipeline.runtimes.docker.registry import Registry
@@ -44,8 +45,15 @@ class ReplayRuntime(DockerRuntime):
 
     def container(self, command: Command, **extra: Any) -> AbstractContextManager[str]:  # type: ignore[override]
         if command.network and not self._options.allow_network:
-            raise ConfigError("the wheels' dependencies are not in the bundle. --allow-network fetches them.")
+            command = dataclasses.replace(command, network=False, env={**command.env, "PIP_NO_INDEX": "1"})
         return super().container(command, **extra)
+
+    def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
+        """Without --allow-network, only pip asks for the network. It may find all that it needs in the image."""
+        ended = super().run(command, output, must_stop)
+        if command.network and not self._options.allow_network and not (ended.ok or ended.stopped):
+            raise ConfigError("the bundle and the image lack packages that it needs. --allow-network fetches them.")
+        return ended
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         recorded = self._recorded.get(next(key for key, each in self._plan.images.items() if each is recipe))

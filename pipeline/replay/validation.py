@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pipeline import devices
 from pipeline.common.errors import ConfigError
+from pipeline.execution import exchange
 from pipeline.execution.bundle import Manifest
 from pipeline.model.config.decode import BadKey, decode
 from pipeline.model.config.file import Config, Source, Target
@@ -47,6 +48,9 @@ def validate_bundle(manifest: Manifest) -> None:
     for files in manifest.wheelhouses.values():
         _tree(files)
         _require("pins.txt" in files and all(entry.is_file for entry in files.values()), "a folder of wheels")
+    for needed in manifest.results.values():
+        _require((path := exchange.first_unsafe_path(needed.result)) is None, "the path", path)
+        _digests([*needed.result.blobs(), *filter(None, [needed.origin.key])])
     for download in plan.downloads.values():
         _require(file_name(download).isprintable(), "the download", download.url)
     for source in plan.sources():

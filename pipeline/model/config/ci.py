@@ -9,6 +9,8 @@ REPOSITORY = r"[A-Za-z0-9.-]+(:\d+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)+"
 """An image repository with its registry, and without a tag."""
 REGISTRY_USER, REGISTRY_PASSWORD = "PIPELINE_REGISTRY_USER", "PIPELINE_REGISTRY_PASSWORD"
 GIT_TOKEN = "PIPELINE_GIT_TOKEN"
+CI_JOB = "PIPELINE_CI_JOB"
+"""The workflow names each job in this variable."""
 
 Event = Literal["push", "pull-request", "nightly", "release"]
 """Why a workflow runs. Each but the first has a table of its own under [ci]."""
