@@ -4,9 +4,9 @@ import base64
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 MASK = "***"
 _CREDENTIALS = re.compile(
@@ -21,7 +21,13 @@ _SHORTEST_PART = 8
 _SHORTEST_SUBSTRING = 10
 """Any substring of a token this long is masked, because tools such as pytest print the ends of a long string."""
 _WORD = re.compile(r"[A-Za-z_-]{1,16}")
-_TOKEN = re.compile(rf"(?!.*://)\S{{{_SHORTEST_SUBSTRING},512}}")
+_TOKEN = re.compile(rf"(?!.*://)\S{{{_SHORTEST_SUBSTRING},}}")
+_COMMON = re.compile(r".{,7}|[A-Za-z]{,12}|\d{,11}")
+"""Values that any file may hold by chance."""
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_IN_A_URL = (":{}@", "//{}@", "//{}:@")
+_PIECE = 24
+"""Base64 is wrapped at 64 or 76 columns, so of two neighbouring pieces of this length, one stays whole."""
 
 
 def mask_urls(text: str) -> str:
@@ -39,28 +45,64 @@ def credentials(text: str) -> list[str]:
     return [form for secret in found if len(secret) > 3 for form in (secret, unquote(secret))]
 
 
-def encodings(secret: str) -> Iterator[str]:
-    """The secret URL-quoted, JSON-escaped and in base64. Base64 has three forms, depending on the secret's offset."""
+def random_parts(text: str) -> list[str]:
+    """The runs of letters and digits that read like a generated key, and not like words or a version."""
+
+    def is_random(run: str) -> bool:
+        syllables = len(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", run))
+        has_one_case = run in (run.lower(), run.upper())
+        return len(run) >= (16 if has_one_case else 32) or (syllables >= 5 and syllables * 3 > len(run))
+
+    return list(filter(is_random, re.findall(rf"{_UUID}|[A-Za-z0-9]{{8,}}", text)))
+
+
+def _base64_forms(secret: str) -> Iterator[str]:
+    """Three for each alphabet, depending on the secret's offset in what was encoded."""
     data = secret.encode(errors="surrogateescape")
-    forms = [quote(data, safe=""), json.dumps(secret)[1:-1]]
-    forms += [base64.b64encode(data[start : len(data) - (len(data) - start) % 3]).decode() for start in range(3)]
-    return (form for form in forms if len(form) >= _SHORTEST_PART)
+    for start in range(3):
+        whole_groups = data[start : len(data) - (len(data) - start) % 3]
+        yield from (encode(whole_groups).decode() for encode in (base64.b64encode, base64.urlsafe_b64encode))
 
 
-def _substring_spans(token: str, text: str) -> Iterator[tuple[int, int]]:
-    """The spans of `text` that are long substrings of the token, found by searching for blocks of half that length."""
-    half = _SHORTEST_SUBSTRING // 2
-    for offset in range(0, len(token) - half + 1, half):
-        at = text.find(anchor := token[offset : offset + half])
-        while at >= 0:
-            start, end, shift = at, at + half, offset - at
-            while start > 0 and start + shift > 0 and text[start - 1] == token[start + shift - 1]:
-                start -= 1
-            while end < len(text) and end + shift < len(token) and text[end] == token[end + shift]:
-                end += 1
-            if end - start >= _SHORTEST_SUBSTRING:
-                yield start, end
-            at = text.find(anchor, at + 1)
+def _encodings(secret: str) -> set[str]:
+    """The secret as a URL, JSON, XML or a test's id spells it, and in base64."""
+    data = secret.encode(errors="surrogateescape")
+    forms = [quote(data, safe=""), quote(data), quote_plus(data), json.dumps(secret)[1:-1], *_base64_forms(secret)]
+    in_xml = secret.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    forms += [in_xml, in_xml.replace('"', "&quot;"), secret.encode("unicode_escape").decode()]
+    return {form for form in forms if len(form) >= _SHORTEST_PART}
+
+
+def _inner_secrets(secret: str) -> list[str]:
+    """What is secret by itself in a key file, a header or a URL."""
+    if _TOKEN.fullmatch(secret) and not re.search(r"[\"':]", secret):
+        return []
+    return [*credentials(secret), *(part for part in random_parts(secret) if len(part) >= 16 and not part.isdigit())]
+
+
+class _Substrings:
+    """Finds the long substrings of tokens. Each holds a block of half that length, which is quick to search for."""
+
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._substrings: set[str] = set()
+        self._blocks: set[str] = set()
+        size, half = _SHORTEST_SUBSTRING, _SHORTEST_SUBSTRING // 2
+        for token in tokens:
+            self._substrings.update(token[at : at + size] for at in range(len(token) - size + 1))
+            self._blocks.update(token[at : at + half] for at in range(0, len(token) - half + 1, half))
+
+    def starts(self, text: str) -> list[int]:
+        size, found = _SHORTEST_SUBSTRING, set[int]()
+        for block in self._blocks:
+            at = -1
+            while (at := text.find(block, at + 1)) >= 0:
+                near = range(max(at - size // 2, 0), at + 1)
+                found.update(start for start in near if text[start : start + size] in self._substrings)
+        return sorted(found)
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _pattern(secret: str) -> str:
@@ -69,31 +111,49 @@ def _pattern(secret: str) -> str:
 
 
 class Masker:
-    """Masks the given secrets, also where they are split across lines, encoded or only partly printed."""
+    """Masks the given secrets, also where they are split across lines, encoded or only partly printed.
 
-    def __init__(self, secrets: Iterable[str] = (), *, substrings: bool = True) -> None:
-        self._secrets = {secret.strip() for secret in secrets} - {""}
-        self._tokens = [secret for secret in self._secrets if substrings and _TOKEN.fullmatch(secret)]
-        values = self._secrets | {form for v in self._secrets for form in encodings(v)}
+    `withheld` are the host's variables whose values are not stored. Those are masked only whole, and in free text.
+    """
+
+    def __init__(
+        self, secrets: Iterable[str] = (), withheld: Mapping[str, str] | None = None, *, substrings: bool = True
+    ) -> None:
+        given = {secret.strip() for secret in secrets} - {""}
+        self._secrets = given | {inner for secret in given for inner in _inner_secrets(secret)}
+        self._substrings = _Substrings(filter(_TOKEN.fullmatch, self._secrets) if substrings else ())
+        values = self._secrets | {form for secret in self._secrets for form in _encodings(secret)}
         values |= {line.strip() for v in values for line in v.splitlines() if len(line.strip()) >= _SHORTEST_PART}
         self.values = sorted(values, key=len, reverse=True)
         self._joined = [re.sub(r"[\r\n]", "", value) for value in self.values]
-        self._pattern = re.compile("|".join(map(_pattern, self._joined)))
+        self.withheld = dict(withheld or {})
+        lines = {line.strip() for value in self.withheld.values() for line in value.splitlines()}
+        self._withheld_lines = sorted((line for line in lines if len(line) > 3), key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        return mask_urls(self._without_secrets(text))
+        return self.without_withheld(mask_urls(self.without_secrets(text)))
 
-    @property
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(_pattern, self._joined)))
+
+    @cached_property
     def exact(self) -> "Masker":
         """A masker for whole, long secrets. A stored plan must still run if a secret contains one of its words."""
         return Masker((secret for secret in self._secrets if len(secret) >= SHORTEST), substrings=False)
 
+    @cached_property
+    def in_names(self) -> "Masker":
+        """A masker for the secrets that no name, status or hash could equal by chance."""
+        rare = (each for each in self._secrets if not (_WORD.fullmatch(each) or _COMMON.fullmatch(each)))
+        return Masker(rare, substrings=False)
+
     def in_test_id(self, test_id: str) -> str:
         """Mask a test's parameters. Its name, such as `test_deploy`, stays even if a secret is that word."""
-        if (whole := self(test_id)) == test_id or self._no_words(test_id) == whole:
+        if (whole := self.without_secrets(test_id)) == test_id or self._no_words.without_secrets(test_id) == whole:
             return whole
         name, parameters = re.split(r"(?=[\[(\s]|\Z)", test_id, maxsplit=1)
-        return self._no_words(name) + self(parameters)
+        return self._no_words.without_secrets(name) + self.without_secrets(parameters)
 
     @cached_property
     def _no_words(self) -> "Masker":
@@ -102,19 +162,38 @@ class Masker:
     def replacements(self) -> dict[bytes, bytes]:
         """What to replace in a file that must still work. A short password, such as `pass`, counts only in a URL."""
         return {
-            form.format(value).encode(errors="surrogateescape"): form.format(MASK).encode()
+            _as_bytes(form.format(value)): form.format(MASK).encode()
             for value in self.values
-            for form in (["{}"] if len(value) >= SHORTEST else [":{}@", "//{}@", "//{}:@"])
+            for form in (["{}"] if len(value) >= SHORTEST else _IN_A_URL)
         }
 
-    def _without_secrets(self, text: str) -> str:
+    def search_terms(self, *, common_words: bool = False) -> set[bytes]:
+        """What shows that a file holds a secret. A common word counts only in a URL, unless `common_words` is set."""
+        terms = set[str]()
+        for secret in self._secrets:
+            if len(secret) < SHORTEST or (_COMMON.fullmatch(secret) and not common_words):
+                terms.update(form.format(secret) for form in _IN_A_URL)
+            else:
+                terms.update([secret, *_encodings(secret)])
+                for form in (form for form in _base64_forms(secret) if len(form) >= 2 * _PIECE):
+                    terms.update([form[-2 * _PIECE : -_PIECE], form[-_PIECE:]])
+        needed = (term for term in terms if not any(other in term and other != term for other in terms))
+        return set(map(_as_bytes, needed))
+
+    def without_secrets(self, text: str) -> str:
         text = self._pattern.sub(MASK, text) if self.values else text
-        kept, position = list[str](), 0
-        for start, end in sorted(span for token in self._tokens for span in _substring_spans(token, text)):
-            if start >= position:
-                kept += [text[position:start], MASK]
-            position = max(position, end)
-        return "".join([*kept, text[position:]])
+        kept, end = list[str](), None
+        for start in self._substrings.starts(text):
+            if end is None or start >= end:
+                kept += [text[end or 0 : start], MASK]
+            end = start + _SHORTEST_SUBSTRING
+        return "".join([*kept, text[end:]])
+
+    def without_withheld(self, text: str) -> str:
+        for line in self._withheld_lines:
+            if line in text:
+                text = re.sub(rf"(?<!\w){re.escape(line)}(?!\w)", MASK, text)
+        return text
 
     def safe_cut(self, text: str, cut: int) -> int:
         """The last position up to `cut` that is not inside a secret, even one that later text may complete."""
@@ -136,7 +215,7 @@ def _line_end(text: str, limit: int) -> int:
 
 
 class MaskedLines:
-    """Decodes a process's output, masks it, and passes it on in whole lines."""
+    """Decodes a process's output, masks its secrets, and passes it on in whole lines."""
 
     def __init__(self, masker: Masker, output: Callable[[str], None]) -> None:
         self._masker = masker
@@ -161,4 +240,4 @@ class MaskedLines:
 
     def _emit(self, text: str) -> None:
         if text:
-            self._output(self._masker(text if text.endswith("\n") else text + "\n"))
+            self._output(mask_urls(self._masker.without_secrets(text if text.endswith("\n") else text + "\n")))

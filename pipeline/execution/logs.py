@@ -28,8 +28,10 @@ class Log:
             self.write_masked(self._masker(text if text.endswith("\n") else f"{text}\n"))
 
     def write_masked(self, text: str) -> None:
+        """For whole lines whose secrets are masked already."""
         with self._lock:
-            self.tail = self.tail[-_TAIL:] + text
+            self.tail = self.tail[-_TAIL:] + text  # Code reads this, and a withheld value may be any word.
+            text = self._masker.without_withheld(text)
             try:
                 if self._file is None or self._file.closed:
                     self._file = self.path.open("a", encoding="utf-8", errors="replace")

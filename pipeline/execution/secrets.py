@@ -1,6 +1,5 @@
 """Secrets: finding their values, handing them to the steps that name them, and keeping them out of results."""
 
-import mmap
 import os
 import stat
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,7 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT, STATE
-from pipeline.common.masking import SHORTEST, Masker, credentials, encodings
+from pipeline.common.masking import SHORTEST, Masker, credentials
 from pipeline.common.network import HostNetwork
 from pipeline.execution.workspace import Workspace
 from pipeline.model.config.base import Step
@@ -76,13 +75,14 @@ def hand_over(step: Step, workspace: Workspace) -> None:
 def leaking(step: Step, root: Path, found: Mapping[str, os.stat_result]) -> list[str]:
     """Those of the files that hold one of the step's secrets, as it is or encoded."""
     own = _OWN_REPORTS if isinstance(step, TestStep) and root.name == "out" else ()
-    secrets = {os.fsencode(form) for value in map(str.strip, values([step])) for form in (value, *encodings(value))}
+    if not (terms := Masker(values([step])).search_terms(common_words=True)):
+        return []
+    from pipeline.storage.searching import holds_any
+
     leaks = []
-    for path, status in found.items() if secrets else ():
+    for path, status in found.items():
         names = os.fsencode(path) + (os.readlink(bytes(root / path)) if stat.S_ISLNK(status.st_mode) else b"")
-        if any(secret in names for secret in secrets):
+        is_searched = stat.S_ISREG(status.st_mode) and path not in own
+        if any(term in names for term in terms) or (is_searched and holds_any(root / path, terms)):
             leaks.append(path)
-        elif stat.S_ISREG(status.st_mode) and status.st_size and path not in own:
-            with (root / path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                leaks += [path] if any(content.find(secret) >= 0 for secret in secrets) else []
     return leaks

@@ -31,5 +31,6 @@ def joined(job: Job, shards: Mapping[tuple[int, int], Result]) -> Result:
     return Result(
         files={path: entry for folder in folders for path, entry in folder.items()},
         incremental=any(result.incremental for result in shards.values()),
+        had_secret=any(result.had_secret for result in shards.values()),
         findings=Findings(summary=whole.summary(), tests=whole),
     )

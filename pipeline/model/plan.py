@@ -132,6 +132,8 @@ class Job(Data, frozen=True, kw_only=True):
     shares: tuple[str, ...] = ()
     """The sources in which this step generates files that later steps see."""
     env: dict[str, str] = {}
+    withheld: dict[str, str] = {}
+    """In a stored plan: the `pass-env` variables that are left out of `env`, each with a fingerprint of its value."""
     src: str
     """Its copy of the project, relative to the workspace."""
     workdir: str

@@ -120,11 +120,13 @@ def make_job(
         cache=step.cache if step.cache is not None else not (step.ONLY_BY_NAME or (has_gpus and step.uses_gpus())),
         skip=None if applies else f"`when = {step.when!r}` is false",
     )
-    return replace(job, env=environment(job, target, config) | _passed(step, config, env)) if applies else job
+    if not applies:
+        return job
+    return replace(job, env=environment(job, target, config) | passed_variables(step, config, env))
 
 
-def _passed(step: Step, config: Config, env: Mapping[str, str]) -> dict[str, str]:
-    """The host's variables that the step gets. They are stored with the plan, so no glob takes a known secret."""
+def passed_variables(step: Step, config: Config, env: Mapping[str, str]) -> dict[str, str]:
+    """The host's variables that the step gets. No glob takes a known secret."""
     if not step.pass_env:
         return {}
     named = {variable: env[variable] for variable in step.pass_env if variable in env}

@@ -1,4 +1,4 @@
-"""Masks the free text in a record or a plan, and leaves the names, statuses, keys and paths that code reads back."""
+"""Masks every string of a record, a plan or a result, without changing the names and statuses that code reads back."""
 
 import copy
 import re
@@ -6,52 +6,75 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
+from pipeline.common.host_values import fingerprint
 from pipeline.common.locations import ROOT
 from pipeline.common.masking import Masker, mask_urls, without_credentials
+from pipeline.model.plan import Job, Plan
 
 T = TypeVar("T")
-
-_FREE_TEXT = {
-    *("reason", "why", "summary", "detail", "facts", "message", "stack", "output", "problems", "warnings", "notes"),
-    *("description", "run", "prepare", "assertions", "dockerfile", "when", "Job.skip"),
-    *("env", "args", "flags", "config_settings", "Job.options", "TargetPlan.options", "Suite.filter"),
-}
-"""The fields that hold what a user typed or a program printed, as `field` or `Struct.field`."""
-
-_TEST_IDS = {"TestResult.id", "TestResult.script", "Process.tests", "Selection.replay"}
+_Mask = Callable[[Masker, str], str]
 
 _OWN_VARIABLES = ("PIPELINE_TARGET", "PIPELINE_DEVICE", "PIPELINE_ARCHS")
 _WORKSPACE_PATHS = re.compile(rf"{ROOT}(/\S*)?")
 
 
+def _in_text(masker: Masker, text: str) -> str:
+    return _in_name(masker, text) if _WORKSPACE_PATHS.fullmatch(text) else masker(without_credentials(text))
+
+
+def _in_name(masker: Masker, text: str) -> str:
+    """A secret that is a common word stays, since it may equal a step's name or a status."""
+    return masker(without_credentials(text)) if "://" in text else masker.in_names.without_secrets(text)
+
+
+def _in_test_id(masker: Masker, text: str) -> str:
+    return mask_urls(masker.in_test_id(text))
+
+
+_FREE_TEXT = (
+    *("reason", "why", "findings", "warnings", "notes", "description", "run", "prepare", "assertions", "dockerfile"),
+    *("when", "Job.skip", "env", "args", "flags", "config_settings", "Job.options", "TargetPlan.options"),
+)
+_MASKS: dict[str, _Mask] = {
+    **dict.fromkeys(_FREE_TEXT, _in_text),
+    **dict.fromkeys(("name", "status", "outcome", "runner", "file", "module", "collected_digest", "gpus"), _in_name),
+    **dict.fromkeys(("TestResult.id", "TestResult.script", "Process.tests", "Selection.replay"), _in_test_id),
+}
+"""By `field` or `Struct.field`. Any other field is masked like the one that holds it, and at the top like a name."""
+
+
 def redacted(value: T, masker: Masker) -> T:
-    """A copy with its free text and its URLs masked. The keys of a mapping are never changed."""
+    """A masked copy. A string by itself, or in lists and mappings, is free text."""
+    if not (masker.values or masker.withheld) and mask_urls(text := msgspec.json.encode(value).decode()) == text:
+        return value
+    withheld = masker.withheld
 
-    def in_text(text: str) -> str:
-        return text if _WORKSPACE_PATHS.fullmatch(text) else masker(without_credentials(text))
-
-    def in_structure(text: str) -> str:
-        return in_text(text) if "://" in text else text
-
-    def mask_for(struct: str, field: str) -> Callable[[str], str]:
-        if f"{struct}.{field}" in _TEST_IDS:
-            return masker.in_test_id
-        return in_text if field in _FREE_TEXT or f"{struct}.{field}" in _FREE_TEXT else in_structure
-
-    def visit(item: Any, mask: Callable[[str], str]) -> Any:
+    def visit(item: Any, masker: Masker, mask: _Mask) -> Any:
         if isinstance(item, str):
-            return mask(item)
+            return mask(masker, item)
         if isinstance(item, msgspec.Struct):
-            item = copy.copy(item)
+            masker = masker.exact if isinstance(item, Plan) else masker
+            item = _withholding(item, withheld) if isinstance(item, Job) else copy.copy(item)
             for field in item.__struct_fields__:
-                force_setattr(item, field, visit(getattr(item, field), mask_for(type(item).__name__, field)))
+                own = _MASKS.get(f"{type(item).__name__}.{field}") or _MASKS.get(field, mask)
+                force_setattr(item, field, visit(getattr(item, field), masker, own))
             return item
         if isinstance(item, dict):
-            return {key: visit(each, in_structure if key in _OWN_VARIABLES else mask) for key, each in item.items()}
-        return type(item)(visit(each, mask) for each in item) if type(item) in (list, tuple) else item
+            return {
+                visit(key, masker, _in_name): visit(each, masker, _in_name if key in _OWN_VARIABLES else mask)
+                for key, each in item.items()
+            }
+        return type(item)(visit(each, masker, mask) for each in item) if type(item) in (list, tuple) else item
 
-    if not masker.values and mask_urls(text := msgspec.json.encode(value).decode()) == text:
-        return value
-    return cast(T, visit(value, in_structure))
+    return cast(T, visit(value, masker, _in_name if isinstance(value, msgspec.Struct) else _in_text))
+
+
+def _withholding(job: Job, values: dict[str, str]) -> Job:
+    names = [name for name, value in job.env.items() if values.get(name) == value and job.step.passes(name)]
+    return replace(
+        job,
+        env={name: value for name, value in job.env.items() if name not in names},
+        withheld=job.withheld | {name: fingerprint(name, values[name]) for name in names},
+    )

@@ -29,7 +29,9 @@ class Result(msgspec.Struct, kw_only=True):
     incremental: bool = False
     """It was made from an earlier run's build folder, or from another incremental result."""
     had_secret: bool = False
-    """A secret was given to the step, or to one whose result it read."""
+    """A secret was given to the step, or to one whose result it read, or was found in its files."""
+    files_with_secrets: tuple[str, ...] = ()
+    """What was found when it was made. A later run may no longer know that secret."""
     cacheable: bool = True
     """False if the step found that it depends on something outside its key, as with pytest's `--lf`."""
     findings: Findings = msgspec.field(default_factory=Findings)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from threading import Event
 
-from pipeline.common.masking import mask_urls
 from pipeline.model.verdicts import Attempt, Suite, TestResult
 from pipeline.steps.testing.cases import Case, digest_of_ids
 
@@ -22,16 +21,11 @@ class SuiteRecorder:
         self.results: dict[str, TestResult] = {}
         self.halted = Event()
         """Once this is set, no further test is started."""
-        self._mask, self._mask_id, self._log = mask, mask_id, log
+        self._mask, self.masked_id, self._log = mask, mask_id, log
         self._began = time.monotonic()
 
     def now(self) -> float:
         return round(time.monotonic() - self._began, 4)
-
-    def masked_id(self, test_id: str) -> str:
-        """The id with secrets masked. A URL among a test's parameters does not count as a secret."""
-        masked = self._mask_id(test_id)
-        return test_id if masked == test_id or masked == mask_urls(test_id) else masked
 
     def plan(self, collected: Sequence[Case], mine: Sequence[Case]) -> None:
         self.suite.collected = len(collected)
