@@ -10,7 +10,7 @@ from pipeline.model.flags import comma_list
 from pipeline.steps.analyze import acceptance, analyser, formats
 from pipeline.steps.analyze.graph import closure, operator_names
 from pipeline.steps.analyze.settings import AnalyzeStep
-from pipeline.storage.files import write_atomically
+from pipeline.storage.ownership import write_file
 
 _OUTPUTS = ("output", "closure_output", "bazel", "dot")
 
@@ -116,7 +116,5 @@ def _read(path: Path) -> bytes:
 def _write(path: Path | None, text: str) -> None:
     if path is None or str(path) == "-":
         sys.stdout.write(text)
-    elif path.exists() and not path.is_file():  # /dev/stdout or a pipe
-        path.write_text(text)
     else:
-        write_atomically(path.resolve(), text.encode())
+        write_file(path, text.encode())

@@ -12,14 +12,14 @@ from pipeline.model.config.decode import parse_size
 from pipeline.model.flags import add_project_flag
 from pipeline.planning.choosing import targets_named
 from pipeline.planning.loading import find
-from pipeline.storage.files import remove, walk
+from pipeline.storage import ownership
+from pipeline.storage.files import walk
 from pipeline.storage.locks import locked_if_free
 from pipeline.storage.projects import Projects
 from pipeline.storage.pruning import prune
+from pipeline.storage.run_folders import remove_all_runs
 from pipeline.storage.store import Store
-
-_REMOVED = ("out", "work", "runs", "memory", "bisect", "replay")
-"""Of `.pipeline`. A checkout made by `patches edit` is kept, since it may have unsaved work."""
+from pipeline.storage.workspaces import Workspaces
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         project = None if arguments.all_projects else find(arguments.config)
         targets = targets_named("", arguments.targets, project.config) if project and arguments.targets else []
         for root in [project.root] if project else project_roots(store, arguments.config):
-            freed += _clean_project(root / STATE, targets)
+            freed += _clean_project(root / STATE, targets, store)
         if arguments.images:
             freed += _clean_images(store, project.root if project else None)
     if arguments.cache or arguments.max_size is not None:
@@ -51,20 +51,32 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _clean_project(state: Path, targets: list[str]) -> int:
-    """Returns the bytes freed."""
-    folders = [state / kind / name for kind in ("out", "work") for name in targets]
-    folders = folders or [state / kind for kind in _REMOVED]
+def _clean_project(state: Path, targets: list[str], store: Store) -> int:
+    """Returns the bytes freed. A checkout made by `patches edit` stays, and so do the backups."""
+    if not state.is_dir():
+        return 0
     with ExitStack() as stack:
-        patterns = [f"locks/*-{name}" for name in targets] or ["locks/*"]
-        for lock in (lock for pattern in patterns for lock in state.glob(pattern)):
-            if not stack.enter_context(locked_if_free(lock)):
-                where = "this checkout" if Path.cwd().is_relative_to(state.parent) else state.parent
-                raise MachineError(f"{lock.name} is running in {where}. Try again when it has ended.")
-        freed = sum(s.st_size for f in folders if f.is_dir() for _, s in walk(f) if s.st_nlink == 1)
-        for folder in folders:
-            remove(folder)
-    return freed
+        # A bisection and a replay have locks of their own.
+        own_locks = [] if targets else [lock for lock in state.glob("locks/*") if not lock.name.startswith(".")]
+        locks = [Workspaces(state).lock_if_idle(targets), *map(locked_if_free, own_locks)]
+        if not all(map(stack.enter_context, locks)):
+            where = "this checkout" if Path.cwd().is_relative_to(state.parent) else state.parent
+            raise MachineError(f"a run is active in {where}. Try again when it has ended.")
+        scratch = [state / "work" / name for name in targets] or [state / name for name in ownership.SCRATCH]
+        others = [state / name for name in ("out", "runs", ownership.BACKUPS)]
+        before = _size([*others, *scratch])
+        for target in targets or [""]:
+            ownership.remove_results(state, target, store)
+        if not targets:
+            remove_all_runs(state)
+        for folder in scratch:
+            ownership.remove_scratch(state, folder)
+        return before - _size(others)
+
+
+def _size(folders: list[Path]) -> int:
+    """Without the files that are links to the cache."""
+    return sum(s.st_size for folder in folders if folder.is_dir() for _, s in walk(folder) if s.st_nlink == 1)
 
 
 def _clean_images(store: Store, root: Path | None) -> int:

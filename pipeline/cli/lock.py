@@ -14,7 +14,7 @@ from pipeline.planning.choosing import targets_named
 from pipeline.planning.graph import JobGraph
 from pipeline.planning.loading import find
 from pipeline.reports.stderr import StderrReporter
-from pipeline.storage.files import write_atomically
+from pipeline.storage.ownership import BACKUPS, write_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         return outcome.exit_code
     lock = (lockfile.read_lock(project.root) if arguments.target else None) or lockfile.Lock()
     _fill(lock, outcome.run, project)
-    write_atomically(project.root / lockfile.NAME, lockfile.encode(lock))
+    write_file(project.root / lockfile.NAME, lockfile.encode(lock), backups=outcome.run.state / BACKUPS)
     print(f"Wrote {lockfile.NAME} (sources: {len(lock.sources)}, images: {len(lock.images)})")
     return 0
 

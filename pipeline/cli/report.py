@@ -19,8 +19,13 @@ from pipeline.reports import junit
 from pipeline.steps.testing import durations
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.coverage.lcov import Coverage, percent
-from pipeline.storage.files import remove
+from pipeline.storage.ownership import writing_into
 from pipeline.storage.run_folders import state_folder
+
+_COVERAGE_FILES = [
+    f"{coverage_folder.NAME}/{name}"
+    for name in ("lcov.info", "sources.json", "html/index.html", f"html/{'[0-9a-f]' * 16}.html")
+]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +44,19 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         runs = find_runs(arguments.runs or [_state(arguments.config) / "runs" / "latest"])
         merged = merge(runs)
-    gate.conclude(merged, runs, expected, output)
-    _write_junit(merged.record, output / "junit.xml")
-    _write_durations(merged, output / durations.DEFAULT_FILE)
+    with writing_into(output, outdated=_COVERAGE_FILES) as new:
+        gate.conclude(merged, runs, expected, new)
+        _write_junit(merged.record, new / "junit.xml")
+        _write_durations(merged, new / durations.DEFAULT_FILE)
+        _print_steps(merged)
+        _write_coverage(merged, new / coverage_folder.NAME)
+    print(f"written to {output}")
+    if merged.record.reason:
+        raise WorkFailed(merged.record.reason)
+    return 0
+
+
+def _print_steps(merged: Merged) -> None:
     for step in merged.record.steps:
         shards = len(merged.shards.get(step.id, ()))
         details = [
@@ -50,11 +65,6 @@ def run(arguments: argparse.Namespace) -> int:
             step.reason if step.status == "skipped" else "",
         ]
         print(f"{step.id}: {step.status}" + (f" ({'; '.join(filter(None, details))})" if any(details) else ""))
-    _write_coverage(merged, output / coverage_folder.NAME)
-    print(f"written to {output}")
-    if merged.record.reason:
-        raise WorkFailed(merged.record.reason)
-    return 0
 
 
 def _state(config: Path | None) -> Path:
@@ -85,8 +95,6 @@ def _write_coverage(merged: Merged, output: Path) -> None:
     """Merge the coverage of all steps, so that Python and C++ are in one report."""
     coverage, sources = Coverage(), dict[str, str]()
     measured = [shard for shards in merged.shards.values() for shard in shards if shard.measured_coverage]
-    if coverage_folder.exists(output):
-        remove(output)
     for shard in measured:
         coverage_folder.merge_from(shard.results / coverage_folder.NAME, coverage, sources)
     if measured:

@@ -1,6 +1,7 @@
 """Where things are: shipped data, the user's cache, and the fixed paths inside a container."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -14,10 +15,39 @@ STATE = ".pipeline"
 ROOT = "/pipeline"
 """Where a step's workspace is mounted. The host runtime maps this prefix to the workspace itself."""
 
+CACHE_MARKER = ".nox-pipeline-cache"
+_IN_A_CACHE = (
+    *("blobs", "ccache", "downloads", "environments", "hosts", "images", "lock", "locks", "mirrors", "mounts"),
+    *("projects", "remote-ccache", "results", "templates", "tmp", "workspaces", "written"),
+)
+
 
 def cache_folder() -> Path:
+    """It is made on first use. If the chosen folder holds other things, the cache is a folder of its own in there."""
     if chosen := os.environ.get("PIPELINE_CACHE_DIR"):
-        return Path(chosen).expanduser().resolve()
-    import platformdirs
+        folder = Path(chosen).expanduser().resolve()
+    else:
+        import platformdirs
 
-    return platformdirs.user_cache_path("nox-pipeline")
+        folder = platformdirs.user_cache_path("nox-pipeline")
+    with suppress(OSError):  # Whoever needs to write there reports it.
+        while not _claim_as_cache(folder):
+            folder /= "nox-pipeline"
+    return folder
+
+
+def _claim_as_cache(folder: Path) -> bool:
+    """Mark an empty folder, or a cache from before there were markers. Returns whether the folder is a cache."""
+    if (folder / CACHE_MARKER).exists():
+        return True
+    folder.mkdir(parents=True, exist_ok=True)
+    names = set(os.listdir(folder))
+    has_blobs = any(folder.glob(f"blobs/??/{'[0-9a-f]' * 62}"))
+    if names and not (CACHE_MARKER in names or has_blobs or names >= {"lock", "blobs", "templates"}):
+        return False
+    (folder / CACHE_MARKER).touch()
+    # In a checkout, its files must not become inputs. An older cache may share its folder with the user's files.
+    ours = [CACHE_MARKER, ".gitignore", *_IN_A_CACHE]
+    with suppress(FileExistsError), open(folder / ".gitignore", "x") as file:
+        file.write("*\n" if names <= set(ours) else "".join(f"/{name}\n" for name in ours))
+    return True

@@ -28,7 +28,8 @@ from pipeline.reports.console import shown
 from pipeline.runtimes.base import Mount
 from pipeline.runtimes.docker.runtime import DockerRuntime
 from pipeline.steps.shell.settings import ShellStep
-from pipeline.storage.files import read_text, write_atomically
+from pipeline.storage.files import read_text
+from pipeline.storage.ownership import BACKUPS, write_file
 
 DEFAULT_FILE = ".devcontainer/devcontainer.json"
 _OURS = "nox-pipeline"
@@ -51,7 +52,7 @@ def write_devcontainer(project: Project, target: str | None, flags: Flags, outpu
         settings = _settings(run, job)
     customizations = {"vscode": {"extensions": _EXTENSIONS}} | kept.get("customizations", {})
     settings = kept | settings | {"customizations": customizations | {_OURS: {"target": name}}}
-    write_atomically(file, json.dumps(settings, indent=2).encode() + b"\n")
+    write_file(file, json.dumps(settings, indent=2).encode() + b"\n", backups=run.state / BACKUPS)
     print(f"Wrote {shown(file)}, for the image {settings['image']}.")
     return 0
 

@@ -21,6 +21,7 @@ from pipeline.steps.publish.remote_index import Client
 from pipeline.steps.publish.settings import PublishStep
 from pipeline.steps.publish.upload import upload
 from pipeline.steps.sdist.settings import SdistStep
+from pipeline.storage import ownership
 from pipeline.storage.folders import Folder
 from pipeline.storage.results import Result
 
@@ -96,10 +97,7 @@ def _settings(job: Job) -> PublishStep:
 
 def _write_results(run: Run, job: Job, dist: Tree, pages: Tree) -> None:
     """The files come before the pages that link to them."""
-    folder = Folder(run.state / "out" / job.id.folder, run.state / "work" / f"{job.id.folder}.published", run.store)
-    folder.root.mkdir(parents=True, exist_ok=True)
-    folder.add(dist)
-    folder.sync(dist | pages)
+    ownership.write_results(run.state, job.id.folder, dist | pages, run.store, first=dist)
 
 
 def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribution]:

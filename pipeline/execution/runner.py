@@ -23,7 +23,7 @@ from pipeline.planning.loading import rebased
 from pipeline.reports.base import Reporter
 from pipeline.runtimes import open_runtime
 from pipeline.storage.remote.bucket import configured_bucket
-from pipeline.storage.run_folders import state_folder
+from pipeline.storage.run_folders import in_progress, state_folder
 from pipeline.storage.store import Store
 from pipeline.storage.workspaces import Workspaces
 
@@ -45,12 +45,13 @@ class Outcome:
 
 def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instead: Instead | None = None) -> Outcome:
     """No failure is raised: it is in the record, with its exit code."""
-    run = None
-    with ExitStack() as resources:
+    run, workspaces = None, Workspaces(invocation.state)
+    with workspaces.in_use(), ExitStack() as resources:
         with interruptible() as interrupt, Recorder(invocation, reporter, interrupt) as recorder:
+            resources.enter_context(in_progress(recorder.folder))
             resources.enter_context(disk_limits.using_cache(invocation.store, invocation.cache_limit))
-            resources.enter_context(Workspaces(invocation.state).in_use())
             prepared = resources.enter_context(prepare(recorder.progress))
+            resources.enter_context(workspaces.targets_in_use(prepared.plan.targets))
             run = _start(invocation, prepared, recorder)
             resources.enter_context(closing(run.runtime))
             tasks = _replaced(make_tasks(run), run, instead) if instead else make_tasks(run)

@@ -23,7 +23,8 @@ from pipeline.model.trees import Tree
 from pipeline.runtimes.base import NO_DEVICE, Command, Exit
 from pipeline.steps.check.gpu_fit import GpuFit
 from pipeline.steps.context import BASH, Output
-from pipeline.storage.files import real_folder, write_atomically
+from pipeline.storage import ownership
+from pipeline.storage.files import real_folder
 
 _JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 _TERMINAL = Lock()
@@ -135,7 +136,7 @@ class RunningStep:
         return self._run.store.read(digest)
 
     def write_back(self, path: str, data: bytes) -> None:
-        write_atomically(self._run.checkout / path, data)
+        ownership.write_file(self._run.checkout / path, data, backups=self._run.state / ownership.BACKUPS)
 
     @contextmanager
     def gpus(self, at_least: int, at_most: int | None = None, *, must_fit: bool = True) -> Iterator[Sequence[Gpu]]:

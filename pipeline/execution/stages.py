@@ -15,6 +15,7 @@ from pipeline.sources import downloads
 from pipeline.sources.mirrors import CORRUPTION
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.specs import patch_spec
+from pipeline.storage import ownership
 from pipeline.storage.files import real_folder, remove
 from pipeline.storage.locks import locked
 from pipeline.storage.results import Result
@@ -150,8 +151,8 @@ def _export(run: Run, task: RunningTask, choose: Callable[[SourcePlan], SourcePl
         for name, source in run.made.sources[target].items():
             for repository in source.repositories:  # They borrow from mirrors, under the container's paths.
                 remove(real_folder(workspace.root, f"sources/{name}/{repository.path}") / ".git")
-        remove(out := real_folder(run.state, f"out/{target}") / stage)
-        real_folder(workspace.root, "sources").rename(out)
+        (out := run.state / "out" / target / stage).parent.mkdir(parents=True, exist_ok=True)
+        ownership.replace_sealed(out, real_folder(workspace.root, "sources"), run.state)
     task.log(f"the files are in {out}")
 
 

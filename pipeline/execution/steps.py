@@ -28,6 +28,7 @@ from pipeline.model.record import IMPORTED
 from pipeline.model.trees import Tree, digest_of
 from pipeline.planning.definitions import define
 from pipeline.steps.testing.settings import TestStep
+from pipeline.storage import ownership
 from pipeline.storage.files import real_folder, remove, restore_access, walk, write_atomically
 from pipeline.storage.folders import Folder
 from pipeline.storage.results import Result
@@ -136,7 +137,7 @@ def _shortened(reasons: list[str]) -> list[str]:
 def _publish(run: Run, job: Job, files: Tree) -> None:
     """Make .pipeline/out/<target>/<step> hold these files and no others."""
     path = job.id.folder
-    Folder(run.state / "out" / path, run.state / "work" / f"{path}.published", run.store).sync(files)
+    ownership.write_results(run.state, path, files, run.store)
     if isinstance(job.step, TestStep) and job.id not in run.imported:
         # `pipeline report` reads run folders, since the next shard replaces out/.
         Folder(run.folder / "results" / path, run.state / "work" / f"{path}.reported", run.store).sync(files)

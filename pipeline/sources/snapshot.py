@@ -27,7 +27,9 @@ def snapshot(project: Project, store: Store) -> ProjectState:
     prefix = prefix_in_repository(root)
     folder = Folder(root, state_folder(project.root) / "files", store)
     if prefix is None:
-        return ProjectState(files=folder.read(sorted(walk(root, lambda path: is_venv_or_cache(root, path)))))
+        own_cache = os.path.relpath(store.folder.resolve(), root.resolve())  # For git, it has a .gitignore.
+        files = walk(root, lambda path: path == own_cache or is_venv_or_cache(root, path))
+        return ProjectState(files=folder.read(sorted(files)))
     empty_submodules: list[str] = []
     found = _not_behind_links(dict(_listed(root, "", empty_submodules)))
     return ProjectState(

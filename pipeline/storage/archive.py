@@ -15,6 +15,7 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.trees import Entry, Tree
+from pipeline.storage.files import partial_path
 from pipeline.storage.store import Store
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ class _Versioned(msgspec.Struct):
 
 def write(path: Path, manifest: bytes, content: Tree, store: Store) -> None:
     """The names in `content` are for people who open the archive. It is compressed if its name ends in .gz."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with (

@@ -12,7 +12,7 @@ import msgspec
 from pipeline.common.errors import ConfigError
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.storage.files import file_digest, real_folder, remove, walk, write_atomically
-from pipeline.storage.store import VERIFIED_MTIME, Store
+from pipeline.storage.store import VERIFIED_MTIME, DamagedBlob, Store
 
 Stamp = tuple[int, int, int, int]
 _SETTLED_NS = 2 * 10**9
@@ -139,14 +139,32 @@ class Folder:
         mode = 0o755 if entry.kind == "exec" else 0o644
         if link and self._store.link(entry.value, target, mode):
             return
-        with target.open("xb") as file:
-            self._store.copy(entry.value, file)
-            os.fchmod(file.fileno(), mode)
+        try:
+            with target.open("xb") as file:
+                self._store.copy(entry.value, file)
+                os.fchmod(file.fileno(), mode)
+        except (DamagedBlob, OSError):
+            remove(target)
+            raise
 
     def _drop_empty_parents(self, path: str) -> None:
         with suppress(OSError):
             while path := os.path.dirname(path):
                 os.rmdir(self.root / path)
+
+    def holds(self, tree: Tree) -> bool:
+        """Whether the stamps alone show that the folder matches the tree."""
+        found = {path: (tree.get(path), stamp(status)) for path, status in walk(self.root)}
+        return found == self.known and len(found) == len(tree)
+
+    def not_ours(self, tree: Tree) -> list[str]:
+        """The files that are neither as the last `sync` left them, nor as the tree has them."""
+        changed = (path for path, change in self.changes(lambda path: False).items() if change != "deleted")
+        return [
+            path
+            for path in changed
+            if path not in tree or tree[path] != self._entry(path, os.lstat(self.root / path), file_digest)
+        ]
 
     def changes(self, spare: Callable[[str], bool]) -> dict[str, str]:
         """Each path that was "added", "changed" or "deleted" since the last `sync` or `add`."""

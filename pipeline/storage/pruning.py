@@ -3,7 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from pipeline.storage.files import remove, walk
+from pipeline.storage import ownership
+from pipeline.storage.files import walk
 from pipeline.storage.results import read_result
 from pipeline.storage.store import Store
 
@@ -17,26 +18,29 @@ def size_of(path: Path) -> int:
 
 def prune(store: Store, limit: int) -> int:
     """Returns the number of bytes freed. The caller must hold `Store.lock_if_idle`."""
-    if (before := size_of(store.folder)) <= limit:
+    sizes = ownership.cache_entries(store.folder)
+    if (before := sizes.total()) <= limit:
         return 0
-    blobs = {name.replace("/", ""): status.st_size for name, status in walk(store.folder / "blobs")}
-    kinds = ("results", "downloads", "mirrors", "environments", "remote-ccache/*")
-    items = sorted((item for kind in kinds for item in store.folder.glob(f"{kind}/*")), key=lambda p: p.stat().st_mtime)
-    held = {item: result.blobs() for item in items if item.parent.name == "results" and (result := read_result(item))}
+    blobs = {entry.removeprefix("blobs/").replace("/", ""): entry for entry in sizes if entry.startswith("blobs/")}
+    others = sorted(
+        sizes.keys() - blobs.values(),
+        key=lambda entry: (entry.startswith("ccache/"), (store.folder / entry).lstat().st_mtime),
+    )
+    held = {e: result.blobs() for e in others if e.startswith("results/") and (result := read_result(store.folder / e))}
     users = Counter(blob for used in held.values() for blob in used)
 
+    def drop(entry: str) -> int:
+        ownership.remove_cache_entry(store.folder, entry)
+        return sizes[entry]
+
     def release(candidates: set[str]) -> int:
-        unused = [blob for blob in candidates if not users[blob] and blob in blobs]
-        for blob in unused:
-            remove(Path(store.path(blob)))
-        return sum(blobs.pop(blob) for blob in unused)
+        return sum(drop(blobs.pop(blob)) for blob in candidates if not users[blob] and blob in blobs)
 
     size = before - release(set(blobs))
-    for item in [*items, store.folder / "ccache"]:
+    for entry in others:
         if size <= limit:
             break
-        size -= item.stat().st_size if item.is_file() else size_of(item)
-        remove(item)
-        users.subtract(held.get(item, ()))
-        size -= release(held.get(item, set()))
+        users.subtract(held.get(entry, ()))
+        size -= drop(entry) + release(held.get(entry, set()))
+    ownership.drop_unneeded_notes(store.folder)
     return before - size

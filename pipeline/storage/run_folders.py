@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -10,12 +12,15 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
 from pipeline.common.masking import Masker
 from pipeline.model.record import VERSION, Record
-from pipeline.storage.files import remove, remove_half_written, write_atomically
-from pipeline.storage.locks import locked
+from pipeline.storage import ownership
+from pipeline.storage.files import remove_half_written, write_atomically
+from pipeline.storage.locks import locked, locked_if_free
 from pipeline.storage.redaction import redacted
 
 KEPT = 100
 _RECENT = 10
+_IN_A_RUN_FOLDER = ("run.json", "plan.json", "junit.xml", "report.html", "repro.tar.gz", "logs", "results", ".*.tmp")
+"""For the folder of a run that was killed before it could list its files."""
 _WRITTEN_BY_RUNS = ("*/", "*/*/", "work/*/*/", "work/*/*/*/")
 
 
@@ -29,14 +34,47 @@ def new_run_folder(state: Path) -> Path:
     link.symlink_to(name)
     link.replace(runs / "latest")
     with locked(state / "locks/runs"):
-        folders = sorted(runs.glob("[0-9]*"))
+        folders = run_folders(state)
         for old in folders[:-KEPT]:
-            remove(old)
+            remove_run_folder(old)
         # A run without a report was killed, or is still going.
         if not all((folder / "report.html").exists() for folder in folders[-_RECENT:] if folder.name != name):
             for folder in (each for pattern in _WRITTEN_BY_RUNS for each in state.glob(pattern)):
                 remove_half_written(folder)
     return runs / name
+
+
+def run_folders(state: Path) -> list[Path]:
+    """The oldest first."""
+    return [folder for folder in sorted(state.glob("runs/[0-9]*")) if os.path.isdir(f"{folder}/logs")]
+
+
+@contextmanager
+def in_progress(folder: Path) -> Iterator[None]:
+    """Keep a run's folder from being removed. Afterwards, note which files the run left there."""
+    with locked(folder / ownership.SEAL):
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                ownership.seal(folder)
+
+
+def remove_run_folder(folder: Path) -> None:
+    """Unless its run is still going."""
+    with locked_if_free(folder / ownership.SEAL) as has_ended:
+        pass  # NFS cannot remove a folder that holds an open file.
+    if has_ended:
+        ownership.remove_sealed(folder, folder.parents[1], unsealed=_IN_A_RUN_FOLDER)
+
+
+def remove_all_runs(state: Path) -> None:
+    for folder in run_folders(state):
+        remove_run_folder(folder)
+    if (state / "runs/latest").is_symlink():
+        (state / "runs/latest").unlink()
+    with suppress(OSError):
+        (state / "runs").rmdir()
 
 
 def write_json(path: Path, value: object, masker: Masker) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pipeline.common.errors import MachineError
-from pipeline.storage.files import file_digest, remove, walk
+from pipeline.storage.files import file_digest, remove
 from pipeline.storage.locks import locked, locked_if_free
 
 VERIFIED_MTIME = 946684800 * 10**9
@@ -21,6 +21,7 @@ Steps see it on linked files, so it is in 2000: a zip file cannot hold a time be
 """
 LARGE_FILE = 1 << 20
 """From this size on, a second copy of a file is worth avoiding."""
+_HEX = "[0-9a-f]"
 
 
 class DamagedBlob(MachineError):
@@ -38,7 +39,8 @@ class Store:
         """Prevent pruning meanwhile. If no other run is active, first delete the temporary files of killed runs."""
         with self.lock_if_idle() as idle:
             if idle:
-                remove(self.folder / "tmp")
+                for leftover in self.folder.glob(f"tmp/{_HEX * 16}"):
+                    remove(leftover)
         with locked(self.folder / "lock", shared=True):
             yield
 
@@ -135,9 +137,9 @@ class Store:
 
     def _remove_corrupt_blobs(self) -> None:
         """Check every blob's hash: corruption that did not change one blob's mtime may have hit others too."""
-        for name, status in walk(Path(self._blobs)):
-            if stat.S_ISREG(status.st_mode) and file_digest(f"{self._blobs}/{name}") != name.replace("/", ""):
-                remove(Path(self._blobs, name))
+        for blob in self.folder.glob(f"blobs/{_HEX * 2}/{_HEX * 62}"):
+            if blob.is_file() and file_digest(blob) != blob.parent.name + blob.name:
+                remove(blob)
 
     def read(self, digest: str) -> bytes:
         buffer = io.BytesIO()
