@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT
-from pipeline.debugging import checkout, editable, gpus
+from pipeline.debugging import checkout, editable, gpus, source_edits
 from pipeline.debugging.instead import one_step, run_instead, set_up
 from pipeline.debugging.step_shell import rerun_tests
 from pipeline.debugging.wheel_build import StoppingStep
@@ -26,10 +26,12 @@ from pipeline.planning import lockfile
 from pipeline.planning.definitions import define
 from pipeline.planning.graph import make_target
 from pipeline.planning.jobs import make_job, with_needs
+from pipeline.planning.upstreams import patch_folders
 from pipeline.steps.context import BASH
 from pipeline.steps.shell.settings import ShellStep
 from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.wheel.settings import WheelStep
+from pipeline.storage.ownership import rescue_source_edits
 
 _INSTALL_WHEELS = """
 for wheel in "$PIPELINE_OUT"/*.whl; do
@@ -46,7 +48,8 @@ def develop(project: Project, session: str, flags: Flags, *, network: bool, gpu_
     named = make_job(asked.name, config.steps[asked.name], target, config, project.root, os.environ)
     if named.skip:
         raise ConfigError(f"{session} does not apply: {named.skip}")
-    work = partial(_prepare, named, network, gpu_count)
+    folders = {name: [*map(os.path.normpath, patch_folders(name, target, project))] for name in config.sources}
+    work = partial(_prepare, named, folders, network, gpu_count)
     project = dataclasses.replace(project, config=config)
     return run_instead(project, builder, flags, work, "a development shell opens instead").exit_code
 
@@ -91,11 +94,21 @@ def _merged(run: Run, job: Job, named: Job) -> Job:
     return job
 
 
-def _prepare(named: Job, network: bool, gpu_count: int | None, run: Run, job: Job, task: RunningTask) -> None:
+def _prepare(
+    named: Job,
+    folders: dict[str, list[str]],
+    network: bool,
+    gpu_count: int | None,
+    run: Run,
+    job: Job,
+    task: RunningTask,
+) -> None:
+    """`folders` are the patch folders of each source."""
     name, device = f".develop-{job.name}", run.plan.targets[job.target].device
     count = gpus.for_shell(named if named.step.uses_gpus() else job, device, gpu_count, task.log)
     job, is_test = replace(_merged(run, job, named), gpus=0), isinstance(named.step, TestStep)
     with exclusive(run, task, name):
+        rescue_source_edits(run.state, run.state / "work" / job.target, f"{name}-{'?' * 8}")
         network = network or bool(named.step.network)
         workspace, files, step = set_up(run, job, task, name, StoppingStep, network=network)
         step.prepare()
@@ -117,7 +130,8 @@ def _prepare(named: Job, network: bool, gpu_count: int | None, run: Run, job: Jo
                 env={**command.env, "HISTFILE": f"{ROOT}/build/.history", "PYTHONDONTWRITEBYTECODE": "1"},
             )
             try:
-                return terminal.interact(workspace, replace(job, gpus=count), command, greeting, startup, packages)
+                with source_edits.kept(workspace, step.inputs, folders):
+                    return terminal.interact(workspace, replace(job, gpus=count), command, greeting, startup, packages)
             finally:
                 for path in checkout.new_repositories(run.checkout, protected):
                     warning = "was made while the shell was open. Check its hooks and config before git runs there."

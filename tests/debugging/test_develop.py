@@ -1,12 +1,14 @@
 """`pipeline develop`, in real containers."""
 
+import re
 import subprocess
 
 import pytest
 
 from tests.debugging import answer
 from tests.replay.test_shell import terminal
-from tests.support.projects import Project, commit, git
+from tests.support.diffs import diff
+from tests.support.projects import Project, commit, git, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -73,3 +75,33 @@ def test_no_git_folder_of_a_worktree_can_be_written_or_replaced(project, tmp_pat
     assert output.splitlines().count("refused") == 6
     assert [(other.root / name).read_text() for name in ("made", "third_party/library/a.h")] == ["built\n", "edited\n"]
     assert [line.split()[1] for line in output.splitlines() if line.startswith("warning: ")] == ["new/.git"]
+
+
+def test_edits_to_an_upstream_outlive_the_shell_and_become_patches(project, tmp_path):
+    commit(tmp_path / "up", {"lib.txt": "one\n", "gone": "", ".gitignore": "*.o\n"})
+    config = f"[sources.up]\nurl = '{tmp_path / 'up'}'\npatches = 'patches'\n[steps.build]\nrun = 'true'"
+    project.configure(config, {"patches/1.patch": diff("lib.txt", "one\n", "two\n")})
+    checkout = project.root / ".pipeline/edit/up"
+
+    def shell(commands):
+        return piped(project, f"cd $PIPELINE_SOURCE_UP; {commands}\n", "develop", "build-cpu")
+
+    shell("touch built.o")
+    assert not checkout.exists()
+    assert "patches save up" in shell("echo first >>lib.txt; rm gone; ln -s lib.txt link; touch built.o")
+    assert "two\nfirst\nlib.txt\nlink\n" in shell("cat link; ls; echo second >>lib.txt")
+    assert project.pipeline("patches", "save").output.count("added patches/") == 2
+    assert git(checkout, "ls-files").split() == [".gitignore", "lib.txt", "link"]
+
+    (checkout / "lib.txt").write_text("on the host\n")
+    branch = re.search(r"cherry-pick (develop-\w+)", shell("echo third >>lib.txt"))[1]
+    assert git(checkout, "show", f"{branch}:lib.txt") == "two\nfirst\nsecond\nthird"
+    assert (checkout / "lib.txt").read_text() == "on the host\n"
+
+    killed = project.start("develop", "build-cpu", stdin=subprocess.PIPE)
+    print("echo unsaved >$PIPELINE_SOURCE_UP/new", file=killed.stdin, flush=True)
+    wait_for(lambda: any(file.read_text() for file in project.root.glob(".pipeline/work/*/*/root/*/up/new")), killed)
+    killed.kill()
+    killed.communicate()
+    assert "moved to" in shell("true")
+    assert [file.read_text() for file in project.root.glob(".pipeline/backups/*/up/new")] == ["unsaved\n"]

@@ -1,0 +1,134 @@
+"""Edits to an upstream in the shell of `pipeline develop`. They become commits in the checkout of `patches edit`.
+
+The container could write to the git folder of the shell's copy, so git on the host is always given another one.
+"""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pipeline.agent.git import GitError, run_git
+from pipeline.agent.repository import LocalRepository
+from pipeline.common.errors import PipelineError
+from pipeline.execution import source_changes
+from pipeline.execution.workspace import Workspace
+from pipeline.model.inputs import StepInputs
+from pipeline.reports.console import shown
+from pipeline.sources import editing
+from pipeline.sources.mirrors import mirror_name
+from pipeline.storage import ownership
+from pipeline.storage.files import real_folder
+from pipeline.storage.locks import locked
+
+
+@contextmanager
+def kept(workspace: Workspace, inputs: StepInputs, patch_folders: Mapping[str, list[str]]) -> Iterator[None]:
+    """Give the shell the commits that are not saved as patches yet. Afterwards, commit what was edited in it."""
+    sources = [_Source(name, workspace, inputs, patch_folders[name]) for name in inputs.commits]
+    for source in sources:
+        source.add_unsaved_commits()
+    copies, seal = real_folder(workspace.root, "sources"), ownership.sources_seal(workspace.private)
+    ownership.seal(copies, seal)
+    try:
+        yield
+    finally:
+        changes = ownership.changes_since_sealed(real_folder(workspace.root, "sources"), seal)
+        for source in sources:
+            source.keep(changes)
+        ownership.drop_sources_seal(workspace.private)
+
+
+class _Source:
+    def __init__(self, name: str, workspace: Workspace, inputs: StepInputs, patch_folders: list[str]) -> None:
+        self._name, self._run, self._inputs, self._patch_folders = name, workspace.run, inputs, patch_folders
+        self._plan = self._run.made.sources[str(inputs.id.target)][name]
+        self._copy = real_folder(workspace.root, f"sources/{name}")
+        self._checkout = LocalRepository(self._run.state / "edit" / name)
+        self._with_own_index = LocalRepository(self._checkout.folder, workspace.private / "edits.index")
+        self._lock = self._run.state / "locks" / f"edit-{name}"
+        self._start: str | None = None
+        """The commit of the checkout that the shell started with, if that is more than the patches."""
+
+    def add_unsaved_commits(self) -> None:
+        with locked(self._lock), suppress(PipelineError):  # The folder may be no checkout of ours.
+            if not (editing.has_unsaved_work(self._checkout.folder) and (patched := self._patched_commit())):
+                return
+            self._start = self._checkout.git("rev-parse", "HEAD")
+            differences = ("diff-tree", "-r", "-z", "--name-only", patched, self._start)
+            source_changes.delete(self._copy, self._checkout.git(*differences, "--diff-filter=D").split("\0")[:-1])
+            self._with_own_index.git("read-tree", self._start)
+            written = self._checkout.git_bytes(*differences, "--diff-filter=d")
+            self._in_copy("checkout-index", "--force", "-z", "--stdin", stdin=written)
+            _tell(f"{self._name} has the commits of {shown(self._checkout.folder)} that are not saved yet.")
+
+    def _patched_commit(self) -> str | None:
+        """The checkout's commit that has the files of this run's patched source."""
+        log = self._checkout.git("log", "--format=%T %H", "HEAD", "refs/pipeline/series", "^upstream")
+        log += "\n" + self._checkout.git("log", "-1", "--format=%T %H", "upstream")
+        commits = dict(line.split() for line in reversed(log.strip().splitlines()))
+        return commits.get(self._inputs.patched[self._name])
+
+    def _in_copy(self, *arguments: str, stdin: bytes) -> None:
+        self._with_own_index.git(f"--work-tree={self._copy}", *arguments, stdin=stdin)
+
+    def keep(self, changes: Mapping[str, str]) -> None:
+        """`changes` are those of all sources."""
+        own = {
+            path.removeprefix(f"{self._name}/"): change
+            for path, change in changes.items()
+            if path.startswith(f"{self._name}/")
+            and not f"sources/{path}".startswith(tuple(f"{folder}/" for folder in self._inputs.kept))
+        }
+        in_git = [path for path in own if ".git" in path.split("/")]
+        built = [path for path in own if own[path] == "added" or path in self._inputs.generated[self._name]]
+        edited = sorted(own.keys() - in_git - self._ignored(built))
+        left = in_git if any(".git/refs/" in path for path in in_git) else []  # A stash or a branch.
+        if edited:
+            try:
+                with locked(self._lock):
+                    _tell(self._commit(edited))
+            except (GitError, PipelineError) as error:
+                _tell(f"The edits to {self._name} cannot be committed: {error}")
+                left += edited
+        ownership.set_aside(self._copy, [path for path in left if own[path] != "deleted"], self._run.state)
+
+    def _ignored(self, paths: Sequence[str]) -> set[str]:
+        mirror = self._run.store.folder / "mirrors" / mirror_name(self._plan.repositories[0].url)
+        where = {"GIT_DIR": str(mirror), "GIT_WORK_TREE": str(self._copy)}
+        with suppress(GitError):  # git exits with 1 when nothing is ignored.
+            asked = os.fsencode("".join(f"./{path}\0" for path in paths))
+            found = run_git(self._copy, ["check-ignore", "--no-index", "-z", "--stdin"], where, asked)
+            return {path.removeprefix("./") for path in os.fsdecode(found).split("\0")}
+        return set()
+
+    def _commit(self, paths: Sequence[str]) -> str:
+        """Returns what to tell the user."""
+        checkout, folder, name = self._checkout, shown(self._checkout.folder), self._name
+        patch_folders = self._patch_folders or [f"patches/{name}"]
+        if not (self._start or editing.has_unsaved_work(checkout.folder)):
+            editing.check_out(self._plan, patch_folders, checkout.folder, self._run.store)
+        if not (parent := self._start or self._patched_commit()):
+            raise GitError(f"{folder} has unsaved work on another commit of the upstream, or on other patches")
+        self._with_own_index.git("read-tree", parent)
+        listing = os.fsencode("".join(f"{path}\0" for path in paths))
+        self._in_copy("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing)
+        tree = self._with_own_index.git("write-tree")
+        if not (edited := checkout.git("diff-tree", "-r", "-z", "--name-only", parent, tree).split("\0")[:-1]):
+            return f"No file of {name} has changed."
+        subject = f"Edit {Path(edited[0]).name}" + (f" and {len(edited) - 1} more" if edited[1:] else "")
+        commit = checkout.git("commit-tree", tree, "-p", parent, stdin=os.fsencode(subject))
+        try:
+            checkout.git("merge", "--quiet", "--ff-only", "--no-overwrite-ignore", commit)
+        except GitError:
+            checkout.git("branch", "--force", branch := f"develop-{commit[:8]}", commit)
+            return f"{folder} has other changes, so your edits to {name} are on a branch: `git cherry-pick {branch}`."
+        advice = f"`pipeline patches save {name}` makes a patch of it."
+        if not self._patch_folders:
+            advice = f"Make the folder {patch_folders[0]}, and name it in `patches` of [sources.{name}]. Then {advice}"
+        return f"Your edits to {name} are a commit in {folder}. {advice}"
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)
