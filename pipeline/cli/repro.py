@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("permissions (a bundle has none unless you give them)").add_argument
     add("--allow-network", action="store_true", help="allow the network for the image build and steps that had it")
     add("--allow-credentials", action="store_true", help="pass on your package index and proxy credentials")
-    add("--secret", action="append", default=[], metavar="NAME", help="pass on this secret")
+    add("--secret", action="append", default=[], metavar="NAME", help="pass on this secret or `pass-env` variable")
     add("--mount", action="append", default=[], type=assignment, metavar="NAME=PATH", help="a step's mount")
     add("--source", action="append", default=[], type=assignment, metavar="NAME=URL", help="where to fetch an upstream")
     add("--base", metavar="IMAGE", help="the base image to build on")

@@ -7,6 +7,7 @@ more than that a replay takes the value from its own environment.
 import os
 import re
 from hashlib import sha256
+from urllib.parse import unquote
 
 from pipeline.common.masking import SHORTEST, credentials, random_parts
 
@@ -18,8 +19,12 @@ _SWITCH = re.compile(
     r"|-[a-zA-Z]|-(O|g|W|f|m|std=)[a-z0-9+=_-]*"
 )
 """A setting's usual words, a small number, a GPU architecture, a version, or a compiler's flag."""
+_TEST_FILTER = re.compile(r"""(?<!\S)-[km] *("[^"]*"|'[^']*'|\S+)""")
 _NAME_OF_A_SECRET = re.compile(
     r"(?i).*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY|_(AUTH|PASS|PIN))"
+)
+_SECRET_PARAMETER = re.compile(
+    r"(?i)[?&][\w-]*(?:token|secret|password|credential|key|auth|sig|signature)=([\w%+/=.~-]+)"
 )
 
 
@@ -27,7 +32,7 @@ def is_plain(name: str, value: str) -> bool:
     """Whether it may be stored. No secret is shorter than SHORTEST, or is the path of a file."""
     if all(path.startswith("/") and os.path.exists(path) for path in value.split(":")):
         return True
-    words = re.findall(r"[^\s,;]+", value)
+    words = re.findall(r"[^\s,;]+", _TEST_FILTER.sub("", value) if name == "PYTEST_ADDOPTS" else value)
     if _NAME_OF_A_SECRET.fullmatch(name):
         return len(value) < SHORTEST and all(map(_SWITCH.fullmatch, words))
     are_switches = all(map(_SWITCH.fullmatch, words)) and all(len(part) < 16 for part in random_parts(value))
@@ -40,7 +45,13 @@ def secrets_in(name: str, value: str) -> list[str]:
         return [value] if len(value) >= SHORTEST else []
     if (parts := random_parts(value)) and re.fullmatch(r"\w[\w+/=.~-]*", value):
         parts.append(value)
-    return [*credentials(value), *parts]
+    return [*secrets_in_urls(value), *parts]
+
+
+def secrets_in_urls(text: str) -> list[str]:
+    """Passwords, and the tokens and signatures among the parameters."""
+    parameters = (value for value in _SECRET_PARAMETER.findall(text) if random_parts(value))
+    return [*credentials(text), *(form for value in parameters for form in (value, unquote(value)))]
 
 
 def fingerprint(name: str, value: str) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from pipeline.common.errors import ConfigError
-from pipeline.common.masking import credentials
 
 PROXIES = (
     *(case(f"{kind}_proxy") for kind in ("http", "https", "all", "no") for case in (str.lower, str.upper)),
@@ -27,9 +26,6 @@ class HostNetwork:
     """pip's variables for the package index. They may hold credentials."""
     link_urls: tuple[str, ...]
     link_folders: tuple[Path, ...]
-
-    def secrets(self) -> list[str]:
-        return credentials(" ".join([*self.proxies.values(), *self.index.values(), *self.link_urls]))
 
     def without_credentials(self) -> "HostNetwork":
         def bare(urls: str) -> str:

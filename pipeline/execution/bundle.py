@@ -1,7 +1,6 @@
 """repro.tar.gz: the executed plan of a failed run, with the content that no other machine could fetch."""
 
 import hashlib
-import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +21,6 @@ from pipeline.sources.resolve import Resolver, is_local
 from pipeline.storage import archive
 from pipeline.storage.pruning import size_of
 from pipeline.storage.results import Result
-from pipeline.storage.run_folders import encode
 from pipeline.storage.store import Store
 
 NAME = "repro.tar.gz"
@@ -54,7 +52,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     in_git: dict[str, str] = {}
     """The project's files that are left out because that commit has them: git's object id by digest."""
     packs: dict[str, str] = {}
-    """By commit: the digest of a git pack with what no server has of it."""
+    """By commit: the digest of a git pack with what no server has of it. One that holds a secret is left out."""
     wheelhouses: dict[str, Tree] = {}
     wheel_pins: dict[str, tuple[str, ...]] = {}
     results: dict[str, NeededResult] = {}
@@ -76,19 +74,14 @@ def write(run: Run, plan: Plan, record: Record) -> None:
         hardware=hardware.describe(target.device for target in plan.targets.values()),
         ancestors=ancestors,
         in_git=_in_git(run) if ancestors and _size(plan.project.files, store) > WHOLE_PROJECT else {},
-        packs=dict(_packs(plan, store)),
+        packs={commit: pack for commit, pack in _packs(plan, store) if not run.outgoing.blob_holds_secret(pack)},
         wheelhouses=wheelhouses if _size(wheels, store) <= _WHEELS else {},
         wheel_pins={str(step): pins for step, pins in run.made.wheel_pins.items()},
         results=dict(_needed_results(run, record)),
     )
     content = {name: entry for name, entry in named_content(manifest).items() if entry.value not in manifest.in_git}
-    masked = dict(_masked(content, run))
-    manifest.redacted = [name for name, entry in content.items() if entry.value in masked]
-    data = encode(manifest, run.masker.exact)
-    for digest, substitute in masked.items():
-        data = data.replace(digest.encode(), substitute.encode())
-    content = {name: Entry(entry.kind, masked.get(entry.value, entry.value)) for name, entry in content.items()}
-    archive.write(run.folder / NAME, data, content, store)
+    manifest.redacted = run.outgoing.to_be_masked(content)
+    run.outgoing.write_archive(run.folder / NAME, manifest, content, mask_files=True)
 
 
 def _needed_results(run: Run, record: Record) -> Iterator[tuple[str, NeededResult]]:
@@ -98,7 +91,7 @@ def _needed_results(run: Run, record: Record) -> Iterator[tuple[str, NeededResul
     for step in (job.id for job in reversed(run.plan.jobs) if job.id in needed and job.id in run.made.results):
         result = replace(run.made.results[step], findings=Findings())
         size = _size(exchange.files_of(step, result), run.store)
-        if included := step in run.imported and not result.had_secret and size <= room:
+        if included := step in run.imported and not run.outgoing.why_not_shared(result) and size <= room:
             room -= size
         yield str(step), NeededResult(result=result, origin=exchange.origin_of(step, run, record), included=included)
 
@@ -176,17 +169,3 @@ def _pack(repository: Repository, revisions: list[str], store: Store) -> tuple[s
         arguments = ["--git-dir=.", "pack-objects", "--quiet", "--revs", str(folder / "all")]
         name = git(_mirror(repository, store), *arguments, stdin=wanted)
         return repository.commit, store.add_file(folder / f"all-{name}.pack")
-
-
-def _masked(content: Tree, run: Run) -> Iterator[tuple[str, str]]:
-    """For each file that holds a secret, its digest and that of a masked copy."""
-    secrets = run.masker.replacements()
-    for digest in {entry.value for entry in content.values()} if secrets else ():
-        if os.path.getsize(path := run.store.path(digest)):
-            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-                found = [secret for secret in secrets if mapped.find(secret) >= 0]
-            if found:
-                data = run.store.read(digest)
-                for secret in found:
-                    data = data.replace(secret, secrets[secret])
-                yield digest, run.store.add_bytes(data)

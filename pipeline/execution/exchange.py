@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution.shards import joined
@@ -89,7 +90,7 @@ def export_results(run: Run, record: Record, folder: Path) -> None:
             origin=origin_of(job.id, run, record),
         )
         content |= files_of(job.id, result)
-    archive.write(folder / RESULTS, msgspec.json.encode(export), content, run.store)
+    run.outgoing.write_archive(folder / RESULTS, export, content)
 
 
 def origin_of(step: StepId, run: Run, record: Record) -> Origin:
@@ -165,9 +166,15 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
         if whole and not isinstance(job.step, TestStep) and any(e.result.files != first.result.files for _, e in whole):
             raise ConfigError(f"--import: two exports hold different results of {job.id}. Import only one of them.")
         result = first.result if whole else joined(job, {found.shard: found.result for _, found in parts})
+        result = replace(result, had_secret=any(_had_secret(job, export, found) for export, found in parts))
         objections = {name: why for _, found in parts for name, why in (found.objections or {}).items()}
         imported[job.id] = Imported(result, first.image, first.wheel_pins, objections, first.origin)
     return imported
+
+
+def _had_secret(job: Job, export: Export, found: Exported) -> bool:
+    """Version 1 does not always say, so there it is enough that the step names a secret."""
+    return found.result.had_secret or (export.version == 1 and bool(job.step.secrets or job.step.secret_files))
 
 
 def _may_lack_exports(plan: Plan) -> set[StepId]:

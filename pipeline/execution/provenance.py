@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pipeline.common.masking import mask_urls
 from pipeline.common.network import is_remote
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
@@ -16,14 +15,14 @@ def built_from(run: Run, job: Job, objections: Objections) -> dict[str, Any]:
     target = plan.targets[job.target]
     sources = target.sources | run.made.sources.get(job.target, {})
     keys = ("name", "device", "toolkit", "archs", "python", "platform", "machine", "matrix")
-    return {
+    described = {
         "commit": plan.project.commit,
         "project_files": digest_of(plan.project.files),
         "despite": sorted(objections),
         "step": job.name,
         "from_sdist": job.step.sdist_step() is not None,
-        "target": None if job.once else {key: _masked(getattr(target, key), run) for key in keys},
-        "options": _masked(job.options, run),
+        "target": None if job.once else {key: getattr(target, key) for key in keys},
+        "options": job.options,
         "sources": {name: _source(sources[name]) for name in job.sources},
         "downloads": {name: plan.downloads[name].sha256 for name in job.downloads},
         "image": {
@@ -31,24 +30,15 @@ def built_from(run: Run, job: Job, objections: Objections) -> dict[str, Any]:
             "recipe": recipe_digest(plan.images[job.image]),
             "packages": dict(sorted(image.packages.items())),
         },
-        "build_requirements": [
-            pin for each in run.made.results[job.id].required[-1:] for pin in _masked(each.pins, run)
-        ],
+        "build_requirements": [pin for each in run.made.results[job.id].required[-1:] for pin in each.pins],
         "nox_pipeline": code_digest(),
     }
+    return run.outgoing.masked(described)
 
 
 def _source(source: SourcePlan) -> dict[str, object]:
     return {
-        "url": mask_urls(source.url) if is_remote(source.url) else None,
+        "url": source.url if is_remote(source.url) else None,
         "commit": source.commit,
         "patches": {patch.name: patch.digest for patch in source.patches},
     }
-
-
-def _masked(value: Any, run: Run) -> Any:
-    if isinstance(value, dict):
-        return {name: _masked(each, run) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_masked(each, run) for each in value]
-    return mask_urls(run.masker(value)) if isinstance(value, str) else value

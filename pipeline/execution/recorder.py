@@ -20,8 +20,8 @@ from pipeline.model.record import Record, StepRecord
 from pipeline.planning.release import needed_by, publishing
 from pipeline.reports.base import Reporter
 from pipeline.reports.console import shown
-from pipeline.storage.redaction import redacted
-from pipeline.storage.run_folders import new_run_folder, write_json
+from pipeline.storage.outgoing import Outgoing
+from pipeline.storage.run_folders import new_run_folder
 
 _WORST_FIRST = (70, 2, 1, 3)
 """3 asks for a retry, which helps only if nothing but the machine failed."""
@@ -31,11 +31,12 @@ class Recorder:
     """A context manager around a run. An error inside the block goes into the record, and is not raised."""
 
     def __init__(self, invocation: Invocation, reporter: Reporter, interrupt: Interrupt) -> None:
-        self._invocation, self._reporter, self._masker = invocation, reporter, invocation.masker
+        self._invocation, self._reporter = invocation, reporter
+        self._outgoing = Outgoing(invocation.masker, invocation.store)
         self._began = time.monotonic()
         self._scratch = tempfile.TemporaryDirectory() if invocation.mode == "explain" else None
         self.interrupt = interrupt
-        self.progress = Progress(lambda text: reporter.note(self._masker(text)), interrupt)
+        self.progress = Progress(lambda text: reporter.note(self._outgoing.masked(text)), interrupt)
         self.folder = new_run_folder(Path(self._scratch.name) if self._scratch else invocation.state)
         self.record = Record(
             id=self.folder.name,
@@ -47,11 +48,11 @@ class Recorder:
 
     def __enter__(self) -> Self:
         """If the run is killed, this is the record that stays."""
-        write_json(self.folder / "run.json", replace(self.record, exit_code=3, reason="it did not end"), self._masker)
+        self._outgoing.write_json(self.folder / "run.json", replace(self.record, exit_code=3, reason="it did not end"))
         return self
 
     def attach(self, run: Run) -> None:
-        self._masker = run.masker
+        self._outgoing = run.outgoing
         self.record.commit, self.record.images = run.plan.project.commit, run.made.images
         self._planning_took = time.monotonic() - self._began
 
@@ -66,7 +67,7 @@ class Recorder:
 
     def save(self, run: Run) -> None:
         """What needs the run's results, which must still be in the store."""
-        write_json(self.folder / "plan.json", plan := _executed_plan(run), self._masker.exact)
+        run.outgoing.write_json(self.folder / "plan.json", plan := _executed_plan(run))
         if run.flags.export:
             from pipeline.execution import exchange
 
@@ -79,14 +80,14 @@ class Recorder:
         record, flags = self.record, self._invocation.flags
         if isinstance(error, Exception):
             failure = as_failure(error)
-            record.status, record.reason = status_of(failure), self._masker(str(failure))
+            record.status, record.reason = status_of(failure), str(failure)
             record.exit_code = self.interrupt.exit_code if self.interrupt.is_set() else failure.exit_code
         elif error:
             return False
         record.seconds = time.monotonic() - self._began
-        self.record = record = redacted(record, self._masker)
+        self.record = record = self._outgoing.masked(record)
         try:
-            write_json(self.folder / "run.json", record, self._masker)
+            self._outgoing.write_json(self.folder / "run.json", record)
             if not self._scratch:
                 self._write_reports()
             if flags.export:
@@ -114,7 +115,7 @@ class Recorder:
         from pipeline.execution import bundle
 
         try:
-            bundle.write(run, plan, redacted(self.record, self._masker))
+            bundle.write(run, plan, self.record)
         except (PipelineError, OSError) as error:
             self.progress.log(f"warning: {bundle.NAME} could not be written: {error}")
             return None

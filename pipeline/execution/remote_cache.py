@@ -5,12 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from pipeline.execution.state import Run, RunningTask
 from pipeline.model.inputs import StepInputs, differences
 from pipeline.model.trees import digest_of
-from pipeline.storage.redaction import redacted
 from pipeline.storage.remote.bucket import Bucket, RemoteFailed
 from pipeline.storage.remote.cache import RemoteCache
 from pipeline.storage.remote.packing import Damaged
@@ -50,14 +47,12 @@ class StepRemote:
     def push(self, result: Result, *, only_if_missing: bool = False) -> None:
         if not self.pushes:
             return
-        if not result.may_leave_the_machine:
-            why = "a secret was given to it, or to a step that it needs" if result.had_secret else "it is incremental"
+        outgoing = self._run.outgoing
+        if why := outgoing.why_not_shared(result):
             return self._task.log(f"its result is not pushed to the remote cache: {why}")
         with self._only_warning("its result"):
             if not (only_if_missing and self._cache.has_result(self._inputs.key)):
-                masker = self._run.masker
-                inputs = {masker(name): masker(value) for name, value in self._inputs.summary().items()}
-                shared = replace(result, findings=redacted(result.findings, masker))
+                shared, inputs = outgoing.masked(result), outgoing.masked(self._inputs.summary())
                 self._cache.push_result(self._step, self._inputs.key, shared, inputs)
                 self._task.record.remote = "pushed"
 
@@ -71,7 +66,7 @@ class StepRemote:
         with self._only_warning("the list of its inputs"):
             if not (pushed := self._cache.recent_inputs(self._step)):
                 return ["the remote cache has no result of this step"]
-            own = {self._run.masker(name): self._run.masker(value) for name, value in self._inputs.summary().items()}
+            own = self._run.outgoing.masked(self._inputs.summary())
             if nearest := min((differences(each, own) for each in pushed), key=len):
                 return [f"since the nearest result in the remote cache, {change}" for change in nearest]
             return ["its result in the remote cache has been removed, or could not be used"]
@@ -87,7 +82,8 @@ class StepRemote:
 
     def push_compiled(self, toolchain: str, entries: Mapping[str, Path]) -> None:
         with self._only_warning("its compiled files"):
-            self._cache.push_compiled(self._build(toolchain), entries)
+            clear = {path: file for path, file in entries.items() if not self._run.outgoing.holds_secret(file)}
+            self._cache.push_compiled(self._build(toolchain), clear)
 
     def _build(self, toolchain: str) -> str:
         """Builds that share this name are likely to compile the same files. ccache's own key decides what is a hit."""

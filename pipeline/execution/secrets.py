@@ -1,15 +1,17 @@
 """Secrets: finding their values, handing them to the steps that name them, and keeping them out of results."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 
+from pipeline.common import host_values
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT, STATE
-from pipeline.common.masking import SHORTEST, Masker, credentials
+from pipeline.common.masking import SHORTEST, Masker, random_parts
 from pipeline.common.network import HostNetwork
 from pipeline.execution.workspace import Workspace
 from pipeline.model.config.base import Step
@@ -36,12 +38,38 @@ def values(steps: Iterable[Step]) -> list[str]:
 
 def masker(steps: Iterable[Step], network: HostNetwork, config: Config | None = None) -> Masker:
     """Every step's secrets are masked in every log, since one step may pass a secret on to another."""
-    urls = msgspec.json.encode([config.image, config.targets, config.sources, config.downloads]) if config else b""
+    steps = list(steps)
+    withheld = _withheld(steps)
     # With no remote cache, a cloud key may be a dummy for tests, such as "testing". A replay has no `config` to tell.
     may_use_remote = config is None or remote_url(config.cache) is not None
-    own = [os.environ.get(name, "") for name in (REGISTRY_PASSWORD, GIT_TOKEN)]
-    own += secret_values() if may_use_remote else ()
-    return Masker([*values(steps), *network.secrets(), *credentials(urls.decode()), *own])
+    found = [*values(steps), *(os.environ.get(name, "") for name in (REGISTRY_PASSWORD, GIT_TOKEN))]
+    found += secret_values() if may_use_remote else ()
+    found += [secret for name, value in withheld.items() for secret in host_values.secrets_in(name, value)]
+    found += _in_network_settings(network)
+    if config:
+        found += host_values.secrets_in_urls(_as_text([config.image, config.targets, config.sources, config.downloads]))
+    # A step's own text often has a dummy login, such as postgres:postgres@localhost.
+    found += filter(random_parts, host_values.secrets_in_urls(_as_text([steps, config and config.options])))
+    return Masker(found, withheld)
+
+
+def _as_text(settings: object) -> str:
+    return msgspec.json.encode(settings).decode().replace("\\n", " ")
+
+
+def _withheld(steps: Iterable[Step]) -> dict[str, str]:
+    """The `pass-env` variables whose values could be secret."""
+    passed = {name: os.environ[name] for step in steps if step.pass_env for name in filter(step.passes, os.environ)}
+    return {name: value for name, value in passed.items() if not host_values.is_plain(name, value)}
+
+
+def _in_network_settings(network: HostNetwork) -> list[str]:
+    """A proxy needs no scheme, and some package indexes take their token as a part of the path."""
+    proxies = (url if "://" in url else f"http://{url}" for url in network.proxies.values())
+    indexes = " ".join([*network.index.values(), *network.link_urls])
+    paths = " ".join(re.findall(r"://[^/\s]+(/\S*)", indexes))
+    in_paths = (part for part in random_parts(paths) if len(part) >= 16 and part.isalnum())
+    return [*host_values.secrets_in_urls(" ".join([*proxies, indexes])), *in_paths]
 
 
 def _by_name(step: Step) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The state of one run: what is fixed, and what its tasks make."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,11 +15,12 @@ from pipeline.execution.logs import Log
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Data, Objections, Plan, Repository, SourcePlan
+from pipeline.model.plan import Data, Job, Objections, Plan, Repository, SourcePlan
 from pipeline.model.record import BuiltImage, StepRecord
 from pipeline.model.trees import Tree
 from pipeline.planning.release import publishing
 from pipeline.runtimes.base import Runtime
+from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.remote.bucket import Bucket
 from pipeline.storage.results import Result, Results
 from pipeline.storage.store import Store
@@ -125,6 +127,15 @@ class Run(Invocation, Prepared):
     def builds_clean(self) -> bool:
         """An incremental result must not leave the checkout, be it exported, pushed or published."""
         return self.flags.builds_clean or (self.mode != "replay" and bool(publishing(self.plan.jobs)))
+
+    @cached_property
+    def outgoing(self) -> Outgoing:
+        return Outgoing(self.masker, self.store)
+
+    def had_secret(self, job: Job) -> bool:
+        """Whether a secret is given to the job, or was to one whose result it reads."""
+        is_given = any(os.environ.get(name) for name in (*job.step.secrets, *job.step.secret_files))
+        return is_given or any(self.made.results[n].had_secret for n in job.needed_ids if n in self.made.results)
 
     @property
     def cache(self) -> Results:

@@ -80,6 +80,5 @@ def _as_configured(job: Job, target: TargetPlan, own: Project) -> Job:
     now = make_job(job.name, own.config.steps[job.name], known, own.config, own.root, job.env)
     if (now.needs, now.sources, now.downloads, now.skip) != (job.needs, job.sources, job.downloads, None):
         raise ConfigError(f"--edits: {job.id} has other needs, sources or downloads now. Run `nox -s {job.id}`.")
-    return replace(
-        now, image=job.image, needed_targets=job.needed_targets, cache=job.cache, locked_wheels=job.locked_wheels
-    )
+    recorded = ("image", "needed_targets", "cache", "locked_wheels", "withheld")
+    return replace(now, **{name: getattr(job, name) for name in recorded})

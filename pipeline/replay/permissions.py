@@ -17,9 +17,8 @@ _GPU_RUNTIME_VARIABLES = re.compile(
 
 def restrict(plan: Plan, options: ReplayOptions, pins: Mapping[str, tuple[str, ...]]) -> Plan:
     """`pins` are the recorded dependencies of each job's wheels."""
-    _refuse_unknown(
-        "--secret", options.secrets, {n for j in plan.jobs for n in (*j.step.secrets, *j.step.secret_files)}
-    )
+    secrets = {name for job in plan.jobs for name in (*job.step.secrets, *job.step.secret_files, *job.withheld)}
+    _refuse_unknown("--secret", options.secrets, secrets)
     _refuse_unknown("--mount", list(options.mounts), {name for job in plan.jobs for name in job.mounts})
     if options.runtime == "host" and not (options.allow_network and options.allow_credentials):
         raise ConfigError(

@@ -17,7 +17,7 @@ from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
-from pipeline.replay import comparison, permissions
+from pipeline.replay import comparison, host_variables, permissions
 from pipeline.replay.bundle_lookup import FoundBundle, find_bundle
 from pipeline.replay.clone import Clone, find_clone
 from pipeline.replay.edits import with_edits
@@ -124,6 +124,7 @@ class _Replay:
         """The plan to run, with all that it reads in the store, and the steps whose recorded results were found."""
         manifest, options, store, progress = self.manifest, self.options, self.store, Progress(_print)
         recorded = plan_for_failures(manifest.plan, manifest.record, only_failed=options.only_failed)
+        recorded = host_variables.filled_in(recorded, self.clone, options)
         _print(f"replaying {', '.join(recorded.sessions)} of the run {manifest.record.id}")
         fetcher = Fetcher(manifest, self.clone, options, store, progress)
         fetcher.complete_files(recorded)
@@ -144,6 +145,7 @@ class _Replay:
             yield from comparison.pin_differences(manifest.wheel_pins, outcome.run.made.wheel_pins)
         yield from comparison.result_differences(manifest.record, record)
         yield from permissions.withheld(ran, self.options)
+        yield from host_variables.differences(ran)
         yield from (f"a secret is masked in {name}" for name in manifest.redacted)
 
 

@@ -175,7 +175,7 @@ def _job(job: Job, plan: Plan, earlier: dict[StepId, Job]) -> None:
     _require(job.gpus >= 0, "the GPUs of", str(job.id))
     for folder in (job.src, job.workdir):
         _require(is_plain_path(folder) and re.match(r"src($|/)|sources/", folder), "the folder", folder)
-    for name in job.env:
+    for name in (*job.env, *job.withheld):
         _require(re.fullmatch(r"[A-Za-z_]\w*", name), "the variable", name)
     for path in (*job.step.artifacts, *job.step.dependencies) if isinstance(job.step, CheckStep) else ():
         _require(not path.startswith("/"), "a check of the host's file", path)

@@ -78,7 +78,7 @@ class Outgoing:
             return _holding(paths)
         if result.had_secret:
             return "a secret was given to it, or to a step that it needs"
-        return None if result.may_leave_the_machine else "it is incremental"
+        return "it is incremental" if result.incremental else None
 
     def refuse(self, paths: Iterable[str], what: str) -> None:
         """`paths` come from `secrets_in` or `files_with_secrets`."""
@@ -98,6 +98,11 @@ class Outgoing:
             )
             for path, entry in tree.items()
         }
+
+    def to_be_masked(self, tree: Tree) -> list[str]:
+        """The files whose content `masked_files` changes."""
+        files = {path: entry.value for path, entry in tree.items() if entry.is_file} if self._masker.values else {}
+        return [path for path, digest in files.items() if self._masked_blob(digest) != digest]
 
     def _masked_blob(self, digest: str) -> str:
         if digest not in self._masked:
