@@ -21,6 +21,7 @@ from pipeline.model.flags import Flags, add_run_flags, assignment, positive
 from pipeline.planning.loading import find, rebased
 from pipeline.reports.console import shown
 from pipeline.storage.locks import locked_if_free
+from pipeline.storage.ownership import remove_scratch
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
@@ -102,6 +103,6 @@ def _bisect(
     except (Cancelled, MachineError, KeyboardInterrupt):
         progress.log("The same command resumes the bisection. --skip REF leaves a commit out.")
         raise
-    file.unlink(missing_ok=True)
+    remove_scratch(folder.parent, file)
     print("\n".join(bisection.describe(conclusion)))
     return 0 if isinstance(conclusion, search.Found) else 1

@@ -16,7 +16,7 @@ from pipeline.model.config.ci import Event
 from pipeline.model.flags import add_project_flag
 from pipeline.planning.loading import find
 from pipeline.steps.testing import durations
-from pipeline.storage.files import write_atomically
+from pipeline.storage.ownership import write_file, writing_into
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +37,9 @@ def run(arguments: argparse.Namespace) -> int:
         hold_for_approval(planned)
     data = msgspec.json.format(msgspec.json.encode(planned)) + b"\n"
     if arguments.export:
-        write_atomically(arguments.export / matrix.FILE, data)
-        test_durations.save(arguments.export / durations.DEFAULT_FILE)
+        write_file(arguments.export / matrix.FILE, data)
+        with writing_into(arguments.export) as new:
+            test_durations.save(new / durations.DEFAULT_FILE)
     if outputs := os.environ.get("GITHUB_OUTPUT"):
         with open(outputs, "ab") as file:
             for stage in matrix.STAGES:

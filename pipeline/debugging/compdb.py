@@ -25,7 +25,8 @@ from pipeline.runtimes.base import Exit
 from pipeline.steps.context import AGENT
 from pipeline.steps.shell.settings import ShellStep
 from pipeline.steps.wheel.settings import WheelStep
-from pipeline.storage.files import open_inside, real_folder, remove, restore_access, write_atomically
+from pipeline.storage.files import open_inside, real_folder, remove, restore_access
+from pipeline.storage.ownership import BACKUPS, write_file
 
 NAME = "compile_commands.json"
 _WRAPPERS = "scratch/compilers"
@@ -72,7 +73,8 @@ class _Writer:
                 entries = _entries(workspace, step)
             workspace.empty("out")
         if entries:
-            write_atomically(run.state / NAME, json.dumps(entries, indent=1).encode() + b"\n")
+            data = json.dumps(entries, indent=1).encode() + b"\n"
+            write_file(run.state / NAME, data, backups=run.state / BACKUPS)
         self.written = len(entries)
         if failure or not entries:
             raise failure or WorkFailed(_NOTHING)

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from pipeline.agent.git import GitError, run_git
@@ -52,23 +53,24 @@ class _Source:
         """The commit of the checkout that the shell started with, if that is more than the patches."""
 
     def add_unsaved_commits(self) -> None:
-        with locked(self._lock), suppress(PipelineError):  # The folder may be no checkout of ours.
+        with locked(self._lock), suppress(PipelineError, GitError):  # The folder may be no checkout of ours.
             if not (editing.has_unsaved_work(self._checkout.folder) and (patched := self._patched_commit())):
                 return
-            self._start = self._checkout.git("rev-parse", "HEAD")
-            differences = ("diff-tree", "-r", "-z", "--name-only", patched, self._start)
+            head = self._checkout.git("rev-parse", "HEAD")
+            differences = ("diff-tree", "-r", "-z", "--name-only", patched, head)
             source_changes.delete(self._copy, self._checkout.git(*differences, "--diff-filter=D").split("\0")[:-1])
-            self._with_own_index.git("read-tree", self._start)
+            self._with_own_index.git("read-tree", head)
             written = self._checkout.git_bytes(*differences, "--diff-filter=d")
             self._in_copy("checkout-index", "--force", "-z", "--stdin", stdin=written)
+            self._start = head
             _tell(f"{self._name} has the commits of {shown(self._checkout.folder)} that are not saved yet.")
 
     def _patched_commit(self) -> str | None:
         """The checkout's commit that has the files of this run's patched source."""
-        log = self._checkout.git("log", "--format=%T %H", "HEAD", "refs/pipeline/series", "^upstream")
-        log += "\n" + self._checkout.git("log", "-1", "--format=%T %H", "upstream")
-        commits = dict(line.split() for line in reversed(log.strip().splitlines()))
-        return commits.get(self._inputs.patched[self._name])
+        log = partial(self._checkout.git, "log", "--format=%H %T")
+        lines = [*log("HEAD", "refs/pipeline/series", "^upstream").splitlines(), log("-1", "upstream")]
+        wanted = self._inputs.patched[self._name]  # A tree, or the upstream's commit if nothing changes that.
+        return next((line.split()[0] for line in lines if wanted in line.split()), None)
 
     def _in_copy(self, *arguments: str, stdin: bytes) -> None:
         self._with_own_index.git(f"--work-tree={self._copy}", *arguments, stdin=stdin)

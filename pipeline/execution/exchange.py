@@ -1,7 +1,6 @@
 """--export and --import: what one CI job leaves for another, which is the results of its steps and its run folder."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,29 +8,25 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
+from pipeline.execution.export_folder import RESULTS
+from pipeline.execution.export_folder import check as check_export_folder
 from pipeline.execution.shards import joined
 from pipeline.execution.state import Imported, Origin, Run
 from pipeline.model.config.ci import CI_JOB
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
 from pipeline.model.record import BuiltImage, Record
-from pipeline.model.trees import Tree, digest_of, matches
+from pipeline.model.trees import Tree, digest_of
 from pipeline.planning.definitions import define
 from pipeline.planning.release import needed_by, objections_to_flags, publishing
 from pipeline.steps.testing.settings import TestStep
 from pipeline.storage import archive
-from pipeline.storage.files import remove, walk
 from pipeline.storage.results import Result
 from pipeline.storage.store import Store
 
-RESULTS = "results.tar"
+__all__ = ["check_export_folder"]
 VERSION = 2
 _WHAT = "an export of nox-pipeline"
-_FOR_THE_GATE = (
-    *("run.json", "plan.json", "junit.xml", "report.html", "repro.tar.gz", "logs"),
-    *("results/*/*/coverage/lcov.info", "results/*/*/coverage/sources.json"),
-    *("results/*/coverage/lcov.info", "results/*/coverage/sources.json"),
-)
 _NO_IMAGE = BuiltImage(tag="host", id="", base="")
 _KEYS_SINCE_VERSION_1 = ("once", "shared-across", "from-image", "local-version", "split-debug", "from-sdist")
 
@@ -60,13 +55,6 @@ class Export(msgspec.Struct, kw_only=True):
     """By source."""
     shards: dict[str, Exported] = {}
     """Kept apart from `jobs`, since one shard's pass must never stand for the step's."""
-
-
-def check_export_folder(folder: Path) -> None:
-    """An export replaces the last one, and nothing else."""
-    is_ours = folder.is_dir() and {child.name for child in folder.iterdir()} <= {RESULTS, "run"}
-    if folder.exists() and not (is_ours and (folder / "run").exists() <= (folder / "run/run.json").is_file()):
-        raise ConfigError(f"--export: {folder} holds other files. Name a new or an empty folder.")
 
 
 def export_results(run: Run, record: Record, folder: Path) -> None:
@@ -105,15 +93,6 @@ def files_of(step: StepId, result: Result) -> Tree:
     for source, tree in result.generated.items():
         files |= archive.under(f"generated/{step}/{source}", tree)
     return files
-
-
-def export_run_folder(run_folder: Path, folder: Path) -> None:
-    """Only what the gate reads. A CI artifact loses links and refuses some names, so the rest goes in the archive."""
-    remove(folder / "run")
-    for path, _ in walk(run_folder):
-        if matches(path, _FOR_THE_GATE) and (run_folder / path).is_file() and not (run_folder / path).is_symlink():
-            (copy := folder / "run" / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(run_folder / path, copy)
 
 
 def read_export(given: Path, store: Store) -> Export:

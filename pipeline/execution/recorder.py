@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pipeline.common.errors import PipelineError, as_failure
 from pipeline.common.interrupts import Interrupt
 from pipeline.common.progress import Progress
+from pipeline.execution import export_folder
 from pipeline.execution.scheduler import status_of
 from pipeline.execution.state import Invocation, Run
 from pipeline.model.config.ci import CI_JOB
@@ -49,6 +50,8 @@ class Recorder:
     def __enter__(self) -> Self:
         """If the run is killed, this is the record that stays."""
         self._outgoing.write_json(self.folder / "run.json", replace(self.record, exit_code=3, reason="it did not end"))
+        if (flags := self._invocation.flags).export:
+            export_folder.begin(self.folder, flags.export, flags.imports)
         return self
 
     def attach(self, run: Run) -> None:
@@ -91,9 +94,7 @@ class Recorder:
             if not self._scratch:
                 self._write_reports()
             if flags.export:
-                from pipeline.execution import exchange
-
-                exchange.export_run_folder(self.folder, flags.export)
+                export_folder.finish(self.folder, flags.export)
         finally:
             self._reporter.ended(record, self.folder)
             if self._scratch:

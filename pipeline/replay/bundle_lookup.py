@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from pipeline.common.errors import ConfigError, MachineError, suggest
 from pipeline.common.locations import STATE
 from pipeline.execution.bundle import NAME
-from pipeline.execution.exchange import RESULTS
+from pipeline.execution.export_folder import RESULTS
 
 _ARTIFACT = "pipeline-run-"
 _RESULTS_ARTIFACT = "pipeline-results-"

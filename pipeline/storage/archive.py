@@ -15,7 +15,7 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.trees import Entry, Tree
-from pipeline.storage.files import partial_path
+from pipeline.storage.ownership import replacing
 from pipeline.storage.store import Store
 
 T = TypeVar("T")
@@ -32,22 +32,15 @@ class _Versioned(msgspec.Struct):
 
 def write(path: Path, manifest: bytes, content: Tree, store: Store) -> None:
     """The names in `content` are for people who open the archive. It is compressed if its name ends in .gz."""
-    partial = partial_path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with (
-            tarfile.open(partial, "w:gz", compresslevel=3)
-            if path.suffix == ".gz"
-            else tarfile.open(partial, "w") as tar
-        ):
-            _add(tar, MANIFEST, io.BytesIO(manifest), 0o644)
-            for name, entry in content.items():
-                if entry.is_file:
-                    with open(store.path(entry.value), "rb") as file:
-                        _add(tar, name, file, 0o755 if entry.kind == "exec" else 0o644)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(path) as partial,
+        tarfile.open(partial, "w:gz", compresslevel=3) if path.suffix == ".gz" else tarfile.open(partial, "w") as tar,
+    ):
+        _add(tar, MANIFEST, io.BytesIO(manifest), 0o644)
+        for name, entry in content.items():
+            if entry.is_file:
+                with open(store.path(entry.value), "rb") as file:
+                    _add(tar, name, file, 0o755 if entry.kind == "exec" else 0o644)
 
 
 def _add(tar: tarfile.TarFile, name: str, file: IO[bytes], mode: int) -> None:

@@ -16,7 +16,7 @@ import stat
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -80,6 +80,11 @@ def replacing(path: Path, *, replaces: bytes | None = None, backups: Path | None
         write_atomically(_note_of(path), digest.encode() + os.fsencode(path))
 
 
+def copy_file(source: Path, path: Path) -> None:
+    with replacing(path) as partial:
+        shutil.copyfile(source, partial)
+
+
 def remove_file(path: Path, *, replaces: bytes | None = None) -> None:
     """Remove a file that `write_file` wrote. If it has changed since, or never was ours, it becomes a backup."""
     if path.is_file() and _may_go(path, replaces):
@@ -89,28 +94,28 @@ def remove_file(path: Path, *, replaces: bytes | None = None) -> None:
 
 
 @contextmanager
-def writing_into(folder: Path, *, outdated: Sequence[str] = (), last: str = "") -> Iterator[Path]:
+def writing_into(folder: Path, *, outdated: Sequence[str] = ()) -> Iterator[Path]:
     """Yields an empty folder. Afterwards, also after an error, each file in it is written to `folder` by `replacing`.
 
-    `outdated` are globs of the files that an earlier call may have left. The file `last` is written after all others.
+    `outdated` are globs of the files that an earlier call may have left.
     """
     with tempfile.TemporaryDirectory() as scratch:
         try:
             yield Path(scratch)
         finally:
             names = [name for name, status in walk(Path(scratch)) if stat.S_ISREG(status.st_mode)]
-            for old in {file for pattern in outdated for file in folder.glob(pattern)} - {folder / n for n in names}:
-                remove_file(old)
-                _remove_empty_parents(old, folder)
-            for name in sorted(names, key=lambda name: name == last):
-                with replacing(folder / name) as partial:
-                    shutil.copyfile(Path(scratch, name), partial)
+            remove_files(folder, outdated, keep=names)
+            for name in names:
+                copy_file(Path(scratch, name), folder / name)
 
 
-def _remove_empty_parents(path: Path, top: Path) -> None:
-    with suppress(OSError):
-        while (path := path.parent) != top:
-            path.rmdir()
+def remove_files(folder: Path, globs: Sequence[str], keep: Collection[str] = ()) -> None:
+    """Call `remove_file` on each match, and remove the folders that this leaves empty."""
+    for path in {file for glob in globs for file in folder.glob(glob)} - {folder / name for name in keep}:
+        remove_file(path)
+        with suppress(OSError):
+            while (path := path.parent) != folder:
+                path.rmdir()
 
 
 def _note_of(path: Path) -> Path:
@@ -222,13 +227,24 @@ def remove_results(state: Path, target: str, store: Store) -> None:
 
 
 def remove_scratch(state: Path, folder: Path) -> None:
-    """Remove a folder at or below one of SCRATCH. If we are killed, no step finds half of its build folder."""
+    """Remove what is at or below one of SCRATCH. If we are killed, no step finds half of its build folder."""
     assert folder.relative_to(state).parts[0] in SCRATCH
     for level in ("", "*/", "*/*/"):
         rescue_source_edits(state, folder, level)
-    remove(trash := (state if folder.parent == state else state / "work") / ".removing")
+    remove(trash := folder.with_name(".removing"))
     if os.path.lexists(folder):
         remove(folder.rename(trash))
+
+
+@contextmanager
+def edits_set_aside(folder: Path, state: Path, is_built: Callable[[str], bool]) -> Iterator[None]:
+    """Afterwards, set aside the files in a folder of a workspace that were there before, and have changed."""
+    before = _listing(folder)
+    try:
+        yield
+    finally:
+        edited = [os.fsdecode(name) for name, mark in _listing(folder).items() if before.get(name, mark) != mark]
+        set_aside(folder, [name for name in edited if not is_built(name)], state)
 
 
 def sources_seal(workspace: Path) -> Path:

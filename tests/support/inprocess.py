@@ -10,6 +10,19 @@ from pipeline import cli
 
 def call(project, *arguments, expect=0, env=None):
     """Both streams as one text."""
+    code, text = _call(project, arguments, env)
+    assert code == expect, f"exit code {code}:\n{text}"
+    assert expect == 70 or "a bug in nox-pipeline" not in text, text
+    return text
+
+
+def exit_code(project, *arguments):
+    code, text = _call(project, arguments, None)
+    assert "a bug in nox-pipeline" not in text, text
+    return code
+
+
+def _call(project, arguments, env):
     output = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
     environment = mock.patch.dict(os.environ, project.env | (env or {}))
     with chdir(project.root), environment, redirect_stdout(output), redirect_stderr(output):
@@ -17,7 +30,4 @@ def call(project, *arguments, expect=0, env=None):
             code = cli.main(list(map(str, arguments)))
         except SystemExit as ended:
             code = ended.code
-    text = output.buffer.getvalue().decode()
-    assert code == expect, f"exit code {code}:\n{text}"
-    assert expect == 70 or "a bug in nox-pipeline" not in text, text
-    return text
+    return code, output.buffer.getvalue().decode()
