@@ -23,6 +23,7 @@ _CACHE_PARTS = {
     **{name: name for name in ("mirrors", "downloads", "environments")},
 }
 _PROJECT_PARTS = {"work": "workspaces", "out": "results", "runs": "runs", "replay": "replays", "bisect": "bisections"}
+_PROJECT_PARTS |= {"backups": "backups"}
 _LARGEST_SHOWN = 5
 
 

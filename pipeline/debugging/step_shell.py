@@ -10,7 +10,7 @@ from pipeline.common.errors import WorkFailed
 from pipeline.debugging import gpus
 from pipeline.debugging.instead import one_step, run_instead, set_up
 from pipeline.debugging.wheel_build import StoppingStep
-from pipeline.execution import terminal
+from pipeline.execution import shell_edits, terminal
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspace import Workspace, exclusive
 from pipeline.model.flags import Flags
@@ -46,7 +46,7 @@ def _prepare(network: bool, gpu_count: int | None, run: Run, job: Job, task: Run
         greeting += " `rerun` runs its command, and `type rerun` shows it."
 
     def open_shell() -> int:
-        with exclusive(run, task, name), leaving:
+        with exclusive(run, task, name), leaving, shell_edits.backed_up(workspace, step.inputs):
             return terminal.interact(workspace, job, workspace.template, greeting, startup)
 
     run.made.shells.append(open_shell)

@@ -1,0 +1,21 @@
+"""A shell on a step's copy of the files. The next run resets that copy, so the user's edits go to the backups."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pipeline.execution.workspace import Workspace
+from pipeline.model.inputs import StepInputs
+from pipeline.storage.ownership import edits_set_aside
+
+
+@contextmanager
+def backed_up(workspace: Workspace, inputs: StepInputs) -> Iterator[None]:
+    kept = tuple(f"{folder}/" for folder in inputs.kept)
+
+    def is_input(path: str) -> bool:
+        if path.startswith(f"{inputs.src}/"):
+            return path.removeprefix(f"{inputs.src}/") in inputs.files
+        return path.startswith("sources/") and not path.startswith(kept) and ".git" not in path.split("/")
+
+    with edits_set_aside(workspace.root, workspace.run.state, is_input):
+        yield
