@@ -43,6 +43,9 @@ class LocalRepository:
         return os.fsdecode(self.git_bytes(*arguments, stdin=stdin)).rstrip("\n")
 
     def git_bytes(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        return run_git(self.folder, arguments, self.environment(), stdin)
+
+    def environment(self) -> dict[str, str]:
         """GIT_DIR is explicit: in a folder nested in another repository, `git apply` would skip patches silently."""
         where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder), "GIT_INDEX_FILE": str(self.index)}
-        return run_git(self.folder, arguments, {**_ENVIRONMENT, **where}, stdin)
+        return {**_ENVIRONMENT, **where}

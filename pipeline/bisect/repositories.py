@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pipeline.bisect.graph import History
 from pipeline.common.errors import ConfigError
-from pipeline.sources.git import commit_of, git, try_git
+from pipeline.sources.git import commit_of
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.mirrors import Mirror
 from pipeline.sources.pin_files import parse_ref
 
@@ -22,22 +23,26 @@ def fetch_commit(mirror: Mirror, revision: str, flag: str) -> str:
 
 
 def read_history(repository: Path, good: str, bad: str, *, first_parent: bool) -> History:
-    if try_git(repository, "merge-base", good, bad) is None:
+    if not (git := HostGit(repository)).merge_base(good, bad, with_exceptions=False):
         raise ConfigError(
             f"{good[:12]} and {bad[:12]} have no history in common. If this is a shallow clone, deepen it."
         )
-    options = ["--topo-order", "--reverse", "--parents", *(["--first-parent"] if first_parent else [])]
-    lines = map(str.split, git(repository, "rev-list", *options, bad, f"^{good}", "--").splitlines())
+    listing = git.rev_list(
+        bad, f"^{good}", "--", topo_order=True, reverse=True, parents=True, first_parent=first_parent
+    )
+    lines = map(str.split, listing.splitlines())
     return History(good, bad, {commit: parents[:1] if first_parent else parents for commit, *parents in lines})
 
 
 def commits_named(repository: Path, revisions: str, resolve: Callable[[str], str]) -> list[str]:
     """One commit, or git's range `A..B`."""
     older, dots, newer = revisions.partition("..")
-    return git(repository, "rev-list", resolve(newer), f"^{resolve(older)}", "--").split() if dots else [resolve(older)]
+    return (
+        HostGit(repository).rev_list(resolve(newer), f"^{resolve(older)}", "--").split() if dots else [resolve(older)]
+    )
 
 
 def title(repository: Path, commit: str, digits: int = 12) -> str:
     """The hash and the subject, without characters that a terminal would obey."""
-    subject = git(repository, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+    subject = HostGit(repository).log(commit, "--", n=1, no_show_signature=True, format="%s")
     return f"{commit[:digits]} {''.join(each if each.isprintable() else '?' for each in subject)}"

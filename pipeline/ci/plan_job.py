@@ -27,7 +27,8 @@ from pipeline.model.trees import matches
 from pipeline.planning.choosing import resolve, select
 from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import rebased
-from pipeline.sources.git import commit_of, git, split_nul
+from pipeline.sources.git import commit_of, split_nul
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
 from pipeline.steps.testing import durations
@@ -94,9 +95,11 @@ def _changes_only_ignored_paths(project: Project) -> bool:
     patterns, base = project.config.ci.paths_ignore, project.rebased_onto
     if not (patterns and base):
         return False
-    diff = ["diff-tree", "-r", "-z", "--name-only", base, "HEAD"]
-    changed = split_nul(git(Path(git(project.tree, "rev-parse", "--show-toplevel")), *diff))
-    own = git(project.tree, "rev-parse", "--show-prefix") + project.file
+    git = HostGit(project.tree)
+    changed = split_nul(
+        HostGit(Path(git.rev_parse(show_toplevel=True))).diff_tree("-r", "-z", "--name-only", base, "HEAD")
+    )
+    own = git.rev_parse(show_prefix=True) + project.file
     return bool(changed) and all(path != own and matches(path, patterns) for path in changed)
 
 

@@ -19,7 +19,8 @@ from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.replay.clone import Clone, absolute_url
 from pipeline.replay.options import ReplayOptions
 from pipeline.sources import downloads
-from pipeline.sources.git import GitFailed, git, read_objects
+from pipeline.sources.git import GitFailed
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.mirrors import Mirror, mirror_name
 from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
@@ -58,7 +59,7 @@ class Fetcher:
     def _project_files(self) -> None:
         missing = {digest: name for digest, name in self.manifest.in_git.items() if not self.store.has(digest)}
         for folder in self._project_repositories() if missing else ():
-            for data in read_objects(folder, list(missing.values())):
+            for data in HostGit(folder).objects(list(missing.values())):
                 missing.pop(self.store.add_bytes(data), None)
             if not missing:
                 return
@@ -133,9 +134,9 @@ class Fetcher:
     def _unpacked(self, repository: Repository, mirror: Mirror, pack: str) -> Repository:
         if not mirror.has(repository.commit):
             mirror.path.mkdir(parents=True, exist_ok=True)
-            git(mirror.path, "init", "--quiet", "--bare", "--template=")
+            HostGit(mirror.path).init(quiet=True, bare=True, template="")
             try:
-                git(mirror.path, "--git-dir=.", "index-pack", "--stdin", stdin=self.store.read(pack))
+                mirror.git().index_pack(stdin=True, istream=self.store.read(pack))
             except GitFailed as error:
                 raise ConfigError(f"the bundle's copy of commit {repository.commit[:12]} is damaged: {error}") from None
             mirror.fetch(repository.commit)
@@ -159,6 +160,6 @@ class Fetcher:
 def _with_recorded_tags(repository: Repository, mirror: Mirror) -> Repository:
     """The repository with those of its recorded tags that still exist. A build may take its version from them."""
     asked = "".join(f"{name}\n" for name in repository.tags.values()).encode()
-    present = set(git(mirror.path, "--git-dir=.", "cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n"))
+    present = set(mirror.git().cat_file(batch_check="%(objectname)", istream=asked).split("\n"))
     tags = {tag: name for tag, name in repository.tags.items() if name in present}
     return replace(repository, url=mirror.url, tags=tags, submodules=())

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.agent import patching
-from pipeline.agent.git import IDENTITY, GitError, run_git
+from pipeline.agent.git import GitError
 from pipeline.agent.hunks import Change, Hunk, lines_of, read_changes
-from pipeline.agent.repository import LocalRepository
 from pipeline.agent.three_way import Merge, merge, new_file_content
 from pipeline.agent.upstream import File, Upstream
 from pipeline.common.errors import ConfigError
 from pipeline.model.plan import Patch
-from pipeline.sources.git import split_nul
+from pipeline.sources.git import GitFailed, split_nul
+from pipeline.sources.host_git import HostGit
 from pipeline.storage.files import write_atomically
 
 FINISHED = "refs/pipeline/finished"
@@ -133,32 +133,32 @@ def _likeliest_place(hunk: Hunk, lines: list[bytes], first: int) -> int:
     return max(range(first, len(lines) + 1), key=likeness)
 
 
-def start_rebase(repository: LocalRepository, todo: list[tuple[str, str]]) -> None:
+def start_rebase(git: HostGit, todo: list[tuple[str, str]]) -> None:
     """Carry out the commands of `git rebase -i`, up to the first conflict."""
-    commands = [f"{verb} {repository.git('log', '-1', '--format=%H %s', commit)}\n" for verb, commit in todo]
+    commands = [f"{verb} {git.log('-1', '--format=%H %s', commit)}\n" for verb, commit in todo]
     commands.append(f"exec git update-ref {FINISHED} HEAD\n")
-    write_atomically(repository.git_dir / "pipeline-todo", os.fsencode("".join(commands)))
-    _rebase(repository, "--interactive", "--keep-empty", "--empty=keep", "HEAD")
+    write_atomically(git.folder / ".git/pipeline-todo", os.fsencode("".join(commands)))
+    _rebase(git, "--interactive", "--keep-empty", "--empty=keep", "HEAD")
 
 
-def finish_rebase(repository: LocalRepository) -> None:
+def finish_rebase(git: HostGit) -> None:
     """Continue the rebase if its conflicts are resolved. Raises ConfigError unless it has reached its end."""
-    is_resolved = repository.git("ls-files", "--resolve-undo") and not _unmerged(repository)
-    if _is_rebasing(repository) and is_resolved and not repository.git("for-each-ref", FINISHED):
-        _rebase(repository, "--continue")
-    if lines := advice(repository):
-        raise ConfigError("\n".join([f"{repository.folder} has an unfinished rebase.", *lines]))
-    if not repository.git("for-each-ref", FINISHED):
+    is_resolved = git.ls_files("--resolve-undo") and not _unmerged(git)
+    if _is_rebasing(git) and is_resolved and not git.for_each_ref(FINISHED):
+        _rebase(git, "--continue")
+    if lines := advice(git):
+        raise ConfigError("\n".join([f"{git.folder} has an unfinished rebase.", *lines]))
+    if not git.for_each_ref(FINISHED):
         raise ConfigError(
-            f"the rebase in {repository.folder} was abandoned, so some patches have no commit, and saving would "
+            f"the rebase in {git.folder} was abandoned, so some patches have no commit, and saving would "
             "delete them. Start again with `pipeline patches edit --force`."
         )
 
 
-def advice(repository: LocalRepository) -> list[str]:
-    if not _is_rebasing(repository):
+def advice(git: HostGit) -> list[str]:
+    if not _is_rebasing(git):
         return []
-    files = _unmerged(repository)
+    files = _unmerged(git)
     return [
         f"There are conflicts in: {', '.join(files)}" if files else "`git status` shows why the rebase has stopped.",
         "Resolve each with `git mergetool`, or edit the file and `git add` it. Then run `git rebase --continue`.",
@@ -179,19 +179,17 @@ def require_resolved(name: str, diff: bytes, original: bytes) -> None:
             raise ConfigError(f"the commit of {name} has conflict markers in {path}. Resolve them, and amend.")
 
 
-def _rebase(repository: LocalRepository, *arguments: str) -> None:
-    env = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **IDENTITY}
-    env |= {"GIT_SEQUENCE_EDITOR": "cp .git/pipeline-todo", "GIT_EDITOR": "true"}
+def _rebase(git: HostGit, *arguments: str) -> None:
     try:
-        run_git(repository.folder, ["rebase", *arguments], env)
-    except GitError:
-        if not _is_rebasing(repository):
+        git.rebase(*arguments, env={"GIT_SEQUENCE_EDITOR": "cp .git/pipeline-todo", "GIT_EDITOR": "true"})
+    except GitFailed:
+        if not _is_rebasing(git):
             raise
 
 
-def _is_rebasing(repository: LocalRepository) -> bool:
-    return (repository.git_dir / "rebase-merge").exists()
+def _is_rebasing(git: HostGit) -> bool:
+    return Path(git.folder, ".git/rebase-merge").exists()
 
 
-def _unmerged(repository: LocalRepository) -> list[str]:
-    return split_nul(repository.git("diff", "-z", "--name-only", "--diff-filter=U"))
+def _unmerged(git: HostGit) -> list[str]:
+    return split_nul(git.diff("-z", "--name-only", "--diff-filter=U"))

@@ -21,6 +21,8 @@ from pipeline.common.errors import ConfigError
 from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import digest_of
 from pipeline.sources import conflicts
+from pipeline.sources.git import GitFailed
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.series import is_patch, write_series
 from pipeline.sources.specs import patch_spec
 from pipeline.storage.files import file_digest, write_atomically
@@ -75,6 +77,11 @@ def open_upstream(source: SourcePlan, folder: Path, store: Store) -> Upstream:
     return Upstream(LocalRepository(folder), spec)
 
 
+def _open(folder: Path) -> HostGit:
+    """Without the user's git settings, as in a container."""
+    return HostGit(folder.absolute(), LocalRepository(folder).environment())
+
+
 def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store, *, force: bool = False) -> list[str]:
     """Put the series on the branch `patches`, in the middle of a rebase if a patch conflicts. Returns what to say.
 
@@ -83,52 +90,52 @@ def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store
     if has_unsaved_work(folder) and not force:
         raise ConfigError(f"{folder} has unsaved work. Run `pipeline patches save`, or discard it with --force.")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    repository = LocalRepository(folder)
+    git = _open(folder)
     with tempfile.TemporaryDirectory(prefix=".new-", dir=folder.parent) as scratch:
         upstream = open_upstream(source, Path(scratch, folder.name), store)
-        commits, new = _commit_series(upstream, source, folders, store), upstream.repository
-        if repository.git_dir.exists():
-            repository.git("fetch", "--quiet", "--update-shallow", str(new.git_dir), f"+{_SERIES}:{_SERIES}")
-            _discard_unsaved_work(repository)
-            _switch_to(repository, commits, "--no-overwrite-ignore")
+        commits, new = _commit_series(upstream, source, folders, store), _open(upstream.repository.folder)
+        if (folder / ".git").exists():
+            git.fetch("--quiet", "--update-shallow", new.folder / ".git", f"+{_SERIES}:{_SERIES}")
+            _discard_unsaved_work(git)
+            _switch_to(git, commits, "--no-overwrite-ignore")
         else:
-            write_atomically(new.git_dir / "info/attributes", _EXACT_BYTES)
-            new.git("repack", "-a", "-d", "-q")  # Copy the objects, so that deleting the cache loses no work.
-            (new.git_dir / "objects/info/alternates").unlink()
+            write_atomically(new.folder / ".git/info/attributes", _EXACT_BYTES)
+            new.repack("-a", "-d", "-q")  # Copy the objects, so that deleting the cache loses no work.
+            (new.folder / ".git/objects/info/alternates").unlink()
             _switch_to(new, commits, "--force")
             new.folder.rename(folder)
-    return commits.notes + conflicts.advice(repository)
+    return commits.notes + conflicts.advice(git)
 
 
-def _discard_unsaved_work(repository: LocalRepository) -> None:
-    if has_unsaved_work(repository.folder):
-        repository.git("clean", "--quiet", "--force", "-d")
-    if any((repository.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply")):
-        repository.git("rebase", "--quit")
-    if repository.git("status", "--porcelain", "--untracked-files=no"):
-        repository.git("reset", "--quiet", "--hard")
+def _discard_unsaved_work(git: HostGit) -> None:
+    if has_unsaved_work(git.folder):
+        git.clean("--quiet", "--force", "-d")
+    if any((git.folder / ".git" / name).exists() for name in ("rebase-merge", "rebase-apply")):
+        git.rebase("--quit")
+    if git.status("--porcelain", "--untracked-files=no"):
+        git.reset("--quiet", "--hard")
 
 
-def _switch_to(repository: LocalRepository, commits: _Commits, option: str) -> None:
+def _switch_to(git: HostGit, commits: _Commits, option: str) -> None:
     state = commits.state
     try:
-        repository.git("checkout", "--quiet", option, "-B", "patches", commits.start)
-    except GitError as error:
-        raise ConfigError(f"git cannot update {repository.folder}: {error}") from None
-    repository.git("update-ref", "refs/heads/upstream", state.base)
-    repository.git("update-ref", "-d", conflicts.FINISHED)
+        git.checkout("--quiet", option, "-B", "patches", commits.start)
+    except GitFailed as error:
+        raise ConfigError(f"git cannot update {git.folder}: {error}") from None
+    git.update_ref("refs/heads/upstream", state.base)
+    git.update_ref("-d", conflicts.FINISHED)
     state.head, state.rebases = commits.start, bool(commits.todo)
-    _write_state(repository, state)  # If we are killed in the rebase, `save` must know that it did not end.
+    _write_state(git, state)  # If we are killed in the rebase, `save` must know that it did not end.
     if commits.todo:
-        conflicts.start_rebase(repository, commits.todo)
-    state.head, state.uncommitted = repository.git("rev-parse", "HEAD"), _uncommitted(repository)
-    _write_state(repository, state)
+        conflicts.start_rebase(git, commits.todo)
+    state.head, state.uncommitted = git.rev_parse("HEAD"), _uncommitted(git)
+    _write_state(git, state)
 
 
 def _commit_series(upstream: Upstream, source: SourcePlan, folders: list[str], store: Store) -> _Commits:
-    repository, head = upstream.repository, source.repositories[0].commit
-    if repository.git("write-tree") != repository.git("rev-parse", "HEAD^{tree}"):
-        head = _commit(repository, head, "Submodules and local edits, as plain files")
+    git, head = _open(upstream.repository.folder), source.repositories[0].commit
+    if git.write_tree() != git.rev_parse("HEAD^{tree}"):
+        head = _commit(git, head, "Submodules and local edits, as plain files")
     state, start = _EditState(head, head, folders, {}), head
     notes: list[str] = []
     todo: list[tuple[str, str]] = []
@@ -146,30 +153,30 @@ def _commit_series(upstream: Upstream, source: SourcePlan, folders: list[str], s
             notes += [f"{patch.name} does not apply: {detail}", *(f"  {note}" for note in sides.notes)]
         if sides and sides.has_conflicts:
             # The patch gets its commit first, so that `git commit --amend` cannot change the commit before it.
-            todo.append(("pick", head := _commit(repository, head, message)))
+            todo.append(("pick", head := _commit(git, head, message)))
             upstream.write(sides.before)
-            head = _commit(repository, head, f"What {patch.name} was written for")
+            head = _commit(git, head, f"What {patch.name} was written for")
         upstream.write(sides.after if sides else {})
-        head = _commit(repository, head, message)
+        head = _commit(git, head, message)
         if todo:
             todo.append(("fixup" if sides and sides.has_conflicts else "pick", head))
         else:
             start = head
-        _, text, diff = _read_commit(repository, head, [patch.name])
+        _, text, diff = _read_commit(git, head, [patch.name])
         state.patches[patch.name] = _SavedPatch(
             patch.digest, digest_of(text), "" if sides else digest_of(diff), patch.strip
         )
-    repository.git("update-ref", _SERIES, head)
+    git.update_ref(_SERIES, head)
     return _Commits(state, start, todo, notes)
 
 
-def _uncommitted(repository: LocalRepository) -> str:
-    status = repository.git("status", "--porcelain")
-    return status and digest_of([status, repository.git_bytes("diff", "--binary", "HEAD")])
+def _uncommitted(git: HostGit) -> str:
+    status = git.status("--porcelain")
+    return status and digest_of([status, os.fsencode(git.diff("--binary", "HEAD", strip_newline_in_stdout=False))])
 
 
-def _commit(repository: LocalRepository, parent: str, message: str) -> str:
-    return repository.git("commit-tree", repository.git("write-tree"), "-p", parent, stdin=os.fsencode(message))
+def _commit(git: HostGit, parent: str, message: str) -> str:
+    return str(git.commit_tree(git.write_tree(), p=parent, istream=os.fsencode(message)))
 
 
 def _header(data: bytes) -> bytes:
@@ -193,44 +200,46 @@ def _message(name: str, data: bytes) -> str:
     return text.strip() or Path(name).stem
 
 
-def _read_commit(repository: LocalRepository, commit: str, names: Collection[str]) -> tuple[str | None, str, bytes]:
+def _read_commit(git: HostGit, commit: str, names: Collection[str]) -> tuple[str | None, str, bytes]:
     """The patch named in the commit's `Patch:` trailer, the message without that trailer, and the diff."""
-    message = repository.git("log", "-1", "--format=%B", commit)
+    message = git.log("-1", "--format=%B", commit)
     named = next((name for name in _TRAILER.findall(message) if name in names), None)
-    diff = repository.git_bytes("diff-tree", "--patch", "--binary", "--find-renames", "--no-commit-id", commit)
-    return named, _TRAILER.sub("", message).strip(), diff
+    diff = git.diff_tree(
+        commit, patch=True, binary=True, find_renames=True, no_commit_id=True, strip_newline_in_stdout=False
+    )
+    return named, _TRAILER.sub("", message).strip(), os.fsencode(diff)
 
 
-def _read_state(repository: LocalRepository) -> _EditState:
+def _read_state(git: HostGit) -> _EditState:
     try:
-        return msgspec.json.decode((repository.git_dir / _STATE_FILE).read_bytes(), type=_EditState)
+        return msgspec.json.decode((git.folder / ".git" / _STATE_FILE).read_bytes(), type=_EditState)
     except (OSError, msgspec.DecodeError):
-        advice = ". Move it away." if repository.folder.exists() else ""
-        raise ConfigError(f"{repository.folder} is not a checkout from `pipeline patches edit`{advice}") from None
+        advice = ". Move it away." if git.folder.exists() else ""
+        raise ConfigError(f"{git.folder} is not a checkout from `pipeline patches edit`{advice}") from None
 
 
-def _write_state(repository: LocalRepository, state: _EditState) -> None:
-    write_atomically(repository.git_dir / _STATE_FILE, msgspec.json.encode(state))
+def _write_state(git: HostGit, state: _EditState) -> None:
+    write_atomically(git.folder / ".git" / _STATE_FILE, msgspec.json.encode(state))
 
 
 def has_unsaved_work(folder: Path) -> bool:
     """Whether `check_out` would drop commits or changes. Raises ConfigError if the folder holds no checkout of ours."""
     if not folder.exists() or not any(folder.iterdir()):
         return False
-    repository = LocalRepository(folder)
-    state = _read_state(repository)
-    if repository.git("rev-list", "-1", "--ignore-missing", "refs/heads/patches", "refs/heads/upstream", "^HEAD"):
+    git = _open(folder)
+    state = _read_state(git)
+    if git.rev_list("-1", "--ignore-missing", "refs/heads/patches", "refs/heads/upstream", "^HEAD"):
         return True
-    return (repository.git("rev-parse", "HEAD"), _uncommitted(repository)) != (state.head, state.uncommitted)
+    return (git.rev_parse("HEAD"), _uncommitted(git)) != (state.head, state.uncommitted)
 
 
 def save(folder: Path, root: Path) -> Iterator[str]:
     """Write the commits back as patch files, yielding a line for each change. Unchanged patches are not rewritten."""
-    repository = LocalRepository(folder)
-    state = _read_state(repository)
+    git = _open(folder)
+    state = _read_state(git)
     if state.rebases:
-        conflicts.finish_rebase(repository)
-    commits = _commits(repository, state, root)
+        conflicts.finish_rebase(git)
+    commits = _commits(git, state, root)
     names = [name for name, _, _ in commits]
     order = [name for name, _ in groupby(_folder_of(name, state) for name in names)]
     if order != [name for name in state.folders if name in order]:
@@ -246,11 +255,11 @@ def save(folder: Path, root: Path) -> Iterator[str]:
         kept = known and known.message == digest_of(message)
         old = (root / name).read_bytes() if known else b""  # `_commits` has seen that it is as `edit` found it.
         header = _header(old) if kept else f"Subject: [PATCH] {message}\n\n".encode()
-        before = _paths(repository, old, known.strip) if known else set()
+        before = _paths(git, old, known.strip) if known else set()
         write_file(root / name, _indent_quoted_diffs(header.replace(b"\r\n", b"\n")) + diff, replaces=old)
         state.patches[name] = _SavedPatch(file_digest(root / name), digest_of(message), digest_of(diff))
         yield f"{'updated' if known else 'added'} {name}"
-        if gone := sorted(before - _paths(repository, diff, 1)):
+        if gone := sorted(before - _paths(git, diff, 1)):
             yield f"  it no longer changes {', '.join(gone)}"
     for name in sorted(state.patches.keys() - set(names)):
         remove_file(root / name, replaces=(root / name).read_bytes())
@@ -260,13 +269,15 @@ def save(folder: Path, root: Path) -> Iterator[str]:
         own = [os.path.relpath(patch, name) for patch in names if _folder_of(patch, state) == name]
         if write_series(root / name, own):
             yield f"updated {name}/series"
-    state.head, state.rebases, state.uncommitted = repository.git("rev-parse", "HEAD"), False, ""
-    _write_state(repository, state)
+    state.head, state.rebases, state.uncommitted = git.rev_parse("HEAD"), False, ""
+    _write_state(git, state)
 
 
-def _paths(repository: LocalRepository, data: bytes, strip: int) -> set[str]:
+def _paths(git: HostGit, data: bytes, strip: int) -> set[str]:
     try:
-        return {change.path for change in read_changes(repository, patching.variants(data)[0][0], strip)}
+        return {
+            change.path for change in read_changes(LocalRepository(git.folder), patching.variants(data)[0][0], strip)
+        }
     except GitError:  # The user has replaced a damaged patch.
         return set()
 
@@ -275,19 +286,19 @@ def _folder_of(name: str, state: _EditState) -> str:
     return max((folder for folder in state.folders if name.startswith(f"{folder}/")), key=len, default=state.folders[0])
 
 
-def _commits(repository: LocalRepository, state: _EditState, root: Path) -> list[tuple[str, str, bytes]]:
+def _commits(git: HostGit, state: _EditState, root: Path) -> list[tuple[str, str, bytes]]:
     """Each commit's patch file, message and diff. Raises ConfigError if saving them would lose work."""
-    if repository.git("status", "--porcelain") or (repository.git_dir / "rebase-merge").exists():
-        raise ConfigError(f"{repository.folder} has uncommitted changes or an unfinished rebase. Commit them first.")
-    merges = repository.git("rev-list", "--merges", f"{state.base}..HEAD")
-    if merges or repository.git("rev-list", f"HEAD..{state.base}"):
-        raise ConfigError(f"{repository.folder} must have a linear history on top of the branch `upstream`")
+    if git.status("--porcelain") or (git.folder / ".git/rebase-merge").exists():
+        raise ConfigError(f"{git.folder} has uncommitted changes or an unfinished rebase. Commit them first.")
+    merges = git.rev_list("--merges", f"{state.base}..HEAD")
+    if merges or git.rev_list(f"HEAD..{state.base}"):
+        raise ConfigError(f"{git.folder} must have a linear history on top of the branch `upstream`")
     for name, known in state.patches.items():
         if not (root / name).is_file() or file_digest(root / name) != known.file:
             raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")
     commits: list[tuple[str, str, bytes]] = []
-    for commit in repository.git("rev-list", "--reverse", f"{state.base}..HEAD").split():
-        named, message, diff = _read_commit(repository, commit, state.patches)
+    for commit in git.rev_list("--reverse", f"{state.base}..HEAD").split():
+        named, message, diff = _read_commit(git, commit, state.patches)
         name = named or commit[:12]
         conflicts.require_resolved(name, diff, (root / named).read_bytes() if named else b"")
         taken = [taken for taken, _, _ in commits]

@@ -1,4 +1,4 @@
-"""git on the host: its failures become our errors, with credentials masked, and a stalled transfer is stopped.
+"""git without GitPython, whose import a cached run cannot afford. All other work goes through `host_git.py`.
 
 git has the user's credentials here, so it must never run in a repository that a container could write to.
 """
@@ -7,11 +7,10 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pipeline.agent.git import GitError, run_git
 from pipeline.common.errors import MachineError
@@ -22,6 +21,11 @@ from pipeline.common.progress import Progress, stall_seconds
 class GitFailed(MachineError):
     """git exited with an error. A caller that knows the cause raises a more specific one."""
 
+    @classmethod
+    def from_output(cls, text: str) -> "GitFailed":
+        lines = [line for line in text.splitlines() if line.strip() and "% (" not in line]  # No progress meters.
+        return cls(mask_urls("\n".join(lines[-8:])) or "git failed")
+
 
 def git(
     folder: Path,
@@ -29,22 +33,18 @@ def git(
     env: Mapping[str, str] | None = None,
     stdin: bytes = b"",
     progress: Progress | None = None,
-    **options: Any,
 ) -> str:
     """git's standard output, without its last newline. With `progress`, a stalled or cancelled transfer is killed."""
-    if progress:
-        options |= {"wait": partial(_wait_for_transfer, progress=progress)}
+    wait = partial(wait_for_transfer, progress=progress) if progress else None
     try:
-        output = run_git(folder, arguments, env or {}, stdin, process_group=0, **options)
+        return os.fsdecode(run_git(folder, arguments, env or {}, stdin, wait, process_group=0)).removesuffix("\n")
     except FileNotFoundError:
         raise MachineError("git is not installed, or not on PATH") from None
     except GitError as error:
-        lines = [line for line in str(error).splitlines() if line.strip() and "% (" not in line]  # No progress meters.
-        raise GitFailed(mask_urls("\n".join(lines[-8:])) or f"git {arguments[0]} failed") from None
-    return os.fsdecode(output or b"").removesuffix("\n")
+        raise GitFailed.from_output(str(error)) from None
 
 
-def _wait_for_transfer(process: "subprocess.Popen[bytes]", progress: Progress) -> tuple[bytes, bytes]:
+def wait_for_transfer(process: "subprocess.Popen[bytes]", progress: Progress) -> tuple[bytes, bytes]:
     received, since = 0, time.monotonic()
     try:
         while True:
@@ -73,19 +73,6 @@ def try_git(folder: Path, *arguments: str, stdin: bytes = b"") -> str | None:
 
 def commit_of(folder: Path, revision: str) -> str | None:
     return try_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-
-
-def read_objects(folder: Path, names: Iterable[str]) -> Iterator[bytes]:
-    """The content of each named object that the repository has. One git process reads them all."""
-    import tempfile
-
-    with tempfile.TemporaryFile() as output:  # Together they may not fit in memory.
-        with suppress(GitFailed):
-            git(folder, "cat-file", "--batch=%(objectsize)", stdin="\n".join(names).encode(), stdout=output)
-        output.seek(0)
-        for header in output:
-            if header.strip().isdigit():  # Any other line says "NAME missing".
-                yield output.read(int(header) + 1)[:-1]
 
 
 def split_nul(output: str) -> list[str]:

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.common.disk import DiskFull, refuses_writes
 from pipeline.common.errors import ConfigError, MachineError, TransientError
@@ -17,6 +18,9 @@ from pipeline.sources.pin_files import is_commit
 from pipeline.storage.files import remove
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
+
+if TYPE_CHECKING:
+    from pipeline.sources.host_git import HostGit
 
 CORRUPTION = re.compile(
     r"is corrupt|bad (object|tree|config)|unable to (read|unpack) (sha1|tree|[0-9a-f]{40})|inflate|packfile|"
@@ -46,7 +50,7 @@ class Mirror:
         self.path = store.folder / "mirrors" / mirror_name(url)
         self._store = store
         self._progress = progress
-        self._env = {} if trusted else {"GIT_PROTOCOL_FROM_USER": "0"}
+        self._env = {"GIT_DIR": "."} | ({} if trusted else {"GIT_PROTOCOL_FROM_USER": "0"})
 
     def has(self, commit: str) -> bool:
         """Whether a fetch of the commit has finished."""
@@ -73,33 +77,52 @@ class Mirror:
         A fetch adds new tags, but it neither moves nor deletes one, and `--prune-tags` would fetch every tag's history.
         """
         with self._locked():
-            ask = partial(
-                run_fetch, self.path, ["ls-remote", "--tags", "--", self.url], self.url, self._progress, self._env
-            )
+
+            def ask() -> str:
+                with translating_errors(self.path, self.url):
+                    return self._transfer("ls-remote", "--tags", "--", self.url)
+
             listing = self._progress.retrying(ask) if retry else ask()
             theirs = {name: target for target, name in (line.split("\t") for line in listing.splitlines())}
-            listing = self.git("for-each-ref", "--format=%(refname) %(objectname)", "refs/tags")
-            ours = dict(line.split(" ") for line in listing.splitlines())
+            ours = self.tags()
             if outdated := [name for name in ours if theirs.get(name) != ours[name]]:
                 self._remove_leftovers()
-                self.git("update-ref", "--stdin", stdin="".join(f"delete {name}\n" for name in outdated))
+                self.git().update_ref(stdin=True, istream=os.fsencode("".join(f"delete {n}\n" for n in outdated)))
             tags = [name for name in theirs if not name.endswith("^{}") and theirs[name] != ours.get(name)]
             if targets := {name: theirs.get(f"{name}^{{}}", theirs[name]) for name in tags}:
-                asked = "".join(f"{target}\n" for target in targets.values())
-                present = set(self.git("cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n"))
+                asked = "".join(f"{target}\n" for target in targets.values()).encode()
+                present = set(
+                    git(self.path, "cat-file", "--batch-check=%(objectname)", env=self._env, stdin=asked).split("\n")
+                )
                 if wanted := [f"+{name}:{name}" for name, target in targets.items() if target in present]:
                     self._fetch_refs(*wanted)
 
     def repair(self) -> bool:
         """Run `git fsck`, and empty the mirror if it is corrupt. Returns whether it was."""
         with self._locked():
-            if try_git(self.path, "--git-dir=.", "fsck", "--no-dangling") is not None:
+            if self._is_sound():
                 return False
             self._discard()
             return True
 
-    def git(self, *arguments: str, stdin: str = "") -> str:
-        return git(self.path, "--git-dir=.", *arguments, stdin=os.fsencode(stdin))
+    def git(self, progress: Progress | None = None) -> "HostGit":
+        from pipeline.sources.host_git import HostGit
+
+        return HostGit(self.path, self._env, progress)
+
+    def tags(self) -> dict[str, str]:
+        listing = git(self.path, "for-each-ref", "--format=%(refname) %(objectname)", "refs/tags", env=self._env)
+        return dict(line.split(" ") for line in listing.splitlines())
+
+    def _transfer(self, *arguments: str) -> str:
+        """Without GitPython, because a cached run asks the upstream too."""
+        return git(self.path, *arguments, env=self._env, progress=self._progress)
+
+    def _is_sound(self, **options: bool) -> bool:
+        with suppress(GitFailed):
+            self.git().fsck(no_dangling=True, **options)
+            return True
+        return False
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -110,9 +133,11 @@ class Mirror:
             yield
 
     def _create(self) -> None:
+        from pipeline.sources.host_git import HostGit
+
         remove(self.path)
         with self._store.temporary() as new:
-            git(new.parent, "init", "--quiet", "--bare", "--template=", new.name)
+            HostGit(new.parent).init(new.name, quiet=True, bare=True, template="")
             self.path.parent.mkdir(exist_ok=True)
             new.rename(self.path)
 
@@ -123,7 +148,7 @@ class Mirror:
     def _resolve(self, ref: str) -> str:
         commit = self._by_hash(ref) if is_commit(ref) else self._by_name(ref)
         if not self.has(commit):
-            self.git("update-ref", f"refs/pipeline/commits/{commit}", commit)
+            self.git().update_ref(f"refs/pipeline/commits/{commit}", commit)
             self._store.grew = True
         return commit
 
@@ -138,7 +163,7 @@ class Mirror:
     def _by_name(self, ref: str) -> str:
         local = _local_ref(ref)
         try:
-            self._fetch_refs(f"+{ref}:{local}")
+            self._fetch_refs(f"+{ref}:{local}", again=(self.path / local).exists())
         except NoSuchRef:
             if not re.fullmatch(r"[0-9a-fA-F]{7,39}", ref):
                 raise NoSuchRef(f"{without_credentials(self.url)} has no branch, tag or commit {ref!r}") from None
@@ -149,7 +174,7 @@ class Mirror:
     def _commit(self, revision: str, ref: str) -> str:
         if commit := commit_of(self.path, revision):
             return commit
-        if try_git(self.path, "--git-dir=.", "fsck", "--connectivity-only", "--no-dangling") is None:
+        if not self._is_sound(connectivity_only=True):
             raise GitFailed(f"bad object {revision}")
         raise NoSuchRef(f"{without_credentials(self.url)} has no commit {ref}")
 
@@ -158,22 +183,27 @@ class Mirror:
             for leftover in self.path.glob(pattern):  # Left by a killed run, since we hold the mirror's lock.
                 remove(leftover)
 
-    def _fetch_refs(self, *refspecs: str) -> None:
+    def _fetch_refs(self, *refspecs: str, again: bool = False) -> None:
         self._remove_leftovers()
         options = ["--progress", "--force", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"]
-        options += ["--unshallow"] * (self.path / "shallow").exists()  # A shallow clone may have been deepened since.
-        command = ["--git-dir=.", "-c", "fetch.writeCommitGraph=true", "fetch", *options, "--", self.url, *refspecs]
-        self._progress.retrying(lambda: run_fetch(self.path, command, self.url, self._progress, self._env))
+        options.append("--write-commit-graph")
+        if (self.path / "shallow").exists():  # A shallow clone may have been deepened since.
+            options.append("--unshallow")
+        fetch = partial(self._transfer, "fetch") if again else self.git(self._progress).fetch
+        self._progress.retrying(
+            translating_errors(self.path, self.url)(lambda: fetch(*options, "--", self.url, *refspecs))
+        )
 
 
 def _local_ref(name: str) -> str:
     return f"refs/pipeline/names/{digest_of(name)[:16]}"
 
 
-def run_fetch(folder: Path, command: list[str], url: str, progress: Progress, env: dict[str, str]) -> str:
-    """Run `git fetch` or `git ls-remote`, and raise the error class that fits the cause of a failure."""
+@contextmanager
+def translating_errors(folder: Path, url: str) -> Iterator[None]:
+    """Raise the error class that fits the cause of a failed `git fetch` or `git ls-remote`."""
     try:
-        return git(folder, *command, env=env, progress=progress)
+        yield
     except GitFailed as error:
         cause, message = str(error), f"cannot fetch {without_credentials(url)}: {error}"
         if refuses_writes(folder):

@@ -1,11 +1,13 @@
 """A clone of the project's repository in a folder of ours, so that the user's checkout is only read."""
 
+from functools import partial
 from pathlib import Path
 
 from pipeline.agent.git import IDENTITY
 from pipeline.common.progress import Progress
-from pipeline.sources.git import git, split_nul, try_git
-from pipeline.sources.mirrors import run_fetch
+from pipeline.sources.git import split_nul
+from pipeline.sources.host_git import HostGit
+from pipeline.sources.mirrors import translating_errors
 from pipeline.sources.resolve import is_local
 from pipeline.storage.files import remove
 
@@ -24,14 +26,14 @@ _MERGE_SETTINGS = {
 class PrivateClone:
     def __init__(self, root: Path, folder: Path, progress: Progress) -> None:
         """`root` is the project's folder."""
-        self.checkout = checkout = Path(git(root, "rev-parse", "--show-toplevel"))
+        self.checkout = checkout = Path(HostGit(root).rev_parse(show_toplevel=True))
         self.folder = folder
         self._progress = progress
-        origin = try_git(checkout, "remote", "get-url", "origin")
+        origin = HostGit(checkout).remote("get-url", "origin", with_exceptions=False)
         self.origin = str(checkout / origin) if origin and is_local(origin) and "://" not in origin else origin
         # CI puts its token and the filter of Git LFS into the checkout's own configuration.
         inherited = r"^(http|credential|url|filter\.lfs)\.|^lfs\.url$"
-        access = try_git(checkout, "config", "-z", "--includes", "--get-regexp", inherited) or ""
+        access = HostGit(checkout).config("-z", "--includes", "--get-regexp", inherited, with_exceptions=False)
         settings = [entry.partition("\n")[::2] for entry in split_nul(access)]
         settings += [*_MERGE_SETTINGS.items(), ("core.autocrlf", "false")]
         settings.append(("remote.origin.url", self.origin or str(checkout)))
@@ -40,34 +42,37 @@ class PrivateClone:
         self._env = IDENTITY | _FIXED_DATES | {"GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings):
             self._env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        self.git = HostGit(folder, self._env)
 
     def create(self) -> None:
         """Make an empty repository, in place of whatever the folder held."""
         remove(self.folder)
         self.folder.mkdir(parents=True)
-        self.git("init", "--quiet", "--template=")
-
-    def git(self, *arguments: str) -> str:
-        return git(self.folder, *arguments, env=self._env)
+        self.git.init(quiet=True, template="")
 
     def fetch(self, url: str, *refspecs: str, unshallow: bool = False) -> None:
-        depth = "--unshallow" if unshallow else "--update-shallow"
-        command = ["fetch", "--progress", "--force", "--no-recurse-submodules", depth, "--", url, *refspecs]
-        self._progress.retrying(lambda: run_fetch(self.folder, command, url, self._progress, self._env))
+        options = [
+            "--progress",
+            "--force",
+            "--no-recurse-submodules",
+            "--unshallow" if unshallow else "--update-shallow",
+        ]
+        fetch = partial(HostGit(self.folder, self._env, self._progress).fetch, *options, "--", url, *refspecs)
+        self._progress.retrying(translating_errors(self.folder, url)(fetch))
 
     def is_shallow(self) -> bool:
         return (self.folder / ".git/shallow").exists()
 
     def update_submodules(self) -> None:
         if (self.folder / ".gitmodules").exists():
-            self.git("submodule", "sync", "--quiet", "--recursive")
-            self.git("submodule", "update", "--quiet", "--init", "--recursive", "--force", "--checkout")
+            self.git.submodule("sync", "--quiet", "--recursive")
+            self.git.submodule("update", "--quiet", "--init", "--recursive", "--force", "--checkout")
 
     def check_out(self, commit: str) -> None:
         """Make the files those of one of the checkout's commits, and remove the submodules that it does not have."""
         self.fetch(str(self.checkout), f"{commit}:refs/pipeline/head")
-        self.git("checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        self.git.checkout("--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
         self.update_submodules()
-        self.git("clean", "-ffdxq")
+        self.git.clean("-ffdxq")
         if (self.folder / ".gitmodules").exists():
-            self.git("submodule", "foreach", "--quiet", "--recursive", "git clean -ffdxq")
+            self.git.submodule("foreach", "--quiet", "--recursive", "git clean -ffdxq")

@@ -10,7 +10,7 @@ from pipeline.agent.git import GitError
 from pipeline.agent.repository import LocalRepository
 from pipeline.agent.three_way import is_undone, merge_texts
 from pipeline.agent.upstream import Upstream
-from pipeline.sources.git import GitFailed, split_nul, try_git
+from pipeline.sources.git import GitFailed, split_nul
 from pipeline.sources.mirrors import Mirror, NoSuchRef
 
 
@@ -64,13 +64,13 @@ def choose_commit(mirror: Mirror, number: int, ref: str, commit: str, scratch: P
 
 class _History:
     def __init__(self, mirror: Mirror, scratch: Path) -> None:
-        self._mirror = mirror
+        self._git = mirror.git()
         self._scratch = scratch
 
     def landing(self, number: int, head: str | None, commit: str) -> dict[str, _State] | None:
         """The state of each file of the pull request in `commit`, or None if it has not landed or was undone."""
         proposed = None
-        if head and (base := self._merge_base(head, commit)):
+        if head and (base := self._git.merge_base(head, commit, with_exceptions=False)):
             if base == head:
                 merged = self._merged_range(head, commit)
                 return self._unless_absent(merged, commit) if merged else {}
@@ -87,21 +87,18 @@ class _History:
                 squash = named
         return self._unless_absent(squash, commit) if squash else None
 
-    def _merge_base(self, one: str, other: str) -> str | None:
-        return try_git(self._mirror.path, "--git-dir=.", "merge-base", one, other)
-
     def _merged_range(self, head: str, commit: str) -> _Range | None:
         """The change of a head that `commit` descends from. After a fast-forward, only its last commit is known."""
-        descendants = set(self._mirror.git("rev-list", "--ancestry-path", f"{head}..{commit}").split())
-        main_line = self._mirror.git("rev-list", "--first-parent", commit).split()
+        descendants = set(self._git.rev_list("--ancestry-path", f"{head}..{commit}").split())
+        main_line = self._git.rev_list("--first-parent", commit).split()
         before = next((each for each in main_line if each != head and each not in descendants), None)
-        base = self._merge_base(before, head) if before else None
+        base = self._git.merge_base(before, head, with_exceptions=False) if before else None
         return _Range(base, head) if base else None
 
     def _commits_naming(self, number: int, revisions: str) -> Iterator[_Range]:
         """The commits whose subject or merge bot's trailer says that they are the pull request, oldest first."""
         options = ["-z", "--reverse", "--topo-order", "--format=%H %P%n%s%n%b", "--extended-regexp"]
-        for entry in split_nul(self._mirror.git("log", *options, f"--grep=(#|/pull/){number}", revisions, "--")):
+        for entry in split_nul(self._git.log(*options, f"--grep=(#|/pull/){number}", revisions, "--")):
             hashes, subject, body = entry.split("\n", 2)
             commit, *parents = hashes.split()
             in_subject = re.search(rf"\(#{number}\)$|^Merge pull request #{number} ", subject)
@@ -117,7 +114,7 @@ class _History:
         return {path for file in self._files(change) for path in (file.old, file.new)}
 
     def _files(self, change: _Range) -> Iterator[_FileChange]:
-        fields = iter(split_nul(self._mirror.git("diff-tree", "-r", "-z", "--find-renames", *change)))
+        fields = iter(split_nul(self._git.diff_tree("-r", "-z", "--find-renames", *change)))
         for field in fields:
             old_mode, new_mode, old_blob, new_blob, status = field[1:].split()
             old = next(fields)
@@ -126,9 +123,9 @@ class _History:
 
     def _unless_absent(self, change: _Range, commit: str) -> dict[str, _State] | None:
         """The state of each changed file in `commit`, or None if one lacks its change."""
-        top = {"path": "", "commit": commit, "tags": {}, "mirror": str(self._mirror.path)}
+        top = {"path": "", "commit": commit, "tags": {}, "mirror": str(self._git.folder)}
         upstream = Upstream(LocalRepository(self._scratch), {"repositories": [top], "edits": []})
-        since = set(self._mirror.git("rev-list", f"{change.before}..{commit}").split())
+        since = set(self._git.rev_list(f"{change.before}..{commit}").split())
         states = {}
         for file in self._files(change):
             states[file.new] = _state(upstream, file, since)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.progress import Progress
-from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
+from pipeline.sources.git import GitFailed, commit_of, split_nul
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.mirrors import NoSuchRef
 from pipeline.sources.pin_files import is_ref
 from pipeline.sources.private_clone import PrivateClone
@@ -29,11 +30,11 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
     copy.fetch(str(copy.checkout), f"{head}:refs/pipeline/head")
     base = _fetch_base(copy, ref, head)
     work = _with_edits(copy, head)
-    copy.git("checkout", "--quiet", "--force", "--detach", base)
+    copy.git.checkout("--quiet", "--force", "--detach", base)
     try:
-        copy.git("merge", *_MERGE_OPTIONS, "-m", f"Merge {work} into {base}", work)
+        copy.git.merge(*_MERGE_OPTIONS, "-m", f"Merge {work} into {base}", work)
     except GitFailed:
-        if not (conflicts := split_nul(copy.git("diff", "-z", "--name-only", "--diff-filter=U"))):
+        if not (conflicts := split_nul(copy.git.diff("-z", "--name-only", "--diff-filter=U"))):
             raise
         raise WorkFailed(f"merging with {ref} conflicts in: {', '.join(conflicts)}") from None
     copy.update_submodules()
@@ -51,25 +52,25 @@ def _fetch_base(copy: PrivateClone, ref: str, head: str) -> str:
             raise ConfigError(f"--rebase-onto: neither this checkout nor its origin has {ref!r}") from None
     else:
         raise ConfigError(f"--rebase-onto: this checkout has no {ref!r}, and no origin to fetch it from")
-    base = copy.git("rev-parse", "refs/pipeline/base^{commit}")
+    base: str = copy.git.rev_parse("refs/pipeline/base^{commit}")
     # A shallow clone may lack the merge base, or show an older one.
     if copy.is_shallow() and copy.origin:
         copy.fetch(copy.origin, *dict.fromkeys((copy.folder / ".git/shallow").read_text().split()), unshallow=True)
-    if try_git(copy.folder, "merge-base", head, base) is None:
+    if not copy.git.merge_base(head, base, with_exceptions=False):
         raise ConfigError(f"--rebase-onto: {ref} shares no history with this checkout")
     return base
 
 
 def _with_edits(copy: PrivateClone, head: str) -> str:
     """A commit on top of `head` with the checkout's uncommitted changes, or `head` if there are none."""
-    copy.git("read-tree", head)
-    excludes = git(copy.checkout, "rev-parse", "--path-format=absolute", "--git-path", "info/exclude")
-    copy.git("config", "core.excludesFile", excludes)
+    copy.git.read_tree(head)
+    excludes = HostGit(copy.checkout).rev_parse("--path-format=absolute", "--git-path", "info/exclude")
+    copy.git.config("core.excludesFile", excludes)
     # nox's own __pycache__ would give each CI job another merge commit.
     write_atomically(copy.folder / ".git/info/exclude", "".join(f"{name}/\n" for name in NEVER_INPUT).encode())
-    copy.git(f"--git-dir={copy.folder}/.git", "-C", str(copy.checkout), "--work-tree=.", "add", "--all")
-    tree = copy.git("write-tree")
-    copy.git("read-tree", "--empty")
-    if tree == copy.git("rev-parse", f"{head}^{{tree}}"):
+    copy.git(git_dir=copy.folder / ".git", C=copy.checkout, work_tree=".").add(all=True)
+    tree = copy.git.write_tree()
+    copy.git.read_tree("--empty")
+    if tree == copy.git.rev_parse(f"{head}^{{tree}}"):
         return head
-    return copy.git("commit-tree", tree, "-p", head, "-m", "Uncommitted changes")
+    return str(copy.git.commit_tree(tree, p=head, m="Uncommitted changes"))

@@ -15,7 +15,6 @@ from pipeline.model.trees import Entry, digest_of, is_inside
 from pipeline.sources.git import GitFailed, commit_of, git, split_nul, try_git
 from pipeline.sources.mirrors import CORRUPTION, Mirror
 from pipeline.sources.pin_files import is_commit
-from pipeline.sources.pull_requests import choose_commit
 from pipeline.storage.store import Store
 
 _FILTERED = ":(exclude,attr:!filter)"
@@ -82,11 +81,13 @@ class Resolver:
     def _upstream(self, source: SourcePlan, mirror: Mirror) -> SourcePlan:
         commit = mirror.fetch(source.ref)
         if source.pull_request:
+            from pipeline.sources.pull_requests import choose_commit
+
             with self._store.temporary() as scratch:
                 commit, reason = choose_commit(mirror, source.pull_request, source.ref, commit, scratch)
             self._progress.log(reason)
         self._update_tags(mirror, source)
-        tags, shallow = mirror.git("for-each-ref", "refs/tags"), _cut_off_at(mirror.path, commit)
+        tags, shallow = mirror.tags(), _cut_off_at(mirror.path, commit)
         cache_file = mirror.path / "resolved" / digest_of([commit, tags, shallow, source.submodules])
         try:
             repositories = msgspec.json.decode(cache_file.read_bytes(), type=tuple[Repository, ...])

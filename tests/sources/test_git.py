@@ -4,7 +4,8 @@ import pytest
 
 from pipeline.agent.repository import LocalRepository
 from pipeline.common.errors import MachineError
-from pipeline.sources.git import GitFailed, commit_of, git, read_objects
+from pipeline.sources.git import GitFailed, commit_of, git
+from pipeline.sources.host_git import HostGit
 from tests.support.projects import commit, write
 
 
@@ -17,6 +18,7 @@ def test_a_git_hooks_variables_neither_reach_git_nor_leave_our_environment(tmp_p
     before = dict(os.environ)
     assert commit_of(tmp_path / "ours", "HEAD") == head != other
     assert LocalRepository(tmp_path / "ours").git("cat-file", "blob", "HEAD:a") == "ours"
+    assert HostGit(tmp_path / "ours").cat_file("blob", "HEAD:a") == "ours"
     assert dict(os.environ) == before
 
 
@@ -32,5 +34,15 @@ def test_objects_are_read_whole_and_missing_ones_are_skipped(tmp_path):
     git(tmp_path, "init", "--quiet")
     contents = [b"", b"12\n34\n", b"\0\xff no final newline", b"x" * 300_000]
     names = [git(tmp_path, "hash-object", "-w", "--stdin", stdin=content) for content in contents]
-    assert list(read_objects(tmp_path, [names[0], "1" * 40, *names[1:]])) == contents
-    assert list(read_objects(tmp_path / "nowhere", names)) == []
+    assert list(HostGit(tmp_path).objects([names[0], "1" * 40, *names[1:]])) == contents
+    assert list(HostGit(tmp_path / "nowhere").objects(names)) == []
+
+
+def test_a_cached_run_does_not_import_gitpython(offline, up):
+    commit(up, {"a": "1"})
+    git(up, "tag", "v1")
+    step = "[steps.build]\ngit = true\nfail-if-dirty = true\nrun = 'true'"
+    commit(offline.root, {"pipeline.toml": f"[sources.up]\nurl = '../up.git'\n{step}"})
+    first, second = (offline.run("build-cpu", "--runtime=host", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in "12")
+    assert second.statuses["build-cpu"] == "cached"
+    assert (" git.cmd\n" in first.output, " git.cmd\n" in second.output) == (True, False)
