@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     if (root / CONFIG).exists():
         raise ConfigError(f"{root / CONFIG} exists, and `pipeline init` overwrites nothing")
     found = draft(root, arguments.torch)
-    (root / CONFIG).write_text(render(found), encoding="utf-8", errors="replace")
+    (root / CONFIG).write_text(render(vars(found)), encoding="utf-8", errors="replace")
     print(f"Wrote {CONFIG}" + (", with no test step: no tests were found" if found.test is None else ""))
     if (root / "noxfile.py").exists():
         print(f"noxfile.py is left as it is. Add these lines to it:\n\n{_NOXFILE}")
@@ -50,7 +50,14 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Pinned torch {torch.version}, {torch.chosen_because}.{toolkit}")
         if torch.cpu_gets_cuda:
             print("No CPU build of it was found, so the cpu target will download the CUDA build, which is several GB.")
+    if not found.cpu:
+        print("There is no cpu target, because the build needs CUDA.")
+    for switch in found.switches:
+        print(f"Set {switch.name}={switch.value} for {switch.purpose}.")
+    for name, entry in found.fetches.tables.items():
+        print(f"Pinned {entry['url']} as [{name}], because a step has no network.")
     if found.notes:
         print("Seen in the project, and not translated:", *(f"  {note}" for note in found.notes), sep="\n")
-    print("Next: nox -s ci-cpu" + (", or nox -s build-cuda" if found.cuda else ""))
+    sessions = {"nox -s ci-cpu": found.cpu, "nox -s build-cuda": found.cuda}
+    print("Next:", ", or ".join(command for command, exists in sessions.items() if exists))
     return 0

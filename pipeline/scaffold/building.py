@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from pipeline.model.project import CONFIG
 from pipeline.scaffold import known
 from pipeline.scaffold.cibuildwheel import Cibuildwheel
-from pipeline.scaffold.files import NOT_BUILT, VENDOR_FOLDERS, Files
+from pipeline.scaffold.fetches import Fetches
+from pipeline.scaffold.files import Files, strings
 from pipeline.scaffold.inputs import unused_folders
 from pipeline.scaffold.native import Native
 from pipeline.scaffold.notes import Notes
@@ -17,6 +17,8 @@ from pipeline.scaffold.older_tools import scikit_build_settings
 from pipeline.scaffold.package import Package
 from pipeline.scaffold.python_source import asks_for_gpu, top_level_imports
 from pipeline.scaffold.requirements import Reader, name_of
+from pipeline.scaffold.switches import Switch
+from pipeline.scaffold.writing import literal
 from pipeline.sources.git import commit_of
 from pipeline.sources.snapshot import prefix_in_repository
 
@@ -33,6 +35,7 @@ class BuildStep:
     assume_gpu: bool
     env: dict[str, str]
     config_settings: dict[str, str | list[str]]
+    """Like `env`, they are templates."""
     prepare: list[str]
 
 
@@ -44,7 +47,6 @@ def draft_build_step(project: Files, package: Package, native: Native, ci: Cibui
         pip.insert(0, Requirement(known.MODULES["pkg_resources"]))
     prepare, env = [*before_all.script, *before_build.script], ci.environment()
     settings = {**scikit_build_settings(package.files), **ci.config_settings()}
-    _note_downloads(project, notes)
     names = [*map(name_of, [*package.build_requires, *package.setup_requires])]
     names += top_level_imports(list(package.scripts.values()))
     git = any(map(_VERSION_FROM_GIT.search, names)) and _has_commits(project)
@@ -57,8 +59,8 @@ def draft_build_step(project: Files, package: Package, native: Native, ci: Cibui
         inputs=[] if git else [f"!{path}" for path in (*unused, CONFIG, "noxfile.py")],
         git=git,
         assume_gpu=native.has_cuda and any(map(asks_for_gpu, package.scripts.values())),
-        env=env,
-        config_settings=settings,
+        env={name: str(literal(value)) for name, value in env.items()},
+        config_settings={name: literal(value) for name, value in settings.items()},
         prepare=prepare,
     )
 
@@ -77,19 +79,26 @@ def _undeclared(package: Package) -> list[Requirement]:
     return [declared.get(name_of(item), item) for item in found]
 
 
-def _note_downloads(project: Files, notes: Notes) -> None:
-    """Whether a build really fetches these depends on its options and on what is installed."""
-    advice = "a step has no network. If the build downloads this, give it `network = true`"
-    for path in project.named(".wrap", outside=NOT_BUILT):
-        text = project.source(path).decode(errors="replace")
-        folder = re.search(r"(?m)^directory\s*=\s*(.*\S)", text)
-        unpacked = (project.root / path).parent / (folder[1] if folder else Path(path).stem)
-        if not unpacked.is_dir() and (url := re.search(r"(?m)^(?:source_)?url\s*=\s*(\S+)", text)):
-            notes.add(path, url[1], advice)
-    for path in project.named("CMakeLists.txt", ".cmake", outside=(*NOT_BUILT, *VENDOR_FOLDERS)):
-        text = project.source(path).decode(errors="replace")
-        for url in re.findall(r"(?m)^[^#\n]*\b(?:GIT_REPOSITORY|URL)\s+\"?(https?://[^\s\")]+)", text):
-            notes.add(path, url, advice)
+def add_settings(build: BuildStep, backend: str, switches: list[Switch], fetches: Fetches) -> None:
+    """Sets the switches, unless cibuildwheel's settings do, and leads the build to what has been fetched for it."""
+    settings = build.config_settings
+    for switch in switches:
+        value = str(literal(switch.value))
+        if switch.purpose == "GPU code":
+            value = f"{{{{ {switch.value!r} if device == 'cuda' else {switch.default!r} }}}}"
+        if switch.tool == "meson":
+            settings["setup-args"] = [f"-D{switch.name}={value}", *strings(settings.get("setup-args"))]
+        elif switch.tool == "cmake":
+            settings.setdefault(f"cmake.define.{switch.name}", value)
+        elif switch.purpose != "GPU code":  # The cuda target has those, because a script may only ask if one is set.
+            build.env.setdefault(switch.name, value)
+    build.prepare[:0] = fetches.prepare
+    if backend == "scikit_build_core":
+        settings |= {f"cmake.define.{name}": value for name, value in fetches.defines.items()}
+    elif fetches.defines:  # CMake reads a toolchain file whoever calls it.
+        lines = [f'set({name} "{value}" CACHE PATH "")' for name, value in fetches.defines.items()]
+        build.env.update(FETCHED="\n".join(lines), CMAKE_TOOLCHAIN_FILE="{{ src }}/fetched.cmake")
+        build.prepare.insert(0, 'echo "$FETCHED" >"$CMAKE_TOOLCHAIN_FILE"')
 
 
 def _has_commits(project: Files) -> bool:

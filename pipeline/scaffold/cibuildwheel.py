@@ -12,6 +12,8 @@ from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import Package
 
 _COLOUR = re.compile(r"(^|_)(CLI)?COLORS?($|_)")
+_CONTAINER_PATH = re.compile(r"(^|[\s:=;]|-[IL])/(project|host|opt)\b")
+_IN_CONTAINER = "that path is in cibuildwheel's container"
 
 
 class Cibuildwheel:
@@ -57,7 +59,11 @@ class Cibuildwheel:
 
     def config_settings(self) -> dict[str, str | list[str]]:
         settings = {key: list(map(_relative, values)) for key, values in self._pairs("config-settings").items()}
-        return {key: values[0] if len(values) == 1 else values for key, values in settings.items()}
+        for key, values in settings.items():
+            for value in list(filter(_CONTAINER_PATH.search, values)):
+                self._notes.add("cibuildwheel's config-settings", f"{key}={value}", _IN_CONTAINER)
+                values.remove(value)
+        return {key: values[0] if len(values) == 1 else values for key, values in settings.items() if values}
 
     def _pairs(self, key: str) -> dict[str, list[str]]:
         """A table, which may also be written as `A=1 B="2 3"`."""
@@ -89,9 +95,7 @@ def _why_not(name: str, value: str) -> str | None:
         return "a shell works out its value"
     if name.startswith(("PIP_", "UV_")):
         return "a step installs nothing itself"
-    if re.search(r"(^|[\s:=;]|-[IL])/(project|host|opt)\b", value):
-        return "that path is in cibuildwheel's container"
-    return None
+    return _IN_CONTAINER if _CONTAINER_PATH.search(value) else None
 
 
 def _selects(pattern: str, build: str) -> bool:

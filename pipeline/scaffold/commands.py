@@ -40,7 +40,7 @@ def words_of(command: str) -> list[str] | None:
 
 def read_commands(where: str, commands: list[str], files: Files, notes: Notes) -> Commands:
     found, others = Commands(), []
-    for command in _split("\n".join(commands).replace("\\\n", " ")):
+    for command in split("\n".join(commands).replace("\\\n", " ")):
         words = words_of(re.sub(r"^(sudo\s+|\w+=\S*\s+)+", "", command)) or []
         program, _, rest = shlex.join(words).partition(" install ")
         arguments, program = shlex.split(rest), re.sub(r" -[-\w]+(?= |$)", "", program)
@@ -56,6 +56,9 @@ def read_commands(where: str, commands: list[str], files: Files, notes: Notes) -
             found.pip += _pip_lines(arguments)
         elif not re.match(r"(apt|apt-get|yum|dnf) (update|clean|makecache)\b", program):
             others.append(command)
+            if not words:  # An installation within a loop or a condition.
+                inner = re.findall(r"\b(?:yum|dnf|apt-get) (?:-\S+ )*install [-\w =.+]+(?=[;&|\n]|$)", command)
+                found.packages += read_commands(where, inner, files, notes).packages
     if all(can_run_in_a_step(command, files) for command in others):
         found.script = others
     else:
@@ -64,7 +67,7 @@ def read_commands(where: str, commands: list[str], files: Files, notes: Notes) -
     return found
 
 
-def _split(text: str) -> list[str]:
+def split(text: str) -> list[str]:
     """A script with control flow stays in one piece."""
     if re.search(r"(^|[\s;])(if|for|while|case)\s|<<|[({]\s", text):
         return [text.strip()]

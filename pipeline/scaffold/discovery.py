@@ -1,6 +1,8 @@
 """Where the tests are: wherever pytest or unittest would find them."""
 
+import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -8,7 +10,7 @@ from pathlib import PurePosixPath
 from packaging.utils import canonicalize_name
 
 from pipeline.model.trees import matches
-from pipeline.scaffold.commands import can_run_in_a_step, words_of
+from pipeline.scaffold.commands import can_run_in_a_step
 from pipeline.scaffold.files import (
     DOC_FOLDERS,
     EXAMPLE_FOLDERS,
@@ -20,13 +22,15 @@ from pipeline.scaffold.files import (
     strings,
     table,
 )
+from pipeline.scaffold.invocations import invocations
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.python_source import parse, sibling_imports, top_level_imports
 
 _PYTEST_FILES = ["test_*.py", "*_test.py"]
 _DEFINES_TESTS = re.compile(rb"^\s*(async\s+)?def test|^\s*class (Test|\w+\([^)]*Test)", re.MULTILINE)
+_TEST_FOLDER = re.compile(rf"(?i)(.*?/)??({'|'.join(TEST_FOLDERS)})(?=/)")
 _HELPER = re.compile(r"(tests?_)?(helpers?|utils?|common|support)")
-_SELECTING_OPTIONS = ("-k", "-m", "--ignore", "--ignore-glob", "--deselect", "--import-mode")
+_RUNS_A_TEST_FILE = re.compile(r"(?m)^\s*((?:python[\d.]*|bash|sh) +(?:-\w +)*\S*test\S*\.(?:py|sh)\b.*)")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Tests:
     """pytest's own configuration."""
     script: str | None = None
     """The project's own command, where pytest would find no test."""
+    folder: str = "."
+    """Where the project starts its tests."""
 
 
 def pytest_settings(files: Files) -> dict[str, str]:
@@ -54,10 +60,12 @@ def pytest_settings(files: Files) -> dict[str, str]:
     return {key: " ".join(strings(value)) for key, value in next(filter(None, candidates), {}).items()}
 
 
-def find_tests(files: Files, package: str, command: str, notes: Notes) -> Tests | None:
-    """`package` is the project's name, and `command` how the project's own CI runs them, if that is known."""
+def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes) -> Tests | None:
+    """`package` is the project's name. `scripts` may run its tests, and the first that does decides."""
     settings = pytest_settings(files)
-    patterns = settings.get("python_files", "").split() or _PYTEST_FILES
+    runs = next(filter(None, (list(invocations(files, script)) for script in scripts.values())), [])
+    usual = settings.get("python_files", "").split() or _PYTEST_FILES
+    patterns = list(dict.fromkeys([*usual, *(run.pattern for run in runs if run.pattern)]))
     skipped = settings.get("norecursedirs", "").split()
     python = [path for path in files.named(".py") if not any(_named(p, skipped) for p in PurePosixPath(path).parents)]
     collected = [path for path in python if _named(PurePosixPath(path), patterns)]
@@ -65,35 +73,60 @@ def find_tests(files: Files, package: str, command: str, notes: Notes) -> Tests 
     if "python_files" in settings and collected:
         others = []  # The project has said which files it means.
 
-    chosen = _from_command(files, command)
-    paths, options = chosen or ([], [])
     testpaths = [path for path in settings.get("testpaths", "").split() if any(matches(p, [path]) for p in files.paths)]
-    doctests = _packages(files) if "--doctest-modules" in settings.get("addopts", "") else []
-    roots = paths or testpaths or _roots(files, [*collected, *others], package, notes)
-    if doctests and not (paths or testpaths):
-        roots = sorted([*doctests, *(root for root in roots if not matches(root, doctests))])
+    roots = [path for run in runs for path in run.paths]
+    if not (runs and all(run.paths for run in runs)):
+        doctests = _packages(files) if "--doctest-modules" in settings.get("addopts", "") else []
+        roots += testpaths or [*doctests, *_roots(files, [*collected, *others], package)]
+    roots = sorted({root for root in roots if not matches(root, [other for other in roots if other != root])})
     modules = [path for path in python if matches(path, roots)]
     tests = [path for path in modules if path in collected or path in others or path in roots]
     found = bool(tests) or (bool(roots) and "--doctest" in settings.get("addopts", ""))
-    if command and not chosen:
-        if not found and can_run_in_a_step(command, files):
-            return Tests([], [path for path in python if path in re.split(r"\s+(?:\./)?", command)], {}, command)
-        notes.add("cibuildwheel's test-command", command, "not a plain pytest command")
+    for where, script in scripts.items():
+        whole = where.startswith("cibuildwheel") and script and not any(invocations(files, script))
+        commands = [script] if whole else list(dict.fromkeys(_RUNS_A_TEST_FILE.findall(script)))
+        if commands and not found and can_run_in_a_step(command := "\n".join(commands), files):
+            tests = [path for path in python if path in re.split(r"\s+(?:\./)?", command)]
+            _note_left_out(files, tests, notes)
+            return Tests([], tests, {}, command)
+        for command in commands:
+            notes.add(where, command, "not a plain pytest or unittest command, so no step runs it")
     if not found:
+        _note_left_out(files, [], notes)
         return None
-    if missed := [PurePosixPath(path).name for path in others if path in modules and path not in roots]:
-        more = dict.fromkeys("test*.py" if name.startswith("test") else name for name in missed)
-        options += ["-o", f"python_files={' '.join([*patterns, *more])}"]
-    for path, helper in _without_helpers(files, tests).items():
+    # An option that only one of several commands has would leave out the tests of the others.
+    shared = [option for run in runs[:1] for option in run.options if all(option in each.options for each in runs)]
+    options = [word for option in shared for word in option]
+    missed = [PurePosixPath(path).name for path in others if path in modules and path not in roots]
+    patterns += dict.fromkeys("test*.py" if name.startswith("test") else name for name in missed)
+    options += ["-o", f"python_files={' '.join(patterns)}"] if patterns != usual else []
+    folder = runs[0].folder if len({run.folder for run in runs}) == 1 else "."
+    lacking = _without_helpers(files, tests)
+    for path, helper in lacking.items():
         notes.add(path, f"import {helper}", "this sdist lacks that helper module, so the test step ignores the file")
-        options.append(f"--ignore={path}")
-        tests.remove(path)
-        modules.remove(path)
-    tests += [path for path in modules if path.endswith("conftest.py")]
+        options.append(f"--ignore={posixpath.relpath(path, folder)}")
+    ignored = [
+        posixpath.normpath(f"{folder}/{path}") for path in re.findall(r"--ignore[-\w]*[= ](\S+)", " ".join(options))
+    ]
+    tests = [path for path in modules if (path in tests or path.endswith("conftest.py")) and not matches(path, ignored)]
     named = {"__init__", *re.findall(r"\w+", b" ".join(map(files.source, tests)).decode(errors="replace"))}
     helpers = [path for path in modules if is_within(path, TEST_FOLDERS) and PurePosixPath(path).stem in named]
-    args = [] if roots is testpaths else [f"./{root}" if root.startswith("-") else root for root in roots]
-    return Tests([*args, *options], sorted({*tests, *helpers, *filter(files.has, ["conftest.py"])}), settings)
+    _note_left_out(files, [*tests, *lacking], notes)
+    paths = [] if roots == sorted(testpaths) and folder == "." else [posixpath.relpath(root, folder) for root in roots]
+    args = [*(f"./{path}" if path.startswith("-") else path for path in paths), *options]
+    return Tests(args, sorted({*tests, *helpers, *filter(files.has, ["conftest.py"])}), settings, folder=folder)
+
+
+def _note_left_out(files: Files, run: list[str], notes: Notes) -> None:
+    """Lists the files that define tests and do not run. A folder stands for its files if none of them runs."""
+    left = []
+    for path in files.named(".py"):
+        if "test" in path.lower() and path not in run and _DEFINES_TESTS.search(files.source(path)):
+            folder = _TEST_FOLDER.match(path)
+            left.append(folder[0] if folder and not any(matches(other, [folder[0]]) for other in run) else path)
+    if left:
+        advice = "no step runs these. To run one, add it to the test step's `args`"
+        notes.add("test files", ", ".join(dict.fromkeys(left)), advice, whole=True)
 
 
 def _named(path: PurePosixPath, patterns: list[str]) -> bool:
@@ -128,43 +161,17 @@ def _without_helpers(files: Files, tests: list[str]) -> dict[str, str]:
     return found if len(found) < len(tests) else {}
 
 
-def _roots(files: Files, modules: list[str], package: str, notes: Notes) -> list[str]:
-    """The folders of tests, and the test modules that lie in no such folder."""
-    submodules = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", files.source(".gitmodules").decode(errors="replace"))
+def _roots(files: Files, modules: list[str], package: str) -> Iterator[str]:
+    """The folders of tests, and the test modules in no such folder. Not those of examples or of other projects."""
     others = {name for name in (*VENDOR_FOLDERS, *DOC_FOLDERS, *EXAMPLE_FOLDERS) if canonicalize_name(name) != package}
-    roots = set()
     for path in modules:
-        folder = re.match(rf"(?i)(.*?/)??({'|'.join(TEST_FOLDERS)})(?=/)", path)
-        root = folder[0] if folder else path
-        if not (folder or _DEFINES_TESTS.search(files.source(path))):
-            continue
-        if is_within(root, others) or matches(path, submodules):
-            notes.add("tests", root, "left out as an example's or another project's. To run them, add this to `args`")
-        else:
-            roots.add(root)
-    return sorted(roots)
+        root = folder[0] if (folder := _TEST_FOLDER.match(path)) else path
+        is_own = not is_within(root, others) and not matches(path, files.submodules)
+        if is_own and (folder or _DEFINES_TESTS.search(files.source(path))):
+            yield root
 
 
 def _packages(files: Files) -> list[str]:
     """The project's top-level packages."""
     found = {path.rpartition("/")[0] for path in files.named("/__init__.py", outside=(*NOT_BUILT, *VENDOR_FOLDERS))}
     return sorted(folder for folder in found if not found & set(map(str, PurePosixPath(folder).parents)))
-
-
-def _from_command(files: Files, command: str) -> tuple[list[str], list[str]] | None:
-    """The paths of a plain pytest command, and those of its options that choose tests."""
-    words = words_of(command) or []
-    start = next((index for index, word in enumerate(words) if word in ("pytest", "py.test")), None)
-    if start is None:
-        return None
-    paths, options, rest = [], [], iter(words[start + 1 :])
-    for word in rest:
-        if word in _SELECTING_OPTIONS:
-            options += [word, next(rest, "")]
-        elif word.partition("=")[0] in _SELECTING_OPTIONS:
-            options.append(word)
-        elif word in ("-c", "--rootdir", "--cov", "--config-file", "--pyargs"):
-            next(rest, "")
-        elif (path := str(PurePosixPath(word))) != "." and any(matches(name, [path]) for name in files.paths):
-            paths.append(path)
-    return paths, options

@@ -6,15 +6,17 @@ from pathlib import Path
 from packaging.version import Version
 
 from pipeline.imaging.recipe import device_data
-from pipeline.scaffold import known
-from pipeline.scaffold.building import BuildStep, draft_build_step
+from pipeline.scaffold.building import BuildStep, add_settings, draft_build_step
 from pipeline.scaffold.cibuildwheel import Cibuildwheel
-from pipeline.scaffold.files import Files, package_folder
+from pipeline.scaffold.cmake import read_cmake
+from pipeline.scaffold.fetches import Fetches, read_fetches
+from pipeline.scaffold.files import Files, package_folder, table
 from pipeline.scaffold.native import read_native
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import DEFAULT_PYTHON, read_package
 from pipeline.scaffold.pytorch import COMPONENTS, Torch, builds_against_torch, choose_torch
 from pipeline.scaffold.requirements import name_of
+from pipeline.scaffold.switches import Switch, needs_cuda, read_switches
 from pipeline.scaffold.testing import TestStep, draft_test_step
 
 
@@ -31,11 +33,13 @@ class Draft:
     """Only where the project does not allow the default."""
     pip: list[str]
     torch: Torch | None
+    cpu: bool
+    """False if the project cannot be built without CUDA."""
     cuda: Cuda | None
+    switches: list[Switch]
+    fetches: Fetches
     build: BuildStep
     test: TestStep | None
-    system_libraries: list[str]
-    """Those that the image's Debian packages provide, and the wheel does not carry."""
     notes: list[str]
 
 
@@ -44,10 +48,22 @@ def draft(root: Path, torch_version: Version | None) -> Draft:
     folder = package_folder(project)
     package = read_package(Files(root / folder) if folder else project)
     native, ci = read_native(project), Cibuildwheel(package, notes)
+    for path in project.submodules:
+        if not any((root / path).glob("*")):
+            notes.add("a submodule", path, "it is empty. To fill it, run `git submodule update --init --recursive`")
+    defines = table(package.files.pyproject, "tool", "scikit-build", "cmake", "define")
+    cmake = read_cmake(package.files, {name: str(value) for name, value in defines.items()})
+    cpu = not needs_cuda(package, cmake)
+    has_cuda = native.has_cuda or not cpu
+    switches, fetches = (
+        read_switches(package, cmake, has_cuda, notes),
+        read_fetches(package.files, cmake, folder, notes),
+    )
     build = draft_build_step(project, package, native, ci, notes)
+    add_settings(build, package.backend, switches, fetches)
     torch = None
     if torch_version or builds_against_torch(project, package):
-        torch = choose_torch(project, package, torch_version, native.has_cuda)
+        torch = choose_torch(project, package, torch_version, has_cuda, cpu)
     pinned = {"torch"} if torch else set()
     pip = [str(item) for item in build.pip if name_of(item) not in pinned]
     if torch and "numpy" not in map(name_of, build.pip):
@@ -60,9 +76,11 @@ def draft(root: Path, torch_version: Version | None) -> Draft:
         python=None if package.python == DEFAULT_PYTHON else package.python,
         pip=pip,
         torch=torch,
-        cuda=Cuda(toolkit, components) if native.has_cuda else None,
+        cpu=cpu,
+        cuda=Cuda(toolkit, components) if has_cuda else None,
+        switches=switches,
+        fetches=fetches,
         build=build,
         test=draft_test_step(project, package, ci, pinned, notes),
-        system_libraries=[library for name in build.packages for library in known.LIBRARIES.get(name, ())],
         notes=notes.lines,
     )

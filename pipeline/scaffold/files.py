@@ -1,6 +1,7 @@
 """The project's files, and its TOML and INI files as data."""
 
 import configparser
+import re
 import stat
 import tomllib
 from collections.abc import Collection
@@ -46,6 +47,12 @@ class Files:
 
     def has(self, path: str) -> bool:
         return (self.root / path).is_file()
+
+    @cached_property
+    def submodules(self) -> list[str]:
+        listed = ((path, self.source(path).decode(errors="replace")) for path in self.named(".gitmodules"))
+        folders = ((path, re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text)) for path, text in listed)
+        return [path.removesuffix(".gitmodules") + folder for path, found in folders for folder in found]
 
     def source(self, path: str) -> bytes:
         """A file to search through, in whatever encoding it has. Nothing for a broken link or a huge file."""

@@ -26,8 +26,7 @@ def unused_folders(project: Files, package: Package, also_read: list[str]) -> li
     """
     prefix = "" if project is package.files else f"{package.files.root.relative_to(project.root)}/"
     texts = "\n".join([*also_read, *_build_texts(project, package)])
-    backend = str(table(package.files.pyproject, "build-system").get("build-backend", "setuptools"))
-    if not backend.startswith(_SELECTIVE_BACKENDS) or _SEARCHES_EVERYWHERE.search(texts):
+    if package.backend not in _SELECTIVE_BACKENDS or _SEARCHES_EVERYWHERE.search(texts):
         return []
     unused = []
     for name in (*TEST_FOLDERS, *DOC_FOLDERS):

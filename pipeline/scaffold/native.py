@@ -10,6 +10,8 @@ from pipeline.scaffold.files import DOC_FOLDERS, NOT_BUILT, TEST_FOLDERS, VENDOR
 _C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".cu", ".cuh", ".pyx", ".pxd")
 _FORTRAN = tuple(case(f".f{year}") for year in ("", "or", "77", "90", "95", "03", "08") for case in (str, str.upper))
 _INCLUDE = re.compile(rb"""^\s*(?:#\s*include\s*|cdef extern from\s*)["<']+([^">'\s]+)""", re.MULTILINE)
+_COMPONENT = re.compile("cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvtx|nvToolsExt")
+"""How the headers of a CUDA library begin."""
 _RUST = ["rustc-web", "cargo-web"]
 """Debian 12's current toolchain. Its `rustc` is 1.63."""
 
@@ -40,5 +42,6 @@ def read_native(files: Files) -> Native:
         packages |= dict.fromkeys(_RUST, "for Cargo.toml")
     if files.named(*_FORTRAN, outside=NOT_BUILT):
         packages["gfortran"] = "for the Fortran sources"
-    components = {name for start, name in known.CUDA_COMPONENTS.items() if any(h.startswith(start) for h in own)}
+    headers = own if files.named(".cu", outside=(*NOT_BUILT, *VENDOR_FOLDERS)) else includes
+    components = {match[0].replace("nvToolsExt", "nvtx") for header in headers if (match := _COMPONENT.match(header))}
     return Native(bool(files.named(".cu", outside=NOT_BUILT)), sorted(components), packages, includes)

@@ -9,9 +9,9 @@ class Notes:
     def __init__(self) -> None:
         self.lines: list[str] = []
 
-    def add(self, where: str, text: str, reason: str) -> None:
+    def add(self, where: str, text: str, reason: str, *, whole: bool = False) -> None:
         quoted = mask_urls(" ".join(text.split()))
-        quoted = quoted if len(quoted) <= _LONGEST_QUOTE else f"{quoted[:_LONGEST_QUOTE]}..."
+        quoted = quoted if whole or len(quoted) <= _LONGEST_QUOTE else f"{quoted[:_LONGEST_QUOTE]}..."
         line = "".join(letter if letter.isprintable() else "?" for letter in f"{where}: `{quoted}`: {reason}")
         if line not in self.lines:
             self.lines.append(line)

@@ -23,6 +23,8 @@ class Package:
     files: Files
     name: str
     python: str
+    backend: str
+    """The build backend's top module."""
     scripts: dict[str, ast.Module]
     """The Python files that run during the build."""
     build_requires: list[Requirement]
@@ -36,7 +38,8 @@ class Package:
 def read_package(files: Files) -> Package:
     scripts = build_scripts(files)
     setup = setup_arguments(scripts["setup.py"]) if "setup.py" in scripts else {}
-    project, options = table(files.pyproject, "project"), table(files.setup_cfg, "options")
+    project, system = table(files.pyproject, "project"), table(files.pyproject, "build-system")
+    options = {key.replace("-", "_"): value for key, value in table(files.setup_cfg, "options").items()}
 
     def declared(key: str, setup_key: str) -> list[str]:
         return strings(project.get(key)) or strings(setup.get(setup_key)) or strings(options.get(setup_key))
@@ -51,8 +54,9 @@ def read_package(files: Files) -> Package:
         files=files,
         name=canonicalize_name(names[0]) if names else "",
         python=_python(",".join(declared("requires-python", "python_requires"))),
+        backend=str(system.get("build-backend", "setuptools")).partition(".")[0],
         scripts=scripts,
-        build_requires=list(_valid(strings(table(files.pyproject, "build-system").get("requires")))),
+        build_requires=list(_valid(strings(system.get("requires")))),
         setup_requires=list(_valid(declared("", "setup_requires"))),
         dependencies=list(_valid(declared("dependencies", "install_requires"))),
         extras={canonicalize_name(name): strings(lines) for name, lines in extras.items()},

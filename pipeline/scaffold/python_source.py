@@ -21,17 +21,18 @@ def parse(files: Files, path: str, *, strict: bool = False) -> ast.Module:
         return ast.Module([], [])
 
 
-def imports(node: ast.AST, *, optional: bool = True) -> Iterator[str]:
-    """The absolute imports. Without `optional`, those under `if` or `try` are left out."""
+def imports(node: ast.AST, *, optional: bool = True, in_test: bool = False) -> Iterator[str]:
+    """The absolute imports. Without `optional`, none under a module's `if`, or in a `try` that catches errors."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
         yield node.module
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif optional or not isinstance(node, ast.If | ast.Try):
+    elif optional or not (getattr(node, "handlers", None) or (isinstance(node, ast.If) and not in_test)):
+        in_test |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
         for child in ast.iter_child_nodes(node):
             if not isinstance(child, ast.expr):
-                yield from imports(child, optional=optional)
+                yield from imports(child, optional=optional, in_test=in_test)
 
 
 def top_level_imports(trees: list[ast.Module], *, optional: bool = True) -> set[str]:

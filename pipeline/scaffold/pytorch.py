@@ -1,24 +1,21 @@
 """For a project that builds against PyTorch: its version, its CUDA toolkit, and a CPU build of it."""
 
 import os
-import platform
 import re
 import sys
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pipeline.common.errors import ConfigError, MachineError
 from pipeline.common.masking import without_credentials
-from pipeline.common.network import host_network
 from pipeline.imaging.recipe import device_data
 from pipeline.scaffold.files import NOT_BUILT, VENDOR_FOLDERS, Files
-from pipeline.scaffold.index import Indexes, Wheel
+from pipeline.scaffold.index import Indexes
 from pipeline.scaffold.package import Package
 from pipeline.scaffold.python_source import top_level_imports
 from pipeline.scaffold.requirements import applies, name_of
@@ -51,56 +48,37 @@ def builds_against_torch(project: Files, package: Package) -> bool:
     return finds_torch or "torch" in top_level_imports(scripts)
 
 
-def choose_torch(project: Files, package: Package, given: Version | None, has_cuda: bool) -> Torch:
-    indexes = Indexes(host_network())
-    wheels = [wheel for wheel in indexes.wheels("torch") if _fits(wheel, package.python)]
-    version, because = _version(project, package, given, wheels, indexes.faults)
-    builds = [wheel for wheel in wheels if Version(wheel.version.public) == Version(version.public)]
-    cpu, cpu_index = next((wheel for wheel in builds if wheel.version.local == "cpu"), None), None
-    faults = list(indexes.faults)
-    if not cpu and (index := os.environ.get("PIPELINE_TORCH_CPU_INDEX", _CPU_INDEX)):
-        offered = [wheel for wheel in indexes.wheels_on(index, "torch") if _fits(wheel, package.python)]
-        cpu = next((wheel for wheel in offered if wheel.version == Version(f"{version.public}+cpu")), None)
+def choose_torch(project: Files, package: Package, given: Version | None, has_cuda: bool, for_cpu: bool) -> Torch:
+    indexes = Indexes(package.python)
+    offered = indexes.versions("torch")
+    version, because = _version(project, package, given, offered, faults := list(indexes.faults))
+    builds = [build for build in offered if Version(build.public) == Version(version.public)]
+    cpu, cpu_index = next((build for build in builds if build.local == "cpu"), None), None
+    if for_cpu and not cpu and (index := os.environ.get("PIPELINE_TORCH_CPU_INDEX", _CPU_INDEX)):
+        cpu = next((b for b in indexes.versions("torch", index) if b == Version(f"{version.public}+cpu")), None)
         cpu_index = without_credentials(index) if cpu else None
-    others = [wheel for wheel in builds if wheel.version.local != "cpu"]
-    if version.local not in (None, "cpu"):
-        others = [wheel for wheel in others if wheel.version == version]
-    usual = max(others, key=lambda wheel: wheel.version, default=None)
-    if not (for_cpu := cpu or usual) or (has_cuda and not usual):
+    others = [
+        build for build in builds if build.local != "cpu" and (version.local in (None, "cpu") or build == version)
+    ]
+    usual = max(others, default=None)
+    if not (either := cpu or usual) or (has_cuda and not usual):
         what = f"{'a CUDA build of ' if cpu else ''}torch {version}"
-        raise _not_found(what, package, [wheel for wheel in wheels if wheel not in builds], faults)
+        raise _not_found(what, package, [build for build in offered if build not in builds], faults)
 
-    def pin(wheel: Wheel) -> str:
+    def pin(build: Version) -> str:
         """pip takes `2.13.0+cpu` for `==2.13.0`, and prefers it."""
-        shadowed = not wheel.version.local and any(other.version.local for other in builds)
-        return f"torch{'===' if shadowed else '=='}{wheel.version}"
+        shadowed = not build.local and any(other.local for other in builds)
+        return f"torch{'===' if shadowed else '=='}{build}"
 
-    toolkit = _toolkit(indexes.metadata(usual), package.python) if usual and (has_cuda or not cpu) else None
+    toolkit = _toolkit(indexes.requirements(pin(usual)), package.python) if usual and (has_cuda or not cpu) else None
     if has_cuda:
         _require_toolkit(version, toolkit)
-    return Torch(
-        version=for_cpu.version.public,
-        chosen_because=because,
-        cpu=pin(for_cpu),
-        cpu_index=cpu_index,
-        cpu_gets_cuda=not cpu and toolkit is not None,
-        cuda=pin(usual) if usual else None,
-        toolkit=toolkit,
-    )
-
-
-def _fits(wheel: Wheel, python: str) -> bool:
-    interpreter = f"cp{python.replace('.', '')}"
-    return any(
-        tag.interpreter in (interpreter, "py3")
-        and tag.abi in (interpreter, "abi3", "none")
-        and re.fullmatch(rf"any|(many)?linux\w*_{platform.machine()}", tag.platform)
-        for tag in wheel.tags
-    )
+    cpu_gets_cuda = for_cpu and not cpu and toolkit is not None
+    return Torch(either.public, because, pin(either), cpu_index, cpu_gets_cuda, pin(usual) if usual else None, toolkit)
 
 
 def _version(
-    project: Files, package: Package, given: Version | None, wheels: list[Wheel], faults: list[str]
+    project: Files, package: Package, given: Version | None, offered: list[Version], faults: list[str]
 ) -> tuple[Version, str]:
     allowed = SpecifierSet()
     for requirement in (*package.build_requires, *package.setup_requires, *package.dependencies):
@@ -111,11 +89,10 @@ def _version(
             raise ConfigError(f"--torch {given}: the project asks for torch{allowed}")
         return given, "as --torch says"
     if (installed := _installed(project.root)) and allowed.contains(installed, prereleases=True):
-        exact = any(wheel.version == installed for wheel in wheels)
-        return installed if exact else Version(installed.public), "the one that is installed"
-    if newest := max(allowed.filter(Version(wheel.version.public) for wheel in wheels), default=None):
+        return installed if installed in offered else Version(installed.public), "the one that is installed"
+    if newest := max(allowed.filter(Version(build.public) for build in offered), default=None):
         return newest, "the newest that the project allows"
-    raise _not_found(f"torch{allowed}", package, wheels, faults)
+    raise _not_found(f"torch{allowed}", package, offered, faults)
 
 
 def _installed(root: Path) -> Version | None:
@@ -127,17 +104,17 @@ def _installed(root: Path) -> Version | None:
     return Version(found.version) if found else None
 
 
-def _not_found(what: str, package: Package, wheels: list[Wheel], faults: list[str]) -> Exception:
+def _not_found(what: str, package: Package, offered: list[Version], faults: list[str]) -> Exception:
     message = f"pip's indexes and find-links have no wheel of {what} for Python {package.python} on Linux"
     if faults:
         return MachineError(f"{message}: {'; '.join(faults)}")
-    newest = ", ".join(map(str, sorted({wheel.version for wheel in wheels})[-6:]))
+    newest = ", ".join(map(str, sorted(offered)[-6:]))
     return ConfigError(message + (f". Choose another version with --torch. The newest are {newest}" if newest else ""))
 
 
-def _toolkit(text: str, python: str) -> str | None:
+def _toolkit(requirements: list[str], python: str) -> str | None:
     """A CUDA build of torch pins the CUDA runtime that it was built for."""
-    for line in parse_email(text)[0].get("requires_dist", []):
+    for line in requirements:
         if _RUNTIME.match(line.replace("_", "-")) and applies(requirement := Requirement(line), python):
             for specifier in requirement.specifier:
                 if specifier.operator in ("==", "~=", ">="):

@@ -1,5 +1,6 @@
 """The test step: its arguments, and what has to be installed for it."""
 
+import posixpath
 import re
 from dataclasses import dataclass
 
@@ -8,9 +9,11 @@ from packaging.specifiers import SpecifierSet
 
 from pipeline.scaffold import known
 from pipeline.scaffold.cibuildwheel import Cibuildwheel
+from pipeline.scaffold.commands import read_commands
 from pipeline.scaffold.declared import Declared, read_declared
 from pipeline.scaffold.discovery import find_tests
 from pipeline.scaffold.files import Files
+from pipeline.scaffold.invocations import makefile_script, workflow_script
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import Package
 from pipeline.scaffold.requirements import Reader, applies, name_of
@@ -22,7 +25,7 @@ from pipeline.scaffold.usage import Usage, provider, read_usage
 class TestStep:
     args: list[str]
     script: str | None
-    in_package_folder: bool
+    workdir: str
     extras: list[str]
     pip: list[str]
     packages: list[str]
@@ -34,19 +37,31 @@ def draft_test_step(
     project: Files, package: Package, ci: Cibuildwheel, in_image: set[str], notes: Notes
 ) -> TestStep | None:
     """`in_image` are the packages that the target's image pins already."""
-    files = package.files
-    if not (tests := find_tests(files, package.name, ci.test_command(), notes)) and project is not files:
-        files, tests = project, find_tests(project, package.name, "", notes)
+    files, tox, workflow = package.files, read_tox(package, notes), workflow_script(project)
+    scripts = {"cibuildwheel's test-command": ci.test_command(), "tox's commands": tox.script}
+    scripts |= {"the Makefile": makefile_script(files), "a workflow": workflow if project is files else ""}
+    if not (tests := find_tests(files, package.name, scripts, notes)) and project is not files:
+        scripts = {"the Makefile": makefile_script(project), "a workflow": workflow}
+        files, tests = project, find_tests(project, package.name, scripts, notes)
+    for name, value in tox.env.items():
+        if re.search("FLAGS$|^(CC|CXX)$|^CMAKE_", name) or any(
+            name.encode() in package.files.source(path) for path in package.scripts
+        ):
+            notes.add(
+                "tox's setenv", f"{name}={value}", "tox also compiles with it. To do so, add it to the build's `env`"
+            )
     if not tests:
         return None
-    tox, before, usage = read_tox(package, notes), ci.commands("before-test"), read_usage(files, tests)
+    before, usage = ci.commands("before-test"), read_usage(files, tests)
     declared = read_declared(package, ci, tox, before.pip, Reader(package, notes))
+    installs = read_commands("", re.findall(r".*\bpip3? install .*", workflow), project, Notes()).pip
+    declared.other_extras.append(Reader(package, Notes()).lines("", installs))
     extras, pip = _choose(package, declared, usage, in_image, notes)
     named = {name: value for name, value in ci.environment().items() if re.search(rf"""["']{name}["']""", usage.code)}
     return TestStep(
         args=tests.args,
         script=tests.script,
-        in_package_folder=files is not project,
+        workdir=posixpath.relpath(files.root / tests.folder, project.root),
         extras=extras,
         pip=sorted(set(map(str, pip)), key=str.lower),
         packages=before.packages,
@@ -85,7 +100,10 @@ def _choose(
         chosen += [item for item in candidates if name_of(item) not in taken]
     for module in sorted(usage.required):
         if provider(module) not in installed() and not module.startswith("_"):
-            notes.add("the tests", f"import {module}", "if nothing installs it, add it to the test step's `image.pip`")
+            unused = {name_of(item) for items in declared.for_development for item in items if is_wanted(item)}
+            hint = f". It may be one of {', '.join(sorted(rest))}" if (rest := unused - installed()) else ""
+            advice = f"if nothing installs it, add its package to the test step's `image.pip`{hint}"
+            notes.add("the tests", f"import {module}", advice)
     return extras, _with_older_pytest(chosen, with_wheel, usage.pytest_limit) if usage.pytest_limit else chosen
 
 

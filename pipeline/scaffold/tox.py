@@ -1,70 +1,77 @@
-"""tox's test environment, from tox.ini, setup.cfg, tox.toml or pyproject.toml."""
+"""tox's test environment, as `tox config` reports it."""
 
+import json
 import re
-from dataclasses import dataclass
+import site
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-from pipeline.scaffold.files import strings, table
+from pipeline.scaffold.files import Files, strings, table
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import Package
 
-_CONDITION = re.compile(r"([\w{}.!,\s-]+):(?:\s+|$)(.*)")
-_REFERENCE = re.compile(r"\{\[([^]]+)\]([\w-]+)\}")
-_ROOT = re.compile(r"\{(toxinidir|tox_root)\}")
+_KEYS = ("deps", "extras", "dependency_groups", "set_env", "commands", "change_dir")
+_SET_BY_TOX = re.compile(r"(PIP|TOX|COVERAGE)_\w+|VIRTUAL_ENV|PYTHONIOENCODING")
+_PYTHON_FACTOR = re.compile(r"(?:py3\.?|3\.)(\d+)")
 
 
 @dataclass(frozen=True)
 class Tox:
-    deps: list[str]
-    extras: list[str]
-    groups: list[str]
-    env: dict[str, str]
+    deps: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    script: str = ""
 
 
 def read_tox(package: Package, notes: Notes) -> Tox:
-    files = package.files
-    sections = files.ini("tox.ini") if files.has("tox.ini") else files.setup_cfg
-    native = table(files.toml("tox.toml") or table(files.pyproject, "tool", "tox"), "env_run_base")
-    short = package.python.replace(".", "")
-    factors = {"py", "py3", f"py{short}", f"py{package.python}", package.python, "cpython", "linux", "test", "tests"}
-
-    def setting(section: str, key: str, within: tuple[str, ...] = ()) -> list[str]:
-        found = []
-        for line in strings(table(sections, section).get(key, "").replace("\\\n", " ")):
-            if condition := _CONDITION.fullmatch(line):
-                line = condition[2] if _holds(condition[1], factors) else ""
-            if (reference := _REFERENCE.fullmatch(line)) and line not in within:
-                found += setting(reference[1], reference[2], (*within, line))
-            elif line:
-                found.append(line)
-        return found
-
-    def values(*keys: str) -> list[str]:
-        names = ("testenv:test", "testenv:tests", "testenv")
-        found = next((lines for name in names for key in keys if (lines := setting(name, key))), [])
-        return found or strings(native.get(keys[0]))
-
-    env = {}
-    for line in values("set_env", "setenv"):
-        name, _, value = (part.strip() for part in line.partition("="))
-        if name.isidentifier() and not re.search(r"[{}]", value) and not name.startswith(("PIP_", "COVERAGE_")):
-            env[name] = value
-        elif name == "PYTHONPATH" and not re.search(r"[{}]", _ROOT.sub("", value)):
-            env[name] = _ROOT.sub(".", value)
-        else:
-            notes.add("tox's setenv", line, "it has a meaning only under tox")
-    return Tox(
-        deps=[_ROOT.sub(".", line).replace("{/}", "/") for line in values("deps")],
-        extras=re.findall(r"[\w.-]+", " ".join(values("extras"))),
-        groups=re.findall(r"[\w.-]+", " ".join(values("dependency_groups"))),
-        env=env,
-    )
+    if not (environments := _ask_tox(package.files, "ALL", notes)):
+        return Tox()
+    pythons = {name: [f"3.{minor}" for minor in _PYTHON_FACTOR.findall(name)] for name in environments}
+    if others := sorted({python for found in pythons.values() for python in found} - {package.python}):
+        advice = (
+            f"the targets have Python {package.python}. To test others too, list them in a target's `matrix.python`"
+        )
+        notes.add("tox's envlist", ", ".join(others), advice)
+    names = [name for name in environments if name in ("test", "tests") or pythons[name] == [package.python]]
+    chosen = next((environments[name] for name in names if "test" in str(environments[name]["commands"])), None)
+    default = f"py{package.python.replace('.', '')}"
+    chosen = chosen or table(_ask_tox(package.files, default, notes), default)
+    for key in _KEYS:
+        if error := table(chosen, key).get("error"):
+            notes.add(f"tox's {key}", error, "tox cannot read it")
+            del chosen[key]
+    env = {name: value for name, value in chosen.get("set_env", {}).items() if not _SET_BY_TOX.fullmatch(name)}
+    for name in [name for name, value in env.items() if ".tox" in value or not value or not name.isidentifier()]:
+        notes.add("tox's setenv", f"{name}={env.pop(name)}", "it has a meaning only under tox")
+    deps, extras, groups = (strings(chosen.get(key)) for key in _KEYS[:3])
+    commands = [command.lstrip("-! ") for command in strings(chosen.get("commands"))]
+    return Tox(deps, extras, groups, env, "\n".join([f"cd {chosen.get('change_dir', '.')}", *commands]))
 
 
-def _holds(condition: str, factors: set[str]) -> bool:
-    """tox's factor conditions: `py{310,311}-!lint, docs`."""
-    if braces := re.search(r"\{([^{}]*)\}", condition):
-        return any(_holds(condition.replace(braces[0], choice.strip(), 1), factors) for choice in braces[1].split(","))
-    return any(
-        all((factor.lstrip("!") in factors) != factor.startswith("!") for factor in choice.strip().split("-"))
-        for choice in condition.split(",")
-    )
+def _ask_tox(files: Files, environments: str, notes: Notes) -> dict[str, Any]:
+    """tox gets a copy of its settings and none of the host's variables: no toxfile.py runs, and no secret is read."""
+    places = {
+        "tox.ini": b"[testenv" in files.source("tox.ini"),
+        "setup.cfg": "tox:tox" in files.setup_cfg,
+        "tox.toml": True,
+    }
+    places["pyproject.toml"] = bool(table(files.pyproject, "tool", "tox"))
+    if not (name := next((name for name, has_tox in places.items() if has_tox and files.has(name)), None)):
+        return {}
+    text = re.sub(rb"\{env_?python\}", b"python", files.source(name))  # The host may lack that Python.
+    text = re.sub(rb"(?m)^(requires|min_?version|pass_?env)(?=\s*=)", rb"unused_\1", text)  # tox would install those.
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch).resolve()).joinpath(name).write_bytes(text.removeprefix(b"\xef\xbb\xbf"))
+        command = [sys.executable, "-m", "tox", "config", "-qq", "-c", name, "--no-provision", "--hashseed=notset"]
+        command += ["--format=json", "-o", "answer", "-e", environments, "-k", *_KEYS]
+        env = {"HOME": str(folder / ".tox"), "PYTHONUSERBASE": site.getuserbase(), "PYTHONUTF8": "1"}
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        if (folder / "answer").exists():
+            return table(json.loads((folder / "answer").read_text().replace(str(folder), ".")), "env")
+    notes.add(name, (done.stdout + done.stderr).strip().rpartition("\n")[2], "tox cannot read the file")
+    return {}

@@ -39,6 +39,7 @@ def read_usage(files: Files, tests: Tests) -> Usage:
     if "torch.testing._internal" in code:  # It imports this, and torch does not declare it.
         required.add("expecttest")
     optional = top_level_imports(trees) | set(re.findall(r"""importorskip\(\s*["'](\w+)""", code))
+    required |= set(re.findall(r"""(?:import_module|\bpatch)\(\s*["'](\w+)""", code)) & known.MODULES.keys()
     present = _own_modules(files) | sys.stdlib_module_names
     return Usage(code, required - present, optional - required - present, tools, pytest_limit(trees))
 

@@ -3,27 +3,29 @@
 import json
 import re
 import textwrap
+from typing import Any
 
 import jinja2
 
 from pipeline.common.locations import DATA
-from pipeline.scaffold.draft import Draft
 
 _LONGEST_INLINE_LIST = 80
 
 
-def render(draft: Draft) -> str:
+def render(draft: dict[str, Any]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(DATA / "templates"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"toml": _value, "key": _key, "script": _script, "literal": _literal, "comment": _comment}
-    return environment.get_template("pipeline.toml.j2").render(vars(draft))
+    environment.filters |= {"toml": _value, "key": _key, "script": _script, "literal": literal, "comment": _comment}
+    return environment.get_template("pipeline.toml.j2").render(draft)
 
 
-def _value(value: str | list[str]) -> str:
+def _value(value: bool | str | list[str]) -> str:
+    if isinstance(value, bool):
+        return json.dumps(value)
     if isinstance(value, str):
         if '"' in value and "'" not in value and value.isprintable():
             return f"'{value}'"
@@ -43,7 +45,7 @@ def _script(commands: list[str]) -> str:
     return f"'''\n{text}\n'''" if fits_a_block else _value(text)
 
 
-def _literal(value: str | list[str]) -> str | list[str]:
+def literal(value: str | list[str]) -> str | list[str]:
     """A Jinja template that gives this very text."""
 
     def escape(text: str) -> str:

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from pipeline.model.expressions import render
-from pipeline.scaffold.writing import _literal, _value
+from pipeline.scaffold.writing import literal, _value
 from tests.support.projects import commit
 
 
@@ -83,4 +83,4 @@ def test_any_text_survives_toml_and_jinja():
     rng = random.Random(0)
     for _ in range(500):
         text = "".join(rng.choices(["{{", "}}", "{", "%", "#", "'", '"', "\\", "\n", "\x7f", "é", " ", "a"], k=6))
-        assert render(tomllib.loads(f"a = {_value(_literal(text))}")["a"], {}) == text
+        assert render(tomllib.loads(f"a = {_value(literal(text))}")["a"], {}) == text

@@ -1,0 +1,102 @@
+"""How the project runs its tests: in cibuildwheel's settings, tox, the Makefile or a GitHub workflow."""
+
+import argparse
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import yaml
+
+from pipeline.model.trees import matches
+from pipeline.scaffold.commands import split, words_of
+from pipeline.scaffold.files import Files, table
+
+_SELECTING_OPTIONS = ("-k", "-m", "--ignore", "--ignore-glob", "--deselect", "--import-mode")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One run of pytest or unittest."""
+
+    folder: str
+    paths: list[str]
+    """From the top folder. Without any, the runner searches."""
+    options: list[tuple[str, ...]]
+    """Those of pytest's that choose tests."""
+    pattern: str | None = None
+    """The files that unittest is told to discover."""
+
+
+def makefile_script(files: Files) -> str:
+    """The recipes of the target for tests and of those that it needs. `make -n` would run the file's `$(shell)`."""
+    text = re.sub(r"\\\r?\n\s*", " ", files.source("Makefile").decode(errors="replace")).replace("\r", "")
+    values = dict(re.findall(r"(?m)^(\w+)\s*[:?]?=[ \t]*([^$#\n]*)$", text))
+    text = re.sub(r"\$[({](\w+)[)}]", lambda match: values.get(match[1], match[1].lower()), text)
+    rules = {name: rule for name, *rule in re.findall(r"(?m)^([\w-]+)\s*:(?!=)(.*)\n((?:\t.*\n?)*)", text)}
+    target = next((name for name in ("test", "tests", "pytest", "unittest", "check") if name in rules), None)
+    names = [name for name in (*rules[target][0].split(), target) if name in rules] if target else []
+    return "\ncd\n".join(line.strip("\t@- ") for name in names for line in rules[name][1].splitlines())
+
+
+def workflow_script(files: Files) -> str:
+    """The commands of the jobs that can run on Linux."""
+    lines = []
+    for file in sorted(files.root.glob(".github/workflows/*.y*ml")):
+        try:
+            jobs = table(yaml.load(file.read_bytes(), yaml.BaseLoader), "jobs")
+        except (yaml.YAMLError, OSError):
+            continue  # GitHub does not run it either.
+        for job in map(table, jobs.values()):
+            for step in map(table, () if re.match("windows|macos", str(job.get("runs-on"))) else job.get("steps", ())):
+                folder = (table(job, "defaults", "run") | step).get("working-directory", ".")
+                lines += ["cd", f"cd {folder}", re.sub(r"\$\{\{.*?\}\}", "", str(step.get("run", "")))]
+    return "\n".join(lines)
+
+
+def invocations(files: Files, script: str) -> Iterator[Invocation]:
+    folder = "."
+    for command in (part for line in script.replace("\\\n", " ").splitlines() for part in split(line)):
+        words = words_of(re.sub(r"\s(\d?>|\|).*|\$\{?\w+\}?", "", command)) or [""]
+        start = next(
+            (index for index, word in enumerate(words) if re.fullmatch(r"(.*/)?py\.?test|unittest", word)), None
+        )
+        if words[0] == "cd":
+            folder = posixpath.normpath(posixpath.join(folder, words[1])) if words[1:] else "."
+        elif start is not None and not {"install", "add", "echo", "create", "--version"} & set(words):
+            within = folder if _exist(files, ".", [folder]) else "."
+            yield (_unittest if words[start] == "unittest" else _pytest)(files, within, words[start + 1 :])
+
+
+def _pytest(files: Files, folder: str, words: list[str]) -> Invocation:
+    paths, options, rest = [], list[tuple[str, ...]](), iter(words)
+    for word in rest:
+        if word.partition("=")[0] in _SELECTING_OPTIONS:
+            options.append((word,) if "=" in word else (word, next(rest, "")))
+        elif word in ("-c", "--rootdir", "--cov", "--cov-config", "--config-file", "--pyargs"):
+            next(rest, "")
+        else:
+            paths.append(word.partition("::")[0])
+    return Invocation(folder, _exist(files, folder, paths), options)
+
+
+def _unittest(files: Files, folder: str, words: list[str]) -> Invocation:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for names in (("-s", "--start-directory"), ("-p", "--pattern"), ("-t", "--top-level-directory"), ("-k",)):
+        parser.add_argument(*names, nargs="?")
+    given, rest = parser.parse_known_args(words)
+    rest = [word for word in rest if not word.startswith("-")]
+    if rest[:1] != ["discover"]:
+        modules = [path for name in rest for path in (name, name.replace(".", "/"), f"{name.replace('.', '/')}.py")]
+        return Invocation(folder, _exist(files, folder, modules), [])
+    start, pattern = given.start_directory or [*rest, "."][1], given.pattern or next(iter(rest[2:]), None)
+    return Invocation(folder, _exist(files, folder, [start]), [], pattern)
+
+
+def _exist(files: Files, folder: str, words: list[str]) -> list[str]:
+    """The files and folders of the project that these words name."""
+    found = []
+    for path in (posixpath.normpath(posixpath.join(folder, word)) for word in words if word):
+        if not path.startswith(("!", "/", ".")) and (named := [name for name in files.paths if matches(name, [path])]):
+            found += named if "*" in path else [path]
+    return found
