@@ -31,6 +31,7 @@ def _version(text: str) -> Version:
 def run(arguments: argparse.Namespace) -> int:
     from pipeline.scaffold.draft import draft
     from pipeline.scaffold.writing import render
+    from pipeline.storage.ownership import write_file
 
     root = arguments.folder.resolve()
     if not root.is_dir():
@@ -38,12 +39,12 @@ def run(arguments: argparse.Namespace) -> int:
     if (root / CONFIG).exists():
         raise ConfigError(f"{root / CONFIG} exists, and `pipeline init` overwrites nothing")
     found = draft(root, arguments.torch)
-    (root / CONFIG).write_text(render(vars(found)), encoding="utf-8", errors="replace")
+    write_file(root / CONFIG, render(vars(found)).encode(errors="replace"))
     print(f"Wrote {CONFIG}" + (", with no test step: no tests were found" if found.test is None else ""))
     if (root / "noxfile.py").exists():
         print(f"noxfile.py is left as it is. Add these lines to it:\n\n{_NOXFILE}")
     else:
-        (root / "noxfile.py").write_text(_NOXFILE)
+        write_file(root / "noxfile.py", _NOXFILE.encode())
         print("Wrote noxfile.py")
     if torch := found.torch:
         toolkit = f" It was built for CUDA {torch.toolkit}." if found.cuda else ""

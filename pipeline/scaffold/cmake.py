@@ -58,7 +58,9 @@ def read_cmake(files: Files, given: dict[str, str]) -> list[Command]:
             if False in taken or not words:
                 continue
             yield Command(path, name, words, always := None not in taken)
-            if name == "option" or (name == "set" and "CACHE" in words and "FORCE" not in words):
+            if name == "option" and "CUDA" in words[0]:  # It differs between the targets.
+                values[words[0]] = "${}"
+            elif name == "option" or (name == "set" and "CACHE" in words and "FORCE" not in words):
                 values.setdefault(words[0], [*words, "OFF", "OFF"][2 if name == "option" else 1])
             elif name == "set":
                 values[words[0]] = " ".join(words[1:2]) if always or words[0] not in values else "${}"

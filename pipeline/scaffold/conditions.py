@@ -51,6 +51,8 @@ class Conditions:
                 by_default = not isinstance(test, ast.BoolOp) and any(self.settings(node.test, False))
                 if by_default or ast.unparse(test) == "__name__ == '__main__'":
                     yield from self.always_run(node.body)
+                elif isinstance(node.body[-1], ast.Raise):
+                    yield node
                 elif any(isinstance(inner, ast.Return | ast.Continue) for inner in ast.walk(node)):
                     return
             elif not isinstance(node, ast.IfExp | ast.BoolOp | ast.Try | ast.FunctionDef | ast.ClassDef):

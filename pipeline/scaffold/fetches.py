@@ -9,9 +9,8 @@ import tarfile
 import zipfile
 from dataclasses import dataclass, field
 
-import requests
-
-from pipeline.common.errors import MachineError
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.http import get, translating_errors
 from pipeline.common.masking import mask_urls
 from pipeline.common.progress import Progress
 from pipeline.scaffold.cmake import Command
@@ -48,7 +47,7 @@ def read_fetches(files: Files, cmake: list[Command], folder: str, notes: Notes) 
             else:
                 found.tables[f"downloads.{name}"], top = _archive(url, keys.get("URL_HASH", ""))
                 found.defines[variable] = f"{{{{ downloads.{name} }}}}/{top}"
-        except (MachineError, OSError, ValueError, tarfile.TarError) as error:
+        except (ConfigError, MachineError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
             entry = f"[{'sources' if 'GIT_REPOSITORY' in keys else 'downloads'}.{name}]"
             advice = f"If FetchContent needs it, add {entry} with this `url`, and set CMake's {variable} to its folder"
             notes.add(command.path, url, f"cannot pin it ({mask_urls(str(error))[:100]}). {advice}")
@@ -100,7 +99,8 @@ def _source(files: Files, url: str, ref: str) -> dict[str, str | bool]:
 
 def _archive(url: str, declared: str) -> tuple[dict[str, str | bool], str]:
     """Also gives the archive's only top folder, which CMake would strip."""
-    (answer := requests.get(_public(url), timeout=30)).raise_for_status()
+    with translating_errors("cannot download it"):
+        (answer := get(_public(url))).raise_for_status()
     algorithm, _, digest = declared.lower().partition("=")
     if digest and hashlib.new(algorithm, answer.content).hexdigest() != digest:
         raise ValueError("the file does not match URL_HASH")

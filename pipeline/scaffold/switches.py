@@ -17,6 +17,9 @@ _NEGATIVE = re.compile(r"(^|_)(NO|SKIP|DISABLE|WITHOUT)_|PORTABLE")
 _CUDA = re.compile(r"(?!.*(ONLY|TEST|STATIC|DEBUG))(\w+_)?CUDA(_EXT\w*|_OPS|_KERNELS)?")
 _FROM_SOURCE = re.compile(r"FORCE_BUILD$|FROM_SOURCE$|(NO|SKIP|DISABLE)_PREBUILT")
 _NATIVE = re.compile(r"(^|_)(NATIVE(_ARCH|_OPT\w*|_CPU)?|PORTABLE(_BUILD)?)$")
+_NEEDS_CUDA = re.compile(
+    r"[\w.]*CUDAExtension\(|if (not )?[\w.]*(CUDA_HOME( is None)?|cuda\.is_available\(\)):\s+raise"
+)
 _WORTH_LISTING = re.compile(r"CUDA|GPU|BACKEND|NATIVE|PREBUILT|FORCE|ARCH$|AVX|SSE\d|SIMD|COMPILER_ARGS")
 
 
@@ -36,9 +39,11 @@ def read_switches(package: Package, cmake: list[Command], has_cuda: bool, notes:
     usable = [switch for switch in found if switch.purpose and switch.tool in tools and switch.name != "FORCE_CUDA"]
     chosen = {switch.name: switch for switch in reversed(usable)}
     for_gpu = [name for name, switch in chosen.items() if switch.purpose == "GPU code"]
-    if len(for_gpu) > 1 or not has_cuda:  # Of several, most are for optional parts.
-        named = [name for name in for_gpu if has_cuda and _CUDA.fullmatch(name)]
-        chosen = {name: switch for name, switch in chosen.items() if name not in for_gpu or [name] == named}
+    if len(for_gpu) > 1:  # The others are for optional parts, or of vendored projects.
+        for_gpu = sorted(filter(_CUDA.fullmatch, for_gpu), key=len)[:1]
+    chosen = {
+        name: item for name, item in chosen.items() if item.purpose != "GPU code" or (has_cuda and name in for_gpu)
+    }
     for tool, where in (("env", "variables"), ("cmake", "CMake options"), ("meson", "Meson options")):
         matter = [item for item in found if item.purpose or _WORTH_LISTING.search(item.name.upper())]
         if names := sorted({item.name for item in matter if item.tool == tool} - {*chosen, "FORCE_CUDA"}):
@@ -111,5 +116,5 @@ def needs_cuda(package: Package, cmake: list[Command]) -> bool:
     if package.backend == "mesonpy":
         return bool(re.search(r"(?m)^project\s*\([^:]*'cuda'", meson))
     tree = package.scripts.get("setup.py", ast.Module([], []))
-    calls = (node for node in Conditions(tree).always_run(tree.body) if isinstance(node, ast.Call))
-    return any(ast.unparse(call.func).endswith("CUDAExtension") for call in calls)
+    run = (node for node in Conditions(tree).always_run(tree.body) if isinstance(node, ast.Call | ast.If))
+    return any(_NEEDS_CUDA.match(ast.unparse(node)) for node in run)

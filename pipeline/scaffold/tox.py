@@ -46,8 +46,10 @@ def read_tox(package: Package, notes: Notes) -> Tox:
             notes.add(f"tox's {key}", error, "tox cannot read it")
             del chosen[key]
     env = {name: value for name, value in chosen.get("set_env", {}).items() if not _SET_BY_TOX.fullmatch(name)}
-    for name in [name for name, value in env.items() if ".tox" in value or not value or not name.isidentifier()]:
-        notes.add("tox's setenv", f"{name}={env.pop(name)}", "it has a meaning only under tox")
+    for name in [
+        name for name, value in env.items() if ".tox" in value or not value.strip("*") or not name.isidentifier()
+    ]:
+        notes.add("tox's setenv", f"{name}={env.pop(name)}", "only tox knows its value")
     deps, extras, groups = (strings(chosen.get(key)) for key in _KEYS[:3])
     commands = [command.lstrip("-! ") for command in strings(chosen.get("commands"))]
     return Tox(deps, extras, groups, env, "\n".join([f"cd {chosen.get('change_dir', '.')}", *commands]))

@@ -95,4 +95,4 @@ def test_installed_elsewhere_it_adopts_a_real_project_with_no_edits(engine, tmp_
     )
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr
     assert (root / ".pipeline/runs/latest/junit.xml").read_text().count("<testcase") > 50
-    assert "linux_x86_64" in next(root.glob(".pipeline/out/cpu/build/*.whl")).name or os.uname().machine != "x86_64"
+    assert "manylinux_2_36" in next(root.glob(".pipeline/out/cpu/build/*.whl")).name

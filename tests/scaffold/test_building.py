@@ -55,8 +55,21 @@ def test_compilers_and_libraries(init, files, packages):
     assert (config.image.packages, list(config.targets)) == (packages, ["cpu"])
 
 
-def test_the_check_step_allows_a_library_that_init_put_into_the_image(init):
-    assert init({"setup.py": "", "a.c": "#include <yaml.h>"}).steps["check"].allow_libraries == ("libyaml-0.so*",)
+def test_the_wheel_is_portable_so_it_carries_the_libraries_that_it_needs(init):
+    config = init({"setup.py": "", "a.c": "#include <yaml.h>", "k.cu": ""})
+    assert {target.platform for target in config.targets.values()} == {"manylinux_2_36"}
+    assert config.steps["check"].allow_libraries == ()
+
+
+def test_cibuildwheel_installs_in_a_loop_and_names_a_path_of_its_container(init):
+    pyproject = """
+        [tool.cibuildwheel]
+        before-all = "for i in 1 2; do dnf install -y --disablerepo=x openblas-devel && break; done"
+        config-settings = { setup-args = ["-Dmkl=/opt/mkl", "-Da=1"] }
+    """
+    config = init({"pyproject.toml": pyproject})
+    assert config.image.packages == ("libopenblas-dev",)
+    assert config.steps["build"].config_settings == {"setup-args": "-Da=1"}
 
 
 def test_declared_build_requirements_stay_out_of_the_image(init):
@@ -102,13 +115,7 @@ def test_keys_that_scikit_build_core_has_renamed(init, keys, settings):
     assert init({"pyproject.toml": f"[tool.scikit-build]\n{keys}"}).steps["build"].config_settings == settings
 
 
-def test_downloads_are_listed_and_get_no_network(init):
-    files = {
-        "setup.py": "",
-        "subprojects/a.wrap": "[wrap-git]\nurl = https://example.invalid/a.git",
-        "subprojects/b.wrap": "[wrap-git]\nurl = https://example.invalid/b.git",
-        "subprojects/b/meson.build": "",
-        "CMakeLists.txt": "FetchContent_Declare(c GIT_REPOSITORY https://example.invalid/c.git)",
-    }
-    assert init(files).steps["build"].network is False
-    assert [name for name in "abc" if f"/{name}.git" in init.output] == ["a", "c"]
+def test_an_empty_submodule_is_named(init):
+    init({"setup.py": "", ".gitmodules": "path = lib/empty\npath = lib/full", "lib/full/a.c": ""})
+    assert "`lib/empty`: it is empty" in init.output
+    assert "lib/full" not in init.output

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from pipeline.model.expressions import render
-from pipeline.scaffold.writing import literal, _value
+from pipeline.scaffold.writing import _value, literal
 from tests.support.projects import commit
 
 
@@ -75,8 +75,15 @@ def test_a_package_in_a_subfolder(init):
     assert (steps["build"].package_dir, steps["test"].workdir, steps["test"].args) == ("python", "python", ("tests",))
 
 
-def test_python_follows_requires_python(init):
-    assert init({"pyproject.toml": '[project]\nrequires-python = ">=3.12"'}).targets["cpu"].python == "3.12"
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": '[project]\nrequires-python = ">=3.12"'},
+        {"setup.py": "", "setup.cfg": "[options]\npython-requires = >=3.12"},
+    ],
+)
+def test_python_follows_requires_python(init, files):
+    assert init(files).targets["cpu"].python == "3.12"
 
 
 def test_any_text_survives_toml_and_jinja():

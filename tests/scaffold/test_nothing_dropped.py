@@ -17,7 +17,7 @@ def test_a_package_may_be_named_like_a_folder_of_examples(init):
 
 def test_tests_that_are_left_out_are_listed(init):
     assert init(SETUP | {"tests/test_a.py": TEST, "extern/z/tests/test_b.py": TEST}).steps["test"].args == ("tests",)
-    assert "`extern/z/tests`: left out" in init.output
+    assert "`extern/z/tests`: no step runs these" in init.output
 
 
 def test_doctests_of_the_package_run_where_the_project_asks_for_them(init):

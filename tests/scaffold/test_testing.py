@@ -108,7 +108,47 @@ def test_tox(init, step):
     found = step({"tox.ini": tox, "more.txt": "more", "requirements-test.txt": "pytest==7.0"})
     assert found.image.pip == ("attrs", "more", "new", "pytest==8.0")
     assert (found.extras, found.env) == (("fast",), {"MODE": "quick"})
-    assert "HOME = {envtmpdir}" in init.output
+    assert "HOME=./.tox" in init.output
+
+
+def test_tox_with_several_pythons_and_compiler_flags(init, step, monkeypatch):
+    monkeypatch.setenv("MODE", "secret")
+    tox = """
+        [tox]
+        envlist = py{310,311}, lint
+        requires = a-plugin
+        [testenv:py{310,311}]
+        deps = fixtures
+        setenv =
+            CFLAGS = -DCHECKS
+            MODE = {env:MODE:none}
+            TOKEN = hidden by tox
+    """
+    found = step({"tox.ini": tox, "toxfile.py": "raise SystemExit('it ran')"})
+    assert (found.image.pip, found.env) == (("fixtures", "pytest"), {"CFLAGS": "-DCHECKS", "MODE": "none"})
+    assert "envlist: `3.10`" in init.output
+    assert "`CFLAGS=-DCHECKS`: tox also compiles with it" in init.output
+
+
+def test_tox_in_pyproject(step):
+    tox = '[tool.tox]\nrequires = [\n  "a-plugin",\n]\n[tool.tox.env_run_base]\ndeps = ["attrs"]'
+    assert step({"pyproject.toml": PYPROJECT + tox}).image.pip == ("attrs", "pytest")
+
+
+def test_imports_inside_a_test(init, step):
+    code = """
+        @pytest.mark.parametrize("kind", ["frame"])
+        def test_a(kind):
+            if kind == "frame":
+                import pandas
+            try:
+                import skimage, unknown
+            finally:
+                pass
+    """
+    found = step({"tests/test_a.py": code, "requirements-dev.txt": "scikit-image>=0.20\nits-package\nruff"})
+    assert found.image.pip == ("pandas", "pytest", "scikit-image>=0.20")
+    assert "It may be one of its-package\n" in init.output
 
 
 def test_cibuildwheel(step):

@@ -1,5 +1,6 @@
 """Running one shard of a suite on this machine, for any runner: plan, workers, retries, results."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from functools import cached_property
 
 from pipeline import devices
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.common.progress import NETWORK_FAULT
 from pipeline.model.verdicts import Suite
 from pipeline.reports import junit
 from pipeline.steps.context import StepContext
@@ -37,7 +39,25 @@ def testing(context: StepContext) -> Iterator["Driver"]:
         driver.environment.close()
         driver.publish()
     if found := failure_reasons(driver.recorder.suite):
-        raise WorkFailed("; ".join(found))
+        raise WorkFailed("; ".join(found) + _network_advice(driver))
+
+
+def _network_advice(driver: "Driver") -> str:
+    """Names the tests that failed with a network error in a step that has no network."""
+    if driver.step.network or driver.context.inputs.runtime == "host":
+        return ""
+    offline = dict.fromkeys(
+        test.id
+        for test in driver.recorder.suite.tests
+        if test.fails_step and any(NETWORK_FAULT.search(f"{a.message}\n{a.stack}\n{a.output}") for a in test.attempts)
+    )
+    if not offline:
+        return ""
+    return (
+        f"\n{len(offline)} of them could not connect, and this step has no network. Under"
+        f" [steps.{driver.context.inputs.id.name}], set `network = true`, or let them fail with:"
+        f"\nquarantine = {json.dumps([*driver.step.quarantine, *offline], ensure_ascii=False)}"
+    )
 
 
 class Driver:

@@ -1,0 +1,49 @@
+import pytest
+
+CASE = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass"
+FILES = {"setup.py": "", "tests/py/bind_test_a.py": CASE, "tests/py/b_test.py": CASE, "tests/slow/test_c.py": CASE}
+DISCOVER = "python -m unittest discover -v --start-directory tests/py -p 'bind_test*.py'"
+
+
+def workflow(*steps):
+    listed = "".join(f"      - {step}\n" for step in steps)
+    return {".github/workflows/ci.yml": f"jobs:\n  test:\n    runs-on: ubuntu-latest\n    steps:\n{listed}"}
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        {"tox.ini": f"[testenv]\npassenv = A B\ncommands = {DISCOVER.replace('python', '{envpython}')} {{posargs}}"},
+        {"Makefile": f"DIR = tests/py\ntest: build\n\t@{DISCOVER.replace('tests/py', '$(DIR)')}\n".encode()},
+        workflow("run: pip install pytest", f"run: |\n          # Don't skip.\n          {DISCOVER} 2>&1 | tee log"),
+    ],
+)
+def test_the_files_that_the_project_discovers_run_and_the_others_are_listed(init, place):
+    args = init(FILES | place).steps["test"].args
+    assert args == ("tests/py", "-o", "python_files=test_*.py *_test.py bind_test*.py")
+    assert "test files: `tests/slow/test_c.py`" in init.output
+
+
+def test_without_a_command_files_that_pytest_passes_over_are_listed(init):
+    assert init(FILES).steps["test"].args == ("tests",)
+    assert "test files: `tests/py/bind_test_a.py`" in init.output
+
+
+def test_one_command_of_several_does_not_narrow_the_others(init):
+    steps = workflow("run: pytest tests/slow -k one -m 'not gpu'", "run: pixi run pytest tests/py -m 'not gpu'")
+    assert init(FILES | steps).steps["test"].args == ("tests/py", "tests/slow", "-m", "not gpu")
+
+
+def test_tests_start_in_the_folder_where_the_project_starts_them(init):
+    step = init(FILES | workflow("{ working-directory: tests, run: pytest slow }")).steps["test"]
+    assert (step.workdir, step.args) == ("tests", ("slow",))
+
+
+def test_a_script_runs_if_pytest_finds_nothing(init):
+    step = init({"setup.py": "", "qa/run_tests.py": ""} | workflow("run: python qa/run_tests.py")).steps["test"]
+    assert step.scripts["test-command"].run == "python qa/run_tests.py"
+
+
+def test_a_script_beside_pytests_tests_is_listed(init):
+    init(FILES | {"qa/run_tests.py": ""} | workflow("run: python qa/run_tests.py"))
+    assert "`python qa/run_tests.py`" in init.output
