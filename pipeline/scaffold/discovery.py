@@ -82,18 +82,12 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
     modules = [path for path in python if matches(path, roots)]
     tests = [path for path in modules if path in collected or path in others or path in roots]
     found = bool(tests) or (bool(roots) and "--doctest" in settings.get("addopts", ""))
-    for where, script in scripts.items():
-        whole = where.startswith("cibuildwheel") and script and not any(invocations(files, script))
-        commands = [script] if whole else list(dict.fromkeys(_RUNS_A_TEST_FILE.findall(script)))
-        if commands and not found and can_run_in_a_step(command := "\n".join(commands), files):
-            tests = [path for path in python if path in re.split(r"\s+(?:\./)?", command)]
-            _note_left_out(files, tests, notes)
-            return Tests([], tests, {}, command)
-        for command in commands:
-            notes.add(where, command, "not a plain pytest or unittest command, so no step runs it")
+    if script := _own_script(files, scripts, notes, wanted=not found):
+        tests = [path for path in python if path in re.split(r"\s+(?:\./)?", script)]
     if not found:
-        _note_left_out(files, [], notes)
-        return None
+        _note_left_out(files, tests, notes)
+        return Tests([], tests, {}, script) if script else None
+
     # An option that only one of several commands has would leave out the tests of the others.
     shared = [option for run in runs[:1] for option in run.options if all(option in each.options for each in runs)]
     options = [word for option in shared for word in option]
@@ -105,9 +99,8 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
     for path, helper in lacking.items():
         notes.add(path, f"import {helper}", "this sdist lacks that helper module, so the test step ignores the file")
         options.append(f"--ignore={posixpath.relpath(path, folder)}")
-    ignored = [
-        posixpath.normpath(f"{folder}/{path}") for path in re.findall(r"--ignore[-\w]*[= ](\S+)", " ".join(options))
-    ]
+    ignored = re.findall(r"--ignore[-\w]*[= ](\S+)", " ".join(options))
+    ignored = [posixpath.normpath(f"{folder}/{path}") for path in ignored]
     tests = [path for path in modules if (path in tests or path.endswith("conftest.py")) and not matches(path, ignored)]
     named = {"__init__", *re.findall(r"\w+", b" ".join(map(files.source, tests)).decode(errors="replace"))}
     helpers = [path for path in modules if is_within(path, TEST_FOLDERS) and PurePosixPath(path).stem in named]
@@ -115,6 +108,18 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
     paths = [] if roots == sorted(testpaths) and folder == "." else [posixpath.relpath(root, folder) for root in roots]
     args = [*(f"./{path}" if path.startswith("-") else path for path in paths), *options]
     return Tests(args, sorted({*tests, *helpers, *filter(files.has, ["conftest.py"])}), settings, folder=folder)
+
+
+def _own_script(files: Files, scripts: dict[str, str], notes: Notes, *, wanted: bool) -> str | None:
+    """The project's commands that run tests without pytest or unittest. Those that no step gets are listed."""
+    for where, script in scripts.items():
+        whole = where.startswith("cibuildwheel") and script and not any(invocations(files, script))
+        commands = [script] if whole else list(dict.fromkeys(_RUNS_A_TEST_FILE.findall(script)))
+        if commands and wanted and can_run_in_a_step("\n".join(commands), files):
+            return "\n".join(commands)
+        for command in commands:
+            notes.add(where, command, "not a plain pytest or unittest command, so no step runs it")
+    return None
 
 
 def _note_left_out(files: Files, run: list[str], notes: Notes) -> None:

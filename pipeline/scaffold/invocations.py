@@ -13,6 +13,8 @@ from pipeline.scaffold.commands import split, words_of
 from pipeline.scaffold.files import Files, table
 
 _SELECTING_OPTIONS = ("-k", "-m", "--ignore", "--ignore-glob", "--deselect", "--import-mode")
+_UNKNOWN = "VARIABLE"
+"""Stands for a value that only the project's CI knows."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class Invocation:
 def makefile_script(files: Files) -> str:
     """The recipes of the target for tests and of those that it needs. `make -n` would run the file's `$(shell)`."""
     text = re.sub(r"\\\r?\n\s*", " ", files.source("Makefile").decode(errors="replace")).replace("\r", "")
-    values = dict(re.findall(r"(?m)^(\w+)\s*[:?]?=[ \t]*([^$#\n]*)$", text))
-    text = re.sub(r"\$[({](\w+)[)}]", lambda match: values.get(match[1], match[1].lower()), text)
+    values = {"PYTEST": "pytest", "PYTHON": "python"} | dict(re.findall(r"(?m)^(\w+)\s*[:?]?=[ \t]*([^$#\n]*)$", text))
+    text = re.sub(r"\$[({](\w+)[)}]", lambda match: values.get(match[1], _UNKNOWN), text)
     rules = {name: rule for name, *rule in re.findall(r"(?m)^([\w-]+)\s*:(?!=)(.*)\n((?:\t.*\n?)*)", text)}
     target = next((name for name in ("test", "tests", "pytest", "unittest", "check") if name in rules), None)
     names = [name for name in (*rules[target][0].split(), target) if name in rules] if target else []
@@ -50,14 +52,14 @@ def workflow_script(files: Files) -> str:
         for job in map(table, jobs.values()):
             for step in map(table, () if re.match("windows|macos", str(job.get("runs-on"))) else job.get("steps", ())):
                 folder = (table(job, "defaults", "run") | step).get("working-directory", ".")
-                lines += ["cd", f"cd {folder}", re.sub(r"\$\{\{.*?\}\}", "", str(step.get("run", "")))]
+                lines += ["cd", f"cd {folder}", re.sub(r"\$\{\{.*?\}\}", _UNKNOWN, str(step.get("run", "")))]
     return "\n".join(lines)
 
 
 def invocations(files: Files, script: str) -> Iterator[Invocation]:
     folder = "."
     for command in (part for line in script.replace("\\\n", " ").splitlines() for part in split(line)):
-        words = words_of(re.sub(r"\s(\d?>|\|).*|\$\{?\w+\}?", "", command)) or [""]
+        words = words_of(re.sub(r"\$\{?\w+\}?", _UNKNOWN, re.sub(r"\s(\d?>|\|).*", "", command))) or [""]
         start = next(
             (index for index, word in enumerate(words) if re.fullmatch(r"(.*/)?py\.?test|unittest", word)), None
         )
@@ -77,7 +79,7 @@ def _pytest(files: Files, folder: str, words: list[str]) -> Invocation:
             next(rest, "")
         else:
             paths.append(word.partition("::")[0])
-    return Invocation(folder, _exist(files, folder, paths), options)
+    return Invocation(folder, _exist(files, folder, paths), [o for o in options if _UNKNOWN not in o[-1]])
 
 
 def _unittest(files: Files, folder: str, words: list[str]) -> Invocation:

@@ -36,14 +36,15 @@ def read_switches(package: Package, cmake: list[Command], has_cuda: bool, notes:
     """Those to set. The others that may matter are listed."""
     tools = {"env", {"scikit_build_core": "cmake", "mesonpy": "meson"}.get(package.backend)}
     found = [*_of_scripts(package), *_of_cmake(cmake), *_of_meson(package)]
-    usable = [switch for switch in found if switch.purpose and switch.tool in tools and switch.name != "FORCE_CUDA"]
+    build_files = [*package.scripts, *package.files.named("CMakeLists.txt", ".cmake", "meson.build")]
+    # Without that flag, `NO_NATIVE` would mean "no native code".
+    is_tuned = any(re.search(rb"-m(arch|cpu)=native", package.files.source(path)) for path in build_files)
+    needed = {"GPU code": has_cuda, "a build from source": True, "a portable build": is_tuned, None: False}
+    usable = [item for item in found if needed[item.purpose] and item.tool in tools and item.name != "FORCE_CUDA"]
     chosen = {switch.name: switch for switch in reversed(usable)}
-    for_gpu = [name for name, switch in chosen.items() if switch.purpose == "GPU code"]
-    if len(for_gpu) > 1:  # The others are for optional parts, or of vendored projects.
-        for_gpu = sorted(filter(_CUDA.fullmatch, for_gpu), key=len)[:1]
-    chosen = {
-        name: item for name, item in chosen.items() if item.purpose != "GPU code" or (has_cuda and name in for_gpu)
-    }
+    if len(for_gpu := [name for name in chosen if chosen[name].purpose == "GPU code"]) > 1:
+        main = min(filter(_CUDA.fullmatch, for_gpu), key=len, default=None)  # The others are for optional parts.
+        chosen = {name: switch for name, switch in chosen.items() if name == main or name not in for_gpu}
     for tool, where in (("env", "variables"), ("cmake", "CMake options"), ("meson", "Meson options")):
         matter = [item for item in found if item.purpose or _WORTH_LISTING.search(item.name.upper())]
         if names := sorted({item.name for item in matter if item.tool == tool} - {*chosen, "FORCE_CUDA"}):
@@ -100,21 +101,17 @@ def _of_meson(package: Package) -> Iterator[Switch]:
     for name, rest in re.findall(r"(?ms)^option\s*\(\s*'([\w-]+)'(.*?)(?=^option|\Z)", text):
         off, on = ("disabled", "enabled") if "'feature'" in rest else ("false", "true")
         purpose, wanted = _by_name(name.replace("-", "_"), not re.search(rf"value\s*:\s*'?{off}", rest))
-        yield Switch(
-            "meson", name, on if wanted else off, off, purpose if re.search("'(feature|boolean)'", rest) else None
-        )
+        is_yes_or_no = re.search("'(feature|boolean)'", rest)
+        yield Switch("meson", name, on if wanted else off, off, purpose if is_yes_or_no else None)
 
 
 def needs_cuda(package: Package, cmake: list[Command]) -> bool:
     """Whether the build uses CUDA whatever the machine has."""
-    always = [" ".join([command.name, *command.words]) for command in cmake if command.always]
-    meson = package.files.source("meson.build").decode(errors="replace")
     if package.backend == "scikit_build_core":
-        return any(
-            re.match(r"(project|enable_language) (.* )?CUDA( |$)|find_package CUDA.* REQUIRED", c) for c in always
-        )
+        always = "\n".join(" ".join([command.name, *command.words]) for command in cmake if command.always)
+        return bool(re.search(r"(?m)^(project|enable_language) (.* )?CUDA( |$)|^find_package CUDA.* REQUIRED", always))
     if package.backend == "mesonpy":
-        return bool(re.search(r"(?m)^project\s*\([^:]*'cuda'", meson))
+        return bool(re.search(rb"(?m)^project\s*\([^:]*'cuda'", package.files.source("meson.build")))
     tree = package.scripts.get("setup.py", ast.Module([], []))
     run = (node for node in Conditions(tree).always_run(tree.body) if isinstance(node, ast.Call | ast.If))
     return any(_NEEDS_CUDA.match(ast.unparse(node)) for node in run)

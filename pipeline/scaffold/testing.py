@@ -43,13 +43,6 @@ def draft_test_step(
     if not (tests := find_tests(files, package.name, scripts, notes)) and project is not files:
         scripts = {"the Makefile": makefile_script(project), "a workflow": workflow}
         files, tests = project, find_tests(project, package.name, scripts, notes)
-    for name, value in tox.env.items():
-        if re.search("FLAGS$|^(CC|CXX)$|^CMAKE_", name) or any(
-            name.encode() in package.files.source(path) for path in package.scripts
-        ):
-            notes.add(
-                "tox's setenv", f"{name}={value}", "tox also compiles with it. To do so, add it to the build's `env`"
-            )
     if not tests:
         return None
     before, usage = ci.commands("before-test"), read_usage(files, tests)

@@ -33,9 +33,7 @@ def read_tox(package: Package, notes: Notes) -> Tox:
         return Tox()
     pythons = {name: [f"3.{minor}" for minor in _PYTHON_FACTOR.findall(name)] for name in environments}
     if others := sorted({python for found in pythons.values() for python in found} - {package.python}):
-        advice = (
-            f"the targets have Python {package.python}. To test others too, list them in a target's `matrix.python`"
-        )
+        advice = f"the targets have Python {package.python}. For others, set a target's `matrix.python`"
         notes.add("tox's envlist", ", ".join(others), advice)
     names = [name for name in environments if name in ("test", "tests") or pythons[name] == [package.python]]
     chosen = next((environments[name] for name in names if "test" in str(environments[name]["commands"])), None)
@@ -45,11 +43,18 @@ def read_tox(package: Package, notes: Notes) -> Tox:
         if error := table(chosen, key).get("error"):
             notes.add(f"tox's {key}", error, "tox cannot read it")
             del chosen[key]
-    env = {name: value for name, value in chosen.get("set_env", {}).items() if not _SET_BY_TOX.fullmatch(name)}
-    for name in [
-        name for name, value in env.items() if ".tox" in value or not value.strip("*") or not name.isidentifier()
-    ]:
-        notes.add("tox's setenv", f"{name}={env.pop(name)}", "only tox knows its value")
+    env, scripts = {}, b"".join(map(package.files.source, package.scripts))
+    for name, value in chosen.get("set_env", {}).items():
+        if _SET_BY_TOX.fullmatch(name):
+            continue
+        if ".tox" in value or not value.strip("*") or not name.isidentifier():  # It shows a secret as stars.
+            notes.add("tox's setenv", f"{name}={value}", "only tox knows its value")
+            continue
+        env[name] = value
+        if re.search("FLAGS$|^(CC|CXX)$|^CMAKE_", name) or name.encode() in scripts:
+            notes.add(
+                "tox's setenv", f"{name}={value}", "tox also compiles with it. To do so, add it to the build's `env`"
+            )
     deps, extras, groups = (strings(chosen.get(key)) for key in _KEYS[:3])
     commands = [command.lstrip("-! ") for command in strings(chosen.get("commands"))]
     return Tox(deps, extras, groups, env, "\n".join([f"cd {chosen.get('change_dir', '.')}", *commands]))
@@ -57,12 +62,8 @@ def read_tox(package: Package, notes: Notes) -> Tox:
 
 def _ask_tox(files: Files, environments: str, notes: Notes) -> dict[str, Any]:
     """tox gets a copy of its settings and none of the host's variables: no toxfile.py runs, and no secret is read."""
-    places = {
-        "tox.ini": b"[testenv" in files.source("tox.ini"),
-        "setup.cfg": "tox:tox" in files.setup_cfg,
-        "tox.toml": True,
-    }
-    places["pyproject.toml"] = bool(table(files.pyproject, "tool", "tox"))
+    places = {"tox.ini": b"[testenv" in files.source("tox.ini"), "setup.cfg": "tox:tox" in files.setup_cfg}
+    places |= {"pyproject.toml": bool(table(files.pyproject, "tool", "tox")), "tox.toml": True}
     if not (name := next((name for name, has_tox in places.items() if has_tox and files.has(name)), None)):
         return {}
     text = re.sub(rb"\{env_?python\}", b"python", files.source(name))  # The host may lack that Python.

@@ -34,6 +34,12 @@ def test_one_command_of_several_does_not_narrow_the_others(init):
     assert init(FILES | steps).steps["test"].args == ("tests/py", "tests/slow", "-m", "not gpu")
 
 
+def test_an_option_whose_value_only_the_ci_knows_is_dropped(init):
+    assert init(FILES | workflow("run: pytest -m ${{ matrix.mark }} tests/py -k $K")).steps["test"].args == (
+        "tests/py",
+    )
+
+
 def test_tests_start_in_the_folder_where_the_project_starts_them(init):
     step = init(FILES | workflow("{ working-directory: tests, run: pytest slow }")).steps["test"]
     assert (step.workdir, step.args) == ("tests", ("slow",))

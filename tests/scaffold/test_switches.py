@@ -15,6 +15,7 @@ MESON = {"pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "meso
         ('if not ("CI_A" in os.environ or "CI_B" in os.environ):\n    f += ["-march=native"]', {"CI_A": "1"}, {}),
         ('if os.getenv("TUNE", "1") == "1":\n    f += ["-march=native"]', {"TUNE": "0"}, {}),
         ('if os.getenv("TUNE"):\n    f += ["-march=native"]', {}, {}),
+        ('if os.getenv("A_NO_NATIVE"):\n    extensions = []', {}, {}),
         ('if os.getenv("GENERIC") is None:\n    f += ["-march=native"]', {"GENERIC": "1"}, {}),
         ('FAST = int(os.environ.get("FAST", 0))\nif FAST:\n    sources += ["k.cu"]', {}, {"FAST": "1"}),
         ('if env_flag("USE_CUDA"):\n    build()', {}, {"USE_CUDA": "1"}),
@@ -58,6 +59,7 @@ def test_cmake_options_also_in_a_subfolder(init):
             option(LIB_CUDA_GRAPHS "" OFF)
             option(LIB_NATIVE "" ${DEFAULT})
             option(OTHER_NATIVE "")
+            add_compile_options($<$<BOOL:${LIB_NATIVE}>:-march=native>)
         """,
         "vendor/lib/k.cu": "#include <cublas_v2.h>",
     }
@@ -75,7 +77,7 @@ def test_a_cmake_choice_of_backend(init):
 
 def test_meson_options(init):
     options = "option('cuda', type: 'feature', value: 'auto')\noption('native', type: 'boolean',\n  value: true)"
-    config = init(MESON | KERNEL | {"meson.options": options})
+    config = init(MESON | KERNEL | {"meson.options": options, "meson.build": "flag = '-march=native'"})
     assert sorted(settings_on(config, "cuda")["setup-args"]) == ["-Dcuda=enabled", "-Dnative=false"]
     assert sorted(settings_on(config, "cpu")["setup-args"]) == ["-Dcuda=disabled", "-Dnative=false"]
 
