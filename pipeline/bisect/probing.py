@@ -50,7 +50,7 @@ class Prober:
             yield Prepared(
                 plan=replace(plan, jobs=jobs, selection=replace(plan.selection, seed=self._journal.seed)),
                 runtime=open_runtime(plan.runtime, invocation.store, invocation.network),
-                masker=secrets.masker(project.config.steps.values(), invocation.network, project.config),
+                masker=secrets.project_masker(project, flags, invocation.network),
                 checkout=project.root,
                 tree=project.tree,
             )

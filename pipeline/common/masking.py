@@ -25,9 +25,11 @@ _TOKEN = re.compile(rf"(?!.*://)\S{{{_SHORTEST_SUBSTRING},}}")
 _COMMON = re.compile(r".{,7}|[A-Za-z]{,12}|\d{,11}")
 """Values that any file may hold by chance."""
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_MOST_KEYS = 4
+"""A private key has dozens of parts, and each one that is searched for costs a pass over every file."""
 _IN_A_URL = (":{}@", "//{}@", "//{}:@")
 _PIECE = 24
-"""Base64 is wrapped at 64 or 76 columns, so of two neighbouring pieces of this length, one stays whole."""
+"""Base64 is wrapped at 64 or 76 columns, so of two neighbouring pieces of up to this length, one stays whole."""
 
 
 def mask_urls(text: str) -> str:
@@ -73,11 +75,12 @@ def _encodings(secret: str) -> set[str]:
     return {form for form in forms if len(form) >= _SHORTEST_PART}
 
 
-def _inner_secrets(secret: str) -> list[str]:
-    """What is secret by itself in a key file, a header or a URL."""
+def _keys_in(secret: str) -> list[str]:
+    """What is secret by itself in a key file, a header or a URL, the longest first."""
     if _TOKEN.fullmatch(secret) and not re.search(r"[\"':]", secret):
         return []
-    return [*credentials(secret), *(part for part in random_parts(secret) if len(part) >= 16 and not part.isdigit())]
+    parts = (part for part in random_parts(secret) if len(part) >= 16 and not part.isdigit())
+    return sorted(parts, key=len, reverse=True)
 
 
 class _Substrings:
@@ -93,6 +96,8 @@ class _Substrings:
 
     def starts(self, text: str) -> list[int]:
         size, found = _SHORTEST_SUBSTRING, set[int]()
+        if len(text) < len(self._blocks):
+            return [start for start in range(len(text)) if text[start : start + size] in self._substrings]
         for block in self._blocks:
             at = -1
             while (at := text.find(block, at + 1)) >= 0:
@@ -120,8 +125,10 @@ class Masker:
         self, secrets: Iterable[str] = (), withheld: Mapping[str, str] | None = None, *, substrings: bool = True
     ) -> None:
         given = {secret.strip() for secret in secrets} - {""}
-        self._secrets = given | {inner for secret in given for inner in _inner_secrets(secret)}
-        self._substrings = _Substrings(filter(_TOKEN.fullmatch, self._secrets) if substrings else ())
+        keys = [_keys_in(secret) for secret in given]
+        self._secrets = given | {*credentials(" ".join(given)), *(key for own in keys for key in own[:_MOST_KEYS])}
+        tokens = [*filter(_TOKEN.fullmatch, self._secrets), *(key for own in keys for key in own)]
+        self._substrings = _Substrings(tokens if substrings else ())
         values = self._secrets | {form for secret in self._secrets for form in _encodings(secret)}
         values |= {line.strip() for v in values for line in v.splitlines() if len(line.strip()) >= _SHORTEST_PART}
         self.values = sorted(values, key=len, reverse=True)
@@ -175,8 +182,9 @@ class Masker:
                 terms.update(form.format(secret) for form in _IN_A_URL)
             else:
                 terms.update([secret, *_encodings(secret)])
-                for form in (form for form in _base64_forms(secret) if len(form) >= 2 * _PIECE):
-                    terms.update([form[-2 * _PIECE : -_PIECE], form[-_PIECE:]])
+                for form in _base64_forms(secret):
+                    if (size := min(len(form) // 2, _PIECE)) >= _SHORTEST_PART:
+                        terms.update([form[-2 * size : -size], form[-size:]])
         needed = (term for term in terms if not any(other in term and other != term for other in terms))
         return set(map(_as_bytes, needed))
 

@@ -79,6 +79,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
     with exclusive(run, task, job.name):
         listed = static_index.joined(_earlier(run, job, task), found, step.add_to or "")
         pages = {path: Entry("file", run.store.add_bytes(p)) for path, p in static_index.index_files(listed).items()}
+        run.outgoing.refuse(run.outgoing.files_with_secrets(dist, pages), f"{job.id} is refused")
         if step.url:
             with run.store.temporary() as copy, run.store.temporary() as stamps:
                 Folder(copy, stamps, run.store).sync(dist)  # It checks each file's hash.
@@ -86,7 +87,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
         task.progress.check()
         _write_results(run, job, dist, pages)
     task.record.findings.summary = ", ".join(remarks + [f"despite {name}" for name in objections if step.url])
-    run.made.results[job.id] = Result(files=dist | pages, findings=task.record.findings)
+    run.made.results[job.id] = Result(files=dist | pages, findings=task.record.findings, had_secret=run.had_secret(job))
     task.record.result, task.record.build = digest_of(dist | pages), "clean"
 
 
@@ -111,11 +112,13 @@ def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribut
                 raise ConfigError(f"{job.id} is refused: --without-gpu skipped {maker.id}, whose files it would ship")
             continue
         files = sorted(set(_files(maker, results[maker.id].files)))
+        marked = [path for path in results[maker.id].files_with_secrets if PurePosixPath(path).name in dict(files)]
+        run.outgoing.refuse(marked, f"{job.id} is refused")
         readers = [each for each in needed if is_verifier(each) and maker.id in each.needed_ids and each.id in results]
         readers = [each for each in readers if not (suite := results[each.id].findings.tests) or _has_a_pass(suite)]
         if len({name.partition("-")[0] for name, _ in files}) < len(files):  # Tests install one wheel of a project.
             readers = [each for each in readers if isinstance(each.step, CheckStep)]
-        tested_by = {str(each.id): run.masker(results[each.id].findings.summary) for each in readers}
+        tested_by = {str(each.id): run.outgoing.masked(results[each.id].findings.summary) for each in readers}
         for name, digest in files:
             if name in found and found[name][1].sha256 != digest:
                 raise ConfigError(

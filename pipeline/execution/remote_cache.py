@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from pipeline.common.host_values import fingerprint
 from pipeline.execution.state import Run, RunningTask
-from pipeline.model.inputs import StepInputs, differences
+from pipeline.model.inputs import StepInputs, Summary, differences
 from pipeline.model.trees import digest_of
 from pipeline.storage.remote.bucket import Bucket, RemoteFailed
 from pipeline.storage.remote.cache import RemoteCache
@@ -52,9 +53,14 @@ class StepRemote:
             return self._task.log(f"its result is not pushed to the remote cache: {why}")
         with self._only_warning("its result"):
             if not (only_if_missing and self._cache.has_result(self._inputs.key)):
-                shared, inputs = outgoing.masked(result), outgoing.masked(self._inputs.summary())
-                self._cache.push_result(self._step, self._inputs.key, shared, inputs)
+                self._cache.push_result(self._step, self._inputs.key, outgoing.masked(result), self._summary())
                 self._task.record.remote = "pushed"
+
+    def _summary(self) -> Summary:
+        """The whole hash of a withheld value would confirm a guess at it."""
+        env, withheld = self._inputs.env, self._run.masker.withheld
+        short = {f"variable {name}": fingerprint(name, env[name]) for name in withheld if name in env}
+        return self._run.outgoing.masked(self._inputs.summary() | short)
 
     def delete(self) -> None:
         if self.pushes:
@@ -66,7 +72,7 @@ class StepRemote:
         with self._only_warning("the list of its inputs"):
             if not (pushed := self._cache.recent_inputs(self._step)):
                 return ["the remote cache has no result of this step"]
-            own = self._run.outgoing.masked(self._inputs.summary())
+            own = self._summary()
             if nearest := min((differences(each, own) for each in pushed), key=len):
                 return [f"since the nearest result in the remote cache, {change}" for change in nearest]
             return ["its result in the remote cache has been removed, or could not be used"]

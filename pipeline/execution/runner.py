@@ -94,7 +94,7 @@ def make_invocation(
         image_limit=project.config.cache.max_image_size,
         remote=configured_bucket(project.config.cache, writable=flags.push_cache and mode == "run"),
         network=network,
-        masker=secrets.masker(project.config.steps.values(), network, project.config),
+        masker=secrets.project_masker(project, flags, network),
     )
 
 
@@ -115,7 +115,7 @@ def _prepare(project: Project, invocation: Invocation, progress: Progress) -> It
         yield Prepared(
             plan=plan,
             runtime=open_runtime(plan.runtime, store, network),
-            masker=secrets.masker(project.config.steps.values(), network, project.config),  # A rebase may add some.
+            masker=secrets.project_masker(project, flags, network),  # A rebase may add some.
             checkout=project.root,
             tree=project.tree,
             imported=exchange.imported_steps(exports, plan, store) if exports else {},

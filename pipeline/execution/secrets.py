@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,12 +16,16 @@ from pipeline.common.network import HostNetwork
 from pipeline.execution.workspace import Workspace
 from pipeline.model.config.base import Step
 from pipeline.model.config.ci import GIT_TOKEN, REGISTRY_PASSWORD
-from pipeline.model.config.file import Config
+from pipeline.model.flags import Flags
 from pipeline.model.project import Project
+from pipeline.model.trees import digest_of
+from pipeline.sources.git import commit_of
 from pipeline.sources.snapshot import ignored
 from pipeline.steps.testing.settings import TestStep
+from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.remote.bucket import remote_url
-from pipeline.storage.remote.credentials import secret_values
+from pipeline.storage.remote.credentials import key_files, secret_values
+from pipeline.storage.store import Store
 
 _OWN_REPORTS = ("junit.xml", "test-durations.json")
 """What we write into a test step's results. Its free text is masked, and a secret may equal a name or a verdict."""
@@ -36,21 +40,41 @@ def values(steps: Iterable[Step]) -> list[str]:
     return [value for step in steps for value in _by_name(step).values() if len(value.strip()) >= SHORTEST]
 
 
-def masker(steps: Iterable[Step], network: HostNetwork, config: Config | None = None) -> Masker:
-    """Every step's secrets are masked in every log, since one step may pass a secret on to another."""
+def masker(steps: Iterable[Step], network: HostNetwork, *_: object) -> Masker:
+    """For steps that come with no project, as in a replay."""
     steps = list(steps)
-    withheld = _withheld(steps)
-    # With no remote cache, a cloud key may be a dummy for tests, such as "testing". A replay has no `config` to tell.
-    may_use_remote = config is None or remote_url(config.cache) is not None
-    found = [*values(steps), *(os.environ.get(name, "") for name in (REGISTRY_PASSWORD, GIT_TOKEN))]
-    found += secret_values() if may_use_remote else ()
+    return _masker(steps, network, _withheld(steps), secret_values())
+
+
+def project_masker(project: Project, flags: Flags, network: HostNetwork) -> Masker:
+    """Every step's secrets are masked in every log, since one step may pass a secret on to another."""
+    config, steps = project.config, list(project.config.steps.values())
+    fetched = [config.image, config.targets, config.sources, config.downloads, flags.sources]
+    found = host_values.secrets_in_urls(_as_text(fetched))
+    found += _generated_in_urls([config.options, flags.settings, flags.passed_on])
+    # With no remote cache, a cloud key may be a dummy for tests, such as "testing".
+    found += secret_values() if remote_url(config.cache) else ()
+    # Google's action for signing in writes its key into the checkout.
+    found += [os.fsdecode(file.read_bytes()) for file in key_files() if file.is_relative_to(project.root)]
+    withheld = {name: value for name, value in _withheld(steps).items() if not _is_commit_of(project, value)}
+    return _masker(steps, network, withheld, found)
+
+
+def _masker(steps: Sequence[Step], network: HostNetwork, withheld: dict[str, str], more: list[str]) -> Masker:
+    found = [*values(steps), *_generated_in_urls(steps), *_in_network_settings(network), *more]
+    found += [os.environ.get(name, "") for name in (REGISTRY_PASSWORD, GIT_TOKEN)]
     found += [secret for name, value in withheld.items() for secret in host_values.secrets_in(name, value)]
-    found += _in_network_settings(network)
-    if config:
-        found += host_values.secrets_in_urls(_as_text([config.image, config.targets, config.sources, config.downloads]))
-    # A step's own text often has a dummy login, such as postgres:postgres@localhost.
-    found += filter(random_parts, host_values.secrets_in_urls(_as_text([steps, config and config.options])))
     return Masker(found, withheld)
+
+
+def _generated_in_urls(settings: object) -> list[str]:
+    """Scripts and options often have a dummy login, such as postgres:postgres@localhost, which is no secret."""
+    return list(filter(random_parts, host_values.secrets_in_urls(_as_text(settings))))
+
+
+def _is_commit_of(project: Project, value: str) -> bool:
+    """Builds record the commit, as in GITHUB_SHA, which reads like a token."""
+    return re.fullmatch(r"[0-9a-f]{7,64}", value) is not None and commit_of(project.root, value) is not None
 
 
 def _as_text(settings: object) -> str:
@@ -77,6 +101,12 @@ def _by_name(step: Step) -> dict[str, str]:
     return {name: os.environ.get(name, "") for name in step.secrets} | files
 
 
+def digest(step: Step, network: HostNetwork) -> str:
+    """A hash of the secrets that the step is given, for this machine alone."""
+    given = [*values([step]), *(_in_network_settings(network) if step.network else ())]
+    return digest_of(list(map(os.fsencode, given)))[:16]
+
+
 def refuse_in_project(project: Project) -> None:
     """Every step gets the project's files, and the cache keeps them."""
     files = {name: file for step in project.config.steps.values() for name, file in _files(step).items()}
@@ -100,17 +130,15 @@ def hand_over(step: Step, workspace: Workspace) -> None:
         workspace.set({name: f"{ROOT}/secrets/{name}"})
 
 
-def leaking(step: Step, root: Path, found: Mapping[str, os.stat_result]) -> list[str]:
-    """Those of the files that hold one of the step's secrets, as it is or encoded."""
-    own = _OWN_REPORTS if isinstance(step, TestStep) and root.name == "out" else ()
-    if not (terms := Masker(values([step])).search_terms(common_words=True)):
+def leaking(step: Step, root: Path, found: Mapping[str, os.stat_result], store: Store) -> list[str]:
+    """Those of the files that hold one of the step's own secrets. They must not even reach this machine's cache."""
+    if not (own := values([step])):
         return []
-    from pipeline.storage.searching import holds_any
-
-    leaks = []
-    for path, status in found.items():
-        names = os.fsencode(path) + (os.readlink(bytes(root / path)) if stat.S_ISLNK(status.st_mode) else b"")
-        is_searched = stat.S_ISREG(status.st_mode) and path not in own
-        if any(term in names for term in terms) or (is_searched and holds_any(root / path, terms)):
-            leaks.append(path)
-    return leaks
+    outgoing = Outgoing(Masker(own), store, common_words=True)
+    reports = _OWN_REPORTS if isinstance(step, TestStep) and root.name == "out" else ()
+    return [
+        path
+        for path, status in found.items()
+        if outgoing.names_secret(path, os.readlink(root / path) if stat.S_ISLNK(status.st_mode) else "")
+        or (stat.S_ISREG(status.st_mode) and path not in reports and outgoing.holds_secret(root / path))
+    ]

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -49,6 +49,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
     with exclusive(run, task, job.name):
         result, record.why = _look_up(run, job, task, inputs, wheels, cache)
         if result is not None and not run.flags.verify_cache:
+            result.had_secret = result.had_secret or run.had_secret(job)
             record.status, record.reason, record.findings = "cached", "its inputs did not change", result.findings
             record.build = _build(result.incremental)
             use_workspace(run, task, _workspace_name(inputs))
@@ -60,6 +61,8 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
             result = _execute_and_keep(run, job, task, inputs, wheels, cache, result)
         if run.mode != "explain":
             write_atomically(run.state / "work" / f"{job.id.folder}.inputs", msgspec.json.encode(inputs.summary()))
+    if run.flags.export:
+        run.outgoing.refuse(run.outgoing.secrets_in(result), "its results cannot be exported")
     run.made.results[job.id], record.result = result, digest_of(result.files)
 
 
@@ -115,7 +118,7 @@ def _look_up(
                 return None, [f"its build requirements changed: {', '.join(pin.split()[0] for pin in changed)}"]
         with suppress(DamagedBlob):
             if run.mode != "explain":
-                _publish(run, job, result.files)
+                _publish(run, job, result.files, result.files_with_secrets)
             return result, ["--verify-cache was given"] * run.flags.verify_cache
     remote_changes = cache.explain_remote_miss() if run.mode == "explain" else []
     return None, [*_shortened(_changes(run, inputs)), *_shortened(remote_changes)]
@@ -134,13 +137,14 @@ def _shortened(reasons: list[str]) -> list[str]:
     return [*reasons[:_MOST_REASONS], f"and {more} more"] if more > 0 else reasons
 
 
-def _publish(run: Run, job: Job, files: Tree) -> None:
+def _publish(run: Run, job: Job, files: Tree, with_secrets: Collection[str] = ()) -> None:
     """Make .pipeline/out/<target>/<step> hold these files and no others."""
     path = job.id.folder
     ownership.write_results(run.state, path, files, run.store)
     if isinstance(job.step, TestStep) and job.id not in run.imported:
-        # `pipeline report` reads run folders, since the next shard replaces out/.
-        Folder(run.folder / "results" / path, run.state / "work" / f"{path}.reported", run.store).sync(files)
+        # `pipeline report` reads run folders, since the next shard replaces out/. They are meant to be shared.
+        shared = run.outgoing.masked_files(files, with_secrets)
+        Folder(run.folder / "results" / path, run.state / "work" / f"{path}.reported", run.store).sync(shared)
 
 
 def _execute_and_keep(
@@ -182,7 +186,8 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
     if lack := missing_gpus(run, job):
         raise MachineError(f"{lack}. --without-gpu skips such steps.")
     _publish(run, job, {})  # An earlier result must not stand beside this run's failure.
-    workspace = Workspace(run, task, _workspace_name(inputs), run.made.images[job.image])
+    given = secrets.digest(job.step, run.network)
+    workspace = Workspace(run, task, _workspace_name(inputs), run.made.images[job.image], given)
     files = StepFiles(workspace, inputs)
     compiled = RemoteCompiles(workspace, inputs, cache.remote)
     compiled.fetch()  # Before the step's timeout starts.
@@ -218,7 +223,8 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
     result.incremental, result.cacheable = incremental, step.cacheable
-    result.had_secret = bool(inputs.secrets) or any(run.made.results[need].had_secret for need in job.needed_ids)
+    result.files_with_secrets = tuple(run.outgoing.secrets_in(result))
+    result.had_secret = run.had_secret(job) or bool(result.files_with_secrets)
     files.mark_reusable()
     if not (result.incremental or result.had_secret):
         compiled.push()
@@ -240,13 +246,13 @@ def _collect(workspace: Workspace, job: Job, placed: StepFiles) -> Result:
         files=files,
         generated={name: _store(workspace, job, f"sources/{name}", written) for name, (written, _) in changes.items()},
         deleted={name: deleted for name, (_, deleted) in changes.items()},
-        findings=workspace.task.record.findings,
+        findings=workspace.run.outgoing.masked(workspace.task.record.findings),
     )
 
 
 def _store(workspace: Workspace, job: Job, relative: str, found: Mapping[str, os.stat_result]) -> Tree:
     root = real_folder(workspace.root, relative)
-    if leaks := secrets.leaking(job.step, root, found):
+    if leaks := secrets.leaking(job.step, root, found, workspace.run.store):
         for path in leaks:
             remove(root / path)
         raise WorkFailed(f"it wrote a secret into its results, so these were removed: {', '.join(leaks)}")

@@ -32,13 +32,18 @@ from pipeline.storage.locks import locked
 
 
 class Workspace:
-    def __init__(self, run: Run, task: RunningTask, name: str, image: BuiltImage) -> None:
+    def __init__(self, run: Run, task: RunningTask, name: str, image: BuiltImage, secrets: str | None = None) -> None:
+        """`secrets` is a hash of those that it will be given. If its last run had others, it starts empty."""
         self.run = run
         self.task = task
         self.private = _folder(run, task, name)
         """Holds the workspace, and beside it what we remember of it, out of a container's reach."""
         self.root = self.private / "root"
+        if secrets is not None and not (self.private / f"secrets-{secrets}").exists():
+            remove(self.private)  # A step can leave a secret in any of its folders.
         self.root.mkdir(parents=True, exist_ok=True)
+        if secrets is not None:
+            (self.private / f"secrets-{secrets}").touch()
         use_workspace(run, task, name)
         workspaces.forget_size(self.private)
         restore_access(self.root)

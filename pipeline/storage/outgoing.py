@@ -5,7 +5,7 @@ one that holds a secret is refused.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -61,7 +61,7 @@ class Outgoing:
     def files_with_secrets(self, *trees: Tree) -> list[str]:
         """The paths that hold a secret in their name, their link's target or their content. They come masked."""
         return [
-            self._masker.without_secrets(path)
+            self._masker.in_names.without_secrets(path)
             for tree in (trees if self._terms else ())
             for path, entry in tree.items()
             if self.names_secret(path)
@@ -80,24 +80,27 @@ class Outgoing:
             return "a secret was given to it, or to a step that it needs"
         return "it is incremental" if result.incremental else None
 
-    def refuse(self, paths: Iterable[str], what: str) -> None:
+    def refuse(self, paths: list[str], what: str) -> None:
         """`paths` come from `secrets_in` or `files_with_secrets`."""
-        if paths := list(paths):
+        if paths:
             raise WorkFailed(
                 f"{what}: {_holding(paths)}. That is the value of a step's secret, a password in a URL, or a "
                 "`pass-env` value that looks like a token. If such a value is public, pass it as an option instead."
             )
 
-    def masked_files(self, tree: Tree) -> Tree:
-        """The tree with a masked copy of each file that holds a secret. Names are masked as `masked` does it."""
-        if not self._masker.values:
+    def masked_files(self, tree: Tree, with_secrets: Collection[str] = ()) -> Tree:
+        """The tree with a masked copy of each file that holds a secret. An earlier run found `with_secrets`."""
+        if not (self._masker.values or with_secrets):
             return tree
-        return {
-            self._masker.in_names.without_secrets(path): (
-                Entry(entry.kind, self._masked_blob(entry.value)) if entry.is_file else self.masked(entry)
-            )
-            for path, entry in tree.items()
-        }
+
+        def masked(path: str, entry: Entry) -> Entry:
+            if not entry.is_file:
+                return self.masked(entry)
+            if (digest := self._masked_blob(entry.value)) == entry.value and path in with_secrets:
+                digest = self._store.add_bytes(_LEFT_OUT)
+            return Entry(entry.kind, digest)
+
+        return {self._masker.in_names.without_secrets(path): masked(path, entry) for path, entry in tree.items()}
 
     def to_be_masked(self, tree: Tree) -> list[str]:
         """The files whose content `masked_files` changes."""

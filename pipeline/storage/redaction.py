@@ -12,6 +12,7 @@ from pipeline.common.host_values import fingerprint
 from pipeline.common.locations import ROOT
 from pipeline.common.masking import Masker, mask_urls, without_credentials
 from pipeline.model.plan import Job, Plan
+from pipeline.model.record import Findings
 
 T = TypeVar("T")
 _Mask = Callable[[Masker, str], str]
@@ -68,7 +69,8 @@ def redacted(value: T, masker: Masker) -> T:
             }
         return type(item)(visit(each, masker, mask) for each in item) if type(item) in (list, tuple) else item
 
-    return cast(T, visit(value, masker, _in_name if isinstance(value, msgspec.Struct) else _in_text))
+    is_text = isinstance(value, Findings) or not isinstance(value, msgspec.Struct)
+    return cast(T, visit(value, masker, _in_text if is_text else _in_name))
 
 
 def _withholding(job: Job, values: dict[str, str]) -> Job:

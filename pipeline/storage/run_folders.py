@@ -10,12 +10,10 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
-from pipeline.common.masking import Masker
 from pipeline.model.record import VERSION, Record
 from pipeline.storage import ownership
-from pipeline.storage.files import remove_half_written, write_atomically
+from pipeline.storage.files import remove_half_written
 from pipeline.storage.locks import locked, locked_if_free
-from pipeline.storage.redaction import redacted
 
 KEPT = 100
 _RECENT = 10
@@ -75,15 +73,6 @@ def remove_all_runs(state: Path) -> None:
         (state / "runs/latest").unlink()
     with suppress(OSError):
         (state / "runs").rmdir()
-
-
-def write_json(path: Path, value: object, masker: Masker) -> None:
-    write_atomically(path, encode(value, masker))
-
-
-def encode(value: object, masker: Masker) -> bytes:
-    """A plan or a record, without a secret in its free text or credentials in its URLs."""
-    return msgspec.json.format(msgspec.json.encode(redacted(value, masker))) + b"\n"
 
 
 def read_record(path: Path) -> Record:

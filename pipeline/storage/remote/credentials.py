@@ -39,6 +39,12 @@ def secret_values() -> list[str]:
     return [os.environ[name] for name in CLOUD_SECRETS if os.environ.get(name)]
 
 
+def key_files() -> list[Path]:
+    """The files that the variables for signing in name."""
+    names = (name for ways in _WAYS_TO_SIGN_IN.values() for way in ways for name in way.split())
+    return [Path(os.path.realpath(os.environ[name])) for name in names if os.path.isfile(os.environ.get(name, ""))]
+
+
 def is_anonymous(scheme: str, env: Mapping[str, str]) -> bool:
     """Whether requests must go unsigned.
 
