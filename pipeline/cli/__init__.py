@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from itertools import takewhile
 
+from pipeline.common.commands import naming_project
+
 COMMANDS = {
     "run": "run sessions, as nox does, with exact exit codes",
     "init": "write a pipeline.toml and a noxfile for an existing project",
@@ -77,7 +79,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
-        return int(arguments.handler(arguments))
+        with naming_project(getattr(arguments, "config", None)):
+            return int(arguments.handler(arguments))
     except Exception as error:
         return fail(error)
     except KeyboardInterrupt:

@@ -10,6 +10,7 @@ from pipeline.agent import patching
 from pipeline.agent.git import GitError
 from pipeline.bisect.patches import first_failures
 from pipeline.bisect.repositories import fetch_commit
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError, MachineError, suggest
 from pipeline.common.locations import cache_folder
 from pipeline.common.progress import Progress
@@ -136,6 +137,6 @@ def _edit(name: str, folder: Path, project: Project, arguments: argparse.Namespa
     source = _source(name, project, arguments, store, arguments.ref)
     for note in editing.check_out(source, folders, folder, store, force=arguments.force):
         print(note)
-    print("Add commits, or change them with `git rebase -i upstream`. Then run `pipeline patches save`.")
+    print(f"Add commits, or change them with `git rebase -i upstream`. Then run `{command('patches', 'save', name)}`.")
     print(folder)
     return 0

@@ -1,8 +1,8 @@
 """`pipeline run`: like `nox -s SESSION -- FLAGS`, but with our own exit codes, which nox would all turn into 1."""
 
 import argparse
+import fnmatch
 import os
-import re
 from pathlib import Path
 
 from pipeline.common.locations import cache_folder
@@ -17,7 +17,8 @@ from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import find, rebased
 from pipeline.reports.console import PlainConsole
 from pipeline.reports.live import open_console
-from pipeline.steps.testing.settings import asks_for_debugger
+from pipeline.steps.testing.filters import looks_like_a_path
+from pipeline.steps.testing.settings import CtestStep, ScriptsStep, asks_for_debugger
 from pipeline.storage.store import Store
 
 
@@ -48,10 +49,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def pass_on_test_paths(arguments: argparse.Namespace, project: Project) -> None:
-    """In `pipeline run test-cpu tests/test_a.py`, the last word is for the test runner and is no session."""
+    """In `pipeline run test-cpu tests/test_a.py`, the last word is for the test runner and is no session.
+
+    The name of a ctest test or a script can be any word. After a session with such tests, any unknown word is one.
+    """
     if others := arguments.sessions[1:]:
-        known = set(map(str, names.sessions(project.config)))
-        paths = [w for w in others if w not in known and (re.search(r"/|::|\.py$", w) or os.path.exists(w))]
+        known = {str(session): project.config.steps.get(session.name) for session in names.sessions(project.config)}
+        steps = [known[name] for word in arguments.sessions for name in fnmatch.filter(known, word)]
+        any_word = any(isinstance(step, CtestStep | ScriptsStep) for step in steps)
+        unknown = [word for word in others if not fnmatch.filter(known, word)]
+        paths = [word for word in unknown if any_word or looks_like_a_path(word) or os.path.exists(word)]
         arguments.sessions[1:] = [word for word in others if word not in paths]
         arguments.passed_on = [*paths, *arguments.passed_on]
 

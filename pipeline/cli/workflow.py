@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pipeline.ci import own_source, workflow, workflow_file
 from pipeline.ci.repository import locate
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.flags import add_project_flag
 from pipeline.model.project import Project
@@ -14,7 +15,8 @@ from pipeline.model.trees import matches
 from pipeline.planning.loading import find
 from pipeline.reports.console import shown
 from pipeline.sources.git import try_git
-from pipeline.storage.files import read_text, write_atomically
+from pipeline.storage.files import read_text
+from pipeline.storage.ownership import write_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,20 +33,22 @@ def run(arguments: argparse.Namespace) -> int:
     text = workflow.render(project, name := workflow.name_of(project, path))
     before = read_text(path) if path.exists() else ""
     reason = workflow_file.reason_to_keep(before, text) if before else None
-    refusal = f"{shown(path)} {reason}. To overwrite it, run `pipeline workflow --force`."
+    again = ["workflow", *(["--output", str(arguments.output)] if arguments.output else [])]
+    refusal = f"{shown(path)} {reason}. To overwrite it, run `{command(*again, '--force')}`."
     if arguments.check and before == text:
         print(f"{shown(path)} is up to date")
         return 0
     if before and (arguments.check or reason or workflow_file.is_from_first_release(before)):
         print(*difflib.unified_diff(before.splitlines(), text.splitlines(), "found", "wanted", lineterm=""), sep="\n")
     if arguments.check:
-        stale = f"{shown(path)} is {'stale' if before else 'missing'}. Run `pipeline workflow`."
+        stale = f"{shown(path)} is {'stale' if before else 'missing'}. Run `{command(*again)}`."
         raise WorkFailed(refusal if reason else stale)
     if reason and not arguments.force:
         raise ConfigError(refusal)
-    write_atomically(path, text.encode())
+    may_hold_edits = workflow_file.is_from_first_release(before) and not arguments.force
+    write_file(path, text.encode(), replaces=None if may_hold_edits or not path.exists() else path.read_bytes())
     print(f"wrote {shown(path)}. The check to require is `{workflow.gate_of(name)}`.")
-    if workflow_file.is_from_first_release(before):
+    if may_hold_edits:
         print("The old file had no checksum. If an edit of yours is in the difference above, move it into a template.")
     for note in _notes(project):
         print(note)

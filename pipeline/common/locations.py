@@ -9,6 +9,8 @@ PACKAGE = Path(__file__).parents[1]
 # A wheel carries images/ and templates/ under data/; a checkout has them at its top level.
 DATA = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent
 
+CONFIG = "pipeline.toml"
+
 STATE = ".pipeline"
 """The one folder of a user's checkout that we write to."""
 
@@ -20,6 +22,12 @@ _IN_A_CACHE = (
     *("blobs", "ccache", "downloads", "environments", "hosts", "images", "lock", "locks", "mirrors", "mounts"),
     *("projects", "remote-ccache", "results", "templates", "tmp", "workspaces", "written"),
 )
+
+
+def nearest_project() -> Path:
+    """The first folder with a pipeline.toml from the current one upwards, or else the current one."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / CONFIG).exists()), here)
 
 
 def cache_folder() -> Path:

@@ -1,7 +1,6 @@
 """Writing a run's folder: the record, the plan, the reports and, after a failure, the bundle."""
 
 import os
-import shlex
 import tempfile
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from pipeline.common.commands import command
 from pipeline.common.errors import PipelineError, as_failure
 from pipeline.common.interrupts import Interrupt
 from pipeline.common.progress import Progress
@@ -122,11 +122,9 @@ class Recorder:
             return None
         job, number = os.environ.get(CI_JOB), os.environ.get("GITHUB_RUN_ID")
         words = [number, "--job", job] if job and number else [shown(run.folder / bundle.NAME)]
-        if not (job and number) and not Path.cwd().is_relative_to(run.checkout):
-            words += ["--config", shown(run.checkout)]
         for name, path in run.flags.sources:
             words += ["--source", f"{name}={path}"]
-        return shlex.join(["pipeline", "repro", *words])
+        return command("repro", *words, in_any_clone=bool(job and number))
 
 
 def _executed_plan(run: Run) -> Plan:

@@ -89,7 +89,10 @@ def _selected(step: RunningStep, settings: PytestStep) -> list[str]:
     """Plain pytest's arguments for the tests that failed. A worker's own command would wait for our orders."""
     given = [*settings.args, *step.inputs.selection.args]
     failed = [test.id for test in step.findings.tests.tests if test.fails_step] if step.findings.tests else []
-    paths = [test for test in failed[:_MOST_TESTS] if _is_path(step, test)]
+    # An id starts in pytest's rootdir, which may lie above the working folder.
+    starts = ["../" * levels for levels in range(step.inputs.workdir.count("/") + 1)]
+    found = (next((up + test for up in starts if _is_path(step, up + test)), None) for test in failed[:_MOST_TESTS])
+    paths = list(filter(None, found))
     if not paths:
         return given
     options = [

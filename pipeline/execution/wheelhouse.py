@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pipeline.agent.pins import canonical
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError, TransientError, WorkFailed
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.execution.needed import needed_files
@@ -104,7 +105,7 @@ def resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, requirements: S
     run.made.wheel_pins[job.id] = tuple(sorted(by_name.values()))
     locked = None if run.mode == "replay" else job.locked_wheels  # A replay's pins are the recorded ones.
     if locked is not None and (unlocked := [pin.split()[0] for pin in pins if pin not in locked]):
-        message = f"pipeline.lock is out of date: it lacks {', '.join(unlocked)} for {job.id}. Run `pipeline lock`."
+        message = f"pipeline.lock is out of date: it lacks {', '.join(unlocked)} for {job.id}. Run `{command('lock')}`."
         if run.plan.locked:
             raise ConfigError(f"--locked: {message}")
         task.log(f"warning: {message}")

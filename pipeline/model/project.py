@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.locations import CONFIG as CONFIG
 from pipeline.model.config.decode import BadKey
 from pipeline.model.config.file import Config
-
-CONFIG = "pipeline.toml"
 
 
 @dataclass(frozen=True)

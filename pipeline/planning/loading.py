@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.locations import nearest_project
 from pipeline.common.progress import Progress
 from pipeline.model.config.decode import decode
 from pipeline.model.config.file import Config
@@ -29,8 +30,7 @@ def load(path: Path) -> Project:
 
 def find(given: Path | None = None) -> Project:
     """The given project, or else the nearest one from the current folder upwards."""
-    here = Path.cwd()
-    return load(given or next((folder for folder in (here, *here.parents) if (folder / CONFIG).exists()), here))
+    return load(given or nearest_project())
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.masking import without_credentials
 from pipeline.imaging.recipe import pinned, recipe_digest
@@ -44,7 +45,7 @@ def read_lock(folder: Path) -> Lock | None:
     try:
         lock = msgspec.json.decode(read_text(path), type=Lock)
     except msgspec.DecodeError as error:
-        raise ConfigError(f"{path} is damaged ({error}). Delete it and run `pipeline lock`.") from None
+        raise ConfigError(f"{path} is damaged ({error}). Delete it and run `{command('lock')}`.") from None
     if lock.version > VERSION:
         raise ConfigError(f"{path} has format version {lock.version}. Upgrade nox-pipeline to read it.")
     return lock

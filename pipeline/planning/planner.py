@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.network import is_remote, local_path
 from pipeline.model.plan import Job, Plan, ProjectState, Recipe, Selection, SourcePlan
@@ -77,14 +78,14 @@ def make_plan(outline: Outline, facts: Facts) -> tuple[Plan, list[str]]:
 def _check_lock(outline: Outline, facts: Facts) -> list[str]:
     if facts.lock is None:
         if outline.flags.locked:
-            raise ConfigError(f"--locked: there is no {lockfile.NAME}. Run `pipeline lock`.")
+            raise ConfigError(f"--locked: there is no {lockfile.NAME}. Run `{command('lock')}`.")
         return []
     stale = [
         f"source {name}"
         for name, source in {name: s for own in facts.sources.values() for name, s in own.items()}.items()
         if not lockfile.locked_source(facts.lock, name, outline.config.sources[name].url, source)
     ] + [f"image {key or 'of the steps that run once'}" for key in facts.images if key not in facts.locked_images]
-    message = f"{lockfile.NAME} is out of date for {', '.join(stale)}. Run `pipeline lock`."
+    message = f"{lockfile.NAME} is out of date for {', '.join(stale)}. Run `{command('lock')}`."
     if stale and outline.flags.locked:
         raise ConfigError(f"--locked: {message}")
     return [message] if stale else []

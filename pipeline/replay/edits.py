@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
 from pipeline.model.plan import Job, Patch, Plan, TargetPlan
@@ -79,6 +80,7 @@ def _as_configured(job: Job, target: TargetPlan, own: Project) -> Job:
     known = replace(target, options=own.config.options | target.options)
     now = make_job(job.name, own.config.steps[job.name], known, own.config, own.root, job.env)
     if (now.needs, now.sources, now.downloads, now.skip) != (job.needs, job.sources, job.downloads, None):
-        raise ConfigError(f"--edits: {job.id} has other needs, sources or downloads now. Run `nox -s {job.id}`.")
+        advice = f"Run `{command('run', str(job.id))}`."
+        raise ConfigError(f"--edits: {job.id} has other needs, sources or downloads now. {advice}")
     recorded = ("image", "needed_targets", "cache", "locked_wheels", "withheld")
     return replace(now, **{name: getattr(job, name) for name in recorded})

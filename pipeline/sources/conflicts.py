@@ -11,6 +11,7 @@ from pipeline.agent.git import GitError
 from pipeline.agent.hunks import Change, Hunk, lines_of, read_changes
 from pipeline.agent.three_way import Merge, merge, new_file_content
 from pipeline.agent.upstream import File, Upstream
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.model.plan import Patch
 from pipeline.sources.git import GitFailed, split_nul
@@ -151,7 +152,7 @@ def finish_rebase(git: HostGit) -> None:
     if not git.for_each_ref(FINISHED):
         raise ConfigError(
             f"the rebase in {git.folder} was abandoned, so some patches have no commit, and saving would "
-            "delete them. Start again with `pipeline patches edit --force`."
+            f"delete them. Start again with `{command('patches', 'edit', git.folder.name, '--force')}`."
         )
 
 

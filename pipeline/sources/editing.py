@@ -17,6 +17,7 @@ from pipeline.agent.git import GitError
 from pipeline.agent.hunks import IGNORED_BY_GIT, read_changes
 from pipeline.agent.repository import LocalRepository
 from pipeline.agent.upstream import Upstream
+from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import digest_of
@@ -88,7 +89,8 @@ def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store
     An earlier checkout keeps its stashes, branches and ignored files. Only `force` drops its unsaved work.
     """
     if has_unsaved_work(folder) and not force:
-        raise ConfigError(f"{folder} has unsaved work. Run `pipeline patches save`, or discard it with --force.")
+        save = command("patches", "save", folder.name)
+        raise ConfigError(f"{folder} has unsaved work. Run `{save}`, or discard it with --force.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     git = _open(folder)
     with tempfile.TemporaryDirectory(prefix=".new-", dir=folder.parent) as scratch:

@@ -197,13 +197,15 @@ def test_an_edit_by_hand_is_kept_unless_forced(offline):
     offline.configure(f"ci.timeout-minutes = 30\n{STEP}")
     call(offline, "workflow")
     assert "timeout-minutes: 30" in file.read_text()
+    assert list(file.parent.iterdir()) == [file]
 
 
-def test_a_file_of_the_first_release_is_replaced_and_the_difference_shown(offline):
+def test_a_file_of_the_first_release_is_kept_as_a_backup_and_the_difference_shown(offline):
     old = "# Written by `pipeline workflow`.\n"
     old += "# Change [ci] in the configuration and run that again: edits here are lost.\n"
     offline.configure(STEP, {"noxfile.py": "", FILE: f"{old}name: mine\n"})
     assert "-name: mine" in call(offline, "workflow")
+    assert (offline.root / f"{FILE}.~1~").read_text() == f"{old}name: mine\n"
     call(offline, "workflow", "--check")
 
 

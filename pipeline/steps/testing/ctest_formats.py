@@ -38,6 +38,12 @@ def split_arguments(args: Sequence[str]) -> tuple[list[str], list[str]]:
     return filters, others
 
 
+def exactly_named(ids: Sequence[str]) -> str:
+    """A regular expression for ctest's -R. The second test with a name has the id `NAME #2`."""
+    names = dict.fromkeys(name for test_id in ids for name in (test_id, re.sub(r" #\d+$", "", test_id)))
+    return "|".join(f"^{re.escape(name)}$" for name in names)
+
+
 class _Property(msgspec.Struct):
     name: str
     value: Any

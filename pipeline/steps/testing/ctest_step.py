@@ -8,15 +8,16 @@ from xml.etree.ElementTree import ParseError
 
 import msgspec
 
-from pipeline.common.errors import WorkFailed
+from pipeline.common.errors import ConfigError, WorkFailed, suggest
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import BASH, StepContext
 from pipeline.steps.testing import ctest_hooks, native_stacks
 from pipeline.steps.testing.cases import Case, into_units
 from pipeline.steps.testing.cmake_build import TESTFILE, CmakeBuild, cmake_build
-from pipeline.steps.testing.ctest_formats import Listing, read_results, split_arguments
+from pipeline.steps.testing.ctest_formats import Listing, exactly_named, read_results, split_arguments
 from pipeline.steps.testing.driver import Driver, testing
+from pipeline.steps.testing.filters import looks_like_a_path, split_ids
 from pipeline.steps.testing.googletest import GoogleTest, shared_reports
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import CtestStep
@@ -37,10 +38,11 @@ _LIST = 'ctest --show-only=json-v1 "${@:$1+2}" > all.json; ctest --show-only=jso
 def run(context: StepContext) -> None:
     step = context.inputs.settings
     assert isinstance(step, CtestStep)
-    filters, others = split_arguments([*step.args, *context.inputs.selection.args])
+    ids, options = split_ids(context.inputs.selection.args)
+    filters, others = split_arguments([*step.args, *options])
     with testing(context) as driver, cmake_build(context, step) as build:
         ctest = _Ctest(driver, build, others)
-        ctest.collect(filters)
+        ctest.collect(filters, ids)
         driver.run(ctest.launch)
 
 
@@ -65,7 +67,28 @@ class _Ctest:
         self._driver, self._context, self._build, self._args = driver, driver.context, build, args
         self._env = {**build.env, "PIPELINE_CMAKE_BUILD": self._context.inside(build.folder)}
 
-    def collect(self, filters: list[str]) -> None:
+    def collect(self, filters: list[str], asked: list[str]) -> None:
+        """`asked` are the ids on the command line. ctest selects them by name, so it adds their fixtures."""
+        everything, chosen = self._list([*filters, "-R", exactly_named(asked)] if asked else filters)
+        self._ids, self._names = everything.ids(), [test.name for test in everything.tests]
+        self._tests = dict(zip(self._ids, everything.tests, strict=True))
+        if unknown := [word for word in asked if word not in self._tests]:
+            if unknown != asked or not all(map(self._is_path, unknown)):
+                raise ConfigError(f"ctest has no test {unknown[0]!r}. {suggest(unknown[0], self._ids)}")
+            asked, chosen = [], self._list(filters)[1]  # They are paths, for the run's pytest steps.
+        cases = everything.cases(chosen, lambda path: in_project(self._context, path))
+        names = {self._tests[test_id].name for test_id in asked}
+        self._shared_reports = shared_reports(everything.tests)
+        self._numbers = {test_id: number for number, test_id in enumerate(self._ids, 1)}
+        self._driver.plan([case for case in cases if case.id in asked or self._tests[case.id].name not in names])
+        units = into_units(list(self._driver.cases.values()), lambda case: case.groups)
+        self._units = {case.id: unit for unit in units for case in unit}
+
+    def _is_path(self, word: str) -> bool:
+        return looks_like_a_path(word) or (self._context.src / word).exists()
+
+    def _list(self, filters: list[str]) -> tuple[Listing, Listing]:
+        """All tests, and those that the filters choose."""
         folder = self._run_folder(self._context.scratch / "listing", listing=True)
         quiet = [arg for arg in self._args if arg not in ("-V", "-VV", "--verbose", "--extra-verbose", "-Q", "--quiet")]
         argv = [*BASH, _LIST, "ctest", str(len(filters)), *filters, *quiet]
@@ -74,14 +97,7 @@ class _Ctest:
             raise WorkFailed(failure)
         if not ended.ok:
             raise WorkFailed(f"ctest {describe_exit(ended)[1]} while listing the tests")
-        everything, chosen = self._listing(folder / "all.json"), self._listing(folder / "chosen.json")
-        self._ids, self._names = everything.ids(), [test.name for test in everything.tests]
-        self._tests = dict(zip(self._ids, everything.tests, strict=True))
-        self._shared_reports = shared_reports(everything.tests)
-        self._numbers = {test_id: number for number, test_id in enumerate(self._ids, 1)}
-        self._driver.plan(everything.cases(chosen, lambda path: in_project(self._context, path)))
-        units = into_units(list(self._driver.cases.values()), lambda case: case.groups)
-        self._units = {case.id: unit for unit in units for case in unit}
+        return self._listing(folder / "all.json"), self._listing(folder / "chosen.json")
 
     def _listing(self, path: Path) -> Listing:
         with open_inside(self._context.root, path) as file:

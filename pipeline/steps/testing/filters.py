@@ -21,3 +21,17 @@ def filter_in(arguments: Sequence[str]) -> str:
         elif not re.fullmatch(f"{_SWITCHES}|({_TAKES_VALUE})=.*", word):
             found.append(word)
     return shlex.join(found)
+
+
+def split_ids(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words that stand by themselves, which name tests, and the options with their values."""
+    ids, options, may_be_value = list[str](), list[str](), False
+    for word in arguments:
+        (options if word.startswith("-") or may_be_value else ids).append(word)
+        may_be_value = word.startswith("-") and "=" not in word and not re.fullmatch(_SWITCHES, word)
+    return ids, options
+
+
+def looks_like_a_path(word: str) -> bool:
+    """As what pytest takes does."""
+    return re.search(r"/|::|\.py$", word) is not None

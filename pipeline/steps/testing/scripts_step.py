@@ -1,5 +1,6 @@
 """The scripts runner. Each named command is a test, and so is each test case in the JUnit files that it writes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,12 +14,14 @@ from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.testing import native_stacks
 from pipeline.steps.testing.cases import ALL_GPUS, Case, distinct, selects
 from pipeline.steps.testing.driver import Driver, testing
+from pipeline.steps.testing.filters import split_ids
 from pipeline.steps.testing.junit_input import read_cases
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import Script, ScriptsStep
 from pipeline.steps.testing.worker import Worker, describe_exit
 from pipeline.storage.files import open_inside
 
+_WHOLE = (1, 1)
 _Matches = dict[str, dict[str, str]]
 """By glob: the names of the copies, and the paths that they were copied from."""
 
@@ -31,10 +34,12 @@ def run(context: StepContext) -> None:
 
 
 def _keywords(args: Sequence[str]) -> list[str]:
-    """The patterns of `-k PATTERN`. Other arguments are for the run's other test steps."""
+    """The patterns of `-k PATTERN`. Beside that, other arguments are for the run's other test steps."""
     words = [word for arg in args for word in (("-k", arg[2:]) if arg.startswith("-k") and arg[2:] else (arg,))]
     if words[-1:] == ["-k"] or (words and "-k" not in words):
-        raise ConfigError(f"a scripts step takes only `-k PATTERN` as a filter, not: {' '.join(args)}")
+        raise ConfigError(
+            f"a scripts step takes only its tests' ids and `-k PATTERN` as a filter, not: {' '.join(args)}"
+        )
     return [words[index + 1] for index, word in enumerate(words) if word == "-k"]
 
 
@@ -43,24 +48,41 @@ class _Scripts:
         assert isinstance(driver.step, ScriptsStep)
         self._driver, self._context, self._step = driver, driver.context, driver.step
         self._scripts: dict[str, Script] = {}
+        self._parts: dict[str, tuple[int, int]] = {}
+        """By id: which part of its work a sharded script does."""
 
     def cases(self) -> Iterator[Case]:
-        keywords, count = _keywords(self._driver.selection.args), self._driver.selection.shard[1]
+        args, count = self._driver.selection.args, self._driver.selection.shard[1]
+        asked = {word: found for word in split_ids(args)[0] if (found := self._named_by(word))}
+        keywords = _keywords([word for word in args if word not in asked])
         for name, script in self._step.scripts.items():
-            if keywords and not any(selects(f"*{keyword}*", name) for keyword in keywords):
+            parts = {part for script_name, part in asked.values() if script_name == name}
+            if (keywords or asked) and not parts and not any(selects(f"*{keyword}*", name) for keyword in keywords):
                 continue
             applies = script.when is None
-            for shard in range(1, count + 1) if applies and script.splits_itself and count > 1 else (None,):
-                test_id = f"{name}[{shard}/{count}]" if shard else name
-                self._scripts[test_id] = script
+            if not (applies and script.splits_itself):
+                parts = {_WHOLE}
+            elif not parts or _WHOLE in parts:
+                parts = {(index, count) for index in range(1, count + 1)}
+            for part in sorted(parts):
+                test_id = name if part == _WHOLE else "{}[{}/{}]".format(name, *part)
+                self._scripts[test_id], self._parts[test_id] = script, part
                 yield Case(
                     id=test_id,
-                    shard=shard,
+                    shard=part[0] if part[1] == count > 1 else None,
                     gpus=ALL_GPUS if script.gpus == "all" else script.gpus,
                     timeout=script.timeout,
                     skip=None if applies else f"`when` is false: {script.when}",
                     locks=self._locks(script),
                 )
+
+    def _named_by(self, test_id: str) -> tuple[str, tuple[int, int]] | None:
+        """The script and the part of it that give this id: `NAME`, `NAME[2/4]`, or either with `::CASE` behind it."""
+        for name in sorted(self._step.scripts, key=len, reverse=True):
+            if match := re.match(rf"{re.escape(name)}(?:\[(\d+)/(\d+)\])?(?:$|::)", test_id):
+                index, count = int(match[1] or 1), int(match[2] or 1)
+                return (name, (index, count)) if 1 <= index <= count else None
+        return None
 
     def _globs(self, script: Script) -> tuple[str, ...]:
         return script.junit + (script.lcov if self._driver.coverage else ())
@@ -91,7 +113,7 @@ class _Scripts:
 
     def _variables(self, case: Case, script: Script) -> dict[str, str]:
         """A script that does not shard itself sees shard 1/1, so that it runs all of its tests."""
-        index, count = self._driver.selection.shard if case.shard else (1, 1)
+        index, count = self._parts[case.id]
         return {
             **{name: str(value) for name, value in script.env.items()},
             "PIPELINE_SHARD": f"{index}/{count}",
@@ -142,16 +164,17 @@ class _Scripts:
                     coverage.add(copy)
                 except ValueError as error:
                     flaws.append(f"{name} is not usable as LCOV: {error}")
-        if script.junit and not found and not flaws and not case.shard:
+        if script.junit and not found and not flaws and self._parts[case.id] == _WHOLE:
             flaws.append("its JUnit files hold no test")
         return self._record_cases(worker, case, found), flaws
 
     def _record_cases(self, worker: Worker, case: Case, found: list[TestResult]) -> list[TestResult]:
         """Record the script's test cases, adding to their earlier attempts on a retry. Returns all of its cases."""
         recorder = worker.recorder
+        script = case.id if self._parts[case.id] == _WHOLE else case.id.rpartition("[")[0]
         for test, test_id in zip(found, distinct(f"{case.id}::{test.id}" for test in found), strict=True):
             if test_id not in recorder.results:
-                names = (test_id, f"{case.id.rpartition('[')[0] if case.shard else case.id}::{test.id}")
+                names = (test_id, f"{script}::{test.id}")
                 tolerated = case.quarantined or any(selects(p, name) for p in self._step.quarantine for name in names)
                 file = test.file and in_project(self._context, test.file)
                 recorder.add(TestResult(id=test_id, script=case.id, file=file, line=test.line, quarantined=tolerated))

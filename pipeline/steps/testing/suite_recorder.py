@@ -1,5 +1,6 @@
 """Recording the result of every planned test, and deciding whether the suite passed."""
 
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from threading import Event
@@ -92,5 +93,6 @@ def _nothing_ran(tests: Sequence[TestResult]) -> list[str]:
 
 
 def _some(tests: Sequence[TestResult]) -> str:
-    named = [f"{test.id} ({test.verdict})" if test.attempts else test.id for test in tests[:3]]
+    """Quoted for a shell, since an id is also an argument that runs its test."""
+    named = [shlex.quote(test.id) + (f" ({test.verdict})" if test.attempts else "") for test in tests[:3]]
     return ", ".join(named) + (f" and {len(tests) - 3} more" if len(tests) > 3 else "")

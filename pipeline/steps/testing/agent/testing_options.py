@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import re
 import sys
 from typing import Any, Sequence
 
@@ -10,13 +12,42 @@ _TYPED = int(os.environ.pop("PIPELINE_TYPED_ARGUMENTS"))
 """How many of pytest's last arguments come from the user's command line. The others are configured."""
 
 
-def replace_configured_paths(config: Any, arguments: Sequence[str]) -> None:
-    """Paths and ids from the command line replace the others. Only pytest's parser knows which words those are."""
-    if _TYPED:
-        typed = config.invocation_params.args[-_TYPED:]
-        once, twice = (config._parser.parse([*arguments, *more]).file_or_dir for more in ((), typed))
-        if len(twice) > len(once):
-            config.args[:] = config.option.file_or_dir = twice[len(once) :]
+def replace_configured_paths(config: Any, arguments: Sequence[str]) -> list[str]:
+    """Paths and ids from the command line replace the others. Only pytest's parser knows which words those are.
+
+    If pytest could not take one of them, all are returned, to be looked for among the ids of the configured tests.
+    """
+    if not _TYPED:
+        return []
+    typed = config.invocation_params.args[-_TYPED:]
+    once, twice = (config._parser.parse([*arguments, *more]).file_or_dir for more in ((), typed))
+    words = twice[len(once) :]
+    paths = [_for_pytest(config, word) for word in words]
+    if None not in paths:
+        if paths:
+            config.args[:] = config.option.file_or_dir = paths
+        return []
+    config.option.file_or_dir = once[: -len(words)]
+    testpaths = [path for each in config.getini("testpaths") for path in glob.glob(each, recursive=True)]
+    is_at_the_root = config.invocation_params.dir == config.rootpath
+    config.args[:] = config.option.file_or_dir or (testpaths if is_at_the_root else []) or [os.getcwd()]
+    return list(words)
+
+
+def _for_pytest(config: Any, word: str) -> str | None:
+    """pytest's arguments start in the working folder, but its ids start in its rootdir, or may name no file at all."""
+    file, separator, names = word.partition("::")
+    if not file or "[" in file or re.search(r" #\d+$", names):  # See `WorkerPlugin.announce` for the number.
+        return None
+    if os.path.exists(file) or (config.option.pyargs and not re.search(r"/|\.py$", file)):
+        return word
+    if os.path.exists(from_root := os.path.join(config.rootpath, file)) and "[" not in from_root:
+        return from_root + separator + names
+    return None if separator else word
+
+
+def named_by(word: str, test_id: str) -> bool:
+    return test_id == word or test_id.startswith((f"{word}::", f"{word}[", f"{word.rstrip('/')}/"))
 
 
 def take_over_xdist(config: Any) -> str:

@@ -92,7 +92,7 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Wrapper
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: Any) -> Wrapper:
-    OPTIONS.replace_configured_paths(config, _asked["arguments"])
+    _asked["ids"] = OPTIONS.replace_configured_paths(config, _asked["arguments"])
     OPTIONS.separate_processes(config, os.path.basename(FOLDER))
     _asked.update(distribution=OPTIONS.take_over_xdist(config), last_failed=OPTIONS.take_over_history(config))
     yield
@@ -137,6 +137,13 @@ def _describe(test_id: str, item: Any, groups: list[str]) -> dict[str, Any]:
         "quarantined": settings.get("quarantine", False),
         "groups": groups + ([settings["together"]] if "together" in settings else []),
     }
+
+
+def _named(cases: list[dict[str, Any]], words: list[str]) -> list[dict[str, Any]]:
+    for word in words:
+        if not any(OPTIONS.named_by(word, case["id"]) for case in cases):
+            raise pytest.UsageError(f"not found, as a file or as a test's id: {word}")
+    return [case for case in cases if any(OPTIONS.named_by(word, case["id"]) for word in words)]
 
 
 def _skip_reason(report: Any) -> str:
@@ -207,6 +214,8 @@ class WorkerPlugin:
         groups = TIES.groups(self.config, session.items, _asked["distribution"])
         cases = [_describe(test_id, item, groups.get(item, [])) for test_id, item in items.items()]
         cases += self.skipped_modules
+        if _asked["ids"] and not self.failures:
+            cases = _named(cases, _asked["ids"])
         with open(os.path.join(FOLDER, "cases"), "wb") as file:
             file.write(CHANNEL.encode(cases))
         digest = hashlib.sha256(CHANNEL.encode(sorted(case["id"] for case in cases))).hexdigest()
