@@ -106,6 +106,15 @@ class _Substrings:
         return sorted(found)
 
 
+def _begun(value: str, text: str) -> int:
+    """The length of the longest start of the value, short of the whole, with which the text ends."""
+    at = max(len(text) - len(value), -1)
+    while (at := text.find(value[:4], at + 1)) >= 0:
+        if value.startswith(text[at:]):
+            return len(text) - at
+    return next((size for size in (3, 2, 1) if size < len(value) and text.endswith(value[:size])), 0)
+
+
 def _as_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
@@ -207,13 +216,9 @@ class Masker:
         """The last position up to `cut` that is not inside a secret, even one that later text may complete."""
         if not self.values:
             return cut
-        position, tail = len(text), ""
-        while position and len(tail) < len(self._joined[0]):
-            position -= 1
-            if text[position] not in "\r\n":
-                tail = text[position] + tail
-                if any(value != tail and value.startswith(tail) for value in self._joined):
-                    cut = min(cut, position)
+        tail = text.replace("\r", "").replace("\n", "")[-len(self._joined[0]) :]
+        if begun := max(_begun(value, tail) for value in self._joined):
+            cut = min(cut, [at for at, char in enumerate(text) if char not in "\r\n"][-begun])
         return next((m.start() for m in self._pattern.finditer(text) if m.start() < cut < m.end()), cut)
 
 
