@@ -33,19 +33,19 @@ def inherited(run: Run, job: Job, source: str) -> tuple[Tree, tuple[str, ...]]:
 
 def overwritten(run: Run, job: Job, source: str) -> Iterator[str]:
     """A warning for each pair of needed steps that changed the same file, neither knowing of the other."""
-    jobs, last = {each.id: each for each in run.plan.jobs}, dict[str, tuple[StepId, object]]()
+    last: dict[str, tuple[StepId, object]] = {}
     for step in _earlier_steps(run, job, source):
         result = run.made.results[step]
         changes = {**dict.fromkeys(result.deleted.get(source, ())), **result.generated.get(source, {})}
         lost = {last[p][0]: p for p, entry in changes.items() if p in last and last[p][1] != entry}
-        for other in lost.keys() - set(_earlier_steps(run, jobs[step], source)) if lost else ():
+        for other in lost.keys() - set(_earlier_steps(run, run.jobs[step], source)) if lost else ():
             yield f"warning: {other} and {step} both changed {source}/{lost[other]}. {job.id} gets {step}'s version."
         last |= {path: (step, entry) for path, entry in changes.items()}
 
 
 def _earlier_steps(run: Run, job: Job, source: str) -> list[StepId]:
     """Those through which the source reaches the job, each after its own needs."""
-    jobs = {each.id: each for each in run.plan.jobs}
+    jobs = run.jobs
     ordered: dict[StepId, None] = {}
 
     def visit(reader: Job) -> None:

@@ -137,6 +137,10 @@ class Run(Invocation, Prepared):
         is_given = any(os.environ.get(name) for name in (*job.step.secrets, *job.step.secret_files))
         return is_given or any(self.made.results[n].had_secret for n in job.needed_ids if n in self.made.results)
 
+    @cached_property
+    def jobs(self) -> dict[StepId, Job]:
+        return {job.id: job for job in self.plan.jobs}
+
     @property
     def cache(self) -> Results:
         return Results(self.store)
