@@ -83,27 +83,35 @@ def test_what_a_wheels_module_imports_has_to_be_in_a_wheel(suite, lacking, test)
     assert f"'{lacking}' is in the source tree, but not in the installed wheel, whose module lib imports" in run.output
 
 
-def test_a_late_import_by_the_wheel_is_caught_after_a_test_has_loaded_the_module(suite):
+def test_the_wheel_sees_no_source_module_even_after_a_test_has_loaded_it(suite):
     lib = """
+import importlib, pickle, warnings
+warnings.warn("old", stacklevel=2)
 def optional():
     try:
         import extra
     except ImportError:
-        pass
-def looks_at(extra): return hasattr(extra, "extra")
-def run():
+        return "absent"
+def late():
     from kernels.fast import ONE
+def by_name(): importlib.import_module("other.part")
+def load(data): return pickle.loads(data)
 """
     test = """
-import pickle, extra, kernels.fast, lib
+import pickle, pytest, extra, kernels.fast
+with pytest.warns(UserWarning) as warned:
+    import lib
 def test():
-    lib.optional(), lib.looks_at(extra), lib.run()
-    assert pickle.loads(pickle.dumps(extra.__spec__)).origin == extra.__file__
+    assert warned[0].filename == __file__
+    assert lib.optional() == "absent"
+    assert lib.load(pickle.dumps(extra.Own)) is extra.Own
+    for function, name in ((lib.late, "kernels.fast"), (lib.by_name, "other")):
+        with pytest.raises(ImportError, match=f"'{name}' is in the source tree, but not in the installed wheel"):
+            function()
 """
-    files = {"lib/__init__.py": lib, "extra.py": "", "kernels/fast.py": "ONE = 1", "tests/test_a.py": test}
-    run = suite(files, wheel_of("lib/__init__.py")).run()
-    assert run.step.findings.summary == "1 passed", run.output
-    assert run.step.reason.startswith("'kernels.fast' is in the source tree, but not in the installed wheel")
+    files = {"lib/__init__.py": lib, "extra.py": "class Own: pass", "kernels/fast.py": "ONE = 1", "other/part.py": ""}
+    run = suite(files | {"tests/test_a.py": test}, wheel_of("lib/__init__.py")).run()
+    assert (run.code, run.step.findings.summary) == (0, "1 passed"), run.output
 
 
 def test_an_empty_wheel_of_another_name_fails(suite):

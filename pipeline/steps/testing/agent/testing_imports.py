@@ -6,18 +6,19 @@ tree, also those inside a package. The host writes the wheels' top-level names t
 
 from __future__ import annotations
 
+import builtins
 import os
 import sys
 
 TYPE_CHECKING = False  # Importing `typing` would slow every process down.
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from importlib.machinery import ModuleSpec
-    from types import FrameType, ModuleType
+    from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _WORKSPACE = os.path.realpath(os.path.join(_HERE, "..", "..")) + os.sep
-_MACHINERY = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
+_MACHINERY = (__name__, "importlib", "_frozen_importlib", "_frozen_importlib_external")
 NO_MODULES = "-"
 """Listed in `installed` when the wheels contain no module at all."""
 
@@ -112,17 +113,50 @@ class InstalledFirst:
         self.tests = Tests()
         self._roots: list[str] = []
         self._from_source: set[str] = set()
-        self._outside_wheels: set[str] = set()
-        """The top-level modules that only the source tree has, and that tests have imported."""
-        self._late_imports: set[tuple[str, str, str, int]] = set()
-        """Imports of a source module that was loaded already: its name, and the wheel's module, file and line."""
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        if self.names:
+            builtins.__import__ = self._checking(builtins.__import__)
+
+    def _checking(self, plain: Callable[..., Any]) -> Callable[..., Any]:
+        """An `__import__` that hides the source tree from the wheels' modules, even what a test has loaded from it."""
+
+        def checked(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+            module = plain(name, globals, locals, fromlist, level)
+            if globals and not isinstance(fromlist, list) and self._is_wheels(globals):  # C code passes a list.
+                base = getattr(module, "__name__", "") if level else name
+                for each in (base, *(f"{base}.{member}" for member in fromlist or ())):
+                    if (file := _file_of(sys.modules.get(each))) and is_source(file) and not self._is_installed(each):
+                        raise _not_in_wheel(each, globals["__name__"])
+            return module
+
+        # Under such a name, `warnings` and pytest's tracebacks pass over its frame.
+        checked.__code__ = checked.__code__.replace(co_filename="<nox-pipeline importlib._bootstrap>")
+        return checked
+
+    def _is_wheels(self, namespace: dict[str, Any]) -> bool:
+        file = namespace.get("__file__")
+        return (
+            str(namespace.get("__name__")).partition(".")[0] in self.names and bool(file) and not is_source(str(file))
+        )
+
+    def _importer(self) -> tuple[str | None, tuple[object, ...]]:
+        """The wheel's module that is importing now, if it is one, and the constants of its running code."""
+        frame = sys._getframe(1)
+        while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _MACHINERY:
+            frame = frame.f_back
+        return (frame.f_globals["__name__"], frame.f_code.co_consts) if self._is_wheels(frame.f_globals) else (None, ())
+
+    def _is_installed(self, name: str) -> bool:
+        return bool(self._find(name, [os.path.join(site, *name.split(".")[:-1]) for site in _sites()]))
 
     def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> ModuleSpec | None:
         *package, _ = parts = name.split(".")
         if parts[0] not in self.names:
-            if self.names and not package:
+            if self.names and not package and name not in sys.builtin_module_names:
                 self._refuse_if_product(name)
-            return self._find_outside_wheels(name, path) if self.names else None
+            return None
         folders = [str(entry) for entry in (sys.path if path is None else path)]
         installed = self._find(name, [folder for folder in folders if not is_source(folder)])
         roots = [*self._roots, *filter(is_source, map(str, sys.path))]
@@ -130,50 +164,14 @@ class InstalledFirst:
         source = self._find(name, beside + [os.path.join(root, *package) for root in roots])
         if source is None or (installed and not str(installed.origin or ".py").endswith(".py")):
             return installed
-        importer = self._wheel_module_asking_for(name)
-        if not importer and (self._in_test_package(package) or self._is_test(source, shipped=bool(installed))):
+        if self._in_test_package(package) or self._is_test(source, shipped=bool(installed)):
             if installed and source.submodule_search_locations is not None:  # The build may have added to it.
                 source.submodule_search_locations += installed.submodule_search_locations or []
             self._from_source.add(name)
-            return source if installed else self._watched(source)
+            return source
         if installed is None and (package or source.origin):
-            raise _not_in_wheel(name, importer)
+            raise _not_in_wheel(name, self._importer()[0])
         return installed
-
-    def _find_outside_wheels(self, name: str, path: Iterable[str] | None) -> ModuleSpec | None:
-        """Project code that only tests may import. None leaves any other module to the usual finders."""
-        folders = [str(entry) for entry in (sys.path if path is None else path)]
-        if "." not in name and name not in sys.builtin_module_names:
-            spec = self._find(name, list(filter(is_source, folders)))
-            if spec and is_source(_place(spec)) and not self._find(name, [f for f in folders if not is_source(f)]):
-                self._outside_wheels.add(name)
-        spec = self._find(name, folders) if name.partition(".")[0] in self._outside_wheels else None
-        return self._watched(spec) if spec and spec.origin else None
-
-    def _watched(self, spec: ModuleSpec) -> ModuleSpec:
-        """No finder is asked for a module that is loaded already, but every import reads its `_initializing`."""
-
-        from opcode import opname
-
-        def read(own: ModuleSpec) -> object:
-            caller = sys._getframe(1)
-            statement = opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_NAME"
-            if (statement or _is_machinery(caller)) and (importer := self._wheel_module_asking_for(own.name)):
-                frame = _importing_frame()
-                self._late_imports.add((own.name, importer, frame.f_code.co_filename, frame.f_lineno))
-            return vars(own).get("_initializing", False)
-
-        def write(own: ModuleSpec, value: object) -> None:
-            vars(own)["_initializing"] = value
-
-        def as_plain(own: ModuleSpec, protocol: int) -> object:
-            """For pickle and copy, which cannot find this class by its name."""
-            return plain, (own.name, own.loader), vars(own)
-
-        plain = type(spec)
-        members = {"_initializing": property(read, write), "__reduce_ex__": as_plain}
-        spec.__class__ = type(plain.__name__, (plain,), members)
-        return spec
 
     def _in_test_package(self, package: list[str]) -> bool:
         spec = getattr(sys.modules.get(".".join(package)), "__spec__", None)
@@ -187,30 +185,16 @@ class InstalledFirst:
         return self.tests.is_folder(_place(spec), shipped=shipped)
 
     def _refuse_if_product(self, name: str) -> None:
-        """Raise if a wheel imports a module that is only in the source tree. Tests may, unless the wheels are empty."""
-        importer = self._wheel_module_asking_for(name)
-        if not importer and NO_MODULES not in self.names:
+        """Raise if only the source tree has it, and the wheels are empty or one calls `import_module("name")`."""
+        module, constants = self._importer()
+        importer = module if name in (text.partition(".")[0] for text in constants if isinstance(text, str)) else None
+        spec = self._find(name, list(map(str, sys.path))) if importer or NO_MODULES in self.names else None
+        if spec is None or not is_source(place := _place(spec)) or self._is_installed(name):
             return
-        spec = None if name in sys.builtin_module_names else self._find(name, [str(entry) for entry in sys.path])
-        if spec is None or not is_source(place := _place(spec)):
-            return
-        if self._find(name, [entry for entry in map(str, sys.path) if not is_source(entry)]):
-            return  # The source tree only hides a copy that users have too.
-        if importer:
-            raise _not_in_wheel(name, importer)
         project, folder = os.path.realpath(os.environ.get("PIPELINE_SRC", ".")), os.path.dirname(place)
         is_test = self.tests.is_folder(place, shipped=True) if os.path.isdir(place) else self.tests.is_module(place)
-        if not is_test and (os.path.realpath(folder) == project or not self.tests.is_folder(folder)):
-            raise _not_in_wheel(name, None)
-
-    def _wheel_module_asking_for(self, name: str) -> str | None:
-        """The wheel's module that is importing `name`, if its own code names it and it is not importing for a test."""
-        frame = _importing_frame()
-        importer, code = str(frame.f_globals.get("__name__")), frame.f_code
-        if importer.partition(".")[0] not in self.names or is_source(code.co_filename):
-            return None
-        words = [word for word in code.co_names + code.co_consts if isinstance(word, str)]
-        return importer if any(name.rpartition(".")[2] in word.split(".") for word in words) else None
+        if importer or not (is_test or (os.path.realpath(folder) != project and self.tests.is_folder(folder))):
+            raise _not_in_wheel(name, importer)
 
     def _find(self, name: str, folders: list[str]) -> ModuleSpec | None:
         """Ask the other finders, so that pytest still rewrites assertions."""
@@ -228,61 +212,26 @@ class InstalledFirst:
         if not is_source(path) or not path.endswith(".py"):
             return None
         parts = os.path.realpath(path)[: -len(".py")].split(os.sep)
-        sites = [entry for entry in map(str, sys.path) if not is_source(entry)]
         for start in reversed(range(_WORKSPACE.count(os.sep), len(parts))):
             root, names = os.sep.join(parts[:start]), parts[start:]
-            if names[0] in self.names and any(_is_source_of(root, names, site) for site in sites):
+            if names[0] in self.names and any(_is_source_of(root, names, site) for site in _sites()):
                 if root not in self._roots:
                     self._roots.append(root)
                 return root, ".".join(names[:-1] if names[-1] == "__init__" else names)
         return None
 
     def bypassed_imports(self) -> list[str]:
-        """Errors for source imports that bypassed this finder: modules loaded by path, or imported by a test first."""
-        files = {name: _file_of(module) for name, module in list(sys.modules.items())}
-        sources = {name for name, file in files.items() if file and is_source(file)}
-        found = [
-            str(_not_in_wheel(name, importer))
-            for name, importer, file, line in list(self._late_imports)
-            if not _is_optional(file, line)
+        """An error for each source file that was loaded by its path, under the name of a wheel's module."""
+        own = self.names - {"tests", "test"}
+        files = [
+            _file_of(m) for n, m in [*sys.modules.items()] if n.split(".")[0] in own and n not in self._from_source
         ]
-        for name, file in files.items():
-            if name.partition(".")[0] not in self.names:
-                continue
-            if name in sources and not self._may_be_source(name, file):
-                found.append(f"{file} was imported in place of the installed wheel's module")
-            elif name not in sources and file.endswith(".py"):
-                for needed in _top_level_imports(name, file, sources):
-                    sites = [entry for entry in map(str, sys.path) if not is_source(entry)]
-                    if not self._find(needed, [os.path.join(site, *needed.split(".")[:-1]) for site in sites]):
-                        found.append(str(_not_in_wheel(needed, name)))
-        return sorted(found)
-
-    def _may_be_source(self, name: str, file: str) -> bool:
-        return name in self._from_source or name.partition(".")[0] in ("tests", "test") or self.tests.is_module(file)
+        bypassed = sorted(file for file in files if file and is_source(file) and not self.tests.is_module(file))
+        return [f"{file} was imported in place of the installed wheel's module" for file in bypassed]
 
 
-def _is_machinery(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in (__name__, *_MACHINERY)
-
-
-def _importing_frame() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_back and _is_machinery(frame):
-        frame = frame.f_back
-    return frame
-
-
-def _is_optional(file: str, line: int) -> bool:
-    """Whether the import on this line may fail, because it is inside `try` with `except`, or `with suppress`."""
-    import ast
-
-    return any(
-        node.body[0].lineno <= line <= (node.body[-1].end_lineno or 0)
-        for node in ast.walk(ast.parse(_read(file) if file.endswith(".py") else "", file))
-        if (isinstance(node, ast.Try) and node.handlers)
-        or (isinstance(node, ast.With) and any("suppress" in ast.dump(item) for item in node.items))
-    )
+def _sites() -> list[str]:
+    return [entry for entry in map(str, sys.path) if not is_source(entry)]
 
 
 def _not_in_wheel(name: str, importer: str | None) -> ModuleNotFoundError:
@@ -295,7 +244,7 @@ def _place(spec: ModuleSpec) -> str:
     return os.path.abspath(next(iter(spec.submodule_search_locations or ()), spec.origin or os.sep))
 
 
-def _file_of(module: ModuleType) -> str:
+def _file_of(module: object) -> str:
     """A module's `__file__`, read without triggering the import of a lazy module."""
     try:
         file = object.__getattribute__(module, "__dict__").get("__file__")
@@ -317,22 +266,3 @@ def _is_source_of(root: str, names: list[str], site: str) -> bool:
         if any(_is_copy(os.path.join(source, file), os.path.join(installed, file)) for file in os.listdir(installed)):
             return True
     return False
-
-
-def _top_level_imports(name: str, file: str, among: set[str]) -> set[str]:
-    """The modules in `among` that this module imports at its top level."""
-    import ast
-    from importlib.util import resolve_name
-
-    text = _read(file)
-    if not any(each.rpartition(".")[2].encode() in text for each in among):
-        return set()
-    package = name if os.path.basename(file) == "__init__.py" else name.rpartition(".")[0]
-    named: list[str] = []
-    for statement in ast.parse(text, file).body:
-        if isinstance(statement, ast.Import):
-            named += [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom) and statement.level <= len(package.split(".")) * bool(package):
-            base = resolve_name("." * statement.level + (statement.module or ""), package)
-            named += [base, *(f"{base}.{alias.name}" for alias in statement.names)]
-    return among.intersection(named)

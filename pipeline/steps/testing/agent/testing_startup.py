@@ -41,7 +41,7 @@ def run_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, __import__("nox_pipeline_imports").InstalledFirst())
+    __import__("nox_pipeline_imports").InstalledFirst().install()
     if "PIPELINE_HOST_COVERAGE" in os.environ:
         start_coverage()
     if "PIPELINE_CRASH_FOLDER" in os.environ:
