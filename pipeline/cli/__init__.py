@@ -69,7 +69,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     ):  # `--` is allowed, as in `nox -s SESSION -- FLAGS`.
         after_dashes = list(takewhile(lambda word: not word.startswith("-"), words[words.index("--") + 1 :]))
         words.remove("--")
-    parser = build_parser(words[:1])
+    try:
+        parser = build_parser(words[:1])
+    except Exception as error:  # A command that uses GitPython cannot be imported without git.
+        return fail(error)
     arguments, unknown = parser.parse_known_args(words)
     if after_dashes and arguments.sessions[1:][-len(after_dashes) :] == after_dashes:
         del arguments.sessions[-len(after_dashes) :]

@@ -46,3 +46,8 @@ def test_a_cached_run_does_not_import_gitpython(offline, up):
     first, second = (offline.run("build-cpu", "--runtime=host", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in "12")
     assert second.statuses["build-cpu"] == "cached"
     assert (" git.cmd\n" in first.output, " git.cmd\n" in second.output) == (True, False)
+
+
+def test_a_command_that_needs_gitpython_says_that_git_is_missing(offline, tmp_path):
+    ran = offline.configure("").pipeline("patches", "check", env={"PATH": str(tmp_path)}, expect=3)
+    assert ran.output == "pipeline: error: git is not installed, or not on PATH\n"
