@@ -10,6 +10,7 @@ from functools import cache
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import Progress
+from pipeline.execution import shell_edits
 from pipeline.execution.running_step import RunningStep
 from pipeline.execution.workspace import Workspace, exclusive
 from pipeline.model.plan import Job
@@ -34,7 +35,8 @@ def open_shell(workspace: Workspace, step: RunningStep) -> int:
         if argv := _command_to_rerun(step):
             startup += [function("rerun", command.workdir, argv), "history -s rerun"]
             greeting += " `rerun` runs its command, and `type rerun` shows it."
-        return interact(workspace, job, command, greeting, startup)
+        with shell_edits.backed_up(workspace, step.inputs):
+            return interact(workspace, job, command, greeting, startup)
 
 
 def function(name: str, workdir: str, argv: Sequence[str]) -> str:
