@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pipeline.common.errors import MachineError
+from pipeline.common.errors import ConfigError, MachineError
 from pipeline.model.trees import digest_of
 from pipeline.storage.locks import locked
 
@@ -81,6 +81,10 @@ class Daemon:
 
     def start(self, flags: Sequence[str] = (), env: Mapping[str, str] | None = None) -> None:
         """Start it unless it is running. Under sudo, the caller's group gets access, also after later restarts."""
+        # dockerd empties parts of its data folder. Our first start makes `lock` before anything else.
+        taken = [path for glob in ("data/*", "dockerd.log", "wanted") for path in self.folder.glob(glob)]
+        if not (self.folder / "lock").exists() and any(path.name != "lost+found" for path in taken):
+            raise ConfigError(f"PIPELINE_ENGINE_DIR: {self.folder} holds other files. Name a new or an empty folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
         with locked(self.folder / "lock"):
             marker = self.folder / "wanted"

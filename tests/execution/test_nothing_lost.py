@@ -5,8 +5,10 @@ import shutil
 
 import pytest
 
+from pipeline.common.errors import ConfigError
 from pipeline.common.locations import CACHE_MARKER
 from pipeline.execution import exchange
+from pipeline.runtimes.daemon import Daemon
 from pipeline.storage import ownership, run_folders
 from pipeline.storage.workspaces import Workspaces
 from tests.support import planted_files
@@ -96,6 +98,14 @@ def test_a_cache_inside_the_project_is_no_input(run, tmp_path, in_git, place):
     assert [run(project, "build-cpu")["build"].status for _ in "12"] == ["passed", "cached"]
     assert (project.out("build") / "seen").read_text() == "./pipeline.toml\n"
     assert not (in_git and git(tmp_path, "status", "--porcelain"))
+
+
+def test_the_private_engine_does_not_start_in_a_folder_with_other_data(monkeypatch, tmp_path):
+    monkeypatch.setattr(Daemon, "_launch", lambda *_: pytest.fail("it was started"))
+    write(tmp_path, {"data/tmp/mine": ""})
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="holds other files"):
+            Daemon(tmp_path).start()
 
 
 def test_results_are_put_right_and_what_was_changed_among_them_is_kept(run, offline):
