@@ -3,9 +3,7 @@
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from html.parser import HTMLParser
 from typing import Any
-from urllib.parse import urljoin
 
 import requests
 import urllib3
@@ -51,18 +49,3 @@ def translating_errors(failure: str) -> Iterator[None]:
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         kind = ConfigError if isinstance(error, ValueError | requests.TooManyRedirects) else TransientError
         raise kind(mask_urls(f"{failure}: {error}")) from None
-
-
-class IndexPage(HTMLParser):
-    """A project's page on a package index."""
-
-    def __init__(self, page: requests.Response) -> None:
-        super().__init__()
-        self._base = page.url
-        self.links: dict[str, bool] = {}
-        """By URL: whether the file is yanked."""
-        self.feed(page.text)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (link := dict(attrs).get("href")):
-            self.links[urljoin(self._base, link)] = "data-yanked" in dict(attrs)

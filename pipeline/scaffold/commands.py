@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pipeline.scaffold import known
@@ -71,8 +72,13 @@ def split(text: str) -> list[str]:
     """A script with control flow stays in one piece."""
     if re.search(r"(^|[\s;])(if|for|while|case)\s|<<|[({]\s", text):
         return [text.strip()]
-    parts = re.findall(r"""(?:'[^']*'|"[^"]*"|(?!&&)[^;\n])+|&&""", re.sub(r"(?m)^\s*#.*", "", text))
-    commands = [part.strip() for part in parts if part.strip() not in ("", "&&")]
+    commands, start, text = [], 0, re.sub(r"(?m)^\s*#.*", "", text)
+    for separator in re.finditer(r"&&|[;\n]", text):
+        with suppress(ValueError):  # The separator is quoted or escaped.
+            shlex.split(command := text[start : separator.start()], comments=True)
+            commands.append(command)
+            start = separator.end()
+    commands = [command.strip() for command in (*commands, text[start:]) if command.strip()]
     # `yum install X || apk add Y` serves several distributions, and the first is enough.
     return [part.partition("||")[0] if re.match(r"(yum|dnf|apt|apt-get) ", part) else part for part in commands]
 

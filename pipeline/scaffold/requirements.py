@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Iterable, Iterator
 
+from packaging.dependency_groups import resolve_dependency_groups
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -69,17 +70,14 @@ class Reader:
         lines = () if name in within else self._package.extras.get(name, ())
         return self.lines(f"the extra {name}", [re.sub(r"^file:\s*", "-r ", line) for line in lines], (*within, name))
 
-    def group(self, name: str, within: tuple[str, ...] = ()) -> list[Requirement]:
+    def group(self, name: str) -> list[Requirement]:
         groups = table(self._package.files.pyproject, "dependency-groups")
-        name = canonicalize_name(name)
-        items = next((items for key, items in groups.items() if canonicalize_name(key) == name), None)
-        found = []
-        for item in items if isinstance(items, list) and name not in within else ():
-            if included := table(item).get("include-group"):
-                found += self.group(str(included), (*within, name))
-            else:
-                found += self.lines(f"the dependency group {name}", [str(item)])
-        return found
+        try:
+            return self.lines(f"the dependency group {name}", resolve_dependency_groups(groups, name))
+        except ExceptionGroup as errors:
+            if canonicalize_name(name) in map(canonicalize_name, groups):
+                self._notes.add("dependency group", name, str(errors.exceptions[0]).partition("\n")[0])
+            return []
 
     def _line(self, where: str, line: str, within: tuple[str, ...]) -> Iterator[Requirement]:
         line = re.sub(r"(^|\s)#.*", "", line).strip()

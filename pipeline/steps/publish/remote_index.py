@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -54,12 +55,24 @@ def _request(url: str, login: tuple[str, str] | None) -> requests.Response:
     return http.get(url, auth=login, headers=headers, allow_redirects=False, verify=os.getenv("TWINE_CERT") or True)
 
 
+class _Links(HTMLParser):
+    def __init__(self, page: requests.Response) -> None:
+        super().__init__()
+        self._base, self.by_file = page.url, dict[str, str]()
+        self.feed(page.text)
+
+    def handle_starttag(self, tag: str, attributes: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (href := dict(attributes).get("href")):
+            url = urljoin(self._base, href)
+            self.by_file[unquote(urlsplit(url).path.rpartition("/")[2])] = url
+
+
 def existing(client: Client, index: str, found: Sequence[Distribution], folder: Path) -> dict[str, bool]:
     """For each of the files in `folder` whose name the index has: whether it has the same content."""
     links: dict[str, str] = {}
     for project in sorted({each.project for each in found}):
         if (page := client.get(f"{index}{project}/", same_host=True)) is not None:
-            links |= {unquote(urlsplit(url).path.rpartition("/")[2]): url for url in http.IndexPage(page).links}
+            links |= _Links(page).by_file
     return {each.file: _is_same(client, links, each, folder) for each in found if each.file in links}
 
 
