@@ -38,9 +38,9 @@ def preprocess(command: list[str]) -> tuple[bytes, list[bytes]]:
         raise Uncacheable("the compiler may preprocess the source more than once")
     else:
         text, facts = subprocess.check_output(command), []
-        if native := [flag for flag in arguments if flag.endswith("=native")]:
-            probe = [compiler, *native, "-###", "-E", "-xc", os.devnull]
-            facts.append(subprocess.check_output(probe, stderr=subprocess.STDOUT))
+    if native := re.findall(r"-m\w+=native", " ".join(arguments)):  # nvcc passes these on to the host's compiler.
+        probe = ["gcc" if os.path.basename(compiler) == "nvcc" else compiler, *native, "-###", "-E", "-xc", os.devnull]
+        facts.append(subprocess.check_output(probe, stderr=subprocess.STDOUT))
     if _ASSEMBLER_READS_A_FILE.search(_BETWEEN_LITERALS.sub(b"", text)):
         raise Uncacheable("the assembler reads another file")
     # The text shows all that -D, -U and -I do, so a define that the source does not use costs no hit.

@@ -1,7 +1,9 @@
-"""How many CPUs and how much memory this process may use, taking cgroup limits into account."""
+"""This machine's kind of processor, and how many CPUs and how much memory its cgroups let this process use."""
 
+import hashlib
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,3 +31,11 @@ def memory(root: Path = Path("/")) -> int:
     limits = [*_limits("", "memory.max", root), *_limits("memory", "memory.limit_in_bytes", root)]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def processor(root: Path = Path("/")) -> str:
+    """A hash of its model and features, which is all that `-march=native` depends on."""
+    listing = root / "proc/cpuinfo"
+    text = listing.read_text(errors="replace") if listing.exists() else ""
+    facts = {*re.findall(r"(?m)^(?:vendor_id|cpu family|model|flags|Features|CPU implementer|CPU part)\s*:.*", text)}
+    return hashlib.sha256(repr(sorted(facts) or os.uname().nodename).encode()).hexdigest()[:16]

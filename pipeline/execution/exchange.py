@@ -16,7 +16,7 @@ from pipeline.model.config.ci import CI_JOB
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
 from pipeline.model.record import BuiltImage, Record
-from pipeline.model.trees import Tree, digest_of
+from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.planning.definitions import define
 from pipeline.planning.release import needed_by, objections_to_flags, publishing
 from pipeline.steps.testing.settings import TestStep
@@ -92,6 +92,8 @@ def files_of(step: StepId, result: Result) -> Tree:
     files = archive.under(f"out/{step.folder}", result.files)
     for source, tree in result.generated.items():
         files |= archive.under(f"generated/{step}/{source}", tree)
+    if result.build_record:
+        files[f"builds/{step}.json"] = Entry("file", result.build_record)
     return files
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution import source_changes
-from pipeline.execution.needed import files_of_sdist, needed_files
+from pipeline.execution.needed import files_of_sdist, left_out_of_sdist, needed_files
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
 from pipeline.imaging.recipe import recipe_digest
@@ -27,8 +27,10 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
     selection = Selection(**{name: getattr(own, name) for name in step.FLAGS})
     history = made.history if step.git else None
     changes = {source: source_changes.inherited(run, job, source) for source in job.sources}
+    left_out: Tree = {}
     if sdist := step.sdist_step():
         definition = replace(definition, files=files_of_sdist(run, job, sdist))
+        left_out = left_out_of_sdist(run, job, sdist, definition.files)
     return StepInputs(
         **asdict(definition),
         code=code_digest(),
@@ -45,6 +47,7 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
         deleted={source: deleted for source, (_, deleted) in changes.items()},
         dependencies=dependencies,
         selection=selection,
+        left_out_of_sdist=left_out,
         covered_files=plan.project.files if selection.coverage or getattr(step, "coverage", False) else {},
     )
 

@@ -1,10 +1,15 @@
 """The results of a job's needs, as the job sees them."""
 
+import posixpath
+
+from pipeline import devices
 from pipeline.common.errors import WorkFailed
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree, digest_of
+from pipeline.planning.definitions import define
+from pipeline.steps.sdist.settings import SdistStep
 from pipeline.storage.results import Result
 
 
@@ -28,3 +33,15 @@ def files_of_sdist(run: Run, job: Job, step: str) -> Tree:
     if (unpacked := run.cache.get(key := digest_of(["sdist", name, digest, code_digest()]))) is None:
         run.cache.put(key, unpacked := Result(files=tarball.files(run.store, name, digest)))
     return unpacked.files
+
+
+def left_out_of_sdist(run: Run, job: Job, step: str, included: Tree) -> Tree:
+    """See `StepInputs.left_out_of_sdist`. Only the package's own folder counts, and paths are relative to that."""
+    maker = next(each for each in run.plan.jobs if each.id in job.ids_of(step))
+    if not (build := devices.get(run.plan.targets[job.target].device).BUILD) or not isinstance(maker.step, SdistStep):
+        return {}
+    folder = posixpath.normpath(f"{maker.workdir}/{maker.step.package_dir}") + "/"
+    seen = {f"{maker.src}/{path}": entry for path, entry in define(run.plan, maker).files.items() if entry.is_file}
+    own = {path.removeprefix(folder): entry for path, entry in seen.items() if path.startswith(folder)}
+    wanted = (*build.source_suffixes, "/setup.py", "/pyproject.toml")
+    return {path: entry for path, entry in own.items() if path.endswith(wanted) and path not in included}

@@ -9,14 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event, Lock
 
+import msgspec
+
 from pipeline.common.errors import MachineError, PipelineError, TransientError, WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
 from pipeline.execution import compiler_cache, secrets
+from pipeline.execution.build_watch import BuildWatch
 from pipeline.execution.environments import Environments
 from pipeline.execution.step_files import StepFiles
 from pipeline.execution.workspace import Workspace
+from pipeline.model.build_record import BuildRecord
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree
@@ -53,6 +57,8 @@ class RunningStep:
         self.build, self.out, self.scratch = root / "build", root / "out", root / "scratch"
         self.needed: Mapping[str, Path] = {name: root / "steps" / name for name in inputs.needed}
         self.mounts: Mapping[str, Path] = {name: Path(job.mounts[name]) for name in inputs.mounts}
+        self.downloads: Mapping[str, Path] = {name: run.made.downloads[name] for name in inputs.downloads}
+        self.watch = BuildWatch(workspace)
         self.wheels = [root / path for path in wheels]
         self._gpu_fit = GpuFit(inputs.target.toolkit, inputs.env, workspace.private)
         self.memory = real_folder(run.state, f"memory/{job.id}")
@@ -61,12 +67,12 @@ class RunningStep:
         """Give the workspace its files, mounts and variables."""
         workspace, run, inputs, step = self._workspace, self._run, self.inputs, self.inputs.settings
         with self._off_the_clock():
-            self._files.place_files()
+            self._files.place_files(may_reuse=self.watch.last_build_fits_this_machine())
         workspace.begin(step.package)
         if inputs.needed:
             workspace.mount(self.root / "steps", "steps")
         for name, (path, _) in inputs.downloads.items():
-            workspace.mount(run.made.downloads[name], path)
+            workspace.mount(self.downloads[name], path)
         for name, folder in self.mounts.items():
             workspace.mount(folder, f"mounts/{name}")
         if step.network:
@@ -122,6 +128,16 @@ class RunningStep:
 
     def inside(self, path: Path) -> str:
         return f"{ROOT}/{path.relative_to(self.root)}"
+
+    def build_record(self, *, with_needed: bool = False) -> BuildRecord:
+        own = self._run.outgoing.masked(self.watch.record(incremental=self._files.incremental))
+        needed = [self._run.made.results[need].build_record for need in self.job.needed_ids] if with_needed else []
+        records = [msgspec.json.decode(self.stored(digest), type=BuildRecord) for digest in needed if digest]
+        return msgspec.structs.replace(own, compiles=tuple(each for one in (*records, own) for each in one.compiles))
+
+    @property
+    def watches_compiles(self) -> bool:
+        return self.watch.works
 
     def log(self, text: str) -> None:
         self._workspace.task.log(text)
@@ -179,7 +195,8 @@ class RunningStep:
             first_words += text[: 2000 - len(first_words)]
             (output or self._workspace.task.log.write_masked)(text)
 
-        ended = self._workspace.execute(command, watched, min(left, timeout or left), stop)
+        recorded = replace(command, argv=self.watch.watched(argv)) if self.inputs.settings.COMPILES else command
+        ended = self._workspace.execute(recorded, watched, min(left, timeout or left), stop)
         if not ended.ok:
             self.last_command = command
         if ended.timed_out and time.monotonic() >= self._deadline:

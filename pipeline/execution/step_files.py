@@ -77,16 +77,16 @@ class StepFiles:
                 return True
         return False
 
-    def place_files(self) -> None:
+    def place_files(self, *, may_reuse: bool = True) -> None:
         """The part that needs no container."""
         workspace, inputs = self._workspace, self._inputs
         if not self._last_key.exists() and self._project.known:
             self._run.runtime.remove_orphans()  # A killed run's container may still be writing here.
-        self.incremental = self._can_reuse() and self._has_leftovers()
+        self.incremental = may_reuse and self._can_reuse() and self._has_leftovers()
         self._folders_match_inputs = self.incremental or not inputs.commits
         self._last_key.unlink(missing_ok=True)
         ours = {"agent", "build", "ccache", "home", "out", "scratch", "sources", "src", "stage", "steps"}
-        ours |= {"venv", "requirements"}
+        ours |= {"venv", "requirements", "watcher"}
         for child in workspace.root.iterdir():
             if child.name not in ours:
                 remove(child)

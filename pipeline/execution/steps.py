@@ -11,9 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline import devices
+from pipeline.common import machine
 from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
-from pipeline.execution import compiler_cache, secrets, source_changes, wheelhouse
+from pipeline.execution import build_watch, compiler_cache, secrets, source_changes, wheelhouse
 from pipeline.execution.inputs import gather, mount_digests
 from pipeline.execution.remote_compiles import RemoteCompiles
 from pipeline.execution.running_step import RunningStep
@@ -111,6 +112,8 @@ def _look_up(
         if result.incremental and run.builds_clean and not run.flags.verify_cache:
             flag = "--export" if run.flags.export else "--push-cache" if run.flags.push_cache else "a publish step"
             return None, [f"its cached result is incremental, and {flag} takes only clean ones"]
+        if result.processor and result.processor != machine.processor():
+            return None, ["its cached result was compiled for another kind of processor, as with -march=native"]
         # No key can cover build requirements, since only the running step knows them. Its result lists them instead.
         for required in result.required:
             pins = wheelhouse.resolve(run, task, job, wheels, required.requirements).pins
@@ -119,6 +122,7 @@ def _look_up(
         with suppress(DamagedBlob):
             if run.mode != "explain":
                 _publish(run, job, result.files, result.files_with_secrets)
+                build_watch.show(run, job.id, result.build_record)
             return result, ["--verify-cache was given"] * run.flags.verify_cache
     remote_changes = cache.explain_remote_miss() if run.mode == "explain" else []
     return None, [*_shortened(_changes(run, inputs)), *_shortened(remote_changes)]
@@ -205,10 +209,12 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
             files.require_clean(inputs.ignore_rules)
         result = _collect(workspace, job, files)
         result.required = step.environments.required
+        result.build_record, result.processor = step.watch.keep(built := step.build_record()), built.processor
     except PipelineError as raised:
         restore_access(workspace.root)
         error = workspace.diagnosed(raised)
         if isinstance(error, WorkFailed):
+            step.watch.keep(step.build_record())
             if not step.was_killed:
                 files.mark_reusable()
             if run.flags.shell_on_failure:

@@ -31,6 +31,27 @@ class Named:
         self.values = values
 
 
+class Joined(list[str]):
+    """A list for templates, such as `archs`, that is joined by `;` where it is used as text."""
+
+    def __str__(self) -> str:
+        return ";".join(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return Joined(found) if isinstance(index, slice) else found
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), tuple(self), [*self])
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __getattr__(self, name: str) -> Any:
+        """The methods of text, as in `archs.split(";")`."""
+        return getattr(str(self), name)
+
+
 class _Environment(jinja2.sandbox.SandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         return self.getitem(obj, attribute) if isinstance(obj, Named) else super().getattr(obj, attribute)

@@ -47,6 +47,7 @@ _ITEMS = {
     "shares": "the set of sources that it shares with later steps",
     "selection": "flag {}",
     "covered_files": "covered file {}",
+    "left_out_of_sdist": "file {}, which the sdist lacks,",
 }
 _WHOLE = ("history", "ignore_rules")
 """Fields that are one item each in a summary."""
@@ -60,6 +61,8 @@ class TargetSettings(Data, frozen=True, kw_only=True):
     archs: tuple[str, ...]
     python: str | None
     platform: str | None = None
+    cpu_baseline: str | msgspec.UnsetType = msgspec.UNSET
+    """Left out of the hash unless it is set, so that exports from before this key still match."""
 
 
 class StepDefinition(Data, frozen=True, kw_only=True):
@@ -129,6 +132,8 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
     """The flags that this kind of step reads. The others have their defaults."""
     covered_files: Tree
     """The whole project where coverage is measured, since the report shows files that `inputs` leaves out."""
+    left_out_of_sdist: Tree = {}
+    """For a build from an sdist on a GPU target: the GPU sources that it lacks, and the files that mark packages."""
 
     @property
     def key(self) -> str:

@@ -56,6 +56,7 @@ class TargetPlan(Data, frozen=True, kw_only=True):
     archs: tuple[str, ...]
     python: str | None
     platform: str | None = None
+    cpu_baseline: str | None = None
     options: dict[str, Scalar]
     runs_on: tuple[str, ...] = ()
     sources: dict[str, "SourcePlan"] = {}

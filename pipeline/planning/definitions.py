@@ -3,6 +3,8 @@
 import posixpath
 from functools import partial
 
+from msgspec import UNSET
+
 from pipeline.common.errors import ConfigError
 from pipeline.model.config.kinds import AnyStep
 from pipeline.model.expressions import holds, render
@@ -29,6 +31,7 @@ def define(plan: Plan, job: Job) -> StepDefinition:
             archs=target.archs,
             python=target.python,
             platform=target.platform,
+            cpu_baseline=target.cpu_baseline or UNSET,
         ),
         src=job.src,
         workdir=job.workdir,

@@ -28,6 +28,7 @@ def make_target(name: str, config: Config, flags: Flags) -> TargetPlan:
         archs=target.archs,
         python=target.python,
         platform=target.platform,
+        cpu_baseline=target.cpu_baseline,
         machine=target.machine,
         options=config.options | target.options | parse_settings(flags.settings, config.options),
         runs_on=target.runs_on,

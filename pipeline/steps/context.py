@@ -12,6 +12,7 @@ from typing import Protocol
 
 from pipeline.common.locations import ROOT
 from pipeline.devices.base import Gpu
+from pipeline.model.build_record import BuildRecord
 from pipeline.model.inputs import StepInputs
 from pipeline.model.record import Findings
 from pipeline.runtimes.base import Exit
@@ -58,6 +59,8 @@ class StepContext(Protocol):
     """The results of the needed steps, by step name. Read-only in the container."""
     mounts: Mapping[str, Path]
     """The mounted folders, by name."""
+    downloads: Mapping[str, Path]
+    """The downloaded files and unpacked folders, by name."""
     wheels: list[Path]
     """The wheels that the first `run` installs. A kind may add to them before that."""
     memory: Path
@@ -69,6 +72,13 @@ class StepContext(Protocol):
         The host runtime maps `/pipeline/...` in arguments and variables, but not in files: code that reads paths
         from a file joins them to $PIPELINE_ROOT.
         """
+
+    def build_record(self, *, with_needed: bool = False) -> BuildRecord:
+        """What its commands have compiled so far, if its kind `COMPILES`. `with_needed` adds the needed steps' too."""
+
+    @property
+    def watches_compiles(self) -> bool:
+        """False if its commands run without glibc or a C compiler, so that the build record stays empty."""
 
     def log(self, text: str) -> None:
         """Add whole lines to the step's log, which the console shows too. Secrets are masked."""

@@ -37,6 +37,10 @@ class Result(msgspec.Struct, kw_only=True):
     findings: Findings = msgspec.field(default_factory=Findings)
     required: list[BuildRequirements] = []
     """The result is reused only while these resolve to the same wheels."""
+    build_record: str | None = None
+    """The digest of its `BuildRecord`, if it compiled anything."""
+    processor: str | None = None
+    """As in `BuildRecord`. No other kind of processor reuses the result."""
 
     @property
     def may_leave_the_machine(self) -> bool:
@@ -44,9 +48,8 @@ class Result(msgspec.Struct, kw_only=True):
         return self.cacheable and not (self.incremental or self.had_secret)
 
     def blobs(self) -> set[str]:
-        return {
-            entry.value for tree in (self.files, *self.generated.values()) for entry in tree.values() if entry.is_file
-        }
+        files = (entry for tree in (self.files, *self.generated.values()) for entry in tree.values() if entry.is_file)
+        return {*(entry.value for entry in files), *filter(None, [self.build_record])}
 
 
 def read_result(path: Path) -> Result | None:

@@ -68,7 +68,7 @@ def test_the_usual_switch_is_set(project):
 def test_a_setup_py_that_asks_torch_for_a_gpu(project):
     gate = "torch.cuda.is_available() and in_a_subprocess()"
     failure = reason(build(project, gate, expect=1))
-    assert "has no CUDA code, although the project has device sources (kernel.cu)" in failure
+    assert "has no CUDA code, although it has device sources (kernel.cu)" in failure
     assert "setup.py asked torch.cuda.is_available()" in failure
     assert "assume-gpu = true" in failure
     assert summary(build(project, gate, keys="assume-gpu = true")).endswith("(SASS 80, 90; PTX 90)")
@@ -76,9 +76,12 @@ def test_a_setup_py_that_asks_torch_for_a_gpu(project):
 
 
 def test_each_other_cause_is_named(project):
-    assert "a switch of its own" in reason(build(project, "os.getenv('WITH_GPU')", expect=1))
+    assert '\n  env.WITH_GPU = "1"\n' in reason(build(project, "os.getenv('WITH_GPU')", expect=1))
     assert "torch 2.11.0 is not a CUDA build" in reason(build(project, "False", cuda=None, expect=1))
-    assert "no machine code for 90" in reason(build(project, "True", flags="flags[:1]", expect=1))
+    fixed = reason(build(project, "True", flags="flags[:1]", expect=1))
+    assert "no machine code for 90" in fixed
+    assert "hard-codes its own architectures (-gencode=arch=compute_80,code=sm_80)" in fixed
+    assert fixed.endswith('archs = ["80"]')
 
 
 def test_a_torch_for_another_cuda_fails_before_anything_compiles(project):

@@ -54,8 +54,7 @@ def main() -> None:
     sys.argv[1:], sys.path[:] = [], [path for path in sys.path if Path(path).resolve() != hooks.HERE]
     settings = hooks.config_settings(arguments.setting)
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.gpu_module:
-            hooks.watch_gpu_questions(arguments, Path(folder, "asked-for-gpu"))
+        hooks.watch_questions(arguments, Path(folder, "asked-for-gpu"))
         backend = hooks.load_backend(arguments.backend, arguments.backend_path)
         if not hasattr(backend, "build_editable"):
             sys.exit(f"error: the build backend {arguments.backend} cannot make an editable build (PEP 660)")

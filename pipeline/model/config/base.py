@@ -59,6 +59,8 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     """The module of the kind's package that has `run(context)`. It is imported only when needed."""
     FLAGS: ClassVar[tuple[str, ...]] = ()
     """The fields of `Selection` that this kind reads."""
+    COMPILES: ClassVar[bool] = False
+    """Whether its commands are watched, so that its result has a build record."""
     ONLY_BY_NAME: ClassVar[bool] = False
     """Whether `ci-*` and globs leave out this kind, and the steps that need it."""
 

@@ -30,6 +30,7 @@ class Target(Table, frozen=True, kw_only=True):
     components: tuple[str, ...] = ()
     python: Version | None = None
     platform: str | None = None
+    cpu_baseline: Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"] | None = None
     image: Image = Image()
     env: dict[str, Scalar] = {}
     options: dict[str, Scalar] = {}

@@ -14,7 +14,7 @@ from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.config.base import Image, Tools
 from pipeline.model.config.decode import BadKey, decode
 from pipeline.model.config.file import Config, Target
-from pipeline.model.expressions import Named, is_template, render, text
+from pipeline.model.expressions import Joined, Named, is_template, render, text
 
 ImageOrTools = TypeVar("ImageOrTools", Image, Tools)
 
@@ -79,7 +79,7 @@ def template_variables(name: str, target: Any, matrix: Mapping[str, Any]) -> dic
     """The names that every template can use. `target` is a Target or a TargetPlan."""
     keys = {key: getattr(target, key) or "" for key in _SELECTABLE}
     tables = {axis: Named(f"entry of {axis}", v) if isinstance(v, dict) else v for axis, v in matrix.items()}
-    return {"target": name, "archs": target.archs, **keys, "matrix": Named("axis", tables)}
+    return {"target": name, "archs": Joined(target.archs), **keys, "matrix": Named("axis", tables)}
 
 
 def expand(key: str, name: str, target: Target, config: Config) -> dict[str, Target]:

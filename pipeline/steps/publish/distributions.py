@@ -3,9 +3,11 @@
 import os
 import re
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,6 +16,8 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.steps.check import torch_version
+from pipeline.steps.check.packages import open_package
 
 
 class Distribution(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,6 +61,8 @@ def describe(file: str, path: str, sha256: str) -> Distribution:
         raise WorkFailed(f"{file} cannot be published: {error}") from None
     if inside != (project, version):
         raise WorkFailed(f"{file} cannot be published: its metadata says that it is {inside[0]} {inside[1]}")
+    if file.endswith(".whl"):
+        _require_bound_to_torch(file, path)
     return Distribution(
         file=file,
         project=project,
@@ -65,6 +71,18 @@ def describe(file: str, path: str, sha256: str) -> Distribution:
         size=os.path.getsize(path),
         requires_python=metadata.get("requires_python"),
     )
+
+
+def _require_bound_to_torch(file: str, path: str) -> None:
+    """A wheel step adds the bound itself, so this is for wheels that were built otherwise."""
+    with tempfile.TemporaryDirectory() as folder:
+        (wheel := Path(folder, file)).symlink_to(path)
+        package = open_package(wheel, Path(folder, "unpacked"))
+        if (library := torch_version.tied_library(package)) and not torch_version.is_bound(package):
+            raise WorkFailed(
+                f"{file} cannot be published: {library.path} works only with the version of PyTorch that it was built "
+                "against, and the wheel accepts others. Add torch==VERSION to its dependencies, or use a wheel step."
+            )
 
 
 def _metadata(file: str, path: str) -> bytes:

@@ -6,6 +6,8 @@ from pipeline.model.config.base import Step
 class ShellStep(Step, frozen=True, kw_only=True, tag="shell"):
     """Runs a bash script."""
 
+    COMPILES = True
+
     run: str
 
     def script(self) -> str:

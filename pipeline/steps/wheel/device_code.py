@@ -1,59 +1,79 @@
 """Failing a GPU target's build when the wheel has no code for the GPU, and saying why that is likely to be."""
 
-import os
-from pathlib import Path
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pipeline.common.errors import WorkFailed
 from pipeline.devices.base import GpuBuild
-from pipeline.steps.check.packages import open_package
+from pipeline.model.build_record import BuildRecord
+from pipeline.steps.check.packages.model import Package
+from pipeline.steps.check.results import few
 from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.check.static import gpu_archs
 from pipeline.steps.check.static.subject import Subject
 from pipeline.steps.context import StepContext
+from pipeline.steps.wheel import switches
 from pipeline.steps.wheel.hooks import Observed
-from pipeline.storage.files import walk
+
+_ARCHITECTURE_FLAG = re.compile(r"(?<!\S)--?(?:gencode|generate-code|arch|gpu-architecture|offload-arch)[ =]\S+")
 
 
-def sources(context: StepContext, build: GpuBuild) -> list[str]:
-    """The device sources of the project, or of the upstream in which the step starts. Call it before the build."""
-    tree = context.src
-    if not context.workdir.is_relative_to(tree):
-        tree = context.root.joinpath(*context.workdir.relative_to(context.root).parts[:2])
-    found = walk(tree, lambda path: os.path.basename(path) == ".git" or tree / path in context.kept)
-    return sorted(path for path, _ in found if path.endswith(build.source_suffixes))
-
-
-def require(context: StepContext, wheel: Path, found: list[str], build: GpuBuild, observed: Observed) -> str:
-    """Returns what device code the wheel has, in a few words. `found` are the project's device sources."""
-    step, archs = context.inputs.id.name, context.inputs.target.archs
+def require(
+    context: StepContext, package: Package, sources: Sequence[str], build: GpuBuild, observed: Observed, backend: str
+) -> str | None:
+    """Returns what device code the wheel has, in a few words. `sources` are the GPU sources that belong to it."""
+    archs = context.inputs.target.archs
     # Whether every kernel has every architecture is for a check step to judge.
-    settings = CheckStep(archs=archs, partial_archs=archs)
-    result = gpu_archs.check(Subject(open_package(wheel, context.scratch / "unpacked"), settings))
+    result = gpu_archs.check(Subject(package, CheckStep(archs=archs, partial_archs=archs)))
     if result.status == "passed":
         return result.detail.splitlines()[0]
     if result.facts.get("source_files"):
-        cause = (
-            "The build chose its own architectures. Let it take the target's, which it gets as "
-            f"{build.architecture_variables}, or set `archs` to those that it builds."
-        )
-        raise WorkFailed(f"{wheel.name} lacks code for the target's `archs`: {result.detail}\n{cause}")
-    more = f" and {len(found) - 1} more" * (len(found) > 1)
+        headline = f"{package.path.name} lacks code for the target's `archs`: {result.detail}"
+        raise WorkFailed("\n".join([headline, *_own_architectures(context.build_record(), build, result.facts)]))
+    if not sources:
+        return None
     raise WorkFailed(
-        f"{wheel.name} has no {build.name} code, although the project has device sources ({found[0]}{more}).\n"
-        f"{_likely_cause(step, build, observed)}\n"
-        f"If the project compiles them at run time, set `require-device-code = false` under [steps.{step}]."
+        "\n".join(
+            [
+                f"{package.path.name} has no {build.name} code, although it has device sources ({few(sources)}).",
+                *_likely_cause(context, sources, build, observed, backend),
+                "If the project compiles them at run time, or they are not for this wheel, set "
+                f"`require-device-code = false` under [steps.{context.inputs.id.name}].",
+            ]
+        )
     )
 
 
-def _likely_cause(step: str, build: GpuBuild, observed: Observed) -> str:
-    if observed.torch and build.torch_attribute and not observed.torch_toolkit:
-        return f"The likely cause: torch {observed.torch} is not a {build.name} build. Put one into the target's image."
-    if observed.asked_for_gpu:
-        return (
+def _own_architectures(record: BuildRecord, build: GpuBuild, facts: dict[str, Any]) -> Iterator[str]:
+    commands = (" ".join(each.flags) for each in record.compiles if each.tool == build.compiler and each.sources)
+    flags = next(filter(None, map(_ARCHITECTURE_FLAG.findall, commands)), [])
+    how = f"hard-codes its own architectures ({' '.join(flags)})" if flags else "chose its own architectures"
+    yield f"The build {how}. Let it take the target's, which it gets as {build.architecture_variables}."
+    if built := [f"{arch}+PTX" if arch in facts["ptx"] else arch for arch in facts["sass"] + facts["musa"]]:
+        yield f"Or give the target those that it builds: archs = {json.dumps(built)}"
+
+
+def _likely_cause(
+    context: StepContext, sources: Sequence[str], build: GpuBuild, observed: Observed, backend: str
+) -> Iterator[str]:
+    inputs, step = context.inputs, context.inputs.id.name
+    if left_out := [source for source in sources if source in inputs.left_out_of_sdist]:
+        yield f"The likely cause: its sdist lacks {few(left_out)}. Add that to the sdist, as with MANIFEST.in."
+    elif observed.torch and build.torch_attribute and not observed.torch_toolkit:
+        yield f"The likely cause: torch {observed.torch} is not a {build.name} build. Put one into the target's image."
+    elif observed.asked_for_gpu:
+        yield (
             f"The likely cause: {observed.asked_for_gpu} asked {build.torch_module}.is_available(), which is false "
             f"while building. Set `assume-gpu = true` under [steps.{step}]."
         )
-    return (
-        f"The likely cause: the build has a switch of its own for {build.name}, besides {', '.join(build.switches)}. "
-        f"Set it in `env` or `config-settings` under [steps.{step}]."
-    )
+    else:
+        yield (
+            f"The likely cause: the build has a switch of its own for {build.name}, besides "
+            f"{', '.join(build.switches)}. Set it in `env` or `config-settings` under [steps.{step}]."
+        )
+    given = [*inputs.env, *build.switches, *build.compiler_variables]
+    if lines := switches.for_gpu_code(context.build_record().switches, inputs.target.device, given, backend):
+        yield f"The build consulted these switches. Add the one that fits under [steps.{step}]:"
+        yield from (f"  {line}" for line in lines)

@@ -3,43 +3,73 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.steps.check import torch_version
 from pipeline.steps.check.packages import open_package
+from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.check.static import dependencies, platform_tag, providers
 from pipeline.steps.check.static.subject import Subject
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel.settings import WheelStep
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import open_inside, remove
 
 
-def finish(context: StepContext, step: WheelStep, wheel: Path, build_requirements: Sequence[str]) -> Path:
-    """Replaces the wheel in the step's results with the labelled, stripped and repaired one, and returns that."""
-    answer = context.scratch / "finished"
-    argv = ["python", "-u", f"{AGENT}/wheel_finish.py", context.inside(wheel), context.inside(answer)]
-    argv += [f"--local-version={step.local_version or ''}", *["--split-debug"] * step.split_debug]
+def open_wheel(context: StepContext, wheel: Path) -> Package:
+    remove(folder := context.scratch / "unpacked")
+    try:
+        return open_package(wheel, folder)
+    except ConfigError as error:
+        raise WorkFailed(str(error)) from None
+
+
+def finish(
+    context: StepContext, step: WheelStep, package: Package, build_requirements: Sequence[str], torch: str | None
+) -> Package:
+    """Replaces the wheel in the step's results with the labelled, stripped and repaired one, and returns that.
+
+    `torch` is the version that the build had installed.
+    """
+    options = [f"--requirement={line}" for line in _torch_requirement(context, package, torch)]
+    options += [f"--local-version={step.local_version}"] if step.local_version else []
+    options += ["--split-debug"] if step.split_debug else []
     if platform := context.inputs.target.platform:
-        subject = _open(context, wheel, platform)
+        subject = Subject(package, CheckStep(platform_tag=f"{platform}_{package.machine}"))
         _require_old_symbols(subject)
         if suppliers := _likely_suppliers(subject):
             context.require([*build_requirements, *suppliers])
-        argv += [f"--platform={platform}", *(f"--driver={glob}" for glob in providers.drivers())]
-        argv += [f"--needed-step={context.inside(folder)}" for folder in context.needed.values()]
-    context.call(argv)
+        options += [f"--platform={platform}", *(f"--driver={glob}" for glob in providers.drivers())]
+        options += [f"--needed-step={context.inside(folder)}" for folder in context.needed.values()]
+    if not options:
+        return package
+    answer = context.scratch / "finished"
+    script = ["python", "-u", f"{AGENT}/wheel_finish.py"]
+    context.call([*script, context.inside(package.path), context.inside(answer), *options])
     with open_inside(context.root, answer) as file:
-        return context.out / Path(file.read().decode()).name
+        return open_wheel(context, context.out / Path(file.read().decode()).name)
 
 
-def _open(context: StepContext, wheel: Path, platform: str) -> Subject:
-    try:
-        package = open_package(wheel, context.scratch / "as-built")
-    except ConfigError as error:
-        raise WorkFailed(str(error)) from None
-    return Subject(package, CheckStep(platform_tag=f"{platform}_{package.machine}"))
+def _torch_requirement(context: StepContext, package: Package, torch: str | None) -> list[str]:
+    """The line to add, if the wheel works only with this version of torch and does not say so."""
+    if not (library := torch_version.tied_library(package)):
+        return []
+    why = f"{library.path} uses PyTorch's C++ interface, which changes with each release"
+    if torch:
+        for line in torch_version.requirements(package):
+            if not line.marker and not line.specifier.contains(torch, prereleases=True):
+                raise WorkFailed(f"{why}. It was built against torch {torch}, but the wheel requires {line}.")
+    if torch_version.is_bound(package):
+        return []
+    if not torch:
+        raise WorkFailed(
+            f"{why}. No torch was installed to tell the version, so add torch==VERSION to its dependencies."
+        )
+    context.log(f"the wheel now requires {(pin := f'torch=={Version(torch).public}')}: {why}")
+    return [pin]
 
 
 def _require_old_symbols(subject: Subject) -> None:
@@ -57,8 +87,6 @@ def _likely_suppliers(subject: Subject) -> list[str]:
 
     They are only installed for that. Their lists of files then decide what is left out of the wheel.
     """
-    package = subject.package
     origins = {origin for needs in dependencies.listing(subject).values() for origin in needs.values()}
-    metadata = next(name for name in package.members if name.endswith(".dist-info/METADATA") and name.count("/") == 1)
-    lines = parse_email(package.text(metadata))[0].get("requires_dist", [])
+    lines = subject.package.metadata.requires_dist
     return [line for line in lines if dependencies.DEPENDENCY + canonicalize_name(Requirement(line).name) in origins]

@@ -13,6 +13,8 @@ from pipeline.model.config.base import RelativePath, Scalar, Step
 class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     """Builds a wheel with the project's own build backend."""
 
+    COMPILES = True
+
     package_dir: RelativePath = "."
     config_settings: dict[str, Scalar | tuple[Scalar, ...]] = {}
     prepare: str | None = None

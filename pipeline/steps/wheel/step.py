@@ -1,9 +1,10 @@
-"""Running a wheel step: build requirements, crates, the backend's build, the repair, and a look at the device code."""
+"""Running a wheel step: build requirements, crates, the backend's build, the repair, and judging what was built."""
 
 from pipeline import devices
 from pipeline.steps.context import StepContext
-from pipeline.steps.wheel import crates
+from pipeline.steps.wheel import baseline, crates, device_code, finishing, origins
 from pipeline.steps.wheel.build_system import read_pyproject, require_package
+from pipeline.steps.wheel.device_sources import DeviceSources
 from pipeline.steps.wheel.hooks import Backend
 from pipeline.steps.wheel.settings import WheelStep
 
@@ -18,31 +19,32 @@ def run(context: StepContext) -> None:
         **(gpu_build.switches if gpu_build else {}),
     }
     env = {name: value for name, value in defaults.items() if name not in context.inputs.env}
-    package = context.workdir / step.package_dir
+    folder = context.workdir / step.package_dir
 
     context.prepare()
+    (marker := context.scratch / "began").touch()
+    began = marker.stat().st_ctime_ns
     if step.prepare:
-        context.require(read_pyproject(context.root, package).build_system.requires)
+        context.require(read_pyproject(context.root, folder).build_system.requires)
         context.shell(step.prepare, env=env)
-    require_package(package, context.inputs.id.name)
-    pyproject = read_pyproject(context.root, package)  # `prepare` may have written it.
-    static = pyproject.build_system.requires
-    context.require(static)
-    crates.fetch(context, package, pyproject.tool.maturin.manifest_path, env)
+    require_package(folder, context.inputs.id.name)
+    pyproject = read_pyproject(context.root, folder)  # `prepare` may have written it.
+    system = pyproject.build_system
+    context.require(system.requires)
+    crates.fetch(context, folder, pyproject.tool.maturin.manifest_path, env)
+    sources = DeviceSources(context, folder, gpu_build.source_suffixes) if gpu_build else None
 
-    device_sources = []
-    if gpu_build and step.require_device_code:
-        from pipeline.steps.wheel import device_code
-
-        device_sources = device_code.sources(context, gpu_build)
-
-    backend = Backend(context, step, pyproject.build_system, env)
-    requirements = [*static, *backend.dynamic_requirements()]
+    backend = Backend(context, step, system, env)
+    requirements = [*system.requires, *backend.dynamic_requirements()]
     wheel, observed = backend.build(context.require(requirements))
-    if context.inputs.target.platform or step.local_version or step.split_debug:
-        from pipeline.steps.wheel.finishing import finish
-
-        wheel = finish(context, step, wheel, requirements)
-    context.findings.summary = wheel.name
-    if gpu_build and device_sources:
-        context.findings.summary += f" ({device_code.require(context, wheel, device_sources, gpu_build, observed)})"
+    package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
+    # On the host every step has the network, but on macOS no compile can be watched.
+    if context.watches_compiles if context.inputs.runtime == "host" else step.network:
+        origins.require(context, package, record, system.build_backend, began)
+    notes = []
+    if gpu_build and sources and step.require_device_code:
+        own = sources.of_the_wheel(context.build_record())
+        notes.append(device_code.require(context, package, own, gpu_build, observed, system.build_backend))
+    package = finishing.finish(context, step, package, requirements, observed.torch)
+    baseline.require(context, package, record, system.build_backend)
+    context.findings.summary = " ".join([package.path.name, *(f"({note})" for note in notes if note)])

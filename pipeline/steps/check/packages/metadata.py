@@ -79,6 +79,7 @@ def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
         any_python=not pythons and (bool(stable) or any(tag.interpreter.startswith("py") for tag in tags)),
         minimum_python=min(stable, key=int, default=None),
         requires=requires,
+        requires_dist=tuple(fields.get("requires_dist", [])),
     )
 
 

@@ -46,6 +46,8 @@ class Metadata:
     minimum_python: str | None = None
     requires: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Its declared dependencies by normalised name, each with the extras that it asks for."""
+    requires_dist: tuple[str, ...] = ()
+    """A wheel's requirements as it spells them."""
     conda: bool = False
 
     def conda_only(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Unpacks a wheel, gives it a local version, and packs it so that the same files always give the same bytes."""
+"""Unpacks a wheel, changes its metadata, and packs it so that the same files always give the same bytes."""
 
 from __future__ import annotations
 
@@ -45,6 +45,13 @@ def add_local_version(folder: Path, name: str, label: str) -> str:
         if old.exists():
             old.rename(folder / f"{package}-{version}{old.suffix}")
     return f"{package}-{version}-{tags}"
+
+
+def add_requirement(folder: Path, requirement: str) -> None:
+    """An installer obeys all lines for one package, so the project's own can stay."""
+    metadata = dist_info(folder) / "METADATA"
+    line = f"Requires-Dist: {requirement}\n".encode()
+    metadata.write_bytes(re.sub(rb"(?im)^Version:.*\n", lambda found: found[0] + line, metadata.read_bytes(), count=1))
 
 
 def pack(folder: Path, wheel: Path, *, compress: bool = True) -> None:

@@ -21,6 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("wheel", type=Path)
     parser.add_argument("answer", type=Path, help="gets the new wheel's name")
     parser.add_argument("--local-version", default="")
+    parser.add_argument("--requirement", action="append", default=[])
     parser.add_argument("--split-debug", action="store_true")
     parser.add_argument("--platform", default="")
     parser.add_argument("--driver", action="append", default=[])
@@ -56,6 +57,8 @@ def main() -> None:
     out, name, scratch = arguments.wheel.parent, arguments.wheel.name, arguments.answer.with_name("finishing")
     wheel_archive.unpack(arguments.wheel, folder := scratch / "built")
     arguments.wheel.unlink()  # A failed step must not leave a wheel that looks finished.
+    for requirement in arguments.requirement:
+        wheel_archive.add_requirement(folder, requirement)
     if arguments.local_version:
         name = wheel_archive.add_local_version(folder, name, arguments.local_version)
     forget_temporary_names(folder)  # These two come first: objcopy can damage a file that patchelf has changed.

@@ -41,10 +41,14 @@ def parse_arguments() -> argparse.Namespace:
 def check_torch(arguments: argparse.Namespace) -> dict[str, str | None]:
     """Returns the installed torch's version and toolkit. It reads them without the seconds that an import takes."""
     spec = importlib.util.find_spec("torch")
-    if not (spec and spec.origin and (file := Path(spec.origin).with_name("version.py")).is_file()):
+    if not (spec and spec.origin):
         return {}
-    facts = runpy.run_path(str(file))
-    version, built_for = facts.get("__version__"), facts.get(arguments.torch_attribute)
+    from importlib import metadata
+
+    file = Path(spec.origin).with_name("version.py")
+    facts = runpy.run_path(str(file)) if file.is_file() else {}
+    version = next((found.version for found in metadata.distributions(name="torch")), facts.get("__version__"))
+    built_for = facts.get(arguments.torch_attribute)
     toolkit = built_for and (arguments.toolkit or compiler_version(arguments.compiler))
     if built_for and toolkit and built_for.split(".")[0] != toolkit.split(".")[0]:
         sys.exit(
@@ -60,9 +64,10 @@ def compiler_version(compiler: str) -> str | None:
     return found[1] if found else None
 
 
-def watch_gpu_questions(arguments: argparse.Namespace, note: Path) -> None:
-    """In this process, and in every Python that the build starts."""
-    os.environ["PIPELINE_GPU_QUESTION"] = json.dumps([arguments.gpu_module, arguments.assume_gpu, str(note)])
+def watch_questions(arguments: argparse.Namespace, note: Path) -> None:
+    """See wheel_site. It acts in this process, and in every Python that the build starts."""
+    if arguments.gpu_module:
+        os.environ["PIPELINE_GPU_QUESTION"] = json.dumps([arguments.gpu_module, arguments.assume_gpu, str(note)])
     folder = HERE / "wheel_site"
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     runpy.run_path(str(folder / "sitecustomize.py"), run_name="__main__")
@@ -100,9 +105,8 @@ def main() -> None:
     arguments = parse_arguments()
     sys.argv[1:], sys.path[:] = [], [path for path in sys.path if Path(path).resolve() != HERE]
     settings, note = config_settings(arguments.setting), arguments.answer.with_name("asked-for-gpu")
-    answer: dict[str, Any] = check_torch(arguments) if arguments.torch_attribute else {}
-    if arguments.gpu_module:
-        watch_gpu_questions(arguments, note)
+    answer: dict[str, Any] = check_torch(arguments)
+    watch_questions(arguments, note)
     point_tools_at_build_folder(settings, arguments.answer.parent)
     backend = load_backend(arguments.backend, arguments.backend_path)
     if "mesonpy" in sys.modules and "builddir" not in settings:  # Also behind a project's own backend.

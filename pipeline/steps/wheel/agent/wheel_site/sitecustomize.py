@@ -1,4 +1,7 @@
-"""Runs in every Python of a GPU target's build, and wraps `torch.cuda.is_available()` or its MUSA twin.
+"""Runs in every Python of a build, and watches what the project's code asks of its surroundings.
+
+The names of the environment variables that it reads go into the build record. On a GPU target,
+`torch.cuda.is_available()` or its MUSA twin is wrapped.
 
 With `assume-gpu` the project's code is told that there is a GPU. Without it, a "no" is noted as the likely cause of a
 wheel without device code. PyTorch's own code always gets the true answer, so that it does not try to use a GPU.
@@ -55,6 +58,31 @@ class Watcher:
         return is_available
 
 
+def watch_variables(root: str) -> None:
+    """`os.getenv`, `os.environ.get` and `in` all end in `__getitem__`."""
+    real, noted = type(os.environ).__getitem__, set()
+    project = (f"{root}/src/", f"{root}/sources/")
+
+    def read(environment: Any, name: Any) -> Any:
+        caller: Any = sys._getframe(1)
+        default = caller.f_locals.get("default") if caller.f_code.co_name == "get" else None
+        while caller and caller.f_code.co_name in ("get", "getenv", "__contains__", "setdefault"):
+            if caller.f_globals.get("__name__") not in ("os", "_collections_abc", "collections.abc"):
+                break
+            caller = caller.f_back
+        file = caller and caller.f_globals.get("__file__")
+        if file and isinstance(name, str) and name not in noted and os.path.realpath(file).startswith(project):
+            noted.add(name)
+            entry = {"type": "Switch", "kind": "env", "name": name, "is_set": os.fsencode(name) in environment._data}
+            with contextlib.suppress(OSError), open(f"{root}/scratch/build-log.jsonl", "a") as log:
+                log.write(json.dumps({**entry, "value": None if default is None else str(default)}) + "\n")
+        return real(environment, name)
+
+    type(os.environ).__getitem__ = read  # type: ignore[method-assign]
+
+
+if "PIPELINE_LAUNCHER" in os.environ:
+    watch_variables(os.path.realpath(os.environ["PIPELINE_LAUNCHER"]).rsplit("/", 3)[0])
 if "PIPELINE_GPU_QUESTION" in os.environ:
     sys.meta_path.insert(0, Watcher(*json.loads(os.environ["PIPELINE_GPU_QUESTION"])))
 

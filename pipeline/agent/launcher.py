@@ -1,0 +1,184 @@
+"""Runs one compiler command for watch_build.c, and adds what it read and made to the build's log.
+
+Files are named by hashes, so that a library in a wheel can be traced to its compiles however it was copied on the way.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import signal
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+LOG = "scratch/build-log.jsonl"
+"""Below the workspace. Each line is a `Compile` or a `Switch` of model/build_record.py."""
+STATIC_LIBRARY = b"!<arch>\n"
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cppm", ".cu", ".mu", ".hip", ".s", ".f", ".f90", ".f95", ".rs")
+_ONLY_PREPROCESSES = {"-E", "-M", "-MM"}
+_PROCESSOR_FLAG = r"(?<![^\s,='\"])(-m(?!axrregcount|llvm)[\w.=+-]+|-xHost)|(target-(?:cpu|feature)=\S+)"
+
+
+def code_digest(data: bytes) -> str:
+    """Of an ELF library or program, only the code and constants count, which strip and patchelf leave alone."""
+    digest = hashlib.sha256()
+    try:
+        magic, kind, table, count, names_index = struct.unpack_from("<6s10xH22xQ12xHH", data)
+        sections = []
+        if magic == b"\x7fELF\2\1" and kind in (2, 3) and count:
+            sections = [struct.unpack_from("<I20xQQ", data, table + 64 * index) for index in range(count)]
+        names = sections[names_index][1]
+        spans = [
+            (start, start + size)
+            for wanted in (b".text\0", b".rodata\0")
+            for name, start, size in sections
+            if data[names + name : names + name + len(wanted)] == wanted
+        ]
+    except (struct.error, IndexError):
+        spans = []
+    for start, end in spans or [(0, len(data))]:
+        digest.update(data[start:end])
+    return digest.hexdigest()[:32]
+
+
+def member_digests(library: bytes) -> list[str]:
+    """Those of the object files in a static library."""
+    found, at = [], len(STATIC_LIBRARY)
+    while at + 60 <= len(library) and library[at + 48 : at + 58].strip().isdigit():
+        name, size = library[at : at + 16].rstrip(), int(library[at + 48 : at + 58])
+        if name not in (b"/", b"//", b"/SYM64/"):  # Its tables of symbols and of long names.
+            found.append(code_digest(library[at + 60 : at + 60 + size]))
+        at += 60 + size + size % 2
+    return found
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _expanded(arguments: list[str]) -> Iterator[str]:
+    """With the words of each response file in its place."""
+    for before, word in zip(["", *arguments], arguments):
+        file = word if before in ("--options-file", "-optf") else word[1:] if word.startswith("@") else ""
+        if os.path.isfile(file):
+            import shlex
+
+            yield from _expanded(shlex.split(os.fsdecode(_read(file))))
+        else:
+            yield word
+
+
+def _values(arguments: list[str], option: str) -> list[str]:
+    """What follows the option, in the same word or in the next."""
+    pairs = zip(arguments, [*arguments[1:], ""])
+    return [word[len(option) :].lstrip("=") or following for word, following in pairs if word.startswith(option)]
+
+
+def _outputs(arguments: list[str], sources: list[str]) -> list[str]:
+    for folder, crate in zip(_values(arguments, "--out-dir"), _values(arguments, "--crate-name")):  # rustc
+        made = re.compile(rf"(lib)?{re.escape(crate)}(-\w+)?(\.so|\.a)?")
+        return [os.path.join(folder, name) for name in os.listdir(folder) if made.fullmatch(name)]
+    named = [*_values(arguments, "-o"), *_values(arguments, "--output-file")]
+    objects = [os.path.splitext(os.path.basename(source))[0] + ".o" for source in sources]
+    return list(filter(os.path.isfile, named or (objects if "-c" in arguments else ["a.out"] if sources else [])))
+
+
+def _static_libraries(arguments: list[str]) -> Iterator[str]:
+    """Those that `-l` finds in the command's own `-L` folders."""
+    for name in _values(arguments, "-l"):
+        files = [name[1:]] if name.startswith(":") else [f"lib{name}.so", f"lib{name}.a"]
+        paths = (os.path.join(folder, file) for folder in _values(arguments, "-L") for file in files)
+        if (path := next(filter(os.path.isfile, paths), "")).endswith(".a"):
+            yield path
+
+
+def _instruction_sets(tool: str, flags: list[str], scratch: str) -> list[str]:
+    """What the flags switch on beyond the compiler's default. The compiler is asked once for each set of flags."""
+    note = f"{scratch}/instruction-sets-{code_digest(os.fsencode(' '.join([tool, *flags])))}"
+    if not os.path.exists(note):
+        import subprocess
+
+        if os.path.basename(tool) == "rustc":
+            command, pattern, flags = [tool, "--print=cfg"], r'target_feature="(.*)"', [f"-C{f}" for f in flags]
+        else:
+            command = [tool if "clang" in tool else "cc", "-dM", "-E", "-xc", os.devnull]
+            pattern = r"#define __([A-Z0-9_]+(?=__ )|ARM_FEATURE_\w+)(?:__)? 1\n"
+        env = {**os.environ, "CCACHE_DISABLE": "1"}
+        printed = [subprocess.run(command + more, capture_output=True, text=True, env=env) for more in (flags, [])]
+        with_flags, default = ({*re.findall(pattern, each.stdout)} for each in printed)
+        with open(f"{note}.{os.getpid()}", "w") as file:
+            file.write(" ".join(sorted(name.upper().replace(".", "_") for name in with_flags - default)))
+        os.replace(file.name, note)
+    return _read(note).decode().split()
+
+
+def describe(command: list[str], root: str) -> dict[str, object] | None:
+    """None for a command that made nothing, such as `cc --version`."""
+    tool, *arguments = _expanded(command[1:] if os.path.basename(command[0]) in ("ccache", "sccache") else command)
+    words = [part for word in arguments for part in (word.split(",") if word.startswith("-Wl,") else [word])]
+    files = [word for word in dict.fromkeys(words) if not word.startswith("-") and os.path.isfile(word)]
+    sources = [file for file in files if file.lower().endswith(_SOURCES)]
+    if _ONLY_PREPROCESSES & {*arguments} or not (outputs := _outputs(arguments, sources)):
+        return None
+    objects, libraries = {}, {}
+    for path in [*files, *_static_libraries(words)]:
+        if path not in outputs and path.endswith((".o", ".obj", ".lo", ".a")):
+            if (data := _read(path)).startswith(STATIC_LIBRARY):
+                libraries[path] = member_digests(data)
+            else:
+                objects[path] = code_digest(data)
+    found = re.findall(_PROCESSOR_FLAG, " ".join(word for word in arguments if not word.startswith(("-D", "-I"))))
+    processor_flags = ["".join(groups) for groups in found] if sources else []
+
+    def named(path: str) -> str:
+        path = os.path.realpath(path)
+        return os.path.relpath(path, root) if path.startswith(f"{root}/") else path
+
+    return {
+        "type": "Compile",
+        "tool": os.path.basename(tool),
+        "folder": named("."),
+        "sources": [named(path) for path in sources],
+        "flags": [word.replace(root, "/pipeline") for word in arguments if word not in {*sources, *objects}],
+        "processor_flags": processor_flags,
+        "instruction_sets": _instruction_sets(tool, processor_flags, f"{root}/scratch") if processor_flags else [],
+        "objects": list(objects.values()),
+        "static_libraries": {named(path): members for path, members in libraries.items()},
+        "outputs": {named(path): code_digest(_read(path)) for path in outputs},
+    }
+
+
+def main(program: str, command: list[str]) -> None:
+    root = os.path.realpath(__file__).rsplit("/", 3)[0]
+    env, all_statistics = dict(os.environ), os.environ.get("CCACHE_STATSLOG", os.devnull)
+    del env["LD_AUDIT"]  # What a compiler starts is part of the same compile.
+    env["CCACHE_STATSLOG"] = statistics = f"{root}/scratch/ccache-{os.getpid()}.log"
+    began = time.monotonic()
+    child = os.posix_spawn(program, command, env, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
+    _, status, usage = os.wait4(child, 0)
+    seconds, counted = time.monotonic() - began, b""
+    with suppress(OSError):
+        append(all_statistics, counted := _read(statistics))
+        os.remove(statistics)
+    with suppress(OSError, ValueError):  # A command that cannot be read is left out, and its output counts as unknown.
+        if status == 0 and (entry := describe(command, root)):
+            entry.update(seconds=round(seconds, 3), peak_memory=usage.ru_maxrss << 10, cached=b"_cache_hit" in counted)
+            append(f"{root}/{LOG}", json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n")
+    sys.exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+
+
+def append(path: str, data: bytes) -> None:
+    """In one write, since compiles run in parallel."""
+    with open(path, "ab", buffering=0) as file:
+        file.write(data)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    main(sys.argv[1], sys.argv[2:])

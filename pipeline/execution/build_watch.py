@@ -1,0 +1,89 @@
+"""Watching a step's compilers, and making the build record from what agent/launcher.py logs."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+
+from pipeline.agent.launcher import LOG
+from pipeline.common import machine
+from pipeline.common.errors import WorkFailed
+from pipeline.common.locations import ROOT
+from pipeline.execution import build_options
+from pipeline.execution.own_code import CORE, code_digest
+from pipeline.execution.state import Run
+from pipeline.execution.workspace import Workspace
+from pipeline.model.build_record import BuildRecord, Compile, Switch
+from pipeline.model.ids import StepId
+from pipeline.model.trees import digest_of
+from pipeline.storage.files import open_inside, real_folder, remove, write_atomically
+
+_LINE = msgspec.json.Decoder(Compile | Switch)
+
+
+class BuildWatch:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._last = workspace.private / "build-record.json"
+
+    @cached_property
+    def _library(self) -> str:
+        """Where the workspace keeps the build of watch_build.c for this image."""
+        name = f"{digest_of([self._workspace.template.image.id, code_digest()])[:16]}.so"
+        for other in real_folder(self._workspace.root, "watcher").iterdir():
+            if other.name != name:
+                remove(other)
+        return f"watcher/{name}"
+
+    def watched(self, argv: Sequence[str]) -> list[str]:
+        return ["sh", f"{ROOT}/agent/{CORE}/watch_build.sh", f"{ROOT}/{self._library}", *argv]
+
+    @property
+    def works(self) -> bool:
+        """False where there is no glibc or no C compiler. Ask after a command has run."""
+        return os.path.lexists(self._workspace.root / self._library)
+
+    def _last_record(self) -> BuildRecord:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._last.read_bytes(), type=BuildRecord)
+        return BuildRecord()
+
+    def last_build_fits_this_machine(self) -> bool:
+        """A checkout on a shared disk may hold objects that another machine compiled for its own processor."""
+        return self._last_record().processor in (None, machine.processor())
+
+    def record(self, *, incremental: bool) -> BuildRecord:
+        """Of the commands so far. An incremental build also uses what the last one compiled."""
+        root, entries = self._workspace.root, []
+        with suppress(OSError, WorkFailed), open_inside(root, root / LOG) as file:
+            for line in file:
+                with suppress(msgspec.DecodeError):  # Its writer was killed.
+                    entries.append(_LINE.decode(line))
+        compiles = [entry for entry in entries if isinstance(entry, Compile)]
+        if incremental:
+            replaced = {path for each in compiles for path in each.outputs}
+            compiles[:0] = [each for each in self._last_record().compiles if each.outputs.keys() - replaced]
+        variables = [entry for entry in entries if isinstance(entry, Switch)]
+        found = [*variables, *build_options.read(root, {each.folder for each in compiles})]
+        return BuildRecord(
+            compiles=tuple(compiles),
+            switches=tuple({(switch.kind, switch.name): switch for switch in reversed(found)}.values())[::-1],
+            processor=machine.processor() if any(each.native_flag for each in compiles) else None,
+        )
+
+    def keep(self, record: BuildRecord) -> str | None:
+        """For the next incremental build, in the run's folder and in the store. Returns its digest, if it has one."""
+        if not record.compiles:
+            remove(self._last)
+            return None
+        write_atomically(self._last, data := msgspec.json.encode(record))
+        show(self._workspace.run, self._workspace.task.record.id, digest := self._workspace.run.store.add_bytes(data))
+        return digest
+
+
+def show(run: Run, step: StepId, digest: str | None) -> None:
+    """Put a result's build record into the run's folder."""
+    if digest:
+        write_atomically(run.folder / "builds" / f"{step}.json", run.store.read(digest))

@@ -1,0 +1,3 @@
+from tests.execution.conftest import run
+
+__all__ = ["run"]
