@@ -11,14 +11,16 @@ from urllib.parse import unquote
 
 from pipeline.common.masking import SHORTEST, credentials, random_parts
 
-_SWITCH = re.compile(
+_VALUE = (
     r"(?i:on|off|yes|no|true|false|none|auto|all|enabled?|disabled?|default|native|static|shared"
     r"|debug|release|relwithdebinfo|minsizerel|verbose|info|warn|warning|error)"
-    r"|\d{1,3}[a-z]?|(sm_|gfx|mp_)[0-9a-f]{2,4}"
-    r"|v?\d{1,4}(\.\d+)+[a-z0-9.]{,16}(\+[\w.]{,16})?"
-    r"|-[a-zA-Z]|-(O|g|W|f|m|std=)[a-z0-9+=_-]*"
+    r"|\d{1,3}[a-z]?|(sm_|gfx|mp_)[0-9a-f]{2,4}|v?\d{1,4}(\.\d+)+[a-z0-9.]{,16}(\+[\w.]{,16})?"
 )
-"""A setting's usual words, a small number, a GPU architecture, a version, or a compiler's flag."""
+"""A setting's usual words, a small number, a GPU architecture or a version."""
+_SWITCH = re.compile(
+    rf"{_VALUE}|-[a-zA-Z]|-(O|g|W|f|m|std=)[a-z0-9+=_-]*|-D[A-Z0-9_]+(=({_VALUE}))?|-[IL]/[\w./+-]*|-pthread|-rpath"
+)
+"""One of those, or a compiler's flag."""
 _TEST_FILTER = re.compile(r"""(?<!\S)-[km] *("[^"]*"|'[^']*'|\S+)""")
 _NAME_OF_A_SECRET = re.compile(
     r"(?i).*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEY|_(AUTH|PASS|PIN))"

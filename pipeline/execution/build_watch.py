@@ -78,8 +78,10 @@ class BuildWatch:
         if not record.compiles:
             remove(self._last)
             return None
-        write_atomically(self._last, data := msgspec.json.encode(record))
-        show(self._workspace.run, self._workspace.task.record.id, digest := self._workspace.run.store.add_bytes(data))
+        write_atomically(self._last, msgspec.json.encode(record))
+        run = self._workspace.run
+        digest = run.store.add_bytes(msgspec.json.encode(run.outgoing.masked(record)))
+        show(run, self._workspace.task.record.id, digest)
         return digest
 
 

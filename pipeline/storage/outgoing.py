@@ -70,7 +70,9 @@ class Outgoing:
 
     def secrets_in(self, result: Result) -> list[str]:
         """Its files that hold a secret of this run, or of the run that made it."""
-        return sorted({*result.files_with_secrets, *self.files_with_secrets(result.files, *result.generated.values())})
+        record = {"its build record": Entry("file", result.build_record)} if result.build_record else {}
+        found = self.files_with_secrets(result.files, *result.generated.values(), record)
+        return sorted({*result.files_with_secrets, *found})
 
     def why_not_shared(self, result: Result) -> str | None:
         """What keeps a result out of a cache that others read."""

@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import force_setattr, replace
 
-from pipeline.common.host_values import fingerprint
+from pipeline.common.host_values import fingerprint, is_plain
 from pipeline.common.locations import ROOT
-from pipeline.common.masking import Masker, mask_urls, without_credentials
+from pipeline.common.masking import MASK, Masker, mask_urls, without_credentials
 from pipeline.model.plan import Job, Plan
 from pipeline.model.record import Findings
 
@@ -30,6 +30,12 @@ def _in_name(masker: Masker, text: str) -> str:
     return masker(without_credentials(text)) if "://" in text else masker.in_names.without_secrets(text)
 
 
+def _in_argument(masker: Masker, text: str) -> str:
+    """A build splits a variable such as CFLAGS, so each part of a withheld value counts."""
+    is_withheld = any(text in value for value in masker.withheld.values()) and not is_plain("", text)
+    return MASK if is_withheld else _in_text(masker, text)
+
+
 def _in_test_id(masker: Masker, text: str) -> str:
     return mask_urls(masker.in_test_id(text))
 
@@ -42,6 +48,7 @@ _MASKS: dict[str, _Mask] = {
     **dict.fromkeys(_FREE_TEXT, _in_text),
     **dict.fromkeys(("name", "status", "outcome", "runner", "file", "module", "collected_digest", "gpus"), _in_name),
     **dict.fromkeys(("TestResult.id", "TestResult.script", "Process.tests", "Selection.replay"), _in_test_id),
+    **dict.fromkeys(("Compile.flags", "Switch.value"), _in_argument),
 }
 """By `field` or `Struct.field`. Any other field is masked like the one that holds it, and at the top like a name."""
 

@@ -9,7 +9,10 @@ import pytest
 
 from pipeline.common.host_values import is_plain, secrets_in
 from pipeline.common.masking import Masker
+from pipeline.model.build_record import BuildRecord, Compile, Switch
 from pipeline.storage import archive
+from pipeline.storage.outgoing import Outgoing
+from pipeline.storage.store import Store
 from tests.release.support import FILES
 from tests.support.inprocess import call
 from tests.support.projects import commit, git
@@ -28,6 +31,7 @@ REPLAY = ("repro", "--runtime", "host", "--allow-network", "--allow-credentials"
         "RelWithDebInfo",
         "7.5;8.0;9.0+PTX",
         "-O2 -march=native",
+        "-I/opt/sdk/include -DUSE_X=ON",
         "2.5.0a0+git1a2b3c4",
         "/usr",
     ],
@@ -193,3 +197,12 @@ def test_a_cloud_key_in_the_checkout_is_masked_in_the_bundle(offline, run, monke
     assert TOKEN not in run(offline, "build-cpu")["build"].reason
     with tarfile.open(offline.root / ".pipeline/runs/latest/repro.tar.gz") as bundle:
         assert bundle.extractfile("project/key.json").read() == b"***"
+
+
+def test_a_build_record_holds_no_secret_and_no_part_of_a_withheld_value(offline):
+    masker = Masker(["hunter22", TOKEN], {"CFLAGS": "-O2 -DWORD=swordfish"})
+    compiled = Compile(tool="cc", folder=TOKEN, flags=("-O2", "-DWORD=swordfish", "-DA=hunter22", "-DB=kept-as-it-is"))
+    record = BuildRecord(compiles=(compiled,), switches=(Switch(kind="cmake", name="WORD", value="swordfish"),))
+    masked = Outgoing(masker, Store(offline.cache)).masked(record)
+    assert (masked.compiles[0].folder, masked.switches[0].value) == ("***", "***")
+    assert masked.compiles[0].flags == ("-O2", "***", "-DA=***", "-DB=kept-as-it-is")

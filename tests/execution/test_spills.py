@@ -22,7 +22,7 @@ def test_nothing_leaves(offline, seed):
     [
         (searching, "_occurrences", lambda *_: iter(()), ["results.tar", "remote/v1/results", ".whl"]),
         (host_values, "is_plain", lambda *_: True, ["plan.json", "logs/wheel-cpu.log"]),
-        (outgoing, "redacted", lambda value, _: value, ["plan.json"]),
+        (outgoing, "redacted", lambda value, _: value, ["plan.json", "builds/wheel-cpu.json"]),
     ],
 )
 def test_it_finds_a_leak_when_a_guard_is_taken_out(offline, monkeypatch, module, name, broken, leaks_into):

@@ -25,7 +25,7 @@ WAYS = (
 FORMS = ("plain", "base64", "name", "link", "zip", "tar.gz", "tar.gz in zip", "zip in tar.xz")
 
 SPILL = r'''
-    import base64, io, json, os, re, sys, tarfile, zipfile
+    import base64, io, json, os, re, subprocess, sys, tarfile, zipfile
     from pathlib import Path
 
     HERE = Path(__file__).parent
@@ -73,6 +73,9 @@ SPILL = r'''
         return fails
 
     if __name__ == "__main__":
+        if sys.argv[1] == "compile":  # For the build record.
+            Path("unit.c").write_text("int unit;")
+            sys.exit(subprocess.call(["cc", "-c", "unit.c", *(f"-DV{way}={v}" for way, v in seen().items())]))
         sys.exit(spill(*sys.argv[1:]))
 '''
 TESTS = """
@@ -118,6 +121,7 @@ _PROJECT = {
     "backend.py": FILES["backend.py"].replace(
         "            with zipfile.ZipFile(",
         '            files |= {p.name: p.read_bytes() for p in (*Path().glob("Mk*"), Path("spilt")) if p.is_file()}\n'
+        '            os.system("python spill.py compile")\n'
         "            with zipfile.ZipFile(",
     ),
 }
