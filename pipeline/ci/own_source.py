@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pipeline.common.locations import PACKAGE
 from pipeline.common.network import local_path
-from pipeline.sources.git import try_git
+from pipeline.sources.host_git import HostGit
 
 _NAME = "nox-pipeline"
 
@@ -36,13 +36,14 @@ def from_origin(origin: dict[str, Any], repository: Path) -> str:
     if not url.startswith("file:"):
         return url + folder
     path = Path(local_path(url)).resolve()
-    if path.is_relative_to(repository) and try_git(repository, "ls-files", "--", f":(literal){path}"):
+    is_tracked = HostGit(repository).ls_files("--", f":(literal){path}", with_exceptions=False)
+    if is_tracked and path.is_relative_to(repository):
         return f"./{path.relative_to(repository)}"
     # Without --git-dir, git could find a repository that merely contains the folder.
-    remote, commit = (
-        try_git(path, "--git-dir=.git", *words) for words in (("config", "remote.origin.url"), ("rev-parse", "HEAD"))
-    )
-    remote = re.sub(r"^([^/:]+):(?!//)", r"ssh://\1/", remote or "")  # pip does not take git's `user@host:path`.
+    git = HostGit(path, {"GIT_DIR": ".git"})
+    remote = git.config("remote.origin.url", with_exceptions=False)
+    commit = git.rev_parse("HEAD", verify=True, with_exceptions=False)
+    remote = re.sub(r"^([^/:]+):(?!//)", r"ssh://\1/", remote)  # pip does not take git's `user@host:path`.
     return f"git+{_public(remote)}@{commit}" if commit and "://" in remote else url
 
 

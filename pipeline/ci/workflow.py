@@ -20,7 +20,7 @@ from pipeline.model.config.ci import Event, RemoteCacheAccess
 from pipeline.model.config.file import Config
 from pipeline.model.project import CONFIG, Project
 from pipeline.planning.jobs import with_needs
-from pipeline.sources.git import try_git
+from pipeline.sources.host_git import HostGit
 from pipeline.storage.files import read_text
 
 DEFAULT_NAME = "pipeline"
@@ -64,7 +64,7 @@ def render(project: Project, name: str) -> str:
         "prefers_variable": not ci.install and own_source.is_local(install),
         "runner": runners.for_github(ci.runs_on),
         "is_standard_runner": runners.is_standard(ci.runs_on),
-        "lfs": bool(try_git(layout.top, "ls-files", ":(attr:filter=lfs)")) if ci.lfs is None else ci.lfs,
+        "lfs": _uses_lfs(layout.top) if ci.lfs is None else ci.lfs,
         "registry": registry,
         "is_githubs_registry": bool(registry and registry.startswith("ghcr.io/")),
         "remote_cache": _remote_cache(config),
@@ -74,6 +74,10 @@ def render(project: Project, name: str) -> str:
         "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),
     }
     return workflow_file.with_header(_fill(project, variables), own)
+
+
+def _uses_lfs(repository: Path) -> bool:
+    return bool(HostGit(repository).ls_files(":(attr:filter=lfs)", with_exceptions=False))
 
 
 def _remote_cache(config: Config) -> RemoteCacheAccess | None:

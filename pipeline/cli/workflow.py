@@ -14,7 +14,7 @@ from pipeline.model.project import Project
 from pipeline.model.trees import matches
 from pipeline.planning.loading import find
 from pipeline.reports.console import shown
-from pipeline.sources.git import try_git
+from pipeline.sources.host_git import HostGit
 from pipeline.storage.files import read_text
 from pipeline.storage.ownership import write_file
 
@@ -64,6 +64,6 @@ def _notes(project: Project) -> Iterator[str]:
         )
     elif not ci.install:
         yield f"It installs nox-pipeline from {source}, as this copy was. `install` under [ci] names another source."
-    default = try_git(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    default = HostGit(top).symbolic_ref("--short", "refs/remotes/origin/HEAD", with_exceptions=False)
     if default and not matches(branch := default.removeprefix("origin/"), ci.branches):
         yield f"warning: pushes to the default branch, {branch}, start nothing. Add it to `branches` under [ci]."

@@ -42,10 +42,19 @@ class Progress:
 
     def retrying(self, work: Callable[[], T], after: type[PipelineError] = TransientError, seconds: float = 60) -> T:
         """Call `work`, and retry it after that kind of error, with growing pauses, until `seconds` have passed."""
+        try:
+            return work()  # Before tenacity is imported, which a cached run would notice.
+        except after as error:
+            first_failure = [error]
         import tenacity
 
         seconds = float(os.environ.get("PIPELINE_RETRY_SECONDS", seconds))
         growing = tenacity.wait_exponential(0.4, max=seconds / 3) + tenacity.wait_random(0, seconds / 200)
+
+        def attempt() -> T:
+            if first_failure:
+                raise first_failure.pop()
+            return work()
 
         def pause(state: tenacity.RetryCallState) -> float:
             error = state.outcome and state.outcome.exception()
@@ -66,4 +75,4 @@ class Progress:
             before_sleep=announce,
             sleep=sleep,
             reraise=True,
-        )(work)
+        )(attempt)

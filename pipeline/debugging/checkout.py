@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.common.locations import STATE
 from pipeline.runtimes.base import Mount
-from pipeline.sources.git import try_git
+from pipeline.sources.host_git import HostGit
 
 
 def protected_paths(checkout: Path) -> dict[str, int]:
@@ -32,7 +32,7 @@ def mounts(checkout: Path, src: str, protected: dict[str, int]) -> list[Mount]:
     found = [Mount(checkout / parent, str(src / parent), writable=True) for parent in parents]
     found += [Mount(checkout / path, f"{src}/{path}") for path in paths]
     if (checkout / ".git").is_file():  # A worktree, whose `.git` names the repository by its path on the host.
-        common = try_git(checkout, "rev-parse", "--path-format=absolute", "--git-common-dir")
+        common = HostGit(checkout).rev_parse("--path-format=absolute", "--git-common-dir", with_exceptions=False)
         found += [Mount(Path(common), common)] if common else []
     return found
 

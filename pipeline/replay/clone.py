@@ -13,7 +13,7 @@ from pipeline.common.network import is_remote, local_path
 from pipeline.model.config.decode import decode
 from pipeline.model.config.file import Config
 from pipeline.model.project import CONFIG
-from pipeline.sources.git import try_git
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.resolve import is_local
 from pipeline.storage.files import read_text
 
@@ -28,12 +28,12 @@ class Clone:
 
     @cached_property
     def top(self) -> Path | None:
-        found = try_git(self.root, "rev-parse", "--show-toplevel")
+        found = HostGit(self.root).rev_parse("--show-toplevel", with_exceptions=False)
         return Path(found) if found else None
 
     @cached_property
     def origin(self) -> str | None:
-        url = try_git(self.root, "remote", "get-url", "origin")
+        url = HostGit(self.root).remote("get-url", "origin", with_exceptions=False)
         return absolute_url(url, self.top) if url and self.top else None
 
     @cached_property
@@ -49,7 +49,7 @@ class Clone:
         with suppress(ConfigError):
             yield read_text(self.root / self.file)
         for branch in _MAIN_BRANCHES if self.top else ():
-            yield try_git(self.root, "cat-file", "blob", f"{branch}:./{self.file}")
+            yield HostGit(self.root).cat_file("blob", f"{branch}:./{self.file}", with_exceptions=False)
 
     def source_urls(self, name: str) -> list[str]:
         urls = (config.sources[name].url for config in self.configs if name in config.sources)

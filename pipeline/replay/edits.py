@@ -15,7 +15,8 @@ from pipeline.planning.jobs import make_job
 from pipeline.planning.loading import load
 from pipeline.planning.upstreams import patch_folders
 from pipeline.replay.clone import Clone
-from pipeline.sources.git import commit_of, git, split_nul, try_git
+from pipeline.sources.git import commit_of, split_nul
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.series import read_series
 from pipeline.storage.folders import Folder
 from pipeline.storage.store import Store
@@ -43,10 +44,10 @@ def _edited(clone: Clone, ancestors: Sequence[str]) -> set[str]:
     if commit_of(clone.root, "HEAD") is None:
         raise ConfigError("--edits needs a git checkout with a commit")
     asked = "".join(f"{commit}\n" for commit in ancestors).encode()
-    known = set(git(clone.root, "cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n")) & {*ancestors}
-    base = (try_git(clone.root, "merge-base", "HEAD", *known) if known else None) or "HEAD"
-    tracked = git(clone.root, "diff", "-z", "--name-only", "--no-renames", "--relative", base, "--")
-    untracked = git(clone.root, "ls-files", "-z", "--others", "--exclude-standard", f"--exclude={STATE}/")
+    known = set(HostGit(clone.root).cat_file("--batch-check=%(objectname)", istream=asked).split("\n")) & {*ancestors}
+    base = (HostGit(clone.root).merge_base("HEAD", *known, with_exceptions=False) if known else None) or "HEAD"
+    tracked = HostGit(clone.root).diff("-z", "--name-only", "--no-renames", "--relative", base, "--")
+    untracked = HostGit(clone.root).ls_files("-z", "--others", "--exclude-standard", f"--exclude={STATE}/")
     return {path for path in (*split_nul(tracked), *split_nul(untracked)) if not path.endswith("/")}
 
 

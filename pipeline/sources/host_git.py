@@ -1,6 +1,6 @@
 """GitPython, set up for the host's git work: `HostGit(folder).rev_list(commit, first_parent=True)`.
 
-Importing it takes a fifth of a cached run, so the modules of such a run import it only where they use it.
+It is slow to import, so the modules of a cached run import it only where they use it.
 `git.Repo` is not used: it expands `$NAME` in paths, and follows the variables of a git hook that started us.
 """
 

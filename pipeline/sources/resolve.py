@@ -87,7 +87,7 @@ class Resolver:
                 commit, reason = choose_commit(mirror, source.pull_request, source.ref, commit, scratch)
             self._progress.log(reason)
         self._update_tags(mirror, source)
-        tags, shallow = mirror.tags(), _cut_off_at(mirror.path, commit)
+        tags, shallow = mirror.tags(), _cut_off_at(mirror.path, commit) if (mirror.path / "shallow").exists() else ()
         cache_file = mirror.path / "resolved" / digest_of([commit, tags, shallow, source.submodules])
         try:
             repositories = msgspec.json.decode(cache_file.read_bytes(), type=tuple[Repository, ...])

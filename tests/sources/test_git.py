@@ -38,13 +38,14 @@ def test_objects_are_read_whole_and_missing_ones_are_skipped(tmp_path):
     assert list(HostGit(tmp_path / "nowhere").objects(names)) == []
 
 
-def test_a_cached_run_does_not_import_gitpython(offline, up):
+def test_a_cached_run_imports_neither_gitpython_nor_tenacity(offline, up):
     commit(up, {"a": "1"})
     git(up, "tag", "v1")
     step = "[steps.build]\ngit = true\nfail-if-dirty = true\nrun = 'true'"
     commit(offline.root, {"pipeline.toml": f"[sources.up]\nurl = '../up.git'\n{step}"})
     first, second = (offline.run("build-cpu", "--runtime=host", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in "12")
     assert second.statuses["build-cpu"] == "cached"
+    assert " tenacity\n" not in second.output
     assert (" git.cmd\n" in first.output, " git.cmd\n" in second.output) == (True, False)
 
 
