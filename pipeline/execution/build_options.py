@@ -14,7 +14,9 @@ from pipeline.model.build_record import Switch
 from pipeline.model.expressions import text
 from pipeline.storage.files import open_inside
 
-_CMAKE_OPTION = re.compile(r"^((?://.*\n)*)(?!CMAKE_|SKBUILD_|FETCHCONTENT_)(\w+):(BOOL|STRING)=(.*)", re.MULTILINE)
+_CMAKE_OPTION = re.compile(
+    r"^((?://.*\n)*)(?!CMAKE_|SKBUILD|FETCHCONTENT_|Python)(\w+):(BOOL|STRING)=(.*)", re.MULTILINE
+)
 
 
 class _MesonOption(msgspec.Struct):
