@@ -1,6 +1,6 @@
 # Written by `pipeline workflow --config examples/tinyops/pipeline.toml`.
 # Do not edit it. Change [ci] in the configuration, or its `template`, and run that again.
-# Checksum: 2a5730add4f01a4a
+# Checksum: 1ee463a930644ec5
 name: "pipeline"
 
 on:
@@ -167,7 +167,7 @@ jobs:
           path: ${{ runner.temp }}/imports
       - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
-          path: ${{ runner.temp }}/cache
+          path: ${{ runner.temp }}/${{ github.event.repository.private && 'cache' || 'public-cache' }}
           key: pipeline-build/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: pipeline-build/${{ matrix.name }}/
       - name: Run
@@ -177,9 +177,14 @@ jobs:
           PIPELINE_CI_IMPORTS: ${{ matrix.imports }}
           PIPELINE_GIT_TOKEN: ${{ github.token }}
           PIPELINE_CACHE_DIR: ${{ runner.temp }}/cache
+          PIPELINE_CI_PUBLIC: ${{ !github.event.repository.private && 'yes' || '' }}
         run: |
+          if [ -d "$RUNNER_TEMP/public-cache" ]; then # The run starts from the restored cache, and exports a new one.
+            mv -T "$RUNNER_TEMP/public-cache" "$PIPELINE_CACHE_DIR" || rm -rf "$RUNNER_TEMP/public-cache"
+          fi
           eval "set -- $PIPELINE_CI_COMMAND"
           exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
+            ${PIPELINE_CI_PUBLIC:+--export-cache "$RUNNER_TEMP/public-cache"} \
             --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
       - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
@@ -196,14 +201,15 @@ jobs:
       - name: Shrink the cache to this job's share of GitHub's quota
         id: shrink
         if: ${{ !cancelled() }}
+        continue-on-error: true # If the run left no cache, the last one stays.
         env:
-          PIPELINE_CACHE_DIR: ${{ runner.temp }}/cache
+          PIPELINE_CACHE_DIR: ${{ runner.temp }}/${{ github.event.repository.private && 'cache' || 'public-cache' }}
           SIZE: ${{ matrix.cache-size }}
-        run: pipeline clean --max-size "$SIZE"
+        run: test -d "$PIPELINE_CACHE_DIR" && pipeline clean --max-size "$SIZE"
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: ${{ !cancelled() && steps.shrink.outcome == 'success' }}
         with:
-          path: ${{ runner.temp }}/cache
+          path: ${{ runner.temp }}/${{ github.event.repository.private && 'cache' || 'public-cache' }}
           key: pipeline-build/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
 
   test:

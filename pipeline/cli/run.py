@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--with", dest="more", action="append", default=[], metavar="SESSION", help="run this session in the same plan")
     add("--import", dest="imports", action="append", type=Path, metavar="FOLDER", help="reuse exported results")
     add("--export", type=Path, metavar="FOLDER", help="write the results there, for --import on another machine")
+    add("--export-cache", type=Path, metavar="FOLDER", help="make a cache there of what is shown to be public")
     parser.epilog = "Other arguments, such as `-k expr` or a test's path, go to the test runner."
 
 
@@ -43,6 +44,10 @@ def run(arguments: argparse.Namespace) -> int:
         from pipeline.execution.exchange import check_export_folder
 
         check_export_folder(flags.export)
+    if flags.export_cache:
+        from pipeline.execution import public_cache
+
+        public_cache.check_folder(flags.export_cache)
     # Progress lines would be drawn over the debugger's prompt.
     console = PlainConsole() if asks_for_debugger(flags.passed_on) else open_console()
     return run_project(project, sessions, flags, console).exit_code

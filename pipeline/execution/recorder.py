@@ -70,6 +70,8 @@ class Recorder:
 
     def save(self, run: Run) -> None:
         """What needs the run's results, which must still be in the store."""
+        if run.flags.export_cache and not self.interrupt.is_set():
+            self._export_cache(run)
         run.outgoing.write_json(self.folder / "plan.json", plan := _executed_plan(run))
         if run.flags.export:
             from pipeline.execution import exchange
@@ -110,6 +112,17 @@ class Recorder:
         html.write(
             record, [html_data.ReportedRun(record, folder)], folder / "report.html", self._invocation.store.folder
         )
+
+    def _export_cache(self, run: Run) -> None:
+        """Call it as soon as the steps have ended. A cache only saves time, so a fault here does not fail the run."""
+        now, steps = time.time(), self.record.steps
+        began = now - (time.monotonic() - self._began), now - max((s.started + s.seconds for s in steps), default=0)
+        from pipeline.execution import public_cache
+
+        try:
+            public_cache.export(run, steps, began, self.progress.log)
+        except (PipelineError, OSError) as error:
+            self.progress.log(f"warning: the exported cache is incomplete: {error}")
 
     def _write_bundle(self, run: Run, plan: Plan) -> str | None:
         """Returns the command that replays the failure. A bundle that cannot be written must not hide that failure."""

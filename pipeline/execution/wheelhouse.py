@@ -100,7 +100,7 @@ def resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, requirements: S
                 run.made.wheelhouses[request] = files
                 run.cache.put(key, Result(files=files))
     run.made.wheelhouses[request] = files
-    pins = tuple(run.store.read(files["pins.txt"].value).decode().splitlines())
+    pins = pins_of(run, files)
     by_name = {re.split("[= ]", pin)[0]: pin for pin in (*run.made.wheel_pins.get(job.id, ()), *pins)}
     run.made.wheel_pins[job.id] = tuple(sorted(by_name.values()))
     locked = None if run.mode == "replay" else job.locked_wheels  # A replay's pins are the recorded ones.
@@ -110,6 +110,10 @@ def resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, requirements: S
             raise ConfigError(f"--locked: {message}")
         task.log(f"warning: {message}")
     return Resolved({path: entry for path, entry in files.items() if path.endswith(".whl")}, pins)
+
+
+def pins_of(run: Run, wheelhouse: Tree) -> tuple[str, ...]:
+    return tuple(run.store.read(wheelhouse["pins.txt"].value).decode().splitlines())
 
 
 def _resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, spec: dict[str, object]) -> Tree:

@@ -33,6 +33,7 @@ class Flags:
     dry_run: bool = False
     imports: Path | list[Path] | None = None
     export: Path | None = None
+    export_cache: Path | None = None
     shell_on_failure: bool = False
     passed_on: list[str] = field(default_factory=list)
     """Arguments for the test runner, such as `-k expr`."""

@@ -81,6 +81,9 @@ class Runtime(Protocol):
     def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
         """The name by which pipeline.lock pins the base of the recipe's image."""
 
+    def has_public_base(self, recipe: Recipe, image: BuiltImage) -> bool:
+        """Whether it is shown that anyone can get, without a login, all that the recipe's image is built on."""
+
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         """Run the command, killing it if `must_stop` returns true. None of its processes is left running."""
 

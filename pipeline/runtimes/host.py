@@ -148,6 +148,10 @@ class HostRuntime:
     def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
         return image.base
 
+    def has_public_base(self, recipe: Recipe, image: BuiltImage) -> bool:
+        """A step here can read all of this machine."""
+        return False
+
     def remove_orphans(self) -> None:
         """There are none, because _GUARD kills every command when this process ends."""
 

@@ -1,24 +1,38 @@
 """The generated workflow of the example, job by job, with a real registry on loopback."""
 
+import base64
 import json
 import re
+import shlex
 import shutil
 import socket
 import subprocess
+import sys
+from contextlib import closing
 
 import pytest
 
+from pipeline.common.network import host_network
+from pipeline.model.plan import Recipe
+from pipeline.model.record import BuiltImage
+from pipeline.runtimes import open_runtime
 from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
+from pipeline.storage.store import Store
 from tests.ci.actions import Rehearsal
+from tests.replay.recorded import with_stand_in_for_gh
 from tests.support.inprocess import call
 from tests.support.projects import REPOSITORY, Project, commit, git, wait_for
+from tests.support.servers import serving
 
 SHARDS = [f"test-cpu-{index}of3" for index in (1, 2, 3)]
 KEY = "Vq3nZ8xT1mKd7LpR2sYw"
+LOGIN = {"username": "someone", "password": "made-up-password"}
+HTPASSWD = "someone:$2b$04$iZo6/9q78mPzTFB7TdXPme5vLjTDSS7NkPq8iEF1N7DxeP/0.hGGO"
 
 
 @pytest.fixture
-def registry(tmp_path):
+def registry(tmp_path, request):
+    """With the parameter True, it asks for LOGIN."""
     ensure_installed({"docker-registry": "docker-registry"})
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -27,6 +41,9 @@ def registry(tmp_path):
         "storage": {"filesystem": {"rootdirectory": str(tmp_path / "registry")}},
         "http": {"addr": f"127.0.0.1:{port}"},
     }
+    if getattr(request, "param", False):
+        (tmp_path / "htpasswd").write_text(HTPASSWD)
+        settings["auth"] = {"htpasswd": {"realm": "tests", "path": str(tmp_path / "htpasswd")}}
     (tmp_path / "registry.yml").write_text(json.dumps(settings))
     with (tmp_path / "registry.log").open("w") as log:
         process = subprocess.Popen(["docker-registry", "serve", tmp_path / "registry.yml"], stdout=log, stderr=log)
@@ -38,13 +55,21 @@ def registry(tmp_path):
 
 
 @pytest.fixture
-def origin(tmp_path, registry, engine):
+def upstreams(tmp_path):
+    with serving(tmp_path / "origin/examples/tinyops/.upstream") as server:
+        yield server.url
+
+
+@pytest.fixture
+def origin(tmp_path, registry, upstreams, engine):
     """This repository's layout: the example in a subfolder, under the root noxfile. Its image is its own."""
     example = Project(tmp_path / "origin/examples/tinyops", tmp_path / "cache").copy_example("tinyops")
     for name in ("noxfile.py", ".gitignore", "examples/upstreams.py"):
         shutil.copy(REPOSITORY / name, tmp_path / "origin" / name)
     config = re.sub(r"(?ms)^\[ci\].*?(?=^\[|\Z)", "", (example.root / "pipeline.toml").read_text())
     config = config.replace("[image]\n", '[image]\ntemplate = "own.j2"\n')
+    subprocess.run([sys.executable, tmp_path / "origin/examples/upstreams.py"], check=True)
+    config = config.replace('".upstream/', f'"{upstreams}/')
     config += f"""
         [steps.sign]
         secret-files = ["KEY"]
@@ -82,6 +107,8 @@ def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, re
     assert list(github.jobs) == ["plan", "cpu", *SHARDS, "gate"]
     assert f"pushed {registry}:cpu-" in github.jobs["cpu"].log
     assert "a key of 20 bytes: ***" in github.jobs["cpu"].log
+    assert re.findall(r"not in the exported cache: (.*?),", github.jobs["cpu"].log) == ["sign-cpu"]
+    assert any(github.folder.glob("caches/pipeline-build*/public-cache/ccache/?/?/*"))
     for shard in SHARDS:
         assert f"pulled {registry}:cpu-" in github.jobs[shard].log
         assert record(shard)["images"]["cpu"]["id"] == record("cpu")["images"]["cpu"]["id"]
@@ -110,17 +137,43 @@ def test_the_gate_is_green_and_turns_red_for_a_failed_or_a_lost_shard(origin, re
     assert "test_gelu" in (github.artifacts / "pipeline-plan/test-durations.json").read_text()
     (failed,) = [shard for shard in SHARDS if not github.jobs[shard].passed]
     assert ",file=examples/tinyops/tests/test_new.py,line=4::" in github.jobs[failed].log
-    assert f"pipeline repro 2 --job {failed}" in (github.jobs["gate"].folder / "summary").read_text()
+    printed = re.search(r"^to replay: (.*)", github.jobs[failed].log, re.MULTILINE)[1]
+    assert printed == f"pipeline repro 2 --job {failed}"
+    assert printed in (github.jobs["gate"].folder / "summary").read_text()
 
-    download = shutil.make_archive(tmp_path / "download", "zip", github.artifacts / f"pipeline-run-{failed}")
     git(tmp_path, "clone", origin, "laptop")
+    laptop = Project(tmp_path / "laptop", tmp_path / "laptop-cache", with_stand_in_for_gh(github.artifacts, tmp_path))
     try:
-        replayed = Project(tmp_path / "laptop", tmp_path / "laptop-cache").pipeline("repro", download, expect=1).output
+        replayed = laptop.pipeline(*shlex.split(printed)[1:], expect=1).output
     finally:
         api.remove_image(record(failed)["images"]["cpu"]["id"], force=True)
     assert f"pulled {registry}@sha256:" in replayed
     assert replayed.endswith("The same failure happened: test-cpu.\n")
     assert "Differences" not in replayed
+    (again,) = laptop.root.glob("examples/tinyops/.pipeline/replay/*/runs/latest/run.json")
+    steps = {each["name"]: each for each in json.loads(again.read_text())["steps"]}
+    assert (steps["build"]["status"], steps["build"]["result"]) == ("cached", step("cpu", "build")["result"])
+    assert steps["test"]["reason"] == step(failed, "test")["reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("registry", "is_public"), [(False, True), (True, False)], indirect=["registry"])
+def test_a_base_is_public_only_without_a_login(registry, is_public, engine, api, tmp_path, monkeypatch):
+    login = base64.b64encode("{username}:{password}".format(**LOGIN).encode()).decode()
+    (tmp_path / "config.json").write_text(json.dumps({"auths": {registry.partition("/")[0]: {"auth": login}}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("DOCKER_HOST", engine)
+    api.import_image_from_data(bytes(1024), repository=registry)
+    try:
+        assert "error" not in api.push(registry, auth_config=LOGIN)
+        found = api.inspect_image(registry)
+    finally:
+        api.remove_image(registry)
+    with closing(open_runtime("docker", Store(tmp_path / "cache"), host_network())) as runtime:
+        assert runtime.engine.api.inspect_distribution(registry)  # The stored login is at hand, and works.
+        recipe = Recipe(device="cpu", base=registry, dockerfile="", files={})
+        assert runtime.has_public_base(recipe, BuiltImage(tag="", id="", base=found["RepoDigests"][0])) is is_public
+        assert not runtime.has_public_base(recipe, BuiltImage(tag="", id="", base=found["Id"]))
 
 
 @pytest.mark.images

@@ -29,6 +29,7 @@ CHOICES = {
     "token": ["", "ci.git-token = 'UPSTREAM_TOKEN'"],
     "once": ["", "steps.sizes = { once = true, needs = ['build'], run = 'true' }"],
     "cache": ["", "cache.remote = 's3://b/p'", "ci.remote-cache = { read-secrets.ID = 'R', write-secrets.ID = 'W' }"],
+    "private": ["", "ci.cache-private = true"],
     "name": ["", "ci.name = 'other'"],
     "paths": ["", "ci.paths-ignore = ['docs/**']"],
     "disk": ["", "ci.free-disk = true\nci.timeout-minutes = 30"],
@@ -154,6 +155,21 @@ def test_only_trusted_branches_push_to_the_remote_cache_or_see_its_write_key(off
     ):
         assert access("build", run) == (False, "reader")
     assert "${PIPELINE_CI_PUSH_CACHE:+--push-cache}" in step(jobs["build"], "Run")["run"]
+
+
+def test_the_whole_cache_is_saved_only_if_the_repository_is_private_or_the_user_says_so(offline):
+    def saved(config, event):
+        steps = written(offline, config)["jobs"]["build"]["steps"]
+        context = {"github": github("push") | {"event": event}, "runner": {"temp": "TEMP"}}
+        (path,) = {expand(each["with"]["path"], context) for each in steps if "actions/cache" in each.get("uses", "")}
+        env = expand(step({"steps": steps}, "Run")["env"], context)
+        assert expand(step({"steps": steps}, "Shrink")["env"], context)["PIPELINE_CACHE_DIR"] == path
+        assert bool(env.get("PIPELINE_CI_PUBLIC")) is (path != env["PIPELINE_CACHE_DIR"])
+        return path
+
+    public, private = ({"repository": {"private": value}} for value in (False, True))
+    assert saved("", public) == saved("", {}) == "TEMP/public-cache"
+    assert saved("", private) == saved("ci.cache-private = true", public) == "TEMP/cache"
 
 
 def test_a_forks_plan_and_gate_stay_off_the_projects_runners_until_a_person_runs_them_again(offline):

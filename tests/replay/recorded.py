@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import tarfile
 
 from tests.support.projects import Project, commit, git
@@ -75,6 +76,13 @@ def doctored(bundle, target, change):
             (member := tarfile.TarInfo(name)).size = len(data)
             tar.addfile(member, io.BytesIO(data))
     return target
+
+
+def with_stand_in_for_gh(artifacts, folder):
+    """The environment in which `gh run download ID --pattern=GLOB --dir=FOLDER` copies from a folder of artifacts."""
+    (folder / "gh").write_text(f'#!/bin/bash\nmkdir -p "${{5#*=}}" && cp -r {artifacts}/${{4#*=}} "${{5#*=}}"\n')
+    (folder / "gh").chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
 def verdict(ran):

@@ -1,14 +1,13 @@
 """A replay tests the bytes that the recorded run tested. The build here never gives the same bytes twice."""
 
 import json
-import os
 import re
 import shutil
 
 import pytest
 
 from pipeline.execution import bundle
-from tests.replay.recorded import clone_of, doctored, members, verdict
+from tests.replay.recorded import clone_of, doctored, members, verdict, with_stand_in_for_gh
 from tests.support.inprocess import call
 from tests.support.projects import Project, commit
 
@@ -50,12 +49,6 @@ def recorded(engine, tmp_path_factory):
 @pytest.fixture
 def laptop(recorded, tmp_path):
     return clone_of(recorded[0], tmp_path.name)
-
-
-def with_stand_in_for_gh(artifacts, folder):
-    (folder / "gh").write_text(f'#!/bin/bash\nmkdir -p "${{5#*=}}" && cp -r {artifacts}/${{4#*=}} "${{5#*=}}"\n')
-    (folder / "gh").chmod(0o755)
-    return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
 @pytest.mark.parametrize("place", ["the bundle", "your cache", "--import", "a folder", "GitHub", "the remote cache"])

@@ -82,6 +82,7 @@ class Ci(Table, frozen=True, kw_only=True):
     timeout_minutes: Positive = 360
     free_disk: bool = False
     cache_size: Size = 5 << 30
+    cache_private: bool = False
     registry: str | None = None
     git_token: str | None = None
     lfs: bool | None = None

@@ -118,6 +118,14 @@ class Images:
             raise MachineError(f"the base image {image.base} was removed while it was being locked")
         return str(found["Id"])
 
+    def has_public_base(self, recipe: Recipe, image: BuiltImage) -> bool:
+        if recipe.base is None or repository_of(image.base) in (BOOTSTRAPPED_REPOSITORY, repository_of(DEFAULT_BASE)):
+            return True
+        try:  # An empty login stands in place of the one that `docker login` stored.
+            return "@" in image.base and bool(self._engine.api.inspect_distribution(image.base, auth_config={}))  # type: ignore[no-untyped-call]
+        except (docker.errors.DockerException, OSError):
+            return False
+
     def pull(self, name: str, progress: Progress) -> None:
         run_streaming(self._engine, lambda api: api.pull(name, stream=True, decode=True), f"pulling {name}", progress)
 

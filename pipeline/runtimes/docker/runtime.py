@@ -66,6 +66,9 @@ class DockerRuntime:
     def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
         return self.images.base_to_lock(recipe, image, progress)
 
+    def has_public_base(self, recipe: Recipe, image: BuiltImage) -> bool:
+        return self.images.has_public_base(recipe, image)
+
     def remove_orphans(self) -> None:
         self._remove_orphans(self.engine)
 
