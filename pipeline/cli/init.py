@@ -1,6 +1,7 @@
 """`pipeline init`: a pipeline.toml and a noxfile for an existing project."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -59,6 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Pinned {entry['url']} as [{name}], because a step has no network.")
     if found.notes:
         print("Seen in the project, and not translated:", *(f"  {note}" for note in found.notes), sep="\n")
-    sessions = {"nox -s ci-cpu": found.cpu, "nox -s build-cuda": found.cuda}
+    nox = "nox" if root == Path.cwd() else shlex.join(["nox", "-f", str(arguments.folder / "noxfile.py")])
+    sessions = {f"{nox} -s ci-cpu": found.cpu, f"{nox} -s build-cuda": found.cuda}
     print("Next:", ", or ".join(command for command, exists in sessions.items() if exists))
     return 0

@@ -36,3 +36,8 @@ def test_it_acts_on_the_same_project(offline, monkeypatch, file, given, repeated
     check = ["workflow", "--check", "--output", "my flow.yml"]
     call(offline, *advice(*check, expect=1))
     call(offline, *check, "--config", given)
+
+
+def test_init_names_the_noxfile_of_another_folder(offline):
+    offline.write({"my lib/pyproject.toml": '[project]\nname = "lib"\nversion = "1"\n'})
+    assert "Next: nox -f 'my lib/noxfile.py' -s ci-cpu" in call(offline, "init", "my lib")

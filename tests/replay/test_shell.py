@@ -106,3 +106,11 @@ def test_commands_can_come_through_a_pipe(project):
     process = project.start("run", "shell-cpu", stdin=subprocess.PIPE)
     assert process.communicate("echo $PIPELINE_TARGET\n(exit 4)\n")[0].endswith("\ncpu\n")
     assert process.returncode == 4
+
+
+def test_rerun_takes_only_the_failed_test_also_below_pytests_rootdir(project):
+    files = {"pytest.ini": "", "python/test_a.py": "def test_good(): pass\ndef test_bad(): assert 0\n"}
+    project.configure('[steps.test]\nkind = "pytest"\nworkdir = "python"\nworkers = 1', files).run("test-cpu", expect=1)
+    process = project.start("repro", "--shell", stdin=subprocess.PIPE)
+    in_the_shell = process.communicate("echo opened; rerun\n")[0].partition("opened\n")[2]
+    assert "= 1 failed in " in in_the_shell
