@@ -17,7 +17,17 @@ from pipeline.storage.locks import locked, locked_if_free
 
 KEPT = 100
 _RECENT = 10
-_IN_A_RUN_FOLDER = ("run.json", "plan.json", "junit.xml", "report.html", "repro.tar.gz", "logs", "results", ".*.tmp")
+_IN_A_RUN_FOLDER = (
+    "run.json",
+    "plan.json",
+    "junit.xml",
+    "report.html",
+    "repro.tar.gz",
+    "logs",
+    "results",
+    "builds",
+    ".*.tmp",
+)
 """For the folder of a run that was killed before it could list its files."""
 _WRITTEN_BY_RUNS = ("*/", "*/*/", "work/*/*/", "work/*/*/*/")
 

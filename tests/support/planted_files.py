@@ -165,8 +165,11 @@ class World:
     def _write(self, path):
         """A new file, or an edit to one that a command wrote."""
         if path not in self.planted:
+            mark = b"\n# The user's, %x\n" % self.random.getrandbits(64)
+            if path.name == "pipeline.lock":  # It must stay readable, or most commands would stop at once.
+                mark = bytes(self.random.choices(b" \n", k=64))
             with path.open("ab") as file:
-                file.write(b"\n# The user's, %x\n" % self.random.getrandbits(64))
+                file.write(mark)
             self.planted[path] = path.read_bytes()
 
     def _lost(self):
