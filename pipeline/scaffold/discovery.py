@@ -101,7 +101,8 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
         options.append(f"--ignore={posixpath.relpath(path, folder)}")
     ignored = re.findall(r"--ignore[-\w]*[= ](\S+)", " ".join(options))
     ignored = [posixpath.normpath(f"{folder}/{path}") for path in ignored]
-    tests = [path for path in modules if (path in tests or path.endswith("conftest.py")) and not matches(path, ignored)]
+    modules = [path for path in modules if not matches(path, ignored)]
+    tests = [path for path in modules if path in tests or path.endswith("conftest.py")]
     named = {"__init__", *re.findall(r"\w+", b" ".join(map(files.source, tests)).decode(errors="replace"))}
     helpers = [path for path in modules if is_within(path, TEST_FOLDERS) and PurePosixPath(path).stem in named]
     _note_left_out(files, [*tests, *lacking], notes)
