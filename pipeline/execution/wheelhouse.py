@@ -141,13 +141,8 @@ def _package(wheel: str) -> str:
 
 def _requirements(run: Run, digest: str) -> list[str]:
     """Nothing for a file that is no wheel: installing or checking it will say what is wrong."""
-    import zipfile
-    import zlib
+    from pipeline.common.wheels import wheel_metadata
 
-    from packaging.metadata import parse_email
-
-    with suppress(zipfile.BadZipFile, zlib.error, StopIteration), zipfile.ZipFile(run.store.path(digest)) as wheel:
-        name = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-        with wheel.open(name) as file:
-            return sorted(line.strip() for line in parse_email(file.read(1 << 22))[0].get("requires_dist", []))
+    with suppress(ValueError):
+        return sorted(line.strip() for line in wheel_metadata(run.store.path(digest)).get("requires_dist", []))
     return []

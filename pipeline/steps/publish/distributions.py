@@ -4,18 +4,18 @@ import os
 import re
 import tarfile
 import tempfile
-import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from packaging.metadata import parse_email
+from packaging.metadata import RawMetadata, parse_email
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.common.wheels import wheel_metadata
 from pipeline.steps.check import torch_version
 from pipeline.steps.check.packages import open_package
 
@@ -55,9 +55,9 @@ def describe(file: str, path: str, sha256: str) -> Distribution:
     """`path` holds the content of the file named `file`."""
     try:
         project, version = name_and_version(file)
-        metadata = parse_email(_metadata(file, path))[0]
+        metadata = wheel_metadata(path) if file.endswith(".whl") else _sdist_metadata(file, path)
         inside = canonicalize_name(metadata.get("name", "")), Version(metadata.get("version", ""))
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error) as error:
+    except (ValueError, KeyError, EOFError, tarfile.TarError, zlib.error) as error:
         raise WorkFailed(f"{file} cannot be published: {error}") from None
     if inside != (project, version):
         raise WorkFailed(f"{file} cannot be published: its metadata says that it is {inside[0]} {inside[1]}")
@@ -85,16 +85,10 @@ def _require_bound_to_torch(file: str, path: str) -> None:
             )
 
 
-def _metadata(file: str, path: str) -> bytes:
-    if file.endswith(".whl"):
-        with zipfile.ZipFile(path) as wheel:
-            names = [name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
-            if len(names) != 1:
-                raise ValueError(f"it has {len(names)} METADATA files")
-            return wheel.read(names[0])
+def _sdist_metadata(file: str, path: str) -> RawMetadata:
     with tarfile.open(path, "r:gz") as tar:
         content = tar.extractfile(f"{file.removesuffix('.tar.gz')}/PKG-INFO")
-        return content.read() if content else b""
+        return parse_email(content.read() if content else b"")[0]
 
 
 def require_one_version(found: Sequence[Distribution]) -> None:
