@@ -75,5 +75,5 @@ def _print_plan(project: Project, sessions: list[str], flags: Flags) -> int:
     with store.in_use(), rebased(project, flags.rebase_onto, store, Progress(print)) as project:
         secrets.refuse_in_project(project)
         plan = plan_project(project, sessions, flags, store, print)
-    print(secrets.masker(project.config.steps.values(), host_network(), project.config)("\n".join(describe(plan))))
+    print(secrets.project_masker(project, flags, host_network())("\n".join(describe(plan))))
     return 0

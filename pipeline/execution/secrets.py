@@ -40,7 +40,7 @@ def values(steps: Iterable[Step]) -> list[str]:
     return [value for step in steps for value in _by_name(step).values() if len(value.strip()) >= SHORTEST]
 
 
-def masker(steps: Iterable[Step], network: HostNetwork, *_: object) -> Masker:
+def masker(steps: Iterable[Step], network: HostNetwork) -> Masker:
     """For steps that come with no project, as in a replay."""
     steps = list(steps)
     return _masker(steps, network, _withheld(steps), secret_values())
