@@ -17,7 +17,8 @@ from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
 from pipeline.model.record import BuiltImage, Record
 from pipeline.model.trees import Entry, Tree, digest_of
-from pipeline.planning.definitions import define
+from pipeline.planning import released
+from pipeline.planning.definitions import export_hashes
 from pipeline.planning.release import needed_by, objections_to_flags, publishing
 from pipeline.steps.testing.settings import TestStep
 from pipeline.storage import archive
@@ -25,16 +26,15 @@ from pipeline.storage.results import Result
 from pipeline.storage.store import Store
 
 __all__ = ["check_export_folder"]
-VERSION = 2
+VERSION = 3
 _WHAT = "an export of nox-pipeline"
 _NO_IMAGE = BuiltImage(tag="host", id="", base="")
-_KEYS_SINCE_VERSION_1 = ("once", "shared-across", "from-image", "local-version", "split-debug", "from-sdist")
 
 
 class Exported(msgspec.Struct, kw_only=True):
     result: Result
     made_from: dict[str, str]
-    """`StepDefinition.parts`. An import compares these and not the cache key, which differs with each image built."""
+    """`export_hashes`. An import compares these and not the cache key, which differs with each image built."""
     image: BuiltImage
     wheel_pins: tuple[str, ...]
     """This and `image` are for the bundle of a later job that fails."""
@@ -72,7 +72,7 @@ def export_results(run: Run, record: Record, folder: Path) -> None:
             objections=objections_to_flags(run.plan, [job]),
             commit=run.plan.project.commit,
             result=result,
-            made_from=define(run.plan, job).parts(),
+            made_from=export_hashes(run.plan, job),
             image=_NO_IMAGE if publishing([job]) else run.made.images[job.image],
             wheel_pins=run.made.wheel_pins.get(job.id, ()),
             origin=origin_of(job.id, run, record),
@@ -168,8 +168,8 @@ def _may_lack_exports(plan: Plan) -> set[StepId]:
 
 
 def _require_same_step(plan: Plan, job: Job, version: int, found: Exported, imported: dict[StepId, Imported]) -> None:
-    expected = _parts_in_version_1(plan, job) if version == 1 else define(plan, job).parts()
-    if differing := [what for what, value in expected.items() if found.made_from.get(what) != value]:
+    expected = released.export_hashes(plan, job, version) if version <= 2 else export_hashes(plan, job)
+    if differing := [what for what in expected | found.made_from if found.made_from.get(what) != expected.get(what)]:
         raise ConfigError(f"--import: {job.id} was built from something else: the {', the '.join(differing)} differ")
     if found.read is None:
         return
@@ -200,14 +200,3 @@ def first_unsafe_path(result: Result) -> str | None:
 def _require_intact(job: Job, result: Result, store: Store) -> None:
     if first_unsafe_path(result) is not None or not all(map(store.has, result.blobs())):
         raise ConfigError(f"--import: the export is damaged: the files of {job.id} are not as listed")
-
-
-def _parts_in_version_1(plan: Plan, job: Job) -> dict[str, str]:
-    target, keys = plan.targets[job.target], msgspec.to_builtins(job.step, order="deterministic")
-    step = msgspec.json.encode({key: value for key, value in keys.items() if value or key not in _KEYS_SINCE_VERSION_1})
-    return {
-        "project's files": digest_of(plan.project.files),
-        "step's settings": digest_of([msgspec.Raw(step), target.device, target.toolkit, target.archs, target.python]),
-        "options": digest_of(job.options),
-        "patches": digest_of([target.sources[name].patches for name in job.sources]),
-    }

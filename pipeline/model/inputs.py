@@ -1,6 +1,8 @@
 """Everything that a step can observe, as one value. Its workspace, its environment and its cache key come from it."""
 
 import posixpath
+from functools import cache
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +11,7 @@ from pipeline.model.config.base import Scalar
 from pipeline.model.config.kinds import AnyStep
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Data, IgnoreRules, Patch, Repository, Selection
-from pipeline.model.trees import Tree, digest_of
+from pipeline.model.trees import Entry, Tree, digest_of
 
 Summary = dict[str, str]
 """Inputs item by item, such as {"file setup.py": HASH, "option debug": "True"}. Two of them say why a step ran."""
@@ -61,8 +63,7 @@ class TargetSettings(Data, frozen=True, kw_only=True):
     archs: tuple[str, ...]
     python: str | None
     platform: str | None = None
-    cpu_baseline: str | msgspec.UnsetType = msgspec.UNSET
-    """Left out of the hash unless it is set, so that exports from before this key still match."""
+    cpu_baseline: str | None = None
 
 
 class StepDefinition(Data, frozen=True, kw_only=True):
@@ -96,9 +97,10 @@ class StepDefinition(Data, frozen=True, kw_only=True):
         return [posixpath.normpath(f"{self.workdir}/{folder}") for folder in self.settings.keep]
 
     def parts(self) -> dict[str, str]:
-        """A hash of each part, under the name that messages use. `pass-env` variables are left out: they may differ."""
+        """A hash of each part that is not empty. `pass-env` variables are left out: they may differ."""
         own = replace(self, env={name: value for name, value in self.env.items() if not self.settings.passes(name)})
-        return {_PARTS.get(name, name): digest_of(getattr(own, name)) for name in StepDefinition.__struct_fields__}
+        parts = {name: getattr(own, name) for name in StepDefinition.__struct_fields__}
+        return {part_name(name): digest_of(_as_written(value)) for name, value in parts.items() if value}
 
 
 class StepInputs(StepDefinition, frozen=True, kw_only=True):
@@ -156,6 +158,40 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
             for name, item in (value if isinstance(value, dict) and field not in _WHOLE else {"": value}).items()
         }
         return {name: str(item) if name.startswith(_READABLE) else digest_of(item)[:32] for name, item in items.items()}
+
+
+def part_name(field: str) -> str:
+    """What messages call a field of `StepDefinition`."""
+    return _PARTS.get(field, field)
+
+
+def keys_of(table: msgspec.Struct) -> dict[str, Any]:
+    """Its values by their names in pipeline.toml, a step's `kind` among them."""
+    config = table.__struct_config__
+    kind = {config.tag_field: config.tag} if config.tag_field else {}
+    return kind | dict(zip(table.__struct_encode_fields__, msgspec.structs.astuple(table), strict=True))
+
+
+def written_keys(table: msgspec.Struct) -> dict[str, Any]:
+    """The keys that differ from their defaults. A hash of these stays the same when the table gets a new key."""
+    defaults = _defaults(type(table))
+    return {name: value for name, value in keys_of(table).items() if value != defaults.get(name)}
+
+
+@cache
+def _defaults(table: type[msgspec.Struct]) -> dict[str, Any]:
+    return {
+        field.encode_name: field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        for field in msgspec.structs.fields(table)
+    }
+
+
+def _as_written(value: object) -> object:
+    if isinstance(value, msgspec.Struct) and not isinstance(value, Entry):
+        value = written_keys(value)
+    if isinstance(value, dict):
+        return {name: _as_written(item) for name, item in value.items()}
+    return [_as_written(item) for item in value] if isinstance(value, tuple) else value
 
 
 def differences(before: Summary, now: Summary) -> list[str]:

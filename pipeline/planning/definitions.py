@@ -3,15 +3,15 @@
 import posixpath
 from functools import partial
 
-from msgspec import UNSET
+from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.config.kinds import AnyStep
 from pipeline.model.expressions import holds, render
 from pipeline.model.inputs import StepDefinition, TargetSettings
 from pipeline.model.plan import IgnoreRules, Job, Plan, ProjectState
-from pipeline.model.trees import Tree, matches
-from pipeline.planning.variables import at_key, download_path, job_variables
+from pipeline.model.trees import Tree, digest_of, matches
+from pipeline.planning.variables import at_key, built_in_variables, download_path, job_variables
 
 
 def evaluated_settings(plan: Plan, job: Job) -> AnyStep:
@@ -31,7 +31,7 @@ def define(plan: Plan, job: Job) -> StepDefinition:
             archs=target.archs,
             python=target.python,
             platform=target.platform,
-            cpu_baseline=target.cpu_baseline or UNSET,
+            cpu_baseline=target.cpu_baseline,
         ),
         src=job.src,
         workdir=job.workdir,
@@ -46,6 +46,19 @@ def define(plan: Plan, job: Job) -> StepDefinition:
         ignore_rules=_ignore_rules(plan.project) if job.step.fail_if_dirty else None,
         git_shows=job.step.inputs if job.step.git else None,
     )
+
+
+def export_hashes(plan: Plan, job: Job) -> dict[str, str]:
+    """What the user asked of a job, part by part. Neither our own variables nor the defaults of keys are in it."""
+    parts = replace(define(plan, job), env=user_variables(plan, job)).parts()
+    chosen = {"sources": job.sources, "mounts": sorted(job.mounts), "matrix values": plan.targets[job.target].matrix}
+    return parts | {name: digest_of(value) for name, value in chosen.items() if value}
+
+
+def user_variables(plan: Plan, job: Job) -> dict[str, str]:
+    """Those that the `env` of the step or its target sets."""
+    ours = built_in_variables(job, plan.targets[job.target], plan.downloads)
+    return {name: value for name, value in job.env.items() if value != ours.get(name) and not job.step.passes(name)}
 
 
 def _ignore_rules(project: ProjectState) -> IgnoreRules:

@@ -75,8 +75,8 @@ def download_path(name: str, download: Download) -> str:
     return f"downloads/{name}" if download.unpack else f"downloads/{name}/{file_name(download)}"
 
 
-def environment(job: Job, target: TargetPlan, config: Config) -> dict[str, str]:
-    variables = job_variables(job, target, config.downloads)
+def built_in_variables(job: Job, target: TargetPlan, downloads: Mapping[str, Download]) -> dict[str, str]:
+    variables = job_variables(job, target, downloads)
     env = {
         "PIPELINE_ROOT": ROOT,
         "PIPELINE_TARGET": target.name,
@@ -95,6 +95,11 @@ def environment(job: Job, target: TargetPlan, config: Config) -> dict[str, str]:
         paths = variables[f"{table}s"]
         assert isinstance(paths, Named)
         env |= {f"PIPELINE_{table.upper()}_{variable(name)}": str(path) for name, path in paths.values.items()}
+    return env
+
+
+def environment(job: Job, target: TargetPlan, config: Config) -> dict[str, str]:
+    env, variables = built_in_variables(job, target, config.downloads), job_variables(job, target, config.downloads)
     own = f"targets.{target.cell_of or target.name}", config.target(target.name)
     for key, table_ in (own, (f"steps.{job.name}", job.step)):
         for name, template in table_.env.items():

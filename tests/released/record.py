@@ -10,7 +10,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from tests.released import sample
+from tests.released import sample, variety
 
 SCRATCH = Path("/tmp/project")
 """The stored files hold this path, so it says nothing about the machine."""
@@ -35,6 +35,23 @@ def walk(parser, words):
             flags |= dict.fromkeys(action.option_strings, values)
 
 print(json.dumps(dict(walk(build_parser(), []))))
+"""
+
+LIST_HASHES = """
+import json, pathlib
+from pipeline.common.locations import cache_folder
+from pipeline.model.flags import Flags
+from pipeline.planning import lockfile
+from pipeline.planning.definitions import define
+from pipeline.planning.facts import plan_project
+from pipeline.planning.loading import load
+from pipeline.storage.store import Store
+
+project = load(pathlib.Path.cwd())
+sessions = [*(f"{name}-{target}" for target in project.config.targets for name in ("image", "ci")), "publish"]
+plan = plan_project(project, sessions, Flags(), Store(cache_folder()), print)
+images = {key: lockfile.image_request(recipe) for key, recipe in plan.images.items()}
+print(json.dumps({"images": images, "jobs": {str(j.id): define(plan, j).parts() for j in plan.jobs if not j.skip}}))
 """
 
 
@@ -114,6 +131,22 @@ class Recorder:
         self.run("failed", *words, expect=1, env={"PIP_FIND_LINKS": str(links)})
         self.keep(self.root / ".pipeline/runs/latest/repro.tar.gz", "repro.tar.gz")
 
+    def release(self):
+        shutil.rmtree(self.root)
+        sample.commit(self.root, sample.FILES | {"pipeline.toml": sample.RELEASE})
+        commit = json.loads((self.output / "pipeline.lock").read_text())["sources"]["words"]["commit"]
+        self.pipeline("run", "ci-cpu", "--pin", f"words={commit}", "--export", SCRATCH / "release")
+        self.keep(SCRATCH / "release/results.tar", "release/results.tar")
+        self.pipeline("run", "publish", "--import", SCRATCH / "release")
+        self.keep(self.root / ".pipeline/out/publish/manifest.json", "release/manifest.json")
+        self.pipeline("workflow")
+        self.keep(self.root / ".github/workflows/pipeline.yml", "release/workflow.yml")
+
+    def hashes(self):
+        """What a lock and an export would hold of `variety`, whose images and steps are too many to build."""
+        sample.commit(root := SCRATCH / "variety", variety.FILES)
+        self.keep_json(json.loads(self.python("-c", LIST_HASHES, cwd=root).stdout), "hashes.json")
+
     def configurations(self):
         for example in (file.parent for file in self.checkout.glob("examples/*/pipeline.toml")):
             for file in (file for pattern in READ_BY_PLANNING for file in example.glob(pattern) if file.is_file()):
@@ -160,6 +193,8 @@ def main():
     recorder.passed_runs()
     recorder.check()
     recorder.failed_run()
+    recorder.release()
+    recorder.hashes()
     recorder.configurations()
     recorder.flags()
     shutil.rmtree(SCRATCH)

@@ -136,6 +136,29 @@ FILES = {
     "tests/test_greeter.py": TESTS,
 }
 
+RELEASE = (
+    CONFIGURATION.partition("[steps.build]")[0]
+    + """\
+[ci]
+install = "nox-pipeline"
+
+[steps.build]
+kind = "wheel"
+env.FACTOR = "{{ options.factor }}"
+prepare = 'cp "$PIPELINE_SOURCE_WORDS/words.py" greeter/'
+
+[steps.test]
+kind = "pytest"
+install = ["build"]
+args = ["tests"]
+
+[steps.publish]
+kind = "publish"
+needs = ["build", "test"]
+"""
+)
+"""Another pipeline.toml for the same project, with the kinds of step that the first release lacked."""
+
 NOXFILE = 'import pipeline\n\npipeline.register("../pipeline.toml", prefix="old-")\n'
 """For a subfolder of a project."""
 
