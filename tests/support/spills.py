@@ -179,7 +179,7 @@ def leaks(project, seed, kinds=tuple(KINDS), orders=None):
         flags = ["--runtime", "host", "--keep-going", "--set", f"server=https://ci:{marks['option URL']}@{host}"]
         commands = [
             ["run", "ci-cpu", *flags, "--dry-run"],
-            ["run", "ci-cpu", *flags, "--push-cache", "--export", left / "export"],
+            ["run", "ci-cpu", *flags, "--push-cache", "--export", left / "export", "--export-cache", left / "cache"],
             ["report", left / "export", "--output", left / "report"],
             *([["run", "publish", *flags, "--publish-despite", "untested"]] if shipped else []),
         ]
