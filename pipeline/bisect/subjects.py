@@ -40,7 +40,7 @@ class Question:
         secrets.refuse_in_project(project)
         plan = plan_project(project, [self.session], self.flags, self.store, progress.log)
         for job in plan.jobs:
-            if job.name == "shell" or (job.step.kind == "publish" and not job.skip):
+            if job.step.INTERACTIVE or (job.step.PUBLISHES and not job.skip):
                 raise ConfigError(f"{self.session} cannot be bisected: {job.id} would run at each commit")
         resolver = Resolver(self.store, progress)
         plan = plan.with_sources(lambda _, source: resolver.resolve(source) if source.local else source)

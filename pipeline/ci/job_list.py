@@ -44,7 +44,7 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
                 secrets=sorted({secret for job in jobs for secret in (*job.step.secrets, *job.step.secret_files)}),
                 needs=needs,
                 is_needed=not needed.isdisjoint(batch.steps),
-                bootstrap=plan.runtime != "host"
+                bootstrap=plan.runtime_type.builds_images
                 and any((image.base or "").startswith(f"{BOOTSTRAPPED_REPOSITORY}:") for image in images),
                 runner=runners.for_github(batch.runs_on),
                 imports="{" + ",".join(needs) + "}" if needs[1:] else "".join(needs),

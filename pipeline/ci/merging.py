@@ -12,7 +12,6 @@ from pipeline.model.plan import Job, Plan
 from pipeline.model.record import IMPORTED, Findings, Record, StepRecord
 from pipeline.planning.definitions import define
 from pipeline.steps.testing.coverage import folder as coverage_folder
-from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.testing.suite_recorder import failure_reasons
 from pipeline.steps.testing.whole_suite import concatenate, missing_tests, scripts_without_tests
 
@@ -46,8 +45,7 @@ class Shard:
     @property
     def measured_coverage(self) -> bool:
         """Whether to expect coverage data. A shard that failed may have stopped before writing any."""
-        assert isinstance(self.job.step, TestStep)
-        asked = self.job.step.coverage or self.plan.selection.coverage
+        asked = self.job.step.measures_coverage() or self.plan.selection.coverage
         return asked and (self.step.succeeded or coverage_folder.exists(self.results / coverage_folder.NAME))
 
     def identity(self) -> dict[str, object]:
@@ -89,7 +87,7 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
         recorded = {step.id: step for step in run.record.steps}
         imported = {step.id for step in run.record.steps if step.reason == IMPORTED}
         for job in run.plan.jobs if run.plan else ():
-            if run.plan and isinstance(job.step, TestStep) and job.id not in imported:
+            if run.plan and job.step.RUNS_TESTS and job.id not in imported:
                 missing = StepRecord(name=job.name, target=job.target, status="cancelled", reason="it never started")
                 shards[job.id].append(Shard(run, run.plan, job, recorded.get(job.id, missing)))
         for step in run.record.steps:

@@ -32,7 +32,6 @@ from pipeline.sources.host_git import HostGit
 from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
 from pipeline.steps.testing import durations
-from pipeline.steps.testing.settings import TestStep
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
 
@@ -109,7 +108,7 @@ def _publishing(plan: Plan, event: Event) -> set[StepId]:
     return {
         job.id
         for job in plan.jobs
-        if job.step.ONLY_BY_NAME or (event == "release" and job.once and not job.step.default and job.id not in needed)
+        if job.step.PUBLISHES or (event == "release" and job.once and not job.step.default and job.id not in needed)
     }
 
 
@@ -132,9 +131,9 @@ def _durations(
         except ConfigError as error:  # Only warn: the file is cached, and a failing job could never replace it.
             log(f"warning: {error}")
     for job in plan.jobs:
-        if isinstance(job.step, TestStep) and not job.skip:
-            path = project.tree / (job.step.durations or durations.DEFAULT_FILE)
-            own = _read(path) if job.step.durations or path.exists() else durations.DurationsFile()
+        if job.step.RUNS_TESTS and not job.skip:
+            path = project.tree / (job.step.durations_file() or durations.DEFAULT_FILE)
+            own = _read(path) if job.step.durations_file() or path.exists() else durations.DurationsFile()
             both = own.lookup(job.name, job.target) | newer.lookup(job.name, job.target)
             frozen.steps.setdefault(job.name, {})[job.target] = both
     return frozen

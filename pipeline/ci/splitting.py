@@ -10,7 +10,6 @@ from pipeline.common.errors import ConfigError
 from pipeline.model.config.ci import Ci
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, Plan
-from pipeline.steps.testing.settings import TestStep
 
 MOST_JOBS = 256
 """GitHub's limit for one matrix, which is one stage."""
@@ -61,10 +60,6 @@ def _shared(batches: list[Batch]) -> Batch:
     )
 
 
-def _shards(job: Job) -> int:
-    return job.step.shards if isinstance(job.step, TestStep) else 1
-
-
 class _Splitter:
     def __init__(self, plan: Plan, ci: Ci, publishing: Collection[StepId], warn: Callable[[str], None]) -> None:
         self._plan, self._ci, self._warn = plan, ci, warn
@@ -96,7 +91,7 @@ class _Splitter:
         else:
             earliest = _BUILD
         has_own_runner = job.step.runs_on and job.id not in self._needed
-        if isinstance(job.step, TestStep) or self._uses_gpus(job) or has_own_runner:
+        if job.step.RUNS_TESTS or self._uses_gpus(job) or has_own_runner:
             earliest = _TEST
         after = [self._stages[need] + (not self._can_share(job, self._jobs[need])) for need in job.needed_ids]
         if any(self._stages[need] == _PUBLISH for need in job.needed_ids):
@@ -104,7 +99,7 @@ class _Splitter:
         return min(max([earliest, *after]), _FINISH)
 
     def _can_share(self, job: Job, need: Job) -> bool:
-        return job.target == need.target and not (job.once and _shards(need) > 1)
+        return job.target == need.target and not (job.once and need.step.shard_count() > 1)
 
     def _uses_gpus(self, job: Job) -> bool:
         return not self._without_gpu and self._is_for_gpus(job.target) and job.step.uses_gpus()
@@ -134,7 +129,8 @@ class _Splitter:
         return [[self._jobs[each] for each in sorted(group, key=position.__getitem__)] for group in groups]
 
     def _sharded(self, group: list[Job]) -> Iterator[Batch]:
-        count = _shards(sharded := max(group, key=_shards))
+        sharded = max(group, key=lambda job: job.step.shard_count())
+        count = sharded.step.shard_count()
         if count > 1 and len(group) > 1:
             others = ", ".join(dict.fromkeys(job.name for job in group if job is not sharded))
             raise ConfigError(
@@ -153,7 +149,7 @@ class _Splitter:
     def _runner(self, group: list[Job]) -> tuple[str, ...]:
         target = self._plan.targets[next((job.target for job in group if not job.once), PROJECT)]
         gpus = any(map(self._uses_gpus, group))
-        has_tests = any(isinstance(job.step, TestStep) for job in group)
+        has_tests = any(job.step.RUNS_TESTS for job in group)
         on_target = gpus or (has_tests and not (self._without_gpu and self._is_for_gpus(target.name)))
         runner = self._named_runner(group) or (target.runs_on if on_target else ())
         if gpus and not runner:

@@ -69,7 +69,7 @@ def render(project: Project, name: str) -> str:
         "is_githubs_registry": bool(registry and registry.startswith("ghcr.io/")),
         "remote_cache": _remote_cache(config),
         "has_later_stages": any(step.once or step.shared_across for step in config.steps.values()),
-        "publishes_nightly": bool(ci.nightly) and any(config.steps[name].ONLY_BY_NAME for name in nightly),
+        "publishes_nightly": bool(ci.nightly) and any(config.steps[name].PUBLISHES for name in nightly),
         "secrets": sorted({name for step in config.steps.values() for name in step.secrets}),
         "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),
     }

@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 
 from pipeline.common.errors import ConfigError
-from pipeline.model.flags import comma_list
+from pipeline.common.registry import RUNTIMES
+from pipeline.model.flags import add_runtime_flag, comma_list
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.inspection import Inspection
@@ -55,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--consumer", dest="consumer_file", type=Path, metavar="FILE", help="a C++ program to build against it")
     add("--timeout", dest="check_timeout", type=float, metavar="SECONDS", help="for each run-time check (default: 300)")
     add("--gpus", type=int, metavar="N", help="GPUs for the run-time checks (default: one, if it has GPU code)")
-    add("--runtime", choices=["docker", "host"], default="docker", help="where the run-time checks run")
+    add_runtime_flag(parser, "where the run-time checks run")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -73,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
 
             files = list(filter(None, (*arguments.script_files, arguments.consumer_file)))
             more, start_error = check_runtime.run(
-                inspection, files, Path(scratch, "project"), arguments.runtime, arguments.gpus
+                inspection, files, Path(scratch, "project"), arguments.runtime or RUNTIMES.default, arguments.gpus
             )
             _show(more, arguments)
             found += more

@@ -11,6 +11,7 @@ from pipeline import devices
 from pipeline.common import machine
 from pipeline.common.errors import MachineError, PipelineError
 from pipeline.common.locations import cache_folder
+from pipeline.common.registry import DEVICES
 from pipeline.model.flags import add_project_flag
 from pipeline.runtimes.daemon import Daemon
 from pipeline.runtimes.debian import BOOTSTRAPPED, DEFAULT_BASE
@@ -46,7 +47,7 @@ def _examine() -> Iterator[Finding]:
         yield "FAULT", "engine", str(error)
     git = shutil.which("git")
     yield ("ok", "git", git) if git else ("FAULT", "git", "not found. Install git.")
-    yield from (_gpus(name, engine) for name in devices.names() if devices.get(name).HAS_GPUS)
+    yield from (_gpus(name, engine) for name in DEVICES.names() if devices.get(name).HAS_GPUS)
     yield "ok", "machine", f"{machine.cpus()} cores, {machine.memory() / 2**30:.0f} GiB of memory"
     for name, folder in folders.items():
         free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.path.exists(each))).free

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from pipeline.common.registry import RUNTIMES
 from pipeline.model.flags import add_project_flag, assignment
 from pipeline.replay.options import ReplayOptions
 from pipeline.replay.replayer import replay
@@ -39,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--mount", action="append", default=[], type=assignment, metavar="NAME=PATH", help="a step's mount")
     add("--source", action="append", default=[], type=assignment, metavar="NAME=URL", help="where to fetch an upstream")
     add("--base", metavar="IMAGE", help="the base image to build on")
-    add("--runtime", choices=["docker", "host"], default="docker", help="host runs its code without a container")
+    add("--runtime", choices=RUNTIMES.built_in, default=RUNTIMES.default, help="host runs its code without a container")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -17,8 +17,7 @@ from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import find, rebased
 from pipeline.reports.console import PlainConsole
 from pipeline.reports.live import open_console
-from pipeline.steps.testing.filters import looks_like_a_path
-from pipeline.steps.testing.settings import CtestStep, ScriptsStep, asks_for_debugger
+from pipeline.steps.testing.filters import asks_for_debugger, looks_like_a_path
 from pipeline.storage.store import Store
 
 
@@ -61,7 +60,7 @@ def pass_on_test_paths(arguments: argparse.Namespace, project: Project) -> None:
     if others := arguments.sessions[1:]:
         known = {str(session): project.config.steps.get(session.name) for session in names.sessions(project.config)}
         steps = [known[name] for word in arguments.sessions for name in fnmatch.filter(known, word)]
-        any_word = any(isinstance(step, CtestStep | ScriptsStep) for step in steps)
+        any_word = any(step and step.ANY_WORD_NAMES_A_TEST for step in steps)
         unknown = [word for word in others if not fnmatch.filter(known, word)]
         paths = [word for word in unknown if any_word or looks_like_a_path(word) or os.path.exists(word)]
         arguments.sessions[1:] = [word for word in others if word not in paths]

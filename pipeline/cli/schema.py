@@ -2,10 +2,14 @@
 
 import argparse
 import json
+from functools import reduce
+from operator import or_
+from types import GenericAlias
 from typing import Any
 
 import msgspec
 
+from pipeline.common.registry import KINDS
 from pipeline.model.config.file import Config
 
 
@@ -14,8 +18,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def schema() -> dict[str, Any]:
-    found = msgspec.json.schema(Config)
-    found["$defs"]["ShellStep"]["required"].remove("kind")
+    steps = GenericAlias(dict, (str, reduce(or_, map(KINDS.load, KINDS.names()))))
+    config = msgspec.defstruct(
+        "Config",
+        [("steps", steps, {})],
+        bases=(Config,),
+        frozen=True,
+        kw_only=True,
+        namespace={"__doc__": Config.__doc__},
+    )
+    found = msgspec.json.schema(config)
+    found["$defs"][KINDS.load(KINDS.default).__name__]["required"].remove("kind")
     del found["$defs"]["Config"]["properties"]["steps"]["additionalProperties"]["discriminator"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_widened(found)}
 

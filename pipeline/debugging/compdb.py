@@ -1,6 +1,5 @@
 """`pipeline compdb`: run a step's build, and write a compilation database that clangd on the host can use."""
 
-import importlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,8 +22,6 @@ from pipeline.model.trees import digest_of
 from pipeline.reports.console import shown
 from pipeline.runtimes.base import Exit
 from pipeline.steps.context import AGENT
-from pipeline.steps.shell.settings import ShellStep
-from pipeline.steps.wheel.settings import WheelStep
 from pipeline.storage.files import open_inside, real_folder, remove, restore_access
 from pipeline.storage.ownership import BACKUPS, write_file
 
@@ -62,7 +59,7 @@ class _Writer:
             step.call(["python", f"{AGENT}/debug_compilers.py", wrappers, calls])
             failure = None
             try:
-                importlib.import_module(f"{job.step.package}.{job.step.MODULE}").run(step)
+                job.step.module().run(step)
             except WorkFailed as error:  # Code that does not compile is when an editor helps most.
                 failure = error
             restore_access(workspace.root)
@@ -82,7 +79,7 @@ class _Writer:
 
 def write_database(project: Project, session: str, flags: Flags) -> int:
     step, writer = one_step(project, session, flags), _Writer()
-    if not isinstance(project.config.steps[step.name], ShellStep | WheelStep):
+    if not project.config.steps[step.name].COMPILES:
         raise ConfigError(f"{session} builds nothing. Name a wheel or shell step that compiles, such as build-cpu.")
     outcome = run_instead(project, step, flags, writer, "it was built only for the compilation database")
     if outcome.run and writer.written:
@@ -98,7 +95,7 @@ def _entries(workspace: Workspace, step: RunningStep) -> list[dict[str, object]]
             remove(old)
     workspace.mount(real_folder(workspace.private, f"headers/{image}"), "headers", writable=True)
     paths = map(step.inside, (real_folder(step.root, _CALLS), step.root / "headers", answer))
-    step.call(["python", f"{AGENT}/debug_compdb.py", *paths, *["--copy"] * (step.inputs.runtime != "host")])
+    step.call(["python", f"{AGENT}/debug_compdb.py", *paths, *(["--copy"] if step.in_container else [])])
     with open_inside(step.root, answer) as file:
         found = msgspec.json.decode(file.read(), type=list[_Entry])
     view = HostView(workspace, step.inputs)

@@ -6,6 +6,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from pipeline import devices
 from pipeline.common import machine
 from pipeline.common.errors import ConfigError
@@ -21,13 +23,14 @@ from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
 from pipeline.model.record import BuiltImage
+from pipeline.model.runtime_type import runtime_type
 from pipeline.model.trees import Entry
 from pipeline.planning.choosing import resolve, targets_named
-from pipeline.planning.jobs import make_job
+from pipeline.planning.jobs import terminal_job
 from pipeline.reports.console import shown
+from pipeline.runtimes import DOCKER
 from pipeline.runtimes.base import Mount
 from pipeline.runtimes.docker.runtime import DockerRuntime
-from pipeline.steps.shell.settings import ShellStep
 from pipeline.storage.files import read_text
 from pipeline.storage.ownership import BACKUPS, write_file
 
@@ -39,15 +42,16 @@ _EXTENSIONS = ["ms-python.python", "llvm-vs-code-extensions.vscode-clangd"]
 
 
 def write_devcontainer(project: Project, target: str | None, flags: Flags, output: Path | None) -> int:
-    if flags.runtime == "host":
-        raise ConfigError("a devcontainer needs an image, and --runtime host makes none")
+    if runtime_type(flags.runtime) is not DOCKER:
+        raise ConfigError(
+            f"a devcontainer needs an image, and --runtime {flags.runtime} makes none that an editor can use"
+        )
     name, file = _one_target(project, target, flags), output or project.root / DEFAULT_FILE
     kept = _earlier_settings(file)
     outcome = run_project(project, [f"{'patch' if project.config.sources else 'image'}-{name}"], flags, Preparation())
     if outcome.exit_code or not (run := outcome.run):
         return outcome.exit_code
-    shell = ShellStep(run="", downloads=())
-    job = make_job("shell", shell, run.plan.targets[name], project.config, project.root, {})
+    job = terminal_job(run.plan.targets[name], replace(project.config, downloads={}), project.root)
     with run.store.in_use():
         settings = _settings(run, job)
     customizations = {"vscode": {"extensions": _EXTENSIONS}} | kept.get("customizations", {})

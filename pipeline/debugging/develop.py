@@ -22,13 +22,13 @@ from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
+from pipeline.model.runtime_type import runtime_type
 from pipeline.planning import lockfile
 from pipeline.planning.definitions import define
 from pipeline.planning.graph import make_target
 from pipeline.planning.jobs import make_job, with_needs
 from pipeline.planning.upstreams import patch_folders
 from pipeline.steps.context import BASH
-from pipeline.steps.shell.settings import ShellStep
 from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.wheel.settings import WheelStep
 from pipeline.storage.ownership import rescue_source_edits
@@ -40,7 +40,7 @@ done"""
 
 
 def develop(project: Project, session: str, flags: Flags, *, network: bool, gpu_count: int | None) -> int:
-    if flags.runtime == "host":
+    if not runtime_type(flags.runtime).in_container:
         raise ConfigError("develop needs a container. On the host, run `pip install -e .` in an environment of yours.")
     asked = one_step(project, session, flags)
     config, builder = _with_builder(project.config, asked)
@@ -57,8 +57,8 @@ def develop(project: Project, session: str, flags: Flags, *, network: bool, gpu_
 def _with_builder(config: Config, asked: StepId) -> tuple[Config, StepId]:
     """The step that builds: the asked one, or the last that a test step installs. That one then sees what both do."""
     step = config.steps[asked.name]
-    name = step.install[-1] if isinstance(step, TestStep) and step.install else asked.name
-    if not isinstance(builder := config.steps[name], WheelStep | ShellStep):
+    name = step.install[-1] if step.RUNS_TESTS and step.install else asked.name
+    if not (builder := config.steps[name]).COMPILES:
         raise ConfigError(
             f"{asked} builds nothing. Name a wheel or shell step that builds, or a test step that installs one."
         )
@@ -106,7 +106,7 @@ def _prepare(
     """`folders` are the patch folders of each source."""
     name, device = f".develop-{job.name}", run.plan.targets[job.target].device
     count = gpus.for_shell(named if named.step.uses_gpus() else job, device, gpu_count, task.log)
-    job, is_test = replace(_merged(run, job, named), gpus=0), isinstance(named.step, TestStep)
+    job, is_test = replace(_merged(run, job, named), gpus=0), named.step.RUNS_TESTS
     with exclusive(run, task, name):
         rescue_source_edits(run.state, run.state / "work" / job.target, f"{name}-{'?' * 8}")
         network = network or bool(named.step.network)
@@ -143,7 +143,7 @@ def _prepare(
 def _define_rebuild(workspace: Workspace, step: StoppingStep, named: Job) -> tuple[list[str], str]:
     """Installs what `rebuild` needs. Returns lines of bash, and a sentence about them for the user."""
     settings, workdir = step.inputs.settings, step.inputs.workdir
-    tools = named.step.tools().pip if isinstance(named.step, TestStep) else ()
+    tools = named.step.tools().pip if named.step.RUNS_TESTS else ()
     if not (isinstance(settings, WheelStep) or editable.starts_in_package(step)):
         editable.make_environment(workspace, step, tools)
         script = f"(\n{settings.script()}\n){_INSTALL_WHEELS}"

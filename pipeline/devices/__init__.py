@@ -1,15 +1,9 @@
-"""Devices. Each is a module here, a data file in images/ and a template in templates/."""
+"""Devices: architectures, finding GPUs, and handing them to a container."""
 
-import importlib
-from typing import cast
-
-from pipeline.common.locations import DATA
+from pipeline.common.registry import DEVICES
 from pipeline.devices.base import Device
 
 
-def names() -> list[str]:
-    return sorted(path.stem for path in (DATA / "images").glob("*.toml"))
-
-
 def get(name: str) -> Device:
-    return cast(Device, importlib.import_module(f"{__name__}.{name}"))
+    device: Device = DEVICES.load(name)()
+    return device

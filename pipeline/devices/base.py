@@ -1,8 +1,7 @@
-"""The interface that each device's module implements."""
+"""The base class of every device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Gpu:
 class Capability:
     """What code a GPU can run. A field is None if the vendor's tool does not tell."""
 
-    architecture: int | None = None
+    architecture: str | None = None
     driver: str | None = None
 
 
@@ -67,23 +66,35 @@ class GpuBuild:
     """The attribute of `torch.version` that names the toolkit which this torch was built for."""
 
 
-class Device(Protocol):
-    """A module of this package."""
+def gpu_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """The variables that tell a command which GPUs it has, the same for every vendor."""
+    return {"PIPELINE_GPUS": str(len(gpus)), "PIPELINE_GPU_IDS": ",".join(gpu.id for gpu in gpus)}
 
-    HAS_GPUS: bool
-    BUILD: GpuBuild | None
+
+class Device:
+    """By itself, the device with no accelerator."""
+
+    HAS_GPUS = False
+    BUILD: GpuBuild | None = None
+    FIT_CHECK: str | None = None
+    """A class like `GpuFit`, as `module:Class`, that fails a step whose wheels cannot run on the GPUs that it got."""
 
     def architecture(self, spelling: str) -> str:
         """The canonical form of an architecture, such as "80" for "sm_80". Raises ValueError if it is invalid."""
+        raise ValueError("this target's device has no GPU architectures")
 
     def build_environment(self, archs: Sequence[str]) -> dict[str, str]:
         """The variables that tell build tools the architectures."""
+        return {}
 
     def find(self) -> list[Gpu]:
         """The GPUs that this process may use."""
+        return []
 
     def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         """Expose these GPUs, which may be none, and hide all others. `engine` is None for the host runtime."""
+        return GpuAssignment(gpu_variables(gpus))
 
     def verification_script(self, gpus: Sequence[Gpu]) -> str:
         """A bash script that fails unless it sees these GPUs, because an engine can silently ignore a request."""
+        return "true"

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.common.errors import MachineError
@@ -42,8 +42,3 @@ def device_groups(*patterns: str) -> tuple[int, ...]:
     """The groups other than root's that own these nodes in /dev or a render node, usually `video` and `render`."""
     nodes = [node for pattern in (*patterns, "dri/*") for node in DEVICE_FOLDER.glob(pattern) if node.exists()]
     return tuple(sorted({node.stat().st_gid for node in nodes} - {0}))
-
-
-def gpu_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """The variables that tell a command which GPUs it has, the same for every vendor."""
-    return {"PIPELINE_GPUS": str(len(gpus)), "PIPELINE_GPU_IDS": ",".join(gpu.id for gpu in gpus)}

@@ -106,7 +106,7 @@ def _completed(plan: Plan, run: Run) -> Plan:
     history = plan.project.history
     if history is None and any(job.step.git for job in plan.jobs if job.id in run.imported):
         history = resolver.project_history(run.tree)
-    jobs = tuple(job for job in plan.jobs if job.name != "shell")
+    jobs = tuple(job for job in plan.jobs if not job.step.INTERACTIVE)
     return replace(plan.with_sources(resolved), project=replace(plan.project, history=history), jobs=jobs)
 
 

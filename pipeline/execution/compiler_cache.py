@@ -82,7 +82,7 @@ def set_up(workspace: Workspace, *, shared: bool) -> None:
             **_exact_settings(f"{ROOT}/agent/{CORE}"),
         }
     )
-    if run.plan.runtime == "host" and " " in str(workspace.root):  # ccache would split the commands there.
+    if " " in str(workspace.root) and not run.plan.runtime_type.in_container:  # ccache would split the commands there.
         workspace.set({"CCACHE_DISABLE": "1"})
 
 

@@ -42,7 +42,6 @@ def with_debuggers(run: Run, key: str, progress: Progress, packages: Sequence[st
             image, _ = run.runtime.image(layer(recipe, image, lines, files), progress)
         except (WorkFailed, MachineError) as error:
             print(run.masker(f"warning: {what} could not be installed: {error}"), file=sys.stderr)
-        run.made.images[f"{key} with {what}"] = image  # So that it counts towards the images' size limit.
     return image
 
 

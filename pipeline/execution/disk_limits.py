@@ -26,27 +26,11 @@ def apply_after(run: Run) -> None:
     """Once the run holds no lock. What it used always stays, and its verdict stands whatever goes wrong here."""
     if run.mode == "replay" or run.cancelled.is_set():
         return
-    images = {image.tag for image in run.made.images.values()} if run.plan.runtime != "host" else set()
     try:
         if run.mode == "run":
             Workspaces(run.state).prune(run.workspace_limit, keep=run.made.workspaces)
-        if Projects(run.store).note(run.checkout, images):
-            _prune_images(run, keep=images)
+        if Projects(run.store).note(run.checkout, run.runtime.used_images):
+            run.runtime.remove_old_images(run.image_limit)
     except (OSError, MachineError) as error:
         with suppress(OSError):
             print(f"warning: old workspaces or images could not be removed: {run.masker(str(error))}")
-
-
-def _prune_images(run: Run, keep: set[str]) -> None:
-    """Only images that runs with this cache have used. The engine may be shared with other users."""
-    from pipeline.runtimes.docker.engine import connect
-    from pipeline.runtimes.docker.own_images import OwnImages
-
-    projects = Projects(run.store)
-    with run.store.lock_if_idle() as idle:
-        known = projects.images_by_last_use() if idle else []
-        if unused := [tag for tag in known if tag not in keep]:
-            images = OwnImages(connect())
-            for tag in unused:
-                if images.size(known) > run.image_limit and images.remove(tag):
-                    projects.forget_image(tag)

@@ -20,7 +20,6 @@ from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.planning import released
 from pipeline.planning.definitions import export_hashes
 from pipeline.planning.release import needed_by, objections_to_flags, publishing
-from pipeline.steps.testing.settings import TestStep
 from pipeline.storage import archive
 from pipeline.storage.results import Result
 from pipeline.storage.store import Store
@@ -28,7 +27,7 @@ from pipeline.storage.store import Store
 __all__ = ["check_export_folder"]
 VERSION = 3
 _WHAT = "an export of nox-pipeline"
-_NO_IMAGE = BuiltImage(tag="host", id="", base="")
+_NO_IMAGE = BuiltImage(tag="", id="", base="")
 
 
 class Exported(msgspec.Struct, kw_only=True):
@@ -65,7 +64,7 @@ def export_results(run: Run, record: Record, folder: Path) -> None:
         result = results[job.id]
         if result.findings.tests and result.findings.tests.filter:
             continue  # A filtered run's pass must never stand for the step's.
-        shard = run.plan.selection.shard if isinstance(job.step, TestStep) else (1, 1)
+        shard = run.plan.selection.shard if job.step.RUNS_TESTS else (1, 1)
         (export.shards if shard[1] > 1 else export.jobs)[str(job.id)] = Exported(
             read={str(need): digest_of(results[need].files) for need in job.needed_ids if need in results},
             shard=shard,
@@ -136,7 +135,7 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
         if not parts:
             raise ConfigError(
                 f"--import: the export has no results of {job.id}, which did not pass in that run"
-                + ", or ran only some of its tests" * isinstance(job.step, TestStep)
+                + ", or ran only some of its tests" * job.step.RUNS_TESTS
             )
         for export, found in parts:
             _require_same_step(plan, job, export.version, found, imported)
@@ -144,7 +143,7 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
             if publishes:
                 _require_fit_to_publish(plan, job, found, imported)
         first = parts[0][1]
-        if whole and not isinstance(job.step, TestStep) and any(e.result.files != first.result.files for _, e in whole):
+        if whole and not job.step.RUNS_TESTS and any(e.result.files != first.result.files for _, e in whole):
             raise ConfigError(f"--import: two exports hold different results of {job.id}. Import only one of them.")
         result = first.result if whole else joined(job, {found.shard: found.result for _, found in parts})
         result = replace(result, had_secret=any(_had_secret(job, export, found) for export, found in parts))

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.registry import DEVICES, RUNTIMES
 from pipeline.execution import source_changes
 from pipeline.execution.needed import files_of_sdist, left_out_of_sdist, needed_files
 from pipeline.execution.own_code import code_digest
@@ -27,13 +28,18 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
     selection = Selection(**{name: getattr(own, name) for name in step.FLAGS})
     history = made.history if step.git else None
     changes = {source: source_changes.inherited(run, job, source) for source in job.sources}
+    packages = [
+        *step.plugin_packages(),
+        DEVICES.package_of(definition.target.device),
+        RUNTIMES.package_of(plan.runtime),
+    ]
     left_out: Tree = {}
     if sdist := step.sdist_step():
         definition = replace(definition, files=files_of_sdist(run, job, sdist))
         left_out = left_out_of_sdist(run, job, sdist, definition.files)
     return StepInputs(
         **asdict(definition),
-        code=code_digest(),
+        code=code_digest(*filter(None, packages)),
         runtime=plan.runtime,
         image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base, "architecture": platform.machine()},
         packages=image.packages,
@@ -48,7 +54,7 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
         dependencies=dependencies,
         selection=selection,
         left_out_of_sdist=left_out,
-        covered_files=plan.project.files if selection.coverage or getattr(step, "coverage", False) else {},
+        covered_files=plan.project.files if selection.coverage or step.measures_coverage() else {},
     )
 
 
@@ -66,7 +72,7 @@ def _mount_digest(run: Run, job: Job, name: str) -> str:
     if not job.cache:  # Its key is never looked up, which spares reading a large data set.
         return fingerprint(path)
     # In a container, a link leads nowhere outside the mount. On the host it does.
-    paths = _with_link_targets(path) if run.plan.runtime == "host" else [path]
+    paths = [path] if run.plan.runtime_type.in_container else _with_link_targets(path)
     digests = [content_digest(each, run.store.folder / "mounts" / digest_of(os.fsencode(each))) for each in paths]
     return digest_of(digests)
 

@@ -9,7 +9,6 @@ from pipeline.execution.state import Run
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree, digest_of
 from pipeline.planning.definitions import define
-from pipeline.steps.sdist.settings import SdistStep
 from pipeline.storage.results import Result
 
 
@@ -24,7 +23,7 @@ def needed_files(run: Run, job: Job, step: str) -> Tree:
 
 def files_of_sdist(run: Run, job: Job, step: str) -> Tree:
     """What a job that builds from the sdist of `step` sees in place of the project."""
-    from pipeline.steps.sdist import tarball
+    from pipeline.storage import tarball
 
     sdists = {name: e.value for name, e in needed_files(run, job, step).items() if name.endswith(".tar.gz")}
     if len(sdists) != 1:
@@ -38,9 +37,10 @@ def files_of_sdist(run: Run, job: Job, step: str) -> Tree:
 def left_out_of_sdist(run: Run, job: Job, step: str, included: Tree) -> Tree:
     """See `StepInputs.left_out_of_sdist`. Only the package's own folder counts, and paths are relative to that."""
     maker = next(each for each in run.plan.jobs if each.id in job.ids_of(step))
-    if not (build := devices.get(run.plan.targets[job.target].device).BUILD) or not isinstance(maker.step, SdistStep):
+    build, package = devices.get(run.plan.targets[job.target].device).BUILD, maker.step.package_folder()
+    if build is None or package is None:
         return {}
-    folder = posixpath.normpath(f"{maker.workdir}/{maker.step.package_dir}") + "/"
+    folder = posixpath.normpath(f"{maker.workdir}/{package}") + "/"
     seen = {f"{maker.src}/{path}": entry for path, entry in define(run.plan, maker).files.items() if entry.is_file}
     own = {path.removeprefix(folder): entry for path, entry in seen.items() if path.startswith(folder)}
     wanted = (*build.source_suffixes, "/setup.py", "/pyproject.toml")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pipeline.common.network import is_remote
+from pipeline.common.registry import RUNTIMES
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
 from pipeline.imaging.recipe import recipe_digest
@@ -26,7 +27,7 @@ def built_from(run: Run, job: Job, objections: Objections) -> dict[str, Any]:
         "sources": {name: _source(sources[name]) for name in job.sources},
         "downloads": {name: plan.downloads[name].sha256 for name in job.downloads},
         "image": {
-            "base": "host" if image.tag == "host" else image.base,
+            "base": image.tag if image.tag in RUNTIMES.built_in else image.base,  # The host's `base` describes it.
             "recipe": recipe_digest(plan.images[job.image]),
             "packages": dict(sorted(image.packages.items())),
         },

@@ -1,26 +1,19 @@
-"""A publish job: the guards before and after the steps that it needs, and then its work, which is done on the host."""
+"""A publish job: the guards before and after the steps that it needs, and the `Release` that its kind gets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from msgspec.structs import replace
-
 from pipeline.common.errors import ConfigError
-from pipeline.common.network import is_remote
 from pipeline.execution import provenance
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspace import exclusive
 from pipeline.model.plan import Job, Objections
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.model.verdicts import Suite
+from pipeline.planning.definitions import evaluated_settings
 from pipeline.planning.release import is_verifier, listing, needed_by, shipping
-from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.publish import distributions, static_index
-from pipeline.steps.publish.distributions import Distribution
-from pipeline.steps.publish.remote_index import Client
-from pipeline.steps.publish.settings import PublishStep
-from pipeline.steps.publish.upload import upload
-from pipeline.steps.sdist.settings import SdistStep
+from pipeline.steps.context import Release, ReleasedFile
 from pipeline.storage import ownership
 from pipeline.storage.folders import Folder
 from pipeline.storage.results import Result
@@ -28,7 +21,7 @@ from pipeline.storage.results import Result
 
 def refuse_if_objections(run: Run, job: Job) -> Objections:
     """Called before any step starts, and again when all have passed. Returns the objections that were overruled."""
-    step, found = _settings(job), dict(job.objections)
+    found = dict(job.objections)
     for each in needed_by(job, run.plan):
         if imported := run.imported.get(each.id):
             found |= {
@@ -37,7 +30,7 @@ def refuse_if_objections(run: Run, job: Job) -> Objections:
         if (result := run.made.results.get(each.id)) and result.findings.tests and result.findings.tests.filter:
             found["filtered"] = f"{each.id} was filtered by {result.findings.tests.filter}"
     found |= _without_a_passing_test(run, job)
-    allowed = {*run.flags.publish_despite, *([] if step.url else ["uncommitted"])}
+    allowed = {*run.flags.publish_despite, *([] if job.step.uploads() else ["uncommitted"])}
     if standing := {name: why for name, why in found.items() if name not in allowed}:
         flags = " ".join(f"--publish-despite {name}" for name in standing)
         raise ConfigError(f"{job.id} is refused: {'; '.join(standing.values())}. To publish anyway, add {flags}.")
@@ -67,48 +60,58 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
         task.record.status, task.record.reason = "skipped", "it would run"
         task.record.why = ["a publish step always runs"]
         return
-    step, objections = _settings(job), refuse_if_objections(run, job)
+    objections = refuse_if_objections(run, job)
     for why in objections.values():
         task.log(f"warning: {why}")
-    found = _distributions(run, job, objections)
-    distributions.require_one_version(found)
-    if untested := [each.file for each in found if each.is_wheel and not each.tested_by]:
+    files, findings = _released_files(run, job, objections), task.record.findings
+    remarks = [f"{len(files)} files" if len(files) > 1 else "1 file"]
+    if untested := [each.name for each in files if each.name.endswith(".whl") and not each.tested_by]:
         task.log(f"warning: no test or check step that {job.id} needs has read {listing(untested)}")
-    dist = {f"dist/{each.file}": Entry("file", each.sha256) for each in found}
-    remarks = [f"{len(found)} file{'s' * (len(found) > 1)}", *[f"{len(untested)} untested"] * bool(untested)]
+        remarks.append(f"{len(untested)} untested")
+    dist = {f"dist/{each.name}": Entry("file", each.sha256) for each in files}
+    results: Tree = {}
+
+    def add_results(added: Tree) -> None:
+        run.outgoing.refuse(run.outgoing.files_with_secrets(added), f"{job.id} is refused")
+        results.update(added)
+
+    @contextmanager
+    def checked_copy() -> Iterator[Path]:
+        with run.store.temporary() as copy, run.store.temporary() as stamps:
+            Folder(copy, stamps, run.store).sync(dist)
+            yield copy / "dist"
+
+    release = Release(
+        name=job.name,
+        settings=evaluated_settings(run.plan, job),
+        env=job.env,
+        files=files,
+        despite=run.flags.publish_despite,
+        checkout=run.checkout,
+        progress=task.progress,
+        findings=findings,
+        add_results=lambda added: add_results({p: Entry("file", run.store.add_bytes(b)) for p, b in added.items()}),
+        checked_copy=checked_copy,
+    )
     with exclusive(run, task, job.name):
-        listed = static_index.joined(_earlier(run, job, task), found, step.add_to or "")
-        pages = {path: Entry("file", run.store.add_bytes(p)) for path, p in static_index.index_files(listed).items()}
-        run.outgoing.refuse(run.outgoing.files_with_secrets(dist, pages), f"{job.id} is refused")
-        if step.url:
-            with run.store.temporary() as copy, run.store.temporary() as stamps:
-                Folder(copy, stamps, run.store).sync(dist)  # It checks each file's hash.
-                remarks.append(upload(step, job.env, found, copy / "dist", task.progress))
+        add_results(dist)
+        job.step.module().run(release)
         task.progress.check()
-        _write_results(run, job, dist, pages)
-    task.record.findings.summary = ", ".join(remarks + [f"despite {name}" for name in objections if step.url])
-    run.made.results[job.id] = Result(files=dist | pages, findings=task.record.findings, had_secret=run.had_secret(job))
-    task.record.result, task.record.build = digest_of(dist | pages), "clean"
+        ownership.write_results(run.state, job.id.folder, results, run.store, first=dist)  # Before links to them.
+    overruled = [f"despite {name}" for name in objections if job.step.uploads()]
+    findings.summary = ", ".join(filter(None, [*remarks, findings.summary, *overruled]))
+    run.made.results[job.id] = Result(files=results, findings=findings, had_secret=run.had_secret(job))
+    task.record.result, task.record.build = digest_of(results), "clean"
 
 
-def _settings(job: Job) -> PublishStep:
-    assert isinstance(job.step, PublishStep)
-    return job.step
-
-
-def _write_results(run: Run, job: Job, dist: Tree, pages: Tree) -> None:
-    """The files come before the pages that link to them."""
-    ownership.write_results(run.state, job.id.folder, dist | pages, run.store, first=dist)
-
-
-def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribution]:
+def _released_files(run: Run, job: Job, objections: Objections) -> list[ReleasedFile]:
     results, needed = run.made.results, needed_by(job, run.plan)
     if incremental := [each.id for each in needed if each.id in results and results[each.id].incremental]:
         raise ConfigError(f"{job.id} is refused: {listing(incremental)} did not start from empty build folders")
-    found: dict[str, tuple[Job, Distribution]] = {}
+    found: dict[str, tuple[Job, ReleasedFile]] = {}
     for maker in shipping(job, run.plan):
         if maker.id not in results:
-            if maker.step.has_build_requirements():
+            if maker.step.BUILDS:
                 raise ConfigError(f"{job.id} is refused: --without-gpu skipped {maker.id}, whose files it would ship")
             continue
         files = sorted(set(_files(maker, results[maker.id].files)))
@@ -117,7 +120,7 @@ def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribut
         readers = [each for each in needed if is_verifier(each) and maker.id in each.needed_ids and each.id in results]
         readers = [each for each in readers if not (suite := results[each.id].findings.tests) or _has_a_pass(suite)]
         if len({name.partition("-")[0] for name, _ in files}) < len(files):  # Tests install one wheel of a project.
-            readers = [each for each in readers if isinstance(each.step, CheckStep)]
+            readers = [each for each in readers if each.step.CHECKS_FILES]
         tested_by = {str(each.id): run.outgoing.masked(results[each.id].findings.summary) for each in readers}
         for name, digest in files:
             if name in found and found[name][1].sha256 != digest:
@@ -126,9 +129,9 @@ def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribut
                     '`local-version` each. For one wheel that serves every Python, set `shared-across = "python"`.'
                 )
             if name not in found:
-                described = distributions.describe(name, run.store.path(digest), digest)
-                found[name] = maker, replace(described, built_from=provenance.built_from(run, maker, objections))
-            found[name] = found[name][0], replace(found[name][1], tested_by=found[name][1].tested_by | tested_by)
+                origin, path = provenance.built_from(run, maker, objections), run.store.path(digest)
+                found[name] = maker, ReleasedFile(name=name, sha256=digest, path=path, built_from=origin, tested_by={})
+            found[name][1].tested_by.update(tested_by)
     if not found:
         raise ConfigError(f"{job.id} has nothing to publish. Name the steps that build wheels or an sdist in `needs`.")
     return [each for _, (_, each) in sorted(found.items())]
@@ -137,19 +140,5 @@ def _distributions(run: Run, job: Job, objections: Objections) -> list[Distribut
 def _files(maker: Job, result: Tree) -> Iterator[tuple[str, str]]:
     """Each distribution's name and hash."""
     for path, entry in sorted(result.items()):
-        if entry.is_file and path.endswith(".tar.gz" if isinstance(maker.step, SdistStep) else ".whl"):
+        if entry.is_file and path.endswith(maker.step.BUILDS or ".whl"):
             yield PurePosixPath(path).name, entry.value
-
-
-def _earlier(run: Run, job: Job, task: RunningTask) -> Sequence[Distribution]:
-    if (location := _settings(job).add_to) is None:
-        return ()
-    if not is_remote(location) and (run.checkout / Path(location)).resolve().is_relative_to(run.state.resolve()):
-        raise ConfigError(f"steps.{job.name}.add-to: each run replaces {location}. Keep the index somewhere else.")
-    earlier = static_index.read_earlier(location, run.checkout, Client(task.progress))
-    if earlier is None and "new-index" not in run.flags.publish_despite:
-        raise ConfigError(
-            f"{job.id} is refused: {location} has no {static_index.MANIFEST}, so the new index would list nothing "
-            "of an earlier release. If this is the first, add --publish-despite new-index."
-        )
-    return earlier or ()

@@ -6,11 +6,15 @@ import time
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from threading import Event, Lock
+from typing import Any
 
 import msgspec
 
+from pipeline import devices
 from pipeline.common.errors import MachineError, PipelineError, TransientError, WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
@@ -25,7 +29,6 @@ from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree
 from pipeline.runtimes.base import NO_DEVICE, Command, Exit
-from pipeline.steps.check.gpu_fit import GpuFit
 from pipeline.steps.context import BASH, Output
 from pipeline.storage import ownership
 from pipeline.storage.files import real_folder
@@ -50,7 +53,7 @@ class RunningStep:
         self.job, self.inputs, self.seed = job, inputs, run.plan.selection.seed
         self.project_paths: Container[str] = run.plan.project.files
         self.findings = workspace.task.record.findings
-        self.cpus = workspace.task.cpus
+        self.cpus, self.in_container = workspace.task.cpus, run.plan.runtime_type.in_container
         self.root = root = workspace.root
         self.src, self.workdir = root / inputs.src, root / inputs.workdir
         self.kept: Sequence[Path] = [self.workdir / folder for folder in inputs.settings.keep]
@@ -60,7 +63,6 @@ class RunningStep:
         self.downloads: Mapping[str, Path] = {name: run.made.downloads[name] for name in inputs.downloads}
         self.watch = BuildWatch(workspace)
         self.wheels = [root / path for path in wheels]
-        self._gpu_fit = GpuFit(inputs.target.toolkit, inputs.env, workspace.private)
         self.memory = real_folder(run.state, f"memory/{job.id}")
 
     def set_up(self) -> None:
@@ -163,9 +165,15 @@ class RunningStep:
                 held = stack.enter_context(
                     lease(self.inputs.target.device, at_least, at_most, self._run.cancelled, self.log)
                 )
-                if must_fit:
+                if must_fit and held and self._gpu_fit:
                     self._gpu_fit.require(held, self.wheels)
             yield held
+
+    @cached_property
+    def _gpu_fit(self) -> Any:
+        target = self.inputs.target
+        check = devices.get(target.device).FIT_CHECK
+        return check and resolve_name(check)(target.toolkit, self.inputs.env, self._workspace.private)
 
     def run(
         self,
@@ -228,7 +236,7 @@ class RunningStep:
         failure = self._workspace.failure(what)
         if not isinstance(failure, WorkFailed):
             return failure
-        if not step.network and self.inputs.runtime != "host" and NETWORK_FAULT.search(self._workspace.task.log.tail):
+        if not step.network and self.in_container and NETWORK_FAULT.search(self._workspace.task.log.tail):
             return WorkFailed(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
         hidden = self._run.plan.project.files.keys() - self.inputs.files.keys()
         if named := min((path for path in hidden if f"/{path}" in str(failure)), default=None):

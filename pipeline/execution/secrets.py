@@ -21,7 +21,6 @@ from pipeline.model.project import Project
 from pipeline.model.trees import digest_of
 from pipeline.sources.git import commit_of
 from pipeline.sources.snapshot import ignored
-from pipeline.steps.testing.settings import TestStep
 from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.remote.bucket import remote_url
 from pipeline.storage.remote.credentials import key_files, secret_values
@@ -135,7 +134,7 @@ def leaking(step: Step, root: Path, found: Mapping[str, os.stat_result], store: 
     if not (own := values([step])):
         return []
     outgoing = Outgoing(Masker(own), store, common_words=True)
-    reports = _OWN_REPORTS if isinstance(step, TestStep) and root.name == "out" else ()
+    reports = _OWN_REPORTS if step.RUNS_TESTS and root.name == "out" else ()
     return [
         path
         for path, status in found.items()

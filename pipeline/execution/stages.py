@@ -46,7 +46,7 @@ def image(run: Run, key: str, task: RunningTask) -> None:
         _cached(task, "it is built already")
     have = run.made.images[key].packages
     drift = [f"{n} {v} -> {have.get(n, 'absent')}" for n, v in recipe.locked_packages.items() if have.get(n) != v]
-    if drift and run.plan.runtime != "host":
+    if drift and run.plan.runtime_type.builds_images:
         task.log("The distribution's packages have drifted from pipeline.lock:\n  " + "\n  ".join(drift))
         task.record.findings.summary = f"{len(drift)} packages drifted from pipeline.lock"
 

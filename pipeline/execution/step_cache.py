@@ -16,15 +16,12 @@ if TYPE_CHECKING:
 
 
 def why_never_cached(job: Job, inputs: StepInputs) -> str | None:
-    """A secret or the network lets a step do things that its result does not show, such as an upload.
-
-    A wheel step is run for its wheel, so it is taken to use the network for downloads only.
-    """
+    """A secret or the network lets a step do things that its result does not show, such as an upload."""
     if not job.cache:
         return "it has `cache = false`" if job.step.cache is False else "a step that uses a GPU always runs"
     if job.step.cache is None and inputs.secrets:
         return "a step that is given a secret always runs, unless it has `cache = true`"
-    if job.step.cache is None and job.step.network and job.step.kind != "wheel":
+    if job.step.cache is None and job.step.network and not job.step.ONLY_DOWNLOADS:
         return "a step that has the network always runs, unless it has `cache = true`"
     return None
 

@@ -93,7 +93,7 @@ class StepFiles:
         self._drop_unseen_sources()
         self._place_project()
         # Only a container has them read-only. A linked file has an old time, which only a clean build can bear.
-        self._steps.sync(self._needed, link=inputs.runtime != "host" and not self.incremental)
+        self._steps.sync(self._needed, link=self._run.plan.runtime_type.in_container and not self.incremental)
         for name in inputs.needed:
             real_folder(self._steps.root, name)
 

@@ -1,6 +1,5 @@
 """One job: restore its result from the cache, or run it and keep its result."""
 
-import importlib
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -28,7 +27,6 @@ from pipeline.model.plan import Job
 from pipeline.model.record import IMPORTED
 from pipeline.model.trees import Tree, digest_of
 from pipeline.planning.definitions import define
-from pipeline.steps.testing.settings import TestStep
 from pipeline.storage import ownership
 from pipeline.storage.files import real_folder, remove, restore_access, walk, write_atomically
 from pipeline.storage.folders import Folder
@@ -145,7 +143,7 @@ def _publish(run: Run, job: Job, files: Tree, with_secrets: Collection[str] = ()
     """Make .pipeline/out/<target>/<step> hold these files and no others."""
     path = job.id.folder
     ownership.write_results(run.state, path, files, run.store)
-    if isinstance(job.step, TestStep) and job.id not in run.imported:
+    if job.step.RUNS_TESTS and job.id not in run.imported:
         # `pipeline report` reads run folders, since the next shard replaces out/. They are meant to be shared.
         shared = run.outgoing.masked_files(files, with_secrets)
         Folder(run.folder / "results" / path, run.state / "work" / f"{path}.reported", run.store).sync(shared)
@@ -198,12 +196,8 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
     step = RunningStep(workspace, job, inputs, files, wheels)
     step.set_up()
     compiled.hand_over()
-    if job.name == "shell":
-        step.prepare()
-        run.made.shells.append(partial(open_shell, workspace, step))
-        return Result()
     try:
-        importlib.import_module(f"{job.step.package}.{job.step.MODULE}").run(step)
+        job.step.module().run(step)
         restore_access(workspace.root)
         if inputs.ignore_rules:
             files.require_clean(inputs.ignore_rules)
@@ -235,8 +229,9 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
     if not (result.incremental or result.had_secret):
         compiled.push()
     _publish(run, job, result.files)
-    if run.mode == "replay" and run.flags.shell_on_failure and str(job.id) in run.plan.sessions:
-        run.made.shells.append(partial(open_shell, workspace, step))  # It failed when it was recorded.
+    failed_when_recorded = run.mode == "replay" and str(job.id) in run.plan.sessions
+    if job.step.INTERACTIVE or (failed_when_recorded and run.flags.shell_on_failure):
+        run.made.shells.append(partial(open_shell, workspace, step))
     else:
         workspace.empty("out", "scratch")
         files.drop_copies()

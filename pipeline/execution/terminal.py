@@ -17,9 +17,6 @@ from pipeline.model.plan import Job
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes.base import Command
 from pipeline.steps.context import BASH
-from pipeline.steps.testing.settings import PytestStep
-
-_MOST_TESTS = 200
 
 
 def open_shell(workspace: Workspace, step: RunningStep) -> int:
@@ -72,7 +69,7 @@ def _image(workspace: Workspace, job: Job, packages: Sequence[str]) -> BuiltImag
     from pipeline.execution.debuggers import with_debuggers
 
     run = workspace.run
-    if run.plan.runtime == "host" or run.mode == "replay":
+    if not run.plan.runtime_type.builds_images or run.mode == "replay":
         return workspace.template.image
     announce = cache(lambda: print("Adding debuggers on top of the image. This is done once.", file=sys.stderr))
     return with_debuggers(run, job.image, Progress(lambda text: announce()), packages)
@@ -82,29 +79,5 @@ def _command_to_rerun(step: RunningStep) -> Sequence[str]:
     settings, argv = step.inputs.settings, step.last_command.argv if step.last_command else ()
     if settings.script():
         return [*BASH, settings.script()]
-    if isinstance(settings, PytestStep) and (not argv or "pytest" in argv):
-        return [*(argv[: argv.index("pytest") + 1] if argv else ["python", "-m", "pytest"]), *_selected(step, settings)]
-    return argv
-
-
-def _selected(step: RunningStep, settings: PytestStep) -> list[str]:
-    """Plain pytest's arguments for the tests that failed. A worker's own command would wait for our orders."""
-    given = [*settings.args, *step.inputs.selection.args]
-    failed = [test.id for test in step.findings.tests.tests if test.fails_step] if step.findings.tests else []
-    # An id starts in pytest's rootdir, which may lie above the working folder.
-    starts = ["../" * levels for levels in range(step.inputs.workdir.count("/") + 1)]
-    found = (next((up + test for up in starts if _is_path(step, up + test)), None) for test in failed[:_MOST_TESTS])
-    paths = list(filter(None, found))
-    if not paths:
-        return given
-    options = [
-        word
-        for before, word in zip(["", *given], given, strict=False)
-        if not _is_path(step, word)
-        or before in ("-c", "--rootdir", "--ignore", "--deselect", "--confcutdir", "-k", "-m")
-    ]
-    return [*options, *paths]
-
-
-def _is_path(step: RunningStep, word: str) -> bool:
-    return not word.startswith("-") and os.path.lexists(step.workdir / word.partition("::")[0])
+    rerun_command = getattr(settings.module(), "rerun_command", None)
+    return rerun_command(step, argv) if rerun_command else argv

@@ -75,7 +75,7 @@ class Workspace:
         point = real_folder(self.root, str(Path(target).parent)) / Path(target).name
         if any(mount.target == target for mount in self.template.mounts):
             return
-        if source != point and self.run.plan.runtime != "host":
+        if source != point and self.run.plan.runtime_type.in_container:
             remove(point)
             point.mkdir() if source.is_dir() else point.touch()
         self.template = replace(self.template, mounts=(*self.template.mounts, Mount(source, target, writable)))
@@ -98,7 +98,7 @@ class Workspace:
         for index, folder in enumerate(network.link_folders):
             self.mount(folder, f"links/{index}")
         links = [f"file://{ROOT}/links/{name}" for name in ("project", *range(len(network.link_folders)))]
-        if self.run.plan.runtime == "host":
+        if not self.run.plan.runtime_type.in_container:
             links = [(self.root / link.removeprefix(f"file://{ROOT}/")).as_uri() for link in links]
         self.set(pip_variables(network, recipe, links) | (network.proxies if proxy else {}))
         if network.certificates:

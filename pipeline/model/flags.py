@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from pipeline.common.errors import suggest
+from pipeline.common.registry import RUNTIMES
 from pipeline.model.config.ci import REPOSITORY
 
 
@@ -29,7 +31,7 @@ class Flags:
     publish_despite: list[str] = field(default_factory=list)
     keep_going: bool = False
     without_gpu: bool = False
-    runtime: str = "docker"
+    runtime: str = RUNTIMES.default
     dry_run: bool = False
     imports: Path | list[Path] | None = None
     export: Path | None = None
@@ -94,6 +96,15 @@ def add_project_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_runtime_flag(parser: argparse.ArgumentParser, what: str) -> None:
+    def runtime(name: str) -> str:
+        if name not in RUNTIMES:
+            raise argparse.ArgumentTypeError(f"invalid choice: {name!r}. {suggest(name, RUNTIMES.names())}")
+        return name
+
+    parser.add_argument("--runtime", type=runtime, metavar=f"{{{','.join(RUNTIMES.built_in)}}}", help=what)
+
+
 def add_select_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--select", action="append", type=assignment, metavar="AXIS=VALUE", help="keep only the cells with this value"
@@ -108,7 +119,7 @@ def add_plan_flags(parser: argparse.ArgumentParser, *, local_sources: bool = Tru
     if local_sources:
         what = "use a local checkout"
         add("--source", dest="sources", action="append", type=assignment, metavar="NAME=PATH", help=what)
-    add("--runtime", choices=["docker", "host"], help="host runs the same plan without a container")
+    add_runtime_flag(parser, "host runs the same plan without a container")
 
 
 def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True) -> None:

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
-from pipeline.model.config.base import Scalar
+from pipeline.common.registry import RUNTIMES
+from pipeline.model.config.base import Scalar, Step
 from pipeline.model.config.file import Download
-from pipeline.model.config.kinds import AnyStep
+from pipeline.model.config.kinds import AnyStep, stored_step
 from pipeline.model.ids import PROJECT, StepId
+from pipeline.model.runtime_type import RuntimeType, runtime_type
 from pipeline.model.trees import Entry, Tree
 
 Objections = dict[str, str]
@@ -149,6 +151,9 @@ class Job(Data, frozen=True, kw_only=True):
     objections: Objections = {}
     """Only for a publish job."""
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "step", self.step if isinstance(self.step, Step) else stored_step(self.step))
+
     @property
     def id(self) -> StepId:
         return StepId(self.name, self.target)
@@ -223,7 +228,7 @@ class Plan(Data, frozen=True, kw_only=True):
     version: int = 1
     sessions: tuple[str, ...]
     """With one for each cell in place of a glob or a target with a matrix."""
-    runtime: str = "docker"
+    runtime: str = RUNTIMES.default
     locked: bool = False
     """A dependency that the lock file lacks is an error."""
     project: ProjectState
@@ -236,6 +241,10 @@ class Plan(Data, frozen=True, kw_only=True):
     stages: tuple[tuple[str, str], ...] = ()
     """Built-in stages asked for by name, as (stage, target)."""
     selection: Selection = Selection()
+
+    @property
+    def runtime_type(self) -> RuntimeType:
+        return runtime_type(self.runtime)
 
     def sources(self) -> list[SourcePlan]:
         return [source for target in self.targets.values() for source in target.sources.values()]

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from pipeline.common.registry import RUNTIMES
 from pipeline.model.ids import StepId
 from pipeline.model.verdicts import Suite, TestResult
 
@@ -97,7 +98,7 @@ class Record(msgspec.Struct, kw_only=True):
     status: Status
     exit_code: int = 0
     sessions: tuple[str, ...] = ()
-    runtime: str = "docker"
+    runtime: str = RUNTIMES.default
     commit: str | None = None
     started: str = ""
     seconds: float = 0.0

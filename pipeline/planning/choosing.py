@@ -9,6 +9,7 @@ from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.config import names
 from pipeline.model.config.file import Config
 from pipeline.model.config.matrix import members, selectable
+from pipeline.model.config.names import SHELL
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.planning.jobs import only_by_name
 
@@ -66,7 +67,7 @@ def _matching(word: str, known: dict[str, StepId], config: Config) -> list[StepI
     """A glob never opens a shell, and never starts a step that has to be asked for by name."""
     if word in known:
         return [known[word]]
-    by_name = {"shell", *only_by_name(config)}
+    by_name = {SHELL, *only_by_name(config)}
     if found := [each for name, each in known.items() if fnmatchcase(name, word) and each.name not in by_name]:
         return found
     near = difflib.get_close_matches(word, known, n=1)

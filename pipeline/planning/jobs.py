@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from pipeline import devices
 from pipeline.common.network import local_path
+from pipeline.common.registry import SESSION_KINDS
 from pipeline.model.config.base import Step, Tools
 from pipeline.model.config.file import Config
-from pipeline.model.config.kinds import AnyStep
 from pipeline.model.config.matrix import rendered
+from pipeline.model.config.names import SHELL
 from pipeline.model.config.validate import check_image
 from pipeline.model.expressions import holds, render
 from pipeline.model.plan import Job, TargetPlan
@@ -42,7 +43,7 @@ def only_by_name(config: Config) -> set[str]:
     """The steps that publish, or need one that does. Neither `ci-*` nor a glob starts such a step."""
     found: set[str] = set()
     for name in with_needs(config.steps, config):
-        if (step := config.steps[name]).ONLY_BY_NAME or found & {*step.needs, *step.install}:
+        if (step := config.steps[name]).PUBLISHES or found & {*step.needs, *step.install}:
             found.add(name)
     return found
 
@@ -70,7 +71,7 @@ def _seen(chosen: tuple[str, ...] | None, everything: Iterable[str]) -> tuple[st
     return tuple(name for name in everything if chosen is None or name in chosen)
 
 
-def _for_target(key: str, step: AnyStep, target: TargetPlan) -> AnyStep:
+def _for_target(key: str, step: Step, target: TargetPlan) -> Step:
     """The step with those templates and conditions evaluated that decide where it runs."""
     variables = target_variables(target)
     for name in ("network", "proxy"):
@@ -85,7 +86,7 @@ def _for_target(key: str, step: AnyStep, target: TargetPlan) -> AnyStep:
 
 def make_job(
     name: str,
-    step: AnyStep,
+    step: Step,
     target: TargetPlan,
     config: Config,
     root: Path,
@@ -117,12 +118,17 @@ def make_job(
         workdir=posixpath.normpath(f"{'sources' if inside_source else src}/{step.workdir or ''}"),
         mounts={mount: str(root / local_path(path)) for mount, path in step.mounts.items()},
         gpus=step.gpus if has_gpus else 0,
-        cache=step.cache if step.cache is not None else not (step.ONLY_BY_NAME or (has_gpus and step.uses_gpus())),
+        cache=step.cache if step.cache is not None else not (step.PUBLISHES or (has_gpus and step.uses_gpus())),
         skip=None if applies else f"`when = {step.when!r}` is false",
     )
     if not applies:
         return job
     return replace(job, env=environment(job, target, config) | passed_variables(step, config, env))
+
+
+def terminal_job(target: TargetPlan, config: Config, root: Path) -> Job:
+    """The job of the session `shell-<target>`."""
+    return make_job(SHELL, SESSION_KINDS.load(SESSION_KINDS.default)(), target, config, root, {})
 
 
 def passed_variables(step: Step, config: Config, env: Mapping[str, str]) -> dict[str, str]:

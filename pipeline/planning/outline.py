@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.config.base import Tools
 from pipeline.model.config.file import Config
+from pipeline.model.config.names import SHELL
 from pipeline.model.flags import Flags
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, TargetPlan, by_target
 from pipeline.planning.choosing import Asked, resolve, select
 from pipeline.planning.graph import JobGraph
-from pipeline.planning.jobs import make_job, only_by_name, with_needs
+from pipeline.planning.jobs import only_by_name, terminal_job, with_needs
 from pipeline.planning.release import left_out, publishing
-from pipeline.steps.shell.settings import ShellStep
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
     for job in publishing(jobs):
         whole = JobGraph(config, root, Flags(), env, list(config.targets))
         jobs[jobs.index(job)] = replace(job, objections=left_out(job, graph, whole, config.targets))
-    shells = [str(each.target) for each in ids if each.name == "shell"]
+    shells = [str(each.target) for each in ids if each.name == SHELL]
     if shells[1:]:
         raise ConfigError(f"a shell opens in one cell. Name it, as in shell-{shells[0]}, or add --select AXIS=VALUE.")
-    jobs += [make_job("shell", ShellStep(run="", cache=False), graph.target(n), config, root, env) for n in shells]
+    jobs += [terminal_job(graph.target(name), config, root) for name in shells]
     stages = tuple((each.name, str(each.target)) for each in ids if each.name in ("image", "clone", "patch"))
     used = {*(job.target for job in jobs), *(target for _, target in stages)}
     targets = {name: graph.target(name) for name in (*named, *(job.target for job in jobs)) if name in used}

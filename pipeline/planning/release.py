@@ -10,19 +10,15 @@ from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
 from pipeline.planning.definitions import evaluated_settings
 from pipeline.planning.graph import JobGraph
-from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.publish.settings import PublishStep
 from pipeline.steps.testing.filters import filter_in
-from pipeline.steps.testing.settings import TestStep
-from pipeline.steps.wheel.settings import WheelStep
 
 
 def publishing(jobs: Iterable[Job]) -> list[Job]:
-    return [job for job in jobs if isinstance(job.step, PublishStep) and not job.skip]
+    return [job for job in jobs if job.step.PUBLISHES and not job.skip]
 
 
 def is_verifier(job: Job) -> bool:
-    return isinstance(job.step, TestStep | CheckStep)
+    return job.step.RUNS_TESTS or job.step.CHECKS_FILES
 
 
 def needed_by(job: Job, plan: Plan) -> list[Job]:
@@ -50,11 +46,11 @@ def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str])
     in_whole = whole.with_needs([whole.job(job.name, job.target)])
     if missing := [each.id for each in in_whole if each.id not in needed and not each.skip]:
         found["narrowed"] = f"this run leaves out {listing(missing)}"
-    tested = {need for each in needed.values() if isinstance(each.step, TestStep) for need in each.needed_ids}
-    checked = {need for each in needed.values() if isinstance(each.step, CheckStep) for need in each.needed_ids}
-    untested = {need for need in job.needed_ids if isinstance(needed[need].step, WheelStep)} - tested
+    tested = {need for each in needed.values() if each.step.RUNS_TESTS for need in each.needed_ids}
+    checked = {need for each in needed.values() if each.step.CHECKS_FILES for need in each.needed_ids}
+    untested = {need for need in job.needed_ids if needed[need].step.BUILDS == ".whl"} - tested
     for other in (other for target in targets for other in graph.jobs_of(target) if is_verifier(other)):
-        unverified = untested if isinstance(other.step, TestStep) else untested - checked  # A check runs no test.
+        unverified = untested if other.step.RUNS_TESTS else untested - checked  # A check runs no test.
         if other.step.default and not other.skip and (wheels := unverified.intersection(other.needed_ids)):
             found["untested"] = f"nothing that it needs tests {min(map(str, wheels))}. Add {other.name!r} to `needs`"
     return found
@@ -96,8 +92,8 @@ def _require_distinct_wheels(job: Job, plan: Plan, config: Config) -> None:
     """Spares the wait for a release that cannot be published. The names of the built files are compared too."""
     first: dict[str, StepId] = {}
     for each in shipping(job, plan):
-        if isinstance(each.step, WheelStep) and not each.step.prepare:
-            other = first.setdefault(repr(list(_decides_name(each, plan, config))), each.id)
+        if each.step.wheel_name() and (name := evaluated_settings(plan, each).wheel_name()):
+            other = first.setdefault(repr(list(_decides_name(each, plan, config, *name))), each.id)
             if other != each.id:
                 raise ConfigError(
                     f"{other} and {each.id} would give wheels with one file name. Give steps.{each.name} a "
@@ -106,10 +102,8 @@ def _require_distinct_wheels(job: Job, plan: Plan, config: Config) -> None:
                 )
 
 
-def _decides_name(job: Job, plan: Plan, config: Config) -> Iterator[object]:
-    target, settings = plan.targets[job.target], evaluated_settings(plan, job)
-    assert isinstance(settings, WheelStep)
-    yield from (job.name, target.python, target.platform, target.machine, job.options)
-    yield from (settings.local_version, settings.config_settings)
-    if not settings.local_version:
+def _decides_name(job: Job, plan: Plan, config: Config, local_version: str | None, keys: object) -> Iterator[object]:
+    target = plan.targets[job.target]
+    yield from (job.name, target.python, target.platform, target.machine, job.options, local_version, keys)
+    if not local_version:
         yield {name: job.env[name] for name in (*job.step.env, *config.target(job.target).env)}

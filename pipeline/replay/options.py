@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipeline.common.registry import RUNTIMES
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions:
     only_failed: bool = False
     edits: bool = False
     shell: bool = False
-    runtime: str = "docker"
+    runtime: str = RUNTIMES.default
     imports: list[Path] = field(default_factory=list)
 
     allow_network: bool = False

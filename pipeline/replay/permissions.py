@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.plan import Job, Plan
+from pipeline.model.runtime_type import runtime_type
 from pipeline.replay.options import ReplayOptions
 
 _GPU_RUNTIME_VARIABLES = re.compile(
@@ -20,9 +21,9 @@ def restrict(plan: Plan, options: ReplayOptions, pins: Mapping[str, tuple[str, .
     secrets = {name for job in plan.jobs for name in (*job.step.secrets, *job.step.secret_files, *job.withheld)}
     _refuse_unknown("--secret", options.secrets, secrets)
     _refuse_unknown("--mount", list(options.mounts), {name for job in plan.jobs for name in job.mounts})
-    if options.runtime == "host" and not (options.allow_network and options.allow_credentials):
+    if not (runtime_type(options.runtime).in_container or (options.allow_network and options.allow_credentials)):
         raise ConfigError(
-            "--runtime host runs the bundle's code as you, with your files, network and credentials. "
+            f"--runtime {options.runtime} runs the bundle's code as you, with your files, network and credentials. "
             "If you trust the bundle, add --allow-network --allow-credentials."
         )
     return replace(

@@ -86,12 +86,12 @@ class _Replay:
         network = host_network() if options.allow_credentials else host_network().without_credentials()
         masker, store, root = secrets.masker((job.step for job in plan.jobs), network), self.store, self.clone.root
         runtime = (
-            open_runtime("host", store, network)
-            if plan.runtime == "host"
-            else ReplayRuntime(store, network, plan, manifest.record.images, self.clone, options)
+            ReplayRuntime(store, network, plan, manifest.record.images, self.clone, options)
+            if plan.runtime_type.in_container
+            else open_runtime(plan.runtime, store, network)
         )
         # On the host, nothing could make the user's compiler cache read-only.
-        ccache = compiler_cache.borrow(users_cache, store) if users_cache and plan.runtime != "host" else None
+        ccache = compiler_cache.borrow(users_cache, store) if users_cache and plan.runtime_type.in_container else None
         invocation = Invocation(
             sessions=plan.sessions,
             flags=flags,

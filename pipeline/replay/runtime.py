@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline import devices
 from pipeline.common.errors import ConfigError, MachineError
 from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
+from pipeline.common.registry import DEVICES
 from pipeline.imaging.recipe import SETS, device_data, pinned, set_names
 from pipeline.model.plan import Plan, Recipe
 from pipeline.model.record import BuiltImage
@@ -90,7 +90,7 @@ class ReplayRuntime(DockerRuntime):
         """The base image to build on. An unknown one is refused: it could be a private image that the build leaks."""
         if self._options.base:
             return self._options.base
-        ours = [DEFAULT_BASE, BOOTSTRAPPED, *(device_data(name).get("base", "") for name in devices.names())]
+        ours = [DEFAULT_BASE, BOOTSTRAPPED, *(device_data(name).get("base", "") for name in DEVICES.names())]
         trusted = {repository_of(base) for base in (*ours, *self._clone.bases()) if base}
         if recipe.base and repository_of(recipe.base) not in trusted:
             raise ConfigError(

@@ -8,8 +8,8 @@ from decimal import Decimal
 import msgspec
 from msgspec.structs import replace
 
-from pipeline import devices
 from pipeline.common.errors import ConfigError
+from pipeline.common.registry import DEVICES, KINDS
 from pipeline.execution import exchange
 from pipeline.execution.bundle import Manifest
 from pipeline.model.config.decode import BadKey, decode
@@ -20,8 +20,6 @@ from pipeline.model.plan import Job, Plan, Recipe, Repository, SourcePlan
 from pipeline.model.trees import Tree
 from pipeline.sources.downloads import file_name
 from pipeline.sources.pin_files import is_commit, is_ref
-from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.shell.settings import ShellStep
 from pipeline.storage.archive import first_unsafe_path, is_digest, is_plain_path
 
 _MOST_WORKERS = 1024
@@ -116,7 +114,7 @@ def _target(plan: Plan, name: str) -> None:
     target, jobs = plan.targets[name], [job for job in plan.jobs if job.target == name and not job.skip]
     _require(target.name == name and name in plan.images, "the target", name)
     # A needed step of another target is checked with that target.
-    elsewhere = {need: ShellStep(run="") for job in jobs for need in job.needed_targets}
+    elsewhere = {need: KINDS.load(KINDS.default)(run="") for job in jobs for need in job.needed_targets}
     config = Config(
         targets={name or "the-whole-project": Target(device=target.device, archs=target.archs, python=target.python)},
         options=target.options,
@@ -137,7 +135,7 @@ def _target(plan: Plan, name: str) -> None:
 
 
 def _recipe(recipe: Recipe) -> None:
-    _require(recipe.device in devices.names(), "the device", recipe.device)
+    _require(recipe.device in DEVICES, "the device", recipe.device)
     _require(recipe.base is None or _IMAGE.fullmatch(recipe.base), "the base image", recipe.base)
     _require(re.fullmatch(r"[\d.]*t?", recipe.python or ""), "the Python version", recipe.python)
     _tree(recipe.files)
@@ -177,5 +175,4 @@ def _job(job: Job, plan: Plan, earlier: dict[StepId, Job]) -> None:
         _require(is_plain_path(folder) and re.match(r"src($|/)|sources/", folder), "the folder", folder)
     for name in (*job.env, *job.withheld):
         _require(re.fullmatch(r"[A-Za-z_]\w*", name), "the variable", name)
-    for path in (*job.step.artifacts, *job.step.dependencies) if isinstance(job.step, CheckStep) else ():
-        _require(not path.startswith("/"), "a check of the host's file", path)
+    _require(not job.step.host_paths(), "a check of the host's file", next(iter(job.step.host_paths()), None))

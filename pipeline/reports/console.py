@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Lock
 
 from pipeline.model.record import Record, StepRecord
+from pipeline.model.runtime_type import runtime_type
 from pipeline.reports.base import Reporter
 
 _VERIFIED = {
@@ -55,7 +56,9 @@ def conclusion(record: Record, folder: Path) -> Iterator[str]:
     if record.replay:
         yield f"to replay: {record.replay}"
     skipped = sum(step.status == "skipped" for step in record.steps)
-    caveats = f", {skipped} skipped" * bool(skipped) + ", on the host without a container" * (record.runtime == "host")
+    caveats = f", {skipped} skipped" if skipped else ""
+    if not runtime_type(record.runtime).in_container:
+        caveats += ", on the host without a container"
     yield f"{' '.join(record.sessions)}: {record.status} in {duration(record.seconds)}{caveats} ({shown(folder)})"
 
 

@@ -1,15 +1,16 @@
 """Where commands run: in containers, or on the host when the user says so."""
 
+from pkgutil import resolve_name
+
 from pipeline.common.network import HostNetwork
+from pipeline.model.runtime_type import RuntimeType, runtime_type
 from pipeline.runtimes.base import Runtime
 from pipeline.storage.store import Store
 
+DOCKER = RuntimeType(implementation=f"{__name__}.docker.runtime:DockerRuntime", in_container=True, builds_images=True)
+HOST = RuntimeType(implementation=f"{__name__}.host:HostRuntime", in_container=False, builds_images=False)
+
 
 def open_runtime(name: str, store: Store, network: HostNetwork) -> Runtime:
-    if name == "host":
-        from pipeline.runtimes.host import HostRuntime
-
-        return HostRuntime(store, network)
-    from pipeline.runtimes.docker.runtime import DockerRuntime
-
-    return DockerRuntime(store, network)
+    runtime: Runtime = resolve_name(runtime_type(name).implementation)(store, network)
+    return runtime

@@ -1,15 +1,18 @@
-"""The interface that the container runtime and the host runtime implement."""
+"""The base class of every runtime."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from pipeline import devices
+from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
+from pipeline.common.registry import DEVICES
 from pipeline.devices.base import Gpu
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
+from pipeline.storage.store import Store
 
 NO_DEVICE = "nox-pipeline: the GPUs did not reach the container"
 
@@ -51,7 +54,7 @@ class Command:
     mounts: Sequence[Mount] = ()
     network: bool = False
     memory: int | None = None
-    device: str = "cpu"
+    device: str = DEVICES.default
     gpus: Sequence[Gpu] = ()
     environments: Sequence[str] = ("venv",)
     """The workspace's virtual environments. Each one that exists goes to the front of PATH."""
@@ -74,23 +77,37 @@ class Command:
         return ["bash", "-c", script + 'exec "$@"', "nox-pipeline", *self.argv]
 
 
-class Runtime(Protocol):
+class Runtime(ABC):
+    def __init__(self, store: Store, network: HostNetwork) -> None:
+        self._store, self._network = store, network
+        self.used_images: set[str] = set()
+        """The tags of those that count towards `max-image-size`."""
+
+    @abstractmethod
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         """The recipe's image, and whether it had to be built. `refresh` builds it anew in any case."""
 
     def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
         """The name by which pipeline.lock pins the base of the recipe's image."""
+        return image.base
 
     def has_public_base(self, recipe: Recipe, image: BuiltImage) -> bool:
         """Whether it is shown that anyone can get, without a login, all that the recipe's image is built on."""
+        return False
 
+    @abstractmethod
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         """Run the command, killing it if `must_stop` returns true. None of its processes is left running."""
 
+    @abstractmethod
     def interact(self, command: Command) -> int:
         """Run the command on the user's terminal."""
 
-    def remove_orphans(self) -> None:
+    def remove_orphans(self) -> None:  # noqa: B027
         """Remove the containers that killed runs left behind."""
 
-    def close(self) -> None: ...
+    def remove_old_images(self, limit: int) -> None:  # noqa: B027
+        """Remove the longest unused images, but none of `used_images`, until the rest take at most `limit` bytes."""
+
+    def close(self) -> None:  # noqa: B027
+        """Called when the run has ended."""

@@ -29,7 +29,7 @@ from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
-from pipeline.runtimes.base import Command, Exit
+from pipeline.runtimes.base import Command, Exit, Runtime
 from pipeline.runtimes.host_paths import on_host
 from pipeline.runtimes.host_toolkit import compiler_versions
 from pipeline.storage.files import file_digest, real_folder, remove
@@ -54,9 +54,9 @@ print(json.dumps(dict(found, python=sys.version)))
 _GUARD = '(read -r _ <&"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
 
 
-class HostRuntime:
+class HostRuntime(Runtime):
     def __init__(self, store: Store, network: HostNetwork) -> None:
-        self._store, self._network = store, network
+        super().__init__(store, network)
         self._linking = threading.Lock()
         self._toolchain = {name: os.environ[name] for name in _TOOLCHAIN if name in os.environ}
 
@@ -144,19 +144,6 @@ class HostRuntime:
         with suppress(FileExistsError):
             link.symlink_to(root)
         return link
-
-    def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
-        return image.base
-
-    def has_public_base(self, recipe: Recipe, image: BuiltImage) -> bool:
-        """A step here can read all of this machine."""
-        return False
-
-    def remove_orphans(self) -> None:
-        """There are none, because _GUARD kills every command when this process ends."""
-
-    def close(self) -> None:
-        """Nothing is held open."""
 
 
 def _python(version: str | None) -> str:

@@ -2,17 +2,21 @@
 
 A kind's module has `run(context: StepContext) -> None`, which returns when the step passed and raises a
 `PipelineError` when it did not. The files of its package's `agent/` folder are in the container under `AGENT`.
+A kind that `PUBLISHES` gets a `Release` in place of the context.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Protocol
+from typing import Any, Protocol
 
 from pipeline.common.locations import ROOT
+from pipeline.common.progress import Progress
 from pipeline.devices.base import Gpu
 from pipeline.model.build_record import BuildRecord
+from pipeline.model.config.base import Step
 from pipeline.model.inputs import StepInputs
 from pipeline.model.record import Findings
 from pipeline.runtimes.base import Exit
@@ -21,6 +25,36 @@ AGENT = f"{ROOT}/agent"
 BASH = ("bash", "-euo", "pipefail", "-c")
 
 Output = Callable[[str], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleasedFile:
+    name: str
+    sha256: str
+    path: str
+    """Its content, under another name."""
+    built_from: dict[str, Any]
+    tested_by: dict[str, str]
+    """By test or check job that read it: that job's summary."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    """Wheels and sdists against whose publishing nothing stands. They become the step's results, in `dist/`."""
+
+    name: str
+    settings: Step
+    env: Mapping[str, str]
+    files: Sequence[ReleasedFile]
+    despite: Sequence[str]
+    """The values of --publish-despite."""
+    checkout: Path
+    progress: Progress
+    findings: Findings
+    add_results: Callable[[Mapping[str, bytes]], None]
+    """Takes more files by path, and raises if one holds a secret. So call it before the first upload."""
+    checked_copy: Callable[[], AbstractContextManager[Path]]
+    """A temporary folder with the files under their names, and with their hashes verified."""
 
 
 class StepContext(Protocol):
@@ -41,6 +75,8 @@ class StepContext(Protocol):
     """A kind sets this to false if the result depends on something outside `inputs`, such as `memory`."""
     cpus: int
     """This step's share of the machine."""
+    in_container: bool
+    """False where its commands are processes of the host, which see `root` at its real path and have the network."""
 
     root: Path
     """The workspace, which is `/pipeline` in the container."""

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from pipeline.common.errors import MachineError, WorkFailed
-from pipeline.devices import cuda
+from pipeline.devices.cuda import Cuda
 from pipeline.steps.check.gpu_fit import GpuFit
 from tests.check.artifacts import CALLER_C, fat_binary, wheel
 from tests.devices.stand_ins import NVIDIA_LIST, program
@@ -18,7 +18,7 @@ def machine(tmp_path, monkeypatch):
             f"*compute_cap*) echo {architecture};; *driver_version*) echo {driver};; *) printf %s '{NVIDIA_LIST}';;"
         )
         program(tmp_path / "bin/nvidia-smi", f'case "$*" in {answers} esac')
-        return cuda.find()[:1]
+        return Cuda().find()[:1]
 
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("PIPELINE_GPU_LOCKS", str(tmp_path / "locks"))

@@ -8,11 +8,14 @@ from threading import Event
 
 import pytest
 
+from pipeline import devices
 from pipeline.common.errors import Cancelled, MachineError
-from pipeline.devices import cdi, cuda, musa, vendors
+from pipeline.devices import cdi, vendors
 from pipeline.devices.base import EngineFacts
 from pipeline.devices.leases import lease
 from tests.devices.stand_ins import CUDA_IDS, UUIDS, program, vendor_tools
+
+cuda, musa = devices.get("cuda"), devices.get("musa")
 
 
 @pytest.fixture(autouse=True)

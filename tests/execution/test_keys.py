@@ -4,15 +4,14 @@ import hashlib
 import os
 import random
 import shutil
-import typing
 
 import msgspec
 import pytest
 from msgspec import inspect
 from msgspec.structs import replace
 
+from pipeline.common import registry
 from pipeline.execution import inputs, own_code, steps
-from pipeline.model.config.kinds import AnyStep
 from pipeline.model.inputs import StepInputs
 from tests.support.diffs import diff
 from tests.support.packages import make_wheel
@@ -189,7 +188,7 @@ def gathered(monkeypatch):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_each_change_gives_a_new_key_to_the_steps_that_can_see_it_and_to_no_other(world, seed):
-    assert {kind.__struct_config__.tag for kind in typing.get_args(AnyStep)} == EVERY | {"publish"}  # Never cached.
+    assert set(registry.KINDS.built_in) == EVERY | {"publish"}  # Never cached.
     chance, before = random.Random(seed), world.keys()
     for name in chance.sample(sorted(CHANGES), len(CHANGES)):
         affected, change = CHANGES[name]

@@ -70,7 +70,7 @@ def test_no_replay_is_offered_for_a_failure_after_publishing(run, demo):
 
 
 def test_when_told_it_publishes_without_the_tests_that_need_a_gpu(run, demo, monkeypatch, tmp_path):
-    monkeypatch.setattr("pipeline.devices.musa.find", list)
+    monkeypatch.setattr("pipeline.devices.musa.Musa.find", lambda self: [])
     file = (project := demo(edit=("scripts = {", "gpus = 1\nscripts = {"))).root / "pipeline.toml"
     file.write_text(file.read_text().replace("[targets.t]", "[targets.t]\ndevice = 'musa'"))
     flags = {"without_gpu": True, "publish_despite": ["without-gpu"]}

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from pipeline.common.errors import WorkFailed
-from pipeline.steps.sdist import tarball
+from pipeline.storage import tarball
 from pipeline.storage.store import Store
 
 FROM_SDIST = 'kind = "wheel"', 'kind = "wheel"\nfrom-sdist = "sdist"'

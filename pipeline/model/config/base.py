@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
+
+from pipeline.common.registry import KINDS
 
 # A type with a `title` has other spellings, such as "4g" for a size. decode.py converts them.
 Scalar = bool | int | str
@@ -53,7 +57,7 @@ class Tools(Table, frozen=True, kw_only=True):
 
 
 class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
-    """The keys that every kind of step has."""
+    """The keys that every kind of step has, and all that the core asks of a kind."""
 
     MODULE: ClassVar[str] = "step"
     """The module of the kind's package that has `run(context)`. It is imported only when needed."""
@@ -61,8 +65,19 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     """The fields of `Selection` that this kind reads."""
     COMPILES: ClassVar[bool] = False
     """Whether its commands are watched, so that its result has a build record."""
-    ONLY_BY_NAME: ClassVar[bool] = False
-    """Whether `ci-*` and globs leave out this kind, and the steps that need it."""
+    BUILDS: ClassVar[str | None] = None
+    """The suffix of the distribution that it is run for. A release takes those files, or else its wheels."""
+    ONLY_DOWNLOADS: ClassVar[bool] = False
+    """Whether it is taken to use the network only for downloads, so that its result may be cached all the same."""
+    RUNS_TESTS: ClassVar[bool] = False
+    """Whether it tests the wheels that it installs, and reports a `Suite`."""
+    CHECKS_FILES: ClassVar[bool] = False
+    """Whether it checks each file of the steps that it needs."""
+    ANY_WORD_NAMES_A_TEST: ClassVar[bool] = False
+    PUBLISHES: ClassVar[bool] = False
+    """Whether it runs on the host, with a `Release`. Neither `ci-*` nor a glob starts it, and it is never cached."""
+    INTERACTIVE: ClassVar[bool] = False
+    """Whether a shell opens in its workspace once the run has ended."""
 
     description: str | None = None
     needs: tuple[str, ...] = ()
@@ -111,6 +126,9 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
         """The kind's package, such as `pipeline.steps.wheel`."""
         return type(self).__module__.rpartition(".")[0]
 
+    def module(self) -> ModuleType:
+        return import_module(f"{self.package}.{self.MODULE}")
+
     def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
         """The settings as the running step gets them. A kind with templates or conditions evaluates them here.
 
@@ -133,6 +151,34 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     def sdist_step(self) -> str | None:
         """The needed step whose sdist this one sees, unpacked, in place of the project's files."""
         return None
+
+    def package_folder(self) -> str | None:
+        """For a kind that builds an sdist: the package's folder, relative to the step's workdir."""
+        return None
+
+    def wheel_name(self) -> tuple[str | None, object] | None:
+        """The local version of its wheel, and its other keys that may change the file's name. None if it cannot say."""
+        return None
+
+    def host_paths(self) -> tuple[str, ...]:
+        """The files of this machine that it reads, apart from its mounts."""
+        return ()
+
+    def plugin_packages(self) -> tuple[str | None, ...]:
+        """The packages whose code runs in it, for the cache key. None stands for ours."""
+        return () if self.INTERACTIVE else (KINDS.package_of(self.kind),)
+
+    def shard_count(self) -> int:
+        return 1
+
+    def measures_coverage(self) -> bool:
+        return False
+
+    def durations_file(self) -> str | None:
+        return None
+
+    def uploads(self) -> bool:
+        return self.PUBLISHES
 
     def script(self) -> str:
         """The user's bash script, where that is all that the step runs."""
@@ -160,4 +206,4 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
 
     def has_build_requirements(self) -> bool:
         """Whether the step learns which Python packages it needs only while it runs, as a wheel build does."""
-        return False
+        return self.BUILDS is not None

@@ -2,15 +2,19 @@
 
 import re
 from decimal import Decimal
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
 from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.registry import KINDS
+from pipeline.model.config.base import Step
 from pipeline.model.trees import is_inside
 
 T = TypeVar("T")
+_type_info = cache(inspect.type_info)
 
 _SHAPES: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
     inspect.BoolType: ((bool,), "true or false"),
@@ -82,8 +86,9 @@ def _normalize(value: object, title: str | None) -> object:
 
 def _convert(value: Any, wanted: inspect.Type, key: str) -> Any:
     if isinstance(wanted, inspect.Metadata):
+        title = (wanted.extra_json_schema or {}).get("title")
         try:
-            return _convert(_normalize(value, (wanted.extra_json_schema or {}).get("title")), wanted.type, key)
+            return _convert(_normalize(value, title), _kind(value, key) if title == "step" else wanted.type, key)
         except ValueError as error:
             raise BadKey(key, str(error)) from None
     if isinstance(wanted, inspect.UnionType):
@@ -124,13 +129,18 @@ def _member(value: Any, union: inspect.UnionType, key: str) -> inspect.Type:
     fitting = members if len(members) == 1 else [member for member in members if _fits(value, member)]
     if not fitting:
         raise _wrong_type(value, members, key)
-    kinds = {str(member.tag): member for member in fitting if isinstance(member, inspect.StructType) and member.tag}
-    if not kinds:
-        return fitting[0]
-    kind = str(value.get("kind", "shell"))
-    if kind not in kinds:
-        raise BadKey(f"{key}.kind", f"unknown kind {kind!r}. {suggest(kind, kinds)}")
-    return kinds[kind]
+    return fitting[0]
+
+
+def _kind(table: object, key: str) -> inspect.Type:
+    kind = str(table.get("kind", KINDS.default)) if isinstance(table, dict) else KINDS.default
+    try:
+        settings = KINDS.load(kind)
+    except ConfigError as error:
+        raise BadKey(f"{key}.kind", str(error)) from None
+    if not (isinstance(settings, type) and issubclass(settings, Step) and settings.__struct_config__.tag == kind):
+        raise BadKey(f"{key}.kind", f"its package must give a subclass of Step with tag={kind!r}")
+    return _type_info(settings)
 
 
 def _table(value: dict[str, Any], wanted: inspect.StructType, key: str) -> Any:

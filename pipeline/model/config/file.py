@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from pipeline.common.registry import DEVICES
 from pipeline.model.config.base import (
     ONE_OR_MANY,
     Arch,
@@ -24,7 +25,7 @@ from pipeline.model.ids import PROJECT
 class Target(Table, frozen=True, kw_only=True):
     """One device, toolkit and Python to build for."""
 
-    device: str = "cpu"
+    device: str = DEVICES.default
     toolkit: Version | None = None
     archs: tuple[Arch, ...] = ()
     components: tuple[str, ...] = ()
@@ -71,7 +72,7 @@ class Config(Table, frozen=True, kw_only=True):
     """A nox-pipeline project."""
 
     image: Image = Image()
-    targets: dict[str, Target] = field(default_factory=lambda: {"cpu": Target()})
+    targets: dict[str, Target] = field(default_factory=lambda: {DEVICES.default: Target()})
     options: dict[str, Scalar] = {}
     sources: dict[str, Source] = {}
     downloads: dict[str, Download] = {}

@@ -8,12 +8,13 @@ from pipeline.model.config.file import Config
 from pipeline.model.config.matrix import base_name
 from pipeline.model.ids import PROJECT, StepId
 
+SHELL = "shell"
 STAGES = {
     "ci": "Run every default step",
     "image": "Build the image",
     "clone": "Check out the upstream sources",
     "patch": "Check out and patch the upstream sources",
-    "shell": "Open a shell in the container",
+    SHELL: "Open a shell in the container",
 }
 
 

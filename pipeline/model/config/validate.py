@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from pipeline import devices
-from pipeline.common.errors import suggest
+from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.masking import mask_urls
 from pipeline.model.config import matrix, names
 from pipeline.model.config.base import Image, Step, Tools
@@ -150,7 +150,10 @@ def _check_graph(config: Config) -> None:
 
 
 def _target(key: str, target: Target, config: Config) -> Target:
-    _require_defined(f"{key}.device", "device", [target.device], devices.names())
+    try:
+        device = devices.get(target.device)
+    except ConfigError as error:
+        raise BadKey(f"{key}.device", str(error)) from None
     _require_defined(f"{key}.options", "option", target.options, config.options)
     _require_match(f"{key}.env", target.env, _VARIABLE)
     for name, value in target.options.items():
@@ -162,7 +165,7 @@ def _target(key: str, target: Target, config: Config) -> Target:
     _require_match(f"{key}.toolkit", filter(None, [target.toolkit]), (r"[\d.]+", 'a toolkit is a version like "13.0"'))
     _require_match(f"{key}.platform", [] if target.platform is None else [target.platform], _PLATFORM)
     try:
-        archs = dict.fromkeys(devices.get(target.device).architecture(arch) for arch in target.archs)
+        archs = dict.fromkeys(device.architecture(arch) for arch in target.archs)
     except ValueError as error:
         raise BadKey(f"{key}.archs", str(error)) from None
     return replace(target, archs=tuple(archs))

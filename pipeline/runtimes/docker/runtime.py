@@ -24,11 +24,13 @@ from pipeline.common.progress import Progress
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes import owner
-from pipeline.runtimes.base import Command, Exit
+from pipeline.runtimes.base import Command, Exit, Runtime
 from pipeline.runtimes.docker import podman
 from pipeline.runtimes.docker.accounts import account_files
 from pipeline.runtimes.docker.engine import Engine, connect
 from pipeline.runtimes.docker.images import Images
+from pipeline.runtimes.docker.own_images import OwnImages
+from pipeline.storage.projects import Projects
 from pipeline.storage.store import Store
 
 OWNER = "nox-pipeline.owner"
@@ -40,9 +42,9 @@ _RAISE_OPEN_FILES = "ulimit -Sn 1048576 2>/dev/null || ulimit -Sn hard; "
 _HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
 
 
-class DockerRuntime:
+class DockerRuntime(Runtime):
     def __init__(self, store: Store, network: HostNetwork) -> None:
-        self._store, self._network = store, network
+        super().__init__(store, network)
         self._connecting = Lock()
         self._engine: Engine | None = None
         self._labels = {OWNER: owner.identity()}
@@ -61,7 +63,9 @@ class DockerRuntime:
         return Images(self.engine, self._store, self._network, self._labels)
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
-        return self.images.ensure(recipe, progress, refresh=refresh)
+        image, built = self.images.ensure(recipe, progress, refresh=refresh)
+        self.used_images.add(image.tag)
+        return image, built
 
     def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
         return self.images.base_to_lock(recipe, image, progress)
@@ -78,6 +82,17 @@ class DockerRuntime:
         for container in found:
             if owner.is_dead(container["Labels"][OWNER]):
                 _remove(engine, container["Id"])
+
+    def remove_old_images(self, limit: int) -> None:
+        """Only images that runs with this cache have used. The engine may be shared with other users."""
+        projects = Projects(self._store)
+        with self._store.lock_if_idle() as idle:
+            known = projects.images_by_last_use() if idle else []
+            if unused := [tag for tag in known if tag not in self.used_images]:
+                images = OwnImages(self.engine)
+                for tag in unused:
+                    if images.size(known) > limit and images.remove(tag):
+                        projects.forget_image(tag)
 
     def close(self) -> None:
         self._removals.shutdown()

@@ -17,7 +17,7 @@ class _Contents(NamedTuple):
     toolkits: set[int]
     """The major versions of the CUDA runtimes that it links to."""
     code: str
-    unfit: set[int]
+    unfit: set[str]
     """The architectures on which none of its kernels runs."""
 
 
@@ -30,7 +30,7 @@ class GpuFit:
 
     def require(self, gpus: Sequence[Gpu], wheels: Sequence[Path]) -> None:
         with self._lock:
-            new = {gpu: cuda.capability(gpu) for gpu in gpus if gpu.device == "cuda" and gpu not in self._fitting}
+            new = {gpu: cuda.capability(gpu) for gpu in gpus if gpu not in self._fitting}
             known = {gpu: found for gpu, found in new.items() if found.architecture or found.driver}
             architectures = {found.architecture for found in known.values() if found.architecture}
             contents = [self._read(wheel, architectures) for wheel in wheels] if known else []
@@ -56,7 +56,7 @@ class GpuFit:
                     f"{driver}. Update the driver, or build with an older toolkit."
                 )
 
-    def _read(self, wheel: Path, architectures: set[int]) -> _Contents:
+    def _read(self, wheel: Path, architectures: set[str]) -> _Contents:
         from pipeline.steps.check.formats import device_code
         from pipeline.steps.check.formats.base import Malformed
         from pipeline.steps.check.packages import open_package

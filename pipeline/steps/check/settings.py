@@ -21,6 +21,8 @@ class Consumer(Table, frozen=True, kw_only=True):
 class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
     """Checks the binaries that the needed steps made."""
 
+    CHECKS_FILES = True
+
     sources: tuple[str, ...] | None = ()
     artifacts: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
@@ -61,8 +63,11 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
         # The step sees only these files, so the source tree cannot hide that the package lacks one.
         own = (*self.scripts, *([self.consumer.source] if self.consumer else []))
         force_setattr(self, "inputs", tuple(dict.fromkeys((*(self.inputs or ()), *own))))
-        if any(path.startswith("/") for path in (*self.artifacts, *self.dependencies)):
+        if self.host_paths():
             force_setattr(self, "cache", False)  # No cache key covers a file of the host.
+
+    def host_paths(self) -> tuple[str, ...]:
+        return tuple(path for path in (*self.artifacts, *self.dependencies) if path.startswith("/"))
 
     def installs(self) -> tuple[str, ...]:
         return () if self.static else (*self.install, *self.needs)

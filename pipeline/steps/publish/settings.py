@@ -16,7 +16,7 @@ _FOR_CONTAINERS = (
 class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
     """Gathers the wheels and sdists of the steps that it needs, writes an index of them, and can upload them."""
 
-    ONLY_BY_NAME = True
+    PUBLISHES = True
 
     once: bool = True
     sources: tuple[str, ...] | None = ()
@@ -38,6 +38,9 @@ class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
                 _check_url(key, url)
         if self.url and PASSWORD not in self.secrets:
             force_setattr(self, "secrets", (*self.secrets, PASSWORD))
+
+    def uploads(self) -> bool:
+        return self.url is not None
 
     @property
     def is_for_pypi(self) -> bool:

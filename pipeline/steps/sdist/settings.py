@@ -11,6 +11,8 @@ from pipeline.model.config.base import RelativePath, Scalar, Step
 class SdistStep(Step, frozen=True, kw_only=True, tag="sdist"):
     """Builds a source distribution with the project's own build backend."""
 
+    BUILDS = ".tar.gz"
+
     once: bool = True
     sources: tuple[str, ...] | None = ()
     downloads: tuple[str, ...] | None = ()
@@ -26,5 +28,5 @@ class SdistStep(Step, frozen=True, kw_only=True, tag="sdist"):
         settings = {k: tuple(map(render, v if isinstance(v, tuple) else [v])) for k, v in self.config_settings.items()}
         return replace(super().evaluated(render, holds), config_settings=settings)
 
-    def has_build_requirements(self) -> bool:
-        return True
+    def package_folder(self) -> str:
+        return self.package_dir

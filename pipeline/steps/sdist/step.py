@@ -8,9 +8,9 @@ import msgspec
 
 from pipeline.common.errors import WorkFailed
 from pipeline.steps.context import AGENT, StepContext
-from pipeline.steps.sdist import tarball
 from pipeline.steps.sdist.settings import SdistStep
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements, read_pyproject, require_package
+from pipeline.storage import tarball
 from pipeline.storage.files import open_inside, real_folder, remove
 
 

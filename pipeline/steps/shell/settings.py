@@ -12,3 +12,12 @@ class ShellStep(Step, frozen=True, kw_only=True, tag="shell"):
 
     def script(self) -> str:
         return self.run
+
+
+class TerminalStep(Step, frozen=True, kw_only=True, tag="terminal"):
+    """Opens a shell with the project and all sources in place."""
+
+    MODULE = "terminal"
+    INTERACTIVE = True
+
+    cache: bool | None = False

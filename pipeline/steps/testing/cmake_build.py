@@ -46,7 +46,7 @@ def cmake_build(context: StepContext, step: CtestStep) -> Iterator[CmakeBuild]:
     folder = real_folder(context.root, place)
     copied = _copy(original, folder)
     try:
-        on_host = context.inputs.runtime == "host"
+        on_host = not context.in_container
         yield CmakeBuild(folder, _relocate(context, folder, copied, built_at.removesuffix(place)) if on_host else {})
     finally:
         if not folder.is_relative_to(context.workdir):  # Remove the copy, so that it is not stored as a result or kept.

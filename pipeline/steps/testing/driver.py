@@ -44,7 +44,7 @@ def testing(context: StepContext) -> Iterator["Driver"]:
 
 def _network_advice(driver: "Driver") -> str:
     """Names the tests that failed with a network error in a step that has no network."""
-    if driver.step.network or driver.context.inputs.runtime == "host":
+    if driver.step.network or not driver.context.in_container:
         return ""
     offline = dict.fromkeys(
         test.id

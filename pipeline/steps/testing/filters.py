@@ -32,6 +32,11 @@ def split_ids(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return ids, options
 
 
+def asks_for_debugger(arguments: Sequence[str]) -> bool:
+    """Whether a run's arguments need pytest to be on the user's terminal."""
+    return not {"--pdb", "--trace"}.isdisjoint(arguments)
+
+
 def looks_like_a_path(word: str) -> bool:
     """As what pytest takes does."""
     return re.search(r"/|::|\.py$", word) is not None

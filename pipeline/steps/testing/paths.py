@@ -9,7 +9,7 @@ from pipeline.steps.context import StepContext
 
 def in_workspace(context: StepContext, path: str) -> str | None:
     """An absolute path, relative to the workspace of whichever step printed it."""
-    root = context.root if context.inputs.runtime == "host" else PurePosixPath(ROOT)
+    root = PurePosixPath(ROOT) if context.in_container else context.root
     parts = PurePosixPath(posixpath.normpath(path)).parts
     depth = len(root.parts)
     # On the host each step has a workspace of its own, and all lie equally deep.

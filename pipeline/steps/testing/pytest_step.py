@@ -17,8 +17,10 @@ from pipeline.steps.context import StepContext
 from pipeline.steps.testing import last_failures, native_stacks, pytest_cov
 from pipeline.steps.testing.cases import Case
 from pipeline.steps.testing.driver import Driver, testing
+from pipeline.steps.testing.filters import asks_for_debugger
 from pipeline.steps.testing.pytest_failures import Explainer, Failure
-from pipeline.steps.testing.settings import PytestStep, asks_for_debugger
+from pipeline.steps.testing.pytest_rerun import rerun_command as rerun_command
+from pipeline.steps.testing.settings import PytestStep
 from pipeline.steps.testing.worker import Worker, describe_exit
 from pipeline.storage.files import open_inside
 

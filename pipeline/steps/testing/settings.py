@@ -1,6 +1,6 @@
 """The test steps of pipeline.toml."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from msgspec.structs import force_setattr, replace
@@ -14,6 +14,7 @@ class TestStep(Step, frozen=True, kw_only=True):
     """The keys that every test runner has."""
 
     FLAGS = ("shard", "workers", "durations", "args", "coverage", "without_gpu", "replay")
+    RUNS_TESTS = True
 
     prepare: str | None = None
     shards: Positive = 1
@@ -27,6 +28,15 @@ class TestStep(Step, frozen=True, kw_only=True):
     alone: tuple[str, ...] = ()
     quarantine: tuple[str, ...] = ()
     test_gpus: dict[str, Count] = {}
+
+    def shard_count(self) -> int:
+        return self.shards
+
+    def measures_coverage(self) -> bool:
+        return self.coverage
+
+    def durations_file(self) -> str | None:
+        return self.durations
 
     def uses_gpus(self) -> bool:
         return self.gpus > 0 or any(self.test_gpus.values())
@@ -43,15 +53,11 @@ class PytestStep(TestStep, frozen=True, kw_only=True, tag="pytest"):
     args: tuple[str, ...] = ()
 
 
-def asks_for_debugger(arguments: Sequence[str]) -> bool:
-    """Whether a run's arguments need pytest to be on the user's terminal."""
-    return not {"--pdb", "--trace"}.isdisjoint(arguments)
-
-
 class CtestStep(TestStep, frozen=True, kw_only=True, tag="ctest"):
     """Runs the tests of a CMake build."""
 
     MODULE = "ctest_step"
+    ANY_WORD_NAMES_A_TEST = True
 
     build: RelativePath | None = None
     args: tuple[str, ...] = ()
@@ -79,6 +85,7 @@ class ScriptsStep(TestStep, frozen=True, kw_only=True, tag="scripts"):
     """Runs named commands as tests."""
 
     MODULE = "scripts_step"
+    ANY_WORD_NAMES_A_TEST = True
 
     scripts: dict[str, Script]
 

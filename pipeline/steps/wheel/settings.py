@@ -14,6 +14,8 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     """Builds a wheel with the project's own build backend."""
 
     COMPILES = True
+    BUILDS = ".whl"
+    ONLY_DOWNLOADS = True
 
     package_dir: RelativePath = "."
     config_settings: dict[str, Scalar | tuple[Scalar, ...]] = {}
@@ -40,5 +42,5 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     def sdist_step(self) -> str | None:
         return self.from_sdist
 
-    def has_build_requirements(self) -> bool:
-        return True
+    def wheel_name(self) -> tuple[str | None, object] | None:
+        return None if self.prepare else (self.local_version, self.config_settings)

@@ -39,7 +39,7 @@ def run(context: StepContext) -> None:
     wheel, observed = backend.build(context.require(requirements))
     package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
     # On the host every step has the network, but on macOS no compile can be watched.
-    if context.watches_compiles if context.inputs.runtime == "host" else step.network:
+    if step.network if context.in_container else context.watches_compiles:
         origins.require(context, package, record, system.build_backend, began)
     notes = []
     if gpu_build and sources and step.require_device_code:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from pipeline.common.errors import ConfigError
+from pipeline.model.runtime_type import runtime_type
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package, is_cmake_config
@@ -23,7 +24,7 @@ def skip_reason(package: Package, runtime: str) -> str | None:
     """Why none of the package's code can be run here."""
     if package.kind == "library":
         return "a single library is not a package that can be installed"
-    system = "macos" if sys.platform == "darwin" and runtime == "host" else "linux"
+    system = "macos" if sys.platform == "darwin" and not runtime_type(runtime).in_container else "linux"
     machine = platform.machine().replace("arm64", "aarch64") if system == "linux" else platform.machine()
     tags = [platforms.parse(tag) for tag in package.metadata.platforms if tag != "any"]
     if tags and not any(tag and (tag.system, machine in tag.machines) == (system, True) for tag in tags):

@@ -5,36 +5,37 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pipeline.common.errors import ConfigError
-from pipeline.devices import cuda, musa
+from pipeline.devices.cuda import Cuda
+from pipeline.devices.musa import Musa
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats import device_code
 from pipeline.steps.check.formats.base import Malformed
 from pipeline.steps.check.formats.device_code import CompilationUnit
 from pipeline.steps.check.static import gpu_support
-from pipeline.steps.check.static.gpu_support import number_of
+from pipeline.steps.check.static.gpu_support import in_order, plain
 from pipeline.steps.check.static.subject import Subject
 
 NAME = "gpu-archs"
 
 _CUDA_GPUS = {
-    50: "GTX 750",
-    52: "GTX 900",
-    60: "P100",
-    61: "GTX 10",
-    70: "V100",
-    75: "T4, RTX 20",
-    80: "A100, A30",
-    86: "A10, RTX 30",
-    89: "L4, L40, RTX 40",
-    90: "H100, H200",
-    100: "B200",
-    103: "B300",
-    110: "Jetson Thor",
-    120: "RTX 50",
-    121: "GB10",
+    "50": "GTX 750",
+    "52": "GTX 900",
+    "60": "P100",
+    "61": "GTX 10",
+    "70": "V100",
+    "75": "T4, RTX 20",
+    "80": "A100, A30",
+    "86": "A10, RTX 30",
+    "89": "L4, L40, RTX 40",
+    "90": "H100, H200",
+    "100": "B200",
+    "103": "B300",
+    "110": "Jetson Thor",
+    "120": "RTX 50",
+    "121": "GB10",
 }
-_MUSA_GPUS = {11: "S2000", 21: "S80, S3000", 22: "S4000"}
+_MUSA_GPUS = {"11": "S2000", "21": "S80, S3000", "22": "S4000"}
 _UNCONFIRMED = "the MUSA bundle layout is unconfirmed on the vendor's compiler output"
 
 
@@ -60,9 +61,9 @@ def check(subject: Subject) -> CheckResult:
 
 
 def architecture(spelling: str) -> str:
-    parse = musa.architecture if spelling.strip().lower().startswith("mp") else cuda.architecture
+    device = Musa() if spelling.strip().lower().startswith("mp") else Cuda()
     try:
-        return parse(spelling)
+        return device.architecture(spelling)
     except ValueError as error:
         raise ConfigError(str(error)) from None
 
@@ -76,7 +77,7 @@ def _faults(wanted: str, units: Sequence[CompilationUnit], tolerated: set[str]) 
     if not any({*spellings, f"{arch}a"} & (unit.sass | unit.musa) for unit in units):
         yield f"no machine code for {arch} in {where}"
     elif arch not in tolerated:
-        for library, count in gpu_support.lacking(units, number_of(arch)).items():
+        for library, count in gpu_support.lacking(units, plain(arch)).items():
             total = sum(unit.library == library for unit in units)
             if count == total:
                 yield f"{library}: none of its kernels can run on {arch}"
@@ -91,15 +92,15 @@ def _facts(units: Sequence[CompilationUnit], kernels: Sequence[CompilationUnit])
     found["family"] = _ordered(arch for arch in present["sass"] | present["ptx"] if arch.endswith("f"))
     counts = Counter(arch for unit in kernels for arch in {name.removesuffix("f") for name in unit.sass | unit.musa})
     distinct = [*{(u.library, frozenset(u.sass), frozenset(u.ptx), frozenset(u.musa)): u for u in kernels}.values()]
-    gpus = sorted({*(_MUSA_GPUS if found["musa"] else _CUDA_GPUS), *map(number_of, counts)})
+    gpus = _ordered({*(_MUSA_GPUS if found["musa"] else _CUDA_GPUS), *map(plain, counts)})
     usable = [gpu for gpu in gpus if any(gpu_support.runs_on(unit, gpu) for unit in distinct)]
     whole = [gpu for gpu in usable if not gpu_support.lacking(distinct, gpu)]
     return {
         **found,
         "partial": {arch: counts[arch] for arch in _ordered(counts) if counts[arch] < len(kernels)},
         "source_files": len(kernels),
-        "runs_on": [str(gpu) for gpu in whole],
-        "runs_partly_on": [str(gpu) for gpu in usable if gpu not in whole],
+        "runs_on": whole,
+        "runs_partly_on": [gpu for gpu in usable if gpu not in whole],
     }
 
 
@@ -108,11 +109,11 @@ def _describe(facts: dict[str, Any]) -> Iterator[str]:
     yield "; ".join(f"{label} {', '.join(facts[kind])}" for kind, label in labels.items() if facts[kind])
     names = _MUSA_GPUS if facts["musa"] else _CUDA_GPUS
     for key, label in (("runs_on", "runs on"), ("runs_partly_on", "only some of its kernels run on")):
-        if gpus := [f"{gpu} ({names[int(gpu)]})" if int(gpu) in names else gpu for gpu in facts[key]]:
+        if gpus := [f"{gpu} ({names[gpu]})" if gpu in names else gpu for gpu in facts[key]]:
             yield f"{label} {', '.join(gpus)}"
     if facts["musa"]:
         yield _UNCONFIRMED
 
 
 def _ordered(archs: Iterable[str]) -> list[str]:
-    return sorted(set(archs), key=lambda arch: (number_of(arch), arch))
+    return sorted(set(archs), key=in_order)

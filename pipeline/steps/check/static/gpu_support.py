@@ -10,24 +10,30 @@ _VARIANT = re.compile(r"(?<![a-z])(cuda|cu|sm|musa|mp)_?\d+[af]?")
 """In the path of a library that is built several times, for the package to choose from."""
 
 
-def number_of(arch: str) -> int:
-    return int(arch.rstrip("af"))
+def plain(arch: str) -> str:
+    """The architecture of the GPU that this code is for, such as `90` for `90a`."""
+    return arch.rstrip("af")
 
 
-def runs_on(unit: CompilationUnit, gpu: int) -> bool:
+def runs_on(unit: CompilationUnit, gpu: str) -> bool:
     """Machine code runs on later GPUs of its major version, PTX on all later GPUs, and `90a` only on 90."""
     sass = any(_serves(arch, gpu, same_major=True) for arch in unit.sass)
-    return sass or str(gpu) in unit.musa or any(_serves(arch, gpu, same_major=arch.endswith("f")) for arch in unit.ptx)
+    return sass or gpu in unit.musa or any(_serves(arch, gpu, same_major=arch.endswith("f")) for arch in unit.ptx)
 
 
-def _serves(arch: str, gpu: int, same_major: bool) -> bool:
-    number = number_of(arch)
+def _serves(arch: str, gpu: str, same_major: bool) -> bool:
+    """NVIDIA's names are versions: the last digit is the minor one."""
     if arch.endswith("a"):
-        return gpu == number
-    return number <= gpu and (not same_major or number // 10 == gpu // 10)
+        return gpu == plain(arch)
+    return in_order(plain(arch)) <= in_order(gpu) and (not same_major or plain(arch)[:-1] == gpu[:-1])
 
 
-def lacking(units: Sequence[CompilationUnit], gpu: int) -> dict[str, int]:
+def in_order(arch: str) -> tuple[int, str]:
+    """A key by which `90` comes before `90a`, and that before `100`."""
+    return len(plain(arch)), arch
+
+
+def lacking(units: Sequence[CompilationUnit], gpu: str) -> dict[str, int]:
     """For each library that the GPU needs and cannot run whole, how many of its units the GPU cannot run."""
     by_library: dict[str, list[CompilationUnit]] = {}
     for unit in units:
@@ -37,7 +43,7 @@ def lacking(units: Sequence[CompilationUnit], gpu: int) -> dict[str, int]:
     return {library: count for library, count in counts.items() if _VARIANT.sub("", library) not in served}
 
 
-def _lacking_in(units: Sequence[CompilationUnit], gpu: int) -> int:
+def _lacking_in(units: Sequence[CompilationUnit], gpu: str) -> int:
     """Kernels that are tuned for other GPUs do not count: the library chooses among them at run time."""
     counts = Counter((frozenset(unit.sass), frozenset(unit.ptx), frozenset(unit.musa)) for unit in units)
     kinds = [(CompilationUnit("", set(sass), set(ptx), set(musa)), n) for (sass, ptx, musa), n in counts.items()]
