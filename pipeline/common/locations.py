@@ -30,8 +30,8 @@ def nearest_project() -> Path:
     return next((folder for folder in (here, *here.parents) if (folder / CONFIG).exists()), here)
 
 
-def cache_folder() -> Path:
-    """It is made on first use. If the chosen folder holds other things, the cache is a folder of its own in there."""
+def cache_folder(*, create: bool = True) -> Path:
+    """If the chosen folder holds other things, the cache is a folder in there. Readers need not `create` it."""
     if chosen := os.environ.get("PIPELINE_CACHE_DIR"):
         folder = Path(chosen).expanduser().resolve()
     else:
@@ -39,23 +39,25 @@ def cache_folder() -> Path:
 
         folder = platformdirs.user_cache_path("nox-pipeline")
     with suppress(OSError):  # Whoever needs to write there reports it.
-        while not _claim_as_cache(folder):
+        while not _may_be_cache(folder):
             folder /= "nox-pipeline"
+        if create and not (folder / CACHE_MARKER).exists():
+            _mark_as_cache(folder)
     return folder
 
 
-def _claim_as_cache(folder: Path) -> bool:
-    """Mark an empty folder, or a cache from before there were markers. Returns whether the folder is a cache."""
-    if (folder / CACHE_MARKER).exists():
+def _may_be_cache(folder: Path) -> bool:
+    """Whether it is new, empty, marked, or a cache from before there were markers."""
+    names = set(os.listdir(folder)) if folder.exists() else set()
+    if not names or CACHE_MARKER in names or names >= {"lock", "blobs", "templates"}:
         return True
+    return any(folder.glob(f"blobs/??/{'[0-9a-f]' * 62}"))
+
+
+def _mark_as_cache(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    names = set(os.listdir(folder))
-    has_blobs = any(folder.glob(f"blobs/??/{'[0-9a-f]' * 62}"))
-    if names and not (CACHE_MARKER in names or has_blobs or names >= {"lock", "blobs", "templates"}):
-        return False
     (folder / CACHE_MARKER).touch()
     # In a checkout, its files must not become inputs. An older cache may share its folder with the user's files.
     ours = [CACHE_MARKER, ".gitignore", *_IN_A_CACHE]
     with suppress(FileExistsError), open(folder / ".gitignore", "x") as file:
-        file.write("*\n" if names <= set(ours) else "".join(f"/{name}\n" for name in ours))
-    return True
+        file.write("*\n" if set(os.listdir(folder)) <= set(ours) else "".join(f"/{name}\n" for name in ours))

@@ -124,7 +124,9 @@ class Fetcher:
 
     def _copy_users_mirror(self, url: str) -> None:
         """A copy of the user's mirror saves fetching a large upstream again."""
-        own, users = (folder / "mirrors" / mirror_name(url) for folder in (self.store.folder, cache_folder()))
+        own, users = (
+            folder / "mirrors" / mirror_name(url) for folder in (self.store.folder, cache_folder(create=False))
+        )
         if users.is_dir() and not own.exists():
             with self.store.temporary() as partial, suppress(OSError):
                 shutil.copytree(users, partial)
@@ -144,7 +146,7 @@ class Fetcher:
 
     def _download(self, name: str, download: Download) -> Download:
         digest = download.sha256.lower()
-        files = (cache_folder() / "downloads" / digest / "file", Path(self.store.path(digest)))
+        files = (cache_folder(create=False) / "downloads" / digest / "file", Path(self.store.path(digest)))
         url = next((str(file) for file in files if file.is_file()), None) or self.clone.download_url(digest)
         if url is None and not (self.options.allow_network and is_remote(url := download.url)):
             advice = " --allow-network fetches it from there." * is_remote(download.url)

@@ -28,14 +28,15 @@ def test_planted_files_outlive_random_commands(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fix", "command"), [("backups", "report -o"), ("results", "clean"), ("cache", "clean --cache")]
+    ("fix", "command"), [("backups", "analyze -o"), ("results", "clean"), ("cache", "clean --cache")]
 )
 def test_a_loss_is_found_when_a_fix_is_taken_out(monkeypatch, tmp_path, fix, command):
     planted_files.use_the_host(monkeypatch)
     world = planted_files.World(tmp_path, 1)
     with planted_files.WITHOUT_FIX[fix]():
-        for name in ("run", command, command, command):
-            world.run(name)
+        world.run("run")
+        while not world.losses and world.exits.total() < 50:
+            world.run(command)
     assert world.losses
 
 

@@ -39,6 +39,7 @@ sha256 = "{sha256}"
 sources = []
 run = '''cd "$PIPELINE_OUT"; mkdir -p lib demo-1.dist-info; echo $PIPELINE_OPTION_N >lib/file$PIPELINE_OPTION_N
 printf 'Metadata-Version: 2.1\\nName: demo\\nVersion: 1\\n' >demo-1.dist-info/METADATA
+printf 'Wheel-Version: 1.0\\nTag: py3-none-any\\n' >demo-1.dist-info/WHEEL
 python -Im zipfile -c demo-1-py3-none-any.whl demo-1.dist-info'''
 [steps.test]
 kind = "scripts"
