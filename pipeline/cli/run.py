@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import secrets
+from pipeline.execution import export_folder, secrets
 from pipeline.execution.runner import run_project
 from pipeline.model.config import names
 from pipeline.model.flags import Flags, add_run_flags
@@ -40,9 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     if flags.dry_run:
         return _print_plan(project, sessions, flags)
     if flags.export:
-        from pipeline.execution.exchange import check_export_folder
-
-        check_export_folder(flags.export)
+        export_folder.check(flags.export)
     if flags.export_cache:
         from pipeline.execution import public_cache
 

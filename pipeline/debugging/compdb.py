@@ -53,7 +53,8 @@ class _Writer:
 
     def __call__(self, run: Run, job: Job, task: RunningTask) -> None:
         with exclusive(run, task, name := f".compdb-{job.name}"):
-            workspace, files, step = set_up(run, msgspec.structs.replace(job, gpus=0), task, name, _WatchedStep)
+            step = set_up(run, msgspec.structs.replace(job, gpus=0), task, name, _WatchedStep)
+            workspace = step.workspace
             workspace.set({"CMAKE_EXPORT_COMPILE_COMMANDS": "1"})
             wrappers, calls = step.inside(step.root / _WRAPPERS), step.inside(step.root / _CALLS)
             step.call(["python", f"{AGENT}/debug_compilers.py", wrappers, calls])
@@ -63,8 +64,7 @@ class _Writer:
             except WorkFailed as error:  # Code that does not compile is when an editor helps most.
                 failure = error
             restore_access(workspace.root)
-            if not step.was_killed:
-                files.mark_reusable()
+            step.build_folders.mark_reusable()
             entries = []
             with suppress(*[WorkFailed] * bool(failure)):
                 entries = _entries(workspace, step)

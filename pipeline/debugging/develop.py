@@ -110,9 +110,10 @@ def _prepare(
     with exclusive(run, task, name):
         rescue_source_edits(run.state, run.state / "work" / job.target, f"{name}-{'?' * 8}")
         network = network or bool(named.step.network)
-        workspace, files, step = set_up(run, job, task, name, StoppingStep, network=network)
+        step = set_up(run, job, task, name, StoppingStep, network=network)
+        workspace = step.workspace
         step.prepare()
-        files.mark_reusable()
+        step.build_folders.mark_reusable()
         startup, advice = _define_rebuild(workspace, step, named)
     settings = define(run.plan, named).settings if is_test else None
     if isinstance(settings, TestStep) and (rerun := rerun_tests(settings, named.workdir)):
@@ -137,7 +138,7 @@ def _prepare(
                     warning = "was made while the shell was open. Check its hooks and config before git runs there."
                     print(f"warning: {path} {warning}", file=sys.stderr)
 
-    run.made.shells.append(open_shell)
+    task.used.shell = open_shell
 
 
 def _define_rebuild(workspace: Workspace, step: StoppingStep, named: Job) -> tuple[list[str], str]:

@@ -1,28 +1,23 @@
 """A run that does all that one step needs, and then something else in that step's place."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
-from pipeline.execution import wheelhouse
 from pipeline.execution.inputs import gather
 from pipeline.execution.own_code import agent_files
-from pipeline.execution.runner import Outcome, run_project
-from pipeline.execution.running_step import RunningStep
+from pipeline.execution.runner import Outcome, StepReplacement, run_project
+from pipeline.execution.running_step import RunningStep, workspace_name
 from pipeline.execution.state import Run, RunningTask
-from pipeline.execution.step_files import StepFiles
 from pipeline.execution.workspace import Workspace
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
 from pipeline.model.record import Record
-from pipeline.model.trees import digest_of
 from pipeline.planning.choosing import resolve
-from pipeline.planning.definitions import define
 from pipeline.planning.jobs import only_by_name
 from pipeline.reports.console import PlainConsole
 
@@ -49,31 +44,26 @@ def one_step(project: Project, session: str, flags: Flags, *stages: str) -> Step
     return first
 
 
-def run_instead(
-    project: Project, step: StepId, flags: Flags, work: Callable[[Run, Job, RunningTask], None], what: str
-) -> Outcome:
+def run_instead(project: Project, step: StepId, flags: Flags, work: StepReplacement, what: str) -> Outcome:
     """`what` says in the record why the step did not run."""
 
-    def instead(run: Run, job: Job, task: RunningTask) -> None:
+    def replacement(run: Run, job: Job, task: RunningTask) -> None:
         work(run, job, task)
         task.record.status, task.record.reason = "skipped", what
 
-    return run_project(project, [str(step)], flags, Preparation(), instead=instead)
+    return run_project(project, [str(step)], flags, Preparation(), replacement=replacement)
 
 
 def set_up(
     run: Run, job: Job, task: RunningTask, name: str, kind: type[StepType], *, network: bool = False
-) -> tuple[Workspace, StepFiles, StepType]:
+) -> StepType:
     """The step as a run would set it up, in the workspace `name`. Nothing that happens there reaches a result."""
-    wheels = wheelhouse.built_wheels(run, task, job)
-    inputs = gather(run, job, define(run.plan, job), wheelhouse.resolve(run, task, job, wheels).wheels)
-    folder = f"{name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
-    workspace = Workspace(run, task, folder, run.made.images[job.image])
-    files = StepFiles(workspace, inputs)
+    inputs, wheels = gather(run, job, task)
+    workspace = Workspace(run, task, workspace_name(name, inputs), run.outputs.images[job.image])
+    step = kind(workspace, job, inputs, wheels)
     if network:  # Only now, or asking for the network would empty the build folder.
-        inputs = replace(inputs, settings=replace(inputs.settings, network=True))
-    step = kind(workspace, job, inputs, files, wheels)
+        step.inputs = replace(inputs, settings=replace(inputs.settings, network=True))
     step.set_up()
     packages = ("", job.step.package, "pipeline.steps.wheel", "pipeline.debugging")
     workspace.folder("agent").sync({p: e for each in packages for p, e in agent_files(run.store, each).items()})
-    return workspace, files, step
+    return step

@@ -44,7 +44,7 @@ def kept(workspace: Workspace, inputs: StepInputs, patch_folders: Mapping[str, l
 class _Source:
     def __init__(self, name: str, workspace: Workspace, inputs: StepInputs, patch_folders: list[str]) -> None:
         self._name, self._run, self._inputs, self._patch_folders = name, workspace.run, inputs, patch_folders
-        self._plan = self._run.made.sources[str(inputs.id.target)][name]
+        self._plan = self._run.outputs.sources[str(inputs.id.target)][name]
         self._copy = real_folder(workspace.root, f"sources/{name}")
         self._checkout = LocalRepository(self._run.state / "edit" / name)
         self._with_own_index = LocalRepository(self._checkout.folder, workspace.private / "edits.index")

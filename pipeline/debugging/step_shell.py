@@ -12,7 +12,7 @@ from pipeline.debugging.instead import one_step, run_instead, set_up
 from pipeline.debugging.wheel_build import StoppingStep
 from pipeline.execution import shell_edits, terminal
 from pipeline.execution.state import Run, RunningTask
-from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.execution.workspace import exclusive
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
@@ -32,12 +32,12 @@ def _prepare(network: bool, gpu_count: int | None, run: Run, job: Job, task: Run
     name, leaving = f".shell-{job.name}", ExitStack()
     job = replace(job, gpus=gpus.for_shell(job, run.plan.targets[job.target].device, gpu_count, task.log))
     with exclusive(run, task, name):
-        workspace, files, step = set_up(run, job, task, name, StoppingStep, network=network)
+        step = set_up(run, job, task, name, StoppingStep, network=network)
         greeting = f"This is {job.id}, before it runs. Changes here do not reach your checkout."
         try:
             step.prepare()
-            files.mark_reusable()
-            startup = _startup(workspace, step, leaving)
+            step.build_folders.mark_reusable()
+            startup = _startup(step, leaving)
         except WorkFailed as error:  # That may be the very thing to look into.
             task.log(f"warning: the step's set-up failed, and the shell opens where it stopped: {error}")
             failed = step.last_command
@@ -46,18 +46,18 @@ def _prepare(network: bool, gpu_count: int | None, run: Run, job: Job, task: Run
         greeting += " `rerun` runs its command, and `type rerun` shows it."
 
     def open_shell() -> int:
-        with exclusive(run, task, name), leaving, shell_edits.backed_up(workspace, step.inputs):
-            return terminal.interact(workspace, job, workspace.template, greeting, startup)
+        with exclusive(run, task, name), leaving, shell_edits.backed_up(step.workspace, step.inputs):
+            return terminal.interact(step.workspace, job, step.workspace.template, greeting, startup)
 
-    run.made.shells.append(open_shell)
+    task.used.shell = open_shell
 
 
-def _startup(workspace: Workspace, step: StoppingStep, leaving: ExitStack) -> list[str]:
+def _startup(step: StoppingStep, leaving: ExitStack) -> list[str]:
     """Does what the step's kind does before its main command. Returns lines of bash, which define `rerun`."""
     settings, workdir = step.inputs.settings, step.inputs.workdir
     if isinstance(settings, WheelStep):
         build = step.up_to_build()
-        workspace.set(build.env)
+        step.workspace.set(build.env)
         return [terminal.function("rerun", str(build.package.relative_to(step.root)), build.argv)]
     if not isinstance(settings, TestStep):
         return [terminal.function("rerun", workdir, [*BASH, settings.script()])] if settings.script() else []
@@ -67,7 +67,7 @@ def _startup(workspace: Workspace, step: StoppingStep, leaving: ExitStack) -> li
     lines = [f'export PYTHONPATH="$PIPELINE_ROOT"/{site}${{PYTHONPATH:+:$PYTHONPATH}}']
     if isinstance(settings, CtestStep):
         tree = leaving.enter_context(cmake_build(step, settings))
-        workspace.set(tree.env)
+        step.workspace.set(tree.env)
         ctest = ["ctest", "--output-on-failure", *settings.args]
         return [*lines, terminal.function("rerun", str(tree.folder.relative_to(step.root)), ctest)]
     return [*lines, *rerun_tests(settings, workdir)]

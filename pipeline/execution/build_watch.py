@@ -20,13 +20,14 @@ from pipeline.model.ids import StepId
 from pipeline.model.trees import digest_of
 from pipeline.storage.files import open_inside, real_folder, remove, write_atomically
 
+_LAST = "build-record.json"
 _LINE = msgspec.json.Decoder(Compile | Switch)
 
 
 class BuildWatch:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._last = workspace.private / "build-record.json"
+        self._last = workspace.private / _LAST
 
     @cached_property
     def _library(self) -> str:
@@ -45,15 +46,6 @@ class BuildWatch:
         """False where there is no glibc or no C compiler. Ask after a command has run."""
         return os.path.lexists(self._workspace.root / self._library)
 
-    def _last_record(self) -> BuildRecord:
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self._last.read_bytes(), type=BuildRecord)
-        return BuildRecord()
-
-    def last_build_fits_this_machine(self) -> bool:
-        """A checkout on a shared disk may hold objects that another machine compiled for its own processor."""
-        return self._last_record().processor in (None, machine.processor())
-
     def record(self, *, incremental: bool) -> BuildRecord:
         """Of the commands so far. An incremental build also uses what the last one compiled."""
         root, entries = self._workspace.root, []
@@ -64,7 +56,7 @@ class BuildWatch:
         compiles = [entry for entry in entries if isinstance(entry, Compile)]
         if incremental:
             replaced = {path for each in compiles for path in each.outputs}
-            compiles[:0] = [each for each in self._last_record().compiles if each.outputs.keys() - replaced]
+            compiles[:0] = [each for each in last_record(self._workspace).compiles if each.outputs.keys() - replaced]
         variables = [entry for entry in entries if isinstance(entry, Switch)]
         found = [*variables, *build_options.read(root, {each.folder for each in compiles})]
         return BuildRecord(
@@ -83,6 +75,12 @@ class BuildWatch:
         digest = run.store.add_bytes(msgspec.json.encode(run.outgoing.masked(record)))
         show(run, self._workspace.task.record.id, digest)
         return digest
+
+
+def last_record(workspace: Workspace) -> BuildRecord:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((workspace.private / _LAST).read_bytes(), type=BuildRecord)
+    return BuildRecord()
 
 
 def show(run: Run, step: StepId, digest: str | None) -> None:

@@ -66,8 +66,7 @@ def write(run: Run, plan: Plan, record: Record) -> None:
     ancestors = (
         (try_git(run.checkout, "rev-list", "--max-count=200", "HEAD") or "").split() if plan.project.commit else []
     )
-    wheelhouses = run.made.wheelhouses
-    wheels = {path: entry for files in wheelhouses.values() for path, entry in files.items()}
+    wheels = {path: entry for files in run.wheelhouses.values() for path, entry in files.items()}
     manifest = Manifest(
         plan=plan,
         record=record,
@@ -75,8 +74,8 @@ def write(run: Run, plan: Plan, record: Record) -> None:
         ancestors=ancestors,
         in_git=_in_git(run) if ancestors and _size(plan.project.files, store) > WHOLE_PROJECT else {},
         packs={commit: pack for commit, pack in _packs(plan, store) if not run.outgoing.blob_holds_secret(pack)},
-        wheelhouses=wheelhouses if _size(wheels, store) <= _WHEELS else {},
-        wheel_pins={str(step): pins for step, pins in run.made.wheel_pins.items()},
+        wheelhouses=run.wheelhouses if _size(wheels, store) <= _WHEELS else {},
+        wheel_pins={str(step): pins for step, pins in run.outputs.wheel_pins.items()},
         results=dict(_needed_results(run, record)),
     )
     content = {name: entry for name, entry in named_content(manifest).items() if entry.value not in manifest.in_git}
@@ -88,8 +87,8 @@ def _needed_results(run: Run, record: Record) -> Iterator[tuple[str, NeededResul
     """Only imported files are included: they were exported, so they are meant to be shared."""
     failed, room = {step.id for step in record.steps if step.status == "failed"}, _IMPORTED_RESULTS
     needed = {need.id for job in run.plan.jobs if job.id in failed for need in needed_by(job, run.plan)}
-    for step in (job.id for job in reversed(run.plan.jobs) if job.id in needed and job.id in run.made.results):
-        result = replace(run.made.results[step], findings=Findings())
+    for step in (job.id for job in reversed(run.plan.jobs) if job.id in needed and job.id in run.outputs.results):
+        result = replace(run.outputs.results[step], findings=Findings())
         size = _size(exchange.files_of(step, result), run.store)
         if included := step in run.imported and not run.outgoing.why_not_shared(result) and size <= room:
             room -= size

@@ -49,7 +49,7 @@ def toolchain(image: BuiltImage) -> str:
     return digest_of({name: v for name, v in tools.items() if not _PART_OF_PYTHON.fullmatch(name)})[:16]
 
 
-def borrow(lender: Store, borrower: Store) -> Path | None:
+def link_entries(lender: Store, borrower: Store) -> Path | None:
     """Link each entry of one compiler cache into another. Returns the folder that steps must have, read-only.
 
     ccache cannot use a read-only folder as its own: it stores each hit of its remote storage there, or fails.

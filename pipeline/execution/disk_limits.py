@@ -28,7 +28,8 @@ def apply_after(run: Run) -> None:
         return
     try:
         if run.mode == "run":
-            Workspaces(run.state).prune(run.workspace_limit, keep=run.made.workspaces)
+            keep = {folder for used in run.outputs.used.values() for folder in used.workspaces}
+            Workspaces(run.state).prune(run.workspace_limit, keep=keep)
         if Projects(run.store).note(run.checkout, run.runtime.used_images):
             run.runtime.remove_old_images(run.image_limit)
     except (OSError, MachineError) as error:

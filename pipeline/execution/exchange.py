@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution.export_folder import RESULTS
-from pipeline.execution.export_folder import check as check_export_folder
 from pipeline.execution.shards import joined
 from pipeline.execution.state import Imported, Origin, Run
 from pipeline.model.config.ci import CI_JOB
@@ -24,7 +23,6 @@ from pipeline.storage import archive
 from pipeline.storage.results import Result
 from pipeline.storage.store import Store
 
-__all__ = ["check_export_folder"]
 VERSION = 3
 _WHAT = "an export of nox-pipeline"
 _NO_IMAGE = BuiltImage(tag="", id="", base="")
@@ -57,9 +55,9 @@ class Export(msgspec.Struct, kw_only=True):
 
 
 def export_results(run: Run, record: Record, folder: Path) -> None:
-    export = Export(jobs={}, commits={n: s.commit for sources in run.made.sources.values() for n, s in sources.items()})
+    export = Export(jobs={}, commits={name: source.commit for name, source in run.resolved_sources.items()})
     content: Tree = {}
-    results = run.made.results
+    results = run.outputs.results
     for job in (job for job in run.plan.jobs if job.id in results and job.id not in run.imported):
         result = results[job.id]
         if result.findings.tests and result.findings.tests.filter:
@@ -72,8 +70,8 @@ def export_results(run: Run, record: Record, folder: Path) -> None:
             commit=run.plan.project.commit,
             result=result,
             made_from=export_hashes(run.plan, job),
-            image=_NO_IMAGE if publishing([job]) else run.made.images[job.image],
-            wheel_pins=run.made.wheel_pins.get(job.id, ()),
+            image=_NO_IMAGE if publishing([job]) else run.outputs.images[job.image],
+            wheel_pins=run.outputs.used[job.id].wheel_pins,
             origin=origin_of(job.id, run, record),
         )
         content |= files_of(job.id, result)

@@ -9,24 +9,28 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.registry import DEVICES, RUNTIMES
-from pipeline.execution import source_changes
+from pipeline.execution import source_changes, wheelhouse
 from pipeline.execution.needed import files_of_sdist, left_out_of_sdist, needed_files
 from pipeline.execution.own_code import code_digest
-from pipeline.execution.state import Run
+from pipeline.execution.state import Run, RunningTask
 from pipeline.imaging.recipe import recipe_digest
-from pipeline.model.inputs import StepDefinition, StepInputs
+from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job, Repository, Selection
 from pipeline.model.trees import Tree, digest_of
+from pipeline.planning.definitions import define
 from pipeline.storage.files import walk
 from pipeline.storage.folders import content_digest, fingerprint
 
 
-def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -> StepInputs:
-    plan, made, step = run.plan, run.made, job.step
-    image = made.images[job.image]
+def gather(run: Run, job: Job, task: RunningTask) -> tuple[StepInputs, Tree]:
+    """Also returns the wheels of the steps that it installs, by their paths in the workspace."""
+    definition, wheels = define(run.plan, job), wheelhouse.built_wheels(run, task, job)
+    dependencies = wheelhouse.resolve(run, task, job, wheels).wheels
+    plan, outputs, step = run.plan, run.outputs, job.step
+    image = outputs.images[job.image]
     own = replace(plan.selection, replay={n: tests for n, tests in plan.selection.replay.items() if n == str(job.id)})
     selection = Selection(**{name: getattr(own, name) for name in step.FLAGS})
-    history = made.history if step.git else None
+    history = outputs.history[job.target] if step.git else None
     changes = {source: source_changes.inherited(run, job, source) for source in job.sources}
     packages = [
         *step.plugin_packages(),
@@ -37,15 +41,15 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
     if sdist := step.sdist_step():
         definition = replace(definition, files=files_of_sdist(run, job, sdist))
         left_out = left_out_of_sdist(run, job, sdist, definition.files)
-    return StepInputs(
+    inputs = StepInputs(
         **asdict(definition),
         code=code_digest(*filter(None, packages)),
         runtime=plan.runtime,
         image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base, "architecture": platform.machine()},
         packages=image.packages,
         secrets=tuple(name for name in (*step.secrets, *step.secret_files) if os.environ.get(name)),
-        commits={name: tuple(map(_portable, made.sources[job.target][name].repositories)) for name in job.sources},
-        patched={name: made.patched[job.target][name].tree for name in job.sources},
+        commits={name: tuple(map(_portable, outputs.sources[job.target][name].repositories)) for name in job.sources},
+        patched={name: outputs.patched[job.target][name].tree for name in job.sources},
         history=history and replace(_portable(history), path=plan.project.prefix),
         mounts=mount_digests(run, job),
         needed={name: {} if name == sdist else needed_files(run, job, name) for name in job.needs},
@@ -56,6 +60,7 @@ def gather(run: Run, job: Job, definition: StepDefinition, dependencies: Tree) -
         left_out_of_sdist=left_out,
         covered_files=plan.project.files if selection.coverage or step.measures_coverage() else {},
     )
+    return inputs, wheels
 
 
 def _portable(repository: Repository) -> Repository:

@@ -17,7 +17,7 @@ def needed_files(run: Run, job: Job, step: str) -> Tree:
     return {
         f"{need.target}/{path}" if job.once and need.target else path: entry
         for need in job.ids_of(step)
-        for path, entry in run.made.results[need].files.items()
+        for path, entry in run.outputs.results[need].files.items()
     }
 
 

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from pipeline.agent.pins import canonical
 from pipeline.common import host_values
-from pipeline.execution.state import Run
+from pipeline.execution.state import Run, Used
 from pipeline.model.plan import Job
 from pipeline.sources import anonymous
 from pipeline.sources.git import git, split_nul
@@ -45,15 +45,15 @@ class Privacy:
             if step.passes(name) and not (host_values.is_plain(name, value) or value == run.plan.project.commit):
                 yield f"the value of {name} could be a secret"
         yield from (f"it needs {need}" for need in job.needed_ids if self.of_step(need))
-        if result := run.made.results.get(job.id):
+        if result := run.outputs.results.get(job.id):
             yield run.outgoing.why_not_shared(result)
         yield self._of_project
         yield self._of_network
         yield self._of_image(job.image)
-        yield self._of_packages(job.image, run.made.wheel_pins.get(job.id, ()))
+        yield self._of_packages(job.image, run.outputs.used.get(job.id, Used()).wheel_pins)
         yield from map(self.of_download, job.downloads)
         for name in job.sources:
-            source = next((sources[name] for sources in run.made.sources.values() if name in sources), None)
+            source = run.resolved_sources.get(name)
             if source is None or source.local:
                 yield f"this run did not fetch {name}"
             else:
@@ -78,7 +78,7 @@ class Privacy:
         return None
 
     def _image(self, key: str) -> str | None:
-        recipe, image = self._run.plan.images[key], self._run.made.images.get(key)
+        recipe, image = self._run.plan.images[key], self._run.outputs.images.get(key)
         if self._has_credentials(recipe.index_url or "", *recipe.extra_index_urls, *recipe.find_links):
             return "its image has a login for a package index"
         if re.search(r"(?im)^\s*FROM\s|--from=", recipe.dockerfile):

@@ -12,9 +12,9 @@ from pipeline.model.trees import digest_of
 
 
 def built_from(run: Run, job: Job, objections: Objections) -> dict[str, Any]:
-    plan, image = run.plan, run.made.images[job.image]
+    plan, image = run.plan, run.outputs.images[job.image]
     target = plan.targets[job.target]
-    sources = target.sources | run.made.sources.get(job.target, {})
+    sources = target.sources | dict(run.outputs.sources.get(job.target, {}))
     keys = ("name", "device", "toolkit", "archs", "python", "platform", "machine", "matrix")
     described = {
         "commit": plan.project.commit,
@@ -31,7 +31,7 @@ def built_from(run: Run, job: Job, objections: Objections) -> dict[str, Any]:
             "recipe": recipe_digest(plan.images[job.image]),
             "packages": dict(sorted(image.packages.items())),
         },
-        "build_requirements": [pin for each in run.made.results[job.id].required[-1:] for pin in each.pins],
+        "build_requirements": [pin for each in run.outputs.results[job.id].required[-1:] for pin in each.pins],
         "nox_pipeline": code_digest(),
     }
     return run.outgoing.masked(described)

@@ -40,11 +40,11 @@ def export(run: Run, steps: Sequence[StepRecord], began: tuple[float, float], lo
             log(f"not in the exported cache: {what}, because {why_not}")
         return not why_not
 
-    sources = [source for sources in run.made.sources.values() for source in sources.values()]
+    sources = run.resolved_sources.values()
     for url in dict.fromkeys(repository.url for source in sources for repository in source.repositories):
         if is_public(mirror := f"mirrors/{mirror_name(url)}", privacy.of_repository(url)):
             _add((f"{mirror}/{path}" for path, _ in walk(run.store.folder / mirror)), run.store, target)
-    for name in run.made.downloads:
+    for name in run.outputs.downloads:
         if is_public(f"the download {name}", privacy.of_download(name)):
             _add([f"downloads/{run.plan.downloads[name].sha256.lower()}/file"], run.store, target)
 
@@ -68,8 +68,8 @@ def export(run: Run, steps: Sequence[StepRecord], began: tuple[float, float], lo
 
 def _wheelhouse_keys(run: Run, steps: Sequence[StepRecord]) -> list[str]:
     """Those of the cached dependencies and build requirements that hold only what these steps installed."""
-    pins = {pin for step in steps for pin in run.made.wheel_pins.get(step.id, ())}
-    used = [files for files in run.made.wheelhouses.values() if steps and {*wheelhouse.pins_of(run, files)} <= pins]
+    pins = {pin for step in steps for pin in run.outputs.used[step.id].wheel_pins}
+    used = [files for files in run.wheelhouses.values() if steps and {*wheelhouse.pins_of(run, files)} <= pins]
     return [path.name for path in run.cache.folder.glob("*") if (found := read_result(path)) and found.files in used]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution import provenance
-from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.execution.workspace import exclusive
 from pipeline.model.plan import Job, Objections
 from pipeline.model.trees import Entry, Tree, digest_of
@@ -27,7 +27,7 @@ def refuse_if_objections(run: Run, job: Job) -> Objections:
             found |= {
                 name: f"{each.id} is imported from a run where {why}" for name, why in imported.objections.items()
             }
-        if (result := run.made.results.get(each.id)) and result.findings.tests and result.findings.tests.filter:
+        if (result := run.outputs.results.get(each.id)) and result.findings.tests and result.findings.tests.filter:
             found["filtered"] = f"{each.id} was filtered by {result.findings.tests.filter}"
     found |= _without_a_passing_test(run, job)
     allowed = {*run.flags.publish_despite, *([] if job.step.uploads() else ["uncommitted"])}
@@ -39,7 +39,7 @@ def refuse_if_objections(run: Run, job: Job) -> Objections:
 
 def _without_a_passing_test(run: Run, job: Job) -> Objections:
     """A test step also passes if its tests all fail in quarantine, or fail as expected."""
-    needed, results = needed_by(job, run.plan), run.made.results
+    needed, results = needed_by(job, run.plan), run.outputs.results
     ran = [(each, suite) for each in needed if each.id in results and (suite := results[each.id].findings.tests)]
     for maker in shipping(job, run.plan):
         suites = {each.id: suite for each, suite in ran if maker.id in each.needed_ids}
@@ -55,11 +55,11 @@ def _has_a_pass(suite: Suite) -> bool:
     return any(test.verdict in ("passed", "xpassed", "flaky") for test in suite.tests if test.id not in scripts)
 
 
-def perform(run: Run, job: Job, task: RunningTask) -> None:
+def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     if run.mode != "run":
         task.record.status, task.record.reason = "skipped", "it would run"
         task.record.why = ["a publish step always runs"]
-        return
+        return None
     objections = refuse_if_objections(run, job)
     for why in objections.values():
         task.log(f"warning: {why}")
@@ -100,12 +100,12 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
         ownership.write_results(run.state, job.id.folder, results, run.store, first=dist)  # Before links to them.
     overruled = [f"despite {name}" for name in objections if job.step.uploads()]
     findings.summary = ", ".join(filter(None, [*remarks, findings.summary, *overruled]))
-    run.made.results[job.id] = Result(files=results, findings=findings, had_secret=run.had_secret(job))
     task.record.result, task.record.build = digest_of(results), "clean"
+    return Outputs(results={job.id: Result(files=results, findings=findings, had_secret=run.had_secret(job))})
 
 
 def _released_files(run: Run, job: Job, objections: Objections) -> list[ReleasedFile]:
-    results, needed = run.made.results, needed_by(job, run.plan)
+    results, needed = run.outputs.results, needed_by(job, run.plan)
     if incremental := [each.id for each in needed if each.id in results and results[each.id].incremental]:
         raise ConfigError(f"{job.id} is refused: {listing(incremental)} did not start from empty build folders")
     found: dict[str, tuple[Job, ReleasedFile]] = {}

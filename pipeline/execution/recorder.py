@@ -56,7 +56,7 @@ class Recorder:
 
     def attach(self, run: Run) -> None:
         self._outgoing = run.outgoing
-        self.record.commit, self.record.images = run.plan.project.commit, run.made.images
+        self.record.commit = run.plan.project.commit
         self._planning_took = time.monotonic() - self._began
 
     def judge(self, steps: list[StepRecord]) -> None:
@@ -70,6 +70,7 @@ class Recorder:
 
     def save(self, run: Run) -> None:
         """What needs the run's results, which must still be in the store."""
+        self.record.images = dict(run.outputs.images)
         if run.flags.export_cache and not self.interrupt.is_set():
             self._export_cache(run)
         run.outgoing.write_json(self.folder / "plan.json", plan := _executed_plan(run))
@@ -142,9 +143,10 @@ class Recorder:
 
 def _executed_plan(run: Run) -> Plan:
     """A copy of the plan, with the commits that its refs resolved to."""
-    plan, made = run.plan, run.made
-    targets = {n: replace(t, sources=t.sources | made.sources.get(n, {})) for n, t in plan.targets.items()}
-    return replace(plan, targets=targets, project=replace(plan.project, history=made.history or plan.project.history))
+    plan, sources = run.plan, run.outputs.sources
+    targets = {n: replace(t, sources={**t.sources, **sources.get(n, {})}) for n, t in plan.targets.items()}
+    history = next(iter(run.outputs.history.values()), plan.project.history)
+    return replace(plan, targets=targets, project=replace(plan.project, history=history))
 
 
 def _failed_in_publishing(record: Record, plan: Plan) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
 from pipeline.common.interrupts import Interrupt, interruptible
 from pipeline.common.locations import cache_folder
@@ -12,7 +13,7 @@ from pipeline.common.progress import Progress
 from pipeline.execution import disk_limits, secrets
 from pipeline.execution.recorder import Recorder
 from pipeline.execution.scheduler import Scheduler, Task
-from pipeline.execution.state import Invocation, Mode, Prepared, Products, Run, RunningTask
+from pipeline.execution.state import Invocation, Mode, Outputs, Prepared, Run, RunningTask
 from pipeline.execution.tasks import make_tasks
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
@@ -28,8 +29,11 @@ from pipeline.storage.store import Store
 from pipeline.storage.workspaces import Workspaces
 
 Prepare = Callable[[Progress], AbstractContextManager[Prepared]]
-Instead = Callable[[Run, Job, RunningTask], None]
-"""What to do in the place of the steps that were asked for, once their needs have run."""
+
+
+class StepReplacement(Protocol):
+    def __call__(self, run: Run, job: Job, task: RunningTask) -> None:
+        """Runs in the place of a step that was asked for, once its needs have run."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,9 @@ class Outcome:
     """It is also set by a signal that came too late to change the record."""
 
 
-def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instead: Instead | None = None) -> Outcome:
+def execute(
+    invocation: Invocation, prepare: Prepare, reporter: Reporter, replacement: StepReplacement | None = None
+) -> Outcome:
     """No failure is raised: it is in the record, with its exit code."""
     run, workspaces = None, Workspaces(invocation.state)
     with workspaces.in_use(), ExitStack() as resources:
@@ -54,9 +60,9 @@ def execute(invocation: Invocation, prepare: Prepare, reporter: Reporter, instea
             resources.enter_context(workspaces.targets_in_use(prepared.plan.targets))
             run = _start(invocation, prepared, recorder)
             resources.enter_context(closing(run.runtime))
-            tasks = _replaced(make_tasks(run), run, instead) if instead else make_tasks(run)
-            steps = Scheduler(tasks, run.folder, run.masker, interrupt, reporter, run.flags.keep_going).run()
-            recorder.judge(steps)
+            tasks = _replaced(make_tasks(run), run, replacement) if replacement else make_tasks(run)
+            scheduler = Scheduler(tasks, run.folder, run.masker, interrupt, reporter, run.flags.keep_going, run.outputs)
+            recorder.judge(scheduler.run())
             recorder.save(run)
         shell_code = _open_shell(run, recorder.record) if run else 0
     if run:
@@ -72,10 +78,10 @@ def run_project(
     mode: Mode = "run",
     *,
     refresh_images: bool = False,
-    instead: Instead | None = None,
+    replacement: StepReplacement | None = None,
 ) -> Outcome:
     invocation = make_invocation(project, sessions, flags, mode, refresh_images=refresh_images)
-    return execute(invocation, partial(_prepare, project, invocation), reporter, instead)
+    return execute(invocation, partial(_prepare, project, invocation), reporter, replacement)
 
 
 def make_invocation(
@@ -123,23 +129,28 @@ def _prepare(project: Project, invocation: Invocation, progress: Progress) -> It
 
 
 def _start(invocation: Invocation, prepared: Prepared, recorder: Recorder) -> Run:
-    made = Products(wheelhouses=dict(prepared.wheelhouses))
-    for job in prepared.plan.jobs:
-        if imported := prepared.imported.get(job.id):
-            made.images[job.image], made.wheel_pins[job.id] = imported.image, imported.wheel_pins
-    run = Run(**vars(invocation) | vars(prepared), folder=recorder.folder, cancelled=recorder.interrupt, made=made)
+    images = {job.image: prepared.imported[job.id].image for job in prepared.plan.jobs if job.id in prepared.imported}
+    run = Run(
+        **vars(invocation) | vars(prepared),
+        folder=recorder.folder,
+        cancelled=recorder.interrupt,
+        outputs=Outputs(images=images),
+    )
     recorder.attach(run)
     return run
 
 
-def _replaced(tasks: list[Task], run: Run, instead: Instead) -> list[Task]:
+def _replaced(tasks: list[Task], run: Run, replacement: StepReplacement) -> list[Task]:
     asked = {job.id: job for job in run.plan.jobs if str(job.id) in run.plan.sessions}
-    return [replace(each, work=partial(instead, run, asked[each.id])) if each.id in asked else each for each in tasks]
+    return [
+        replace(each, work=partial(replacement, run, asked[each.id])) if each.id in asked else each for each in tasks
+    ]
 
 
 def _open_shell(run: Run, record: Record) -> int:
-    if record.status != "cancelled" and run.made.shells:
-        return run.made.shells[0]()
+    shell = next((used.shell for used in run.outputs.used.values() if used.shell), None)
+    if shell and record.status != "cancelled":
+        return shell()
     if run.flags.shell_on_failure and record.status in ("failed", "error"):
         print("There is no shell to open: the run did not fail in a step's container.")
     return 0

@@ -27,7 +27,7 @@ from pipeline.execution.workspace import Workspace
 from pipeline.model.build_record import BuildRecord
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job
-from pipeline.model.trees import Tree
+from pipeline.model.trees import Tree, digest_of
 from pipeline.runtimes.base import NO_DEVICE, Command, Exit
 from pipeline.steps.context import BASH, Output
 from pipeline.storage import ownership
@@ -37,16 +37,21 @@ _JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 _TERMINAL = Lock()
 
 
+def workspace_name(name: str, inputs: StepInputs) -> str:
+    """Each value of an option has its own build folder."""
+    return f"{name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
+
+
 class RunningStep:
-    def __init__(self, workspace: Workspace, job: Job, inputs: StepInputs, files: StepFiles, wheels: Tree) -> None:
+    def __init__(self, workspace: Workspace, job: Job, inputs: StepInputs, wheels: Tree) -> None:
         """`job` gives the step's limits, and says where this machine has its image and its mounts."""
-        self._workspace, self._files = workspace, files
+        self.workspace, self.files = workspace, StepFiles(workspace, inputs)
+        self.build_folders = self.files.build_folders
         self._run = run = workspace.run
         self._preparing = Lock()
         self._prepared = False
         self._deadline = time.monotonic() + (job.step.timeout or float("inf"))
         self.environments = Environments(workspace, job, wheels)
-        self.was_killed = False
         self.cacheable = True
         self.last_command: Command | None = None
 
@@ -60,16 +65,16 @@ class RunningStep:
         self.build, self.out, self.scratch = root / "build", root / "out", root / "scratch"
         self.needed: Mapping[str, Path] = {name: root / "steps" / name for name in inputs.needed}
         self.mounts: Mapping[str, Path] = {name: Path(job.mounts[name]) for name in inputs.mounts}
-        self.downloads: Mapping[str, Path] = {name: run.made.downloads[name] for name in inputs.downloads}
+        self.downloads: Mapping[str, Path] = {name: run.outputs.downloads[name] for name in inputs.downloads}
         self.watch = BuildWatch(workspace)
         self.wheels = [root / path for path in wheels]
         self.memory = real_folder(run.state, f"memory/{job.id}")
 
     def set_up(self) -> None:
         """Give the workspace its files, mounts and variables."""
-        workspace, run, inputs, step = self._workspace, self._run, self.inputs, self.inputs.settings
+        workspace, run, inputs, step = self.workspace, self._run, self.inputs, self.inputs.settings
         with self._off_the_clock():
-            self._files.place_files(may_reuse=self.watch.last_build_fits_this_machine())
+            self.files.place_files()
         workspace.begin(step.package)
         if inputs.needed:
             workspace.mount(self.root / "steps", "steps")
@@ -91,7 +96,7 @@ class RunningStep:
             if not self._prepared:
                 with self._off_the_clock():
                     self.environments.install(self.wheels)
-                    self._files.check_out()
+                    self.files.check_out()
                 self._prepared = True
 
     @contextmanager
@@ -99,7 +104,7 @@ class RunningStep:
         """For our own work. The step's timeout, and the search for a failure's cause, are about the user's."""
         began = time.monotonic()
         yield
-        self._workspace.task.log.tail = ""
+        self.workspace.task.log.tail = ""
         self._deadline += time.monotonic() - began
 
     def require(self, requirements: Sequence[str]) -> str:
@@ -108,7 +113,7 @@ class RunningStep:
             return self.environments.require(requirements)
 
     def fetch(self, argv: Sequence[str], doing: str, *, env: Mapping[str, str], workdir: Path) -> None:
-        workspace, step = self._workspace, self.job.step
+        workspace, step = self.workspace, self.job.step
 
         def attempt() -> None:
             workspace.task.log.tail = ""
@@ -132,8 +137,8 @@ class RunningStep:
         return f"{ROOT}/{path.relative_to(self.root)}"
 
     def build_record(self, *, with_needed: bool = False) -> BuildRecord:
-        own = self._run.outgoing.masked(self.watch.record(incremental=self._files.incremental))
-        needed = [self._run.made.results[need].build_record for need in self.job.needed_ids] if with_needed else []
+        own = self._run.outgoing.masked(self.watch.record(incremental=self.build_folders.reused))
+        needed = [self._run.outputs.results[need].build_record for need in self.job.needed_ids] if with_needed else []
         records = [msgspec.json.decode(self.stored(digest), type=BuildRecord) for digest in needed if digest]
         return msgspec.structs.replace(own, compiles=tuple(each for one in (*records, own) for each in one.compiles))
 
@@ -142,7 +147,7 @@ class RunningStep:
         return self.watch.works
 
     def log(self, text: str) -> None:
-        self._workspace.task.log(text)
+        self.workspace.task.log(text)
 
     def mask(self, text: str) -> str:
         return self._run.masker(text)
@@ -173,7 +178,7 @@ class RunningStep:
     def _gpu_fit(self) -> Any:
         target = self.inputs.target
         check = devices.get(target.device).FIT_CHECK
-        return check and resolve_name(check)(target.toolkit, self.inputs.env, self._workspace.private)
+        return check and resolve_name(check)(target.toolkit, self.inputs.env, self.workspace.private)
 
     def run(
         self,
@@ -188,12 +193,12 @@ class RunningStep:
         on_terminal: bool = False,
     ) -> Exit:
         self.prepare()
-        template = self._workspace.template
+        template = self.workspace.template
         where = str(workdir.relative_to(self.root)) if workdir else template.workdir
         command = replace(template, argv=argv, env={**template.env, **(env or {})}, workdir=where, gpus=gpus)
         if on_terminal:
             with self._off_the_clock(), _TERMINAL:
-                self._workspace.task.progress.check()
+                self.workspace.task.progress.check()
                 terminal = {"TERM": os.environ.get("TERM", "xterm")}
                 return Exit(self._run.runtime.interact(replace(command, env={**command.env, **terminal})))
         left, first_words = self._deadline - time.monotonic(), ""
@@ -201,14 +206,14 @@ class RunningStep:
         def watched(text: str) -> None:
             nonlocal first_words
             first_words += text[: 2000 - len(first_words)]
-            (output or self._workspace.task.log.write_masked)(text)
+            (output or self.workspace.task.log.write_masked)(text)
 
         recorded = replace(command, argv=self.watch.watched(argv)) if self.inputs.settings.COMPILES else command
-        ended = self._workspace.execute(recorded, watched, min(left, timeout or left), stop)
+        ended = self.workspace.execute(recorded, watched, min(left, timeout or left), stop)
         if not ended.ok:
             self.last_command = command
         if ended.timed_out and time.monotonic() >= self._deadline:
-            self.was_killed = True
+            self.build_folders.was_killed = True
             raise WorkFailed(f"timed out after {self.job.step.timeout:g} s")
         if gpus and ended.code == 125 and NO_DEVICE in first_words:
             raise MachineError(f"the GPUs did not reach the container: {first_words.partition(NO_DEVICE)[0].strip()}")
@@ -222,7 +227,7 @@ class RunningStep:
         with self.gpus(self.job.gpus, self.job.gpus) if self.job.gpus else nullcontext(()) as gpus:
             ended = self.run(argv, env=env, workdir=workdir, gpus=gpus)
         if not ended.ok:
-            self.was_killed = ended.out_of_memory or ended.code == 128 + signal.SIGKILL
+            self.build_folders.was_killed |= ended.out_of_memory or ended.code == 128 + signal.SIGKILL
             raise self._failure(ended)
 
     def _failure(self, ended: Exit) -> PipelineError:
@@ -233,10 +238,10 @@ class RunningStep:
         what = f"exited with code {ended.code}"
         with suppress(ValueError):
             what += f" ({signal.Signals(ended.code - 128).name})"
-        failure = self._workspace.failure(what)
+        failure = self.workspace.failure(what)
         if not isinstance(failure, WorkFailed):
             return failure
-        if not step.network and self.in_container and NETWORK_FAULT.search(self._workspace.task.log.tail):
+        if not step.network and self.in_container and NETWORK_FAULT.search(self.workspace.task.log.tail):
             return WorkFailed(f"{failure}\nThis step has no network. If it needs one, set `network = true`.")
         hidden = self._run.plan.project.files.keys() - self.inputs.files.keys()
         if named := min((path for path in hidden if f"/{path}" in str(failure)), default=None):

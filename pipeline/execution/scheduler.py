@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
@@ -16,7 +16,7 @@ from pipeline.common import machine
 from pipeline.common.errors import Cancelled, PipelineError, WorkFailed, as_failure
 from pipeline.common.masking import Masker
 from pipeline.execution.logs import Log
-from pipeline.execution.state import RunningTask
+from pipeline.execution.state import Outputs, RunningTask
 from pipeline.model.ids import StepId
 from pipeline.model.record import Status, StepRecord
 from pipeline.reports.base import Reporter
@@ -28,8 +28,8 @@ _MEMORY_PER_CPU = 2 << 30
 @dataclass(frozen=True)
 class Task:
     id: StepId
-    work: Callable[[RunningTask], None]
-    """Returns when the task succeeded, having set the record's status if that is not `passed`."""
+    work: Callable[[RunningTask], Outputs | None]
+    """Returns what it made if it succeeded, having set the record's status if that is not `passed`."""
     needs: tuple[StepId, ...] = ()
     cpus: int | None = 0
     """None takes an even share of what is free. The built-in stages mostly wait, and take none."""
@@ -51,8 +51,10 @@ class Scheduler:
         cancelled: Event,
         reporter: Reporter,
         keep_going: bool,
+        outputs: Outputs,
     ) -> None:
-        """Each task comes after those that it needs. `folder` is the run's."""
+        """Each task comes after those that it needs. `folder` is the run's. What a task returns goes to `outputs`."""
+        self._outputs = outputs
         self._tasks, self._folder, self._masker = tasks, folder, masker
         self._cancelled, self._reporter, self._keep_going = cancelled, reporter, keep_going
         self._began = time.monotonic()
@@ -60,7 +62,7 @@ class Scheduler:
         self._cpus = max(1, min(machine.cpus(), self._memory // _MEMORY_PER_CPU))
         self._records: dict[StepId, StepRecord] = {}
         self._running: dict[StepId, tuple[int, int]] = {}
-        self._ended: SimpleQueue[StepRecord] = SimpleQueue()
+        self._ended: SimpleQueue[tuple[StepRecord, Outputs]] = SimpleQueue()
         self._newly_finished: list[StepId] = []
         self._failed: StepId | None = None
         self._positions = {task.id: position for position, task in enumerate(tasks)}
@@ -72,18 +74,23 @@ class Scheduler:
         self._order.prepare()
         while self._queue_ready():
             self._start()
-            self._finish(self._ended.get())
+            self._wait_for_one()
         not_started = f"not started, because {self._failed} failed. --keep-going would run it"
         for task in self._tasks:
             if task.id not in self._records and task.id not in self._running:
                 self._finish(self._new_record(task, *(self._obstacle(task) or ("cancelled", not_started))))
         while self._running:
-            self._finish(self._ended.get())
+            self._wait_for_one()
         return [self._records[task.id] for task in self._tasks]
 
     def _new_record(self, task: Task, status: Status, reason: str | None = None) -> StepRecord:
         started = time.monotonic() - self._began
         return StepRecord(name=task.id.name, target=task.id.target or "", status=status, reason=reason, started=started)
+
+    def _wait_for_one(self) -> None:
+        record, outputs = self._ended.get()
+        self._outputs.add(outputs)
+        self._finish(record)
 
     def _finish(self, record: StepRecord) -> None:
         self._running.pop(record.id, None)
@@ -145,10 +152,11 @@ class Scheduler:
     def _perform(self, task: Task, cpus: int) -> None:
         record = self._new_record(task, "passed")
         log = Log(self._folder / "logs" / f"{task.id}.log", self._masker, partial(self._reporter.output, str(task.id)))
+        running, outputs = RunningTask(record, log, self._cancelled, cpus), None
         try:
             try:
                 self._reporter.started(str(task.id))
-                task.work(RunningTask(record, log, self._cancelled, cpus))
+                outputs = task.work(running)
             finally:
                 log.close()
         except Exception as error:
@@ -158,7 +166,7 @@ class Scheduler:
             record.reason = record.reason and self._masker(record.reason)
             record.seconds = time.monotonic() - self._began - record.started
             record.log = f"logs/{log.path.name}" if log.path.exists() else None
-            self._ended.put(record)
+            self._ended.put((record, replace(outputs or Outputs(), used={task.id: running.used})))
 
 
 def status_of(failure: PipelineError) -> Status:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from pipeline.common.ordering import needs_first
 from pipeline.execution.state import Run
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job
@@ -20,7 +21,7 @@ def inherited(run: Run, job: Job, source: str) -> tuple[Tree, tuple[str, ...]]:
     written: Tree = {}
     deleted: set[str] = set()
     for step in _earlier_steps(run, job, source):
-        result = run.made.results[step]
+        result = run.outputs.results[step]
         for path in result.deleted.get(source, ()):
             written.pop(path, None)
             deleted.add(path)
@@ -35,7 +36,7 @@ def overwritten(run: Run, job: Job, source: str) -> Iterator[str]:
     """A warning for each pair of needed steps that changed the same file, neither knowing of the other."""
     last: dict[str, tuple[StepId, object]] = {}
     for step in _earlier_steps(run, job, source):
-        result = run.made.results[step]
+        result = run.outputs.results[step]
         changes = {**dict.fromkeys(result.deleted.get(source, ())), **result.generated.get(source, {})}
         lost = {last[p][0]: p for p, entry in changes.items() if p in last and last[p][1] != entry}
         for other in lost.keys() - set(_earlier_steps(run, run.jobs[step], source)) if lost else ():
@@ -46,17 +47,14 @@ def overwritten(run: Run, job: Job, source: str) -> Iterator[str]:
 def _earlier_steps(run: Run, job: Job, source: str) -> list[StepId]:
     """Those through which the source reaches the job, each after its own needs."""
     jobs = run.jobs
-    ordered: dict[StepId, None] = {}
 
-    def visit(reader: Job) -> None:
+    def needs_of(reader: Job) -> Iterator[StepId]:
         for need in reader.needed_ids:
             # Each target has its own copy, so a job that runs once could take the changes of only one.
-            if need not in ordered and source in jobs[need].sources and (jobs[need].once or not reader.once):
-                visit(jobs[need])
-                ordered[need] = None
+            if source in jobs[need].sources and (jobs[need].once or not reader.once):
+                yield need
 
-    visit(job)
-    return list(ordered)
+    return needs_first(needs_of(job), lambda step: needs_of(jobs[step]))
 
 
 def _parents(path: str) -> Iterator[str]:

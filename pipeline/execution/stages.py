@@ -1,13 +1,13 @@
 """The built-in stages: image, clone, patch and download."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.execution.own_code import code_digest
-from pipeline.execution.state import Patched, Run, RunningTask
+from pipeline.execution.state import Outputs, Patched, Run, RunningTask
 from pipeline.execution.workspace import Workspace, exclusive
 from pipeline.model.plan import Repository, SourcePlan
 from pipeline.model.trees import Entry, Tree, digest_of
@@ -36,48 +36,44 @@ def _cached(task: RunningTask, reason: str) -> None:
     task.record.status, task.record.reason = "cached", reason
 
 
-def image(run: Run, key: str, task: RunningTask) -> None:
+def image(run: Run, key: str, task: RunningTask) -> Outputs:
     recipe = run.plan.images[key]
-    if recipe.registry and (imported := run.made.images.get(key)):
+    if recipe.registry and (imported := run.outputs.images.get(key)):
         recipe = msgspec.structs.replace(recipe, imported_base=imported.base)
-    run.made.images[key], built = run.runtime.image(recipe, task.progress, refresh=run.refresh_images)
-    task.record.image = run.made.images[key].tag
+    found, built = run.runtime.image(recipe, task.progress, refresh=run.refresh_images)
+    task.record.image, have = found.tag, found.packages
     if not built:
         _cached(task, "it is built already")
-    have = run.made.images[key].packages
     drift = [f"{n} {v} -> {have.get(n, 'absent')}" for n, v in recipe.locked_packages.items() if have.get(n) != v]
     if drift and run.plan.runtime_type.builds_images:
         task.log("The distribution's packages have drifted from pipeline.lock:\n  " + "\n  ".join(drift))
         task.record.findings.summary = f"{len(drift)} packages drifted from pipeline.lock"
+    return Outputs(images={key: found})
 
 
-def clone(run: Run, target: str, task: RunningTask) -> None:
-    resolver = Resolver(run.store, task.progress)
-    run.made.sources[target] = {}
+def clone(run: Run, target: str, task: RunningTask) -> Outputs:
+    resolver, sources, history = Resolver(run.store, task.progress), {}, {}
     for name, source in run.plan.targets[target].sources.items():
-        # One ref is one commit for the whole run, whichever target asks first.
-        with run.made.sources_lock:
-            earlier = next((sources[name] for sources in run.made.sources.values() if name in sources), None)
-            if earlier is not None:
+        with run.resolving_sources:
+            if earlier := run.resolved_sources.get(name):
                 source = msgspec.structs.replace(source, repositories=earlier.repositories, edits=earlier.edits)
-            run.made.sources[target][name] = resolver.resolve(source)
-    commits = [f"{name} at {source.repositories[0].commit[:12]}" for name, source in run.made.sources[target].items()]
-    task.record.findings.summary = ", ".join(commits)
+            sources[name] = run.resolved_sources[name] = resolver.resolve(source)
+    task.record.findings.summary = ", ".join(f"{name} at {source.commit[:12]}" for name, source in sources.items())
     if any(job.step.git and not job.skip for job in run.plan.jobs if job.target == target):
         if recorded := run.plan.project.history:
             resolver.fetch((recorded, *recorded.submodules))
         elif run.plan.project.commit is None:
             raise ConfigError("a step has `git = true`, but the project is not in a git repository with a commit")
-        run.made.history = recorded or resolver.project_history(run.tree)
+        history[target] = recorded or resolver.project_history(run.tree)
     if ("clone", target) in run.plan.stages:
-        _export(run, task, lambda source: msgspec.structs.replace(source, patches=()))
+        _export(run, task, {name: msgspec.structs.replace(source, patches=()) for name, source in sources.items()})
+    return Outputs(sources={target: sources}, history=history)
 
 
-def patch(run: Run, target: str, task: RunningTask) -> None:
-    run.made.patched[target] = {}
-    ran, outcomes = False, list[PatchOutcome]()
-    for name, source in run.made.sources[target].items():
-        run.made.patched[target][name], series, fresh = _apply(run, task, name, source)
+def patch(run: Run, target: str, task: RunningTask) -> Outputs:
+    patched, ran, outcomes = {}, False, list[PatchOutcome]()
+    for name, source in run.outputs.sources[target].items():
+        patched[name], series, fresh = _apply(run, task, name, source)
         ran, outcomes = ran or fresh, outcomes + series
     contained = [f"{each.name} ({each.detail})" for each in outcomes if each.outcome == "contained"]
     summary = f"{len(outcomes) - len(contained)} applied" if outcomes else ""
@@ -85,7 +81,8 @@ def patch(run: Run, target: str, task: RunningTask) -> None:
     if not ran:
         _cached(task, "no patch or commit changed")
     if ("patch", target) in run.plan.stages:
-        _export(run, task, lambda source: source)
+        _export(run, task, run.outputs.sources[target])
+    return Outputs(patched={target: patched})
 
 
 def _apply(run: Run, task: RunningTask, name: str, source: SourcePlan) -> tuple[Patched, list[PatchOutcome], bool]:
@@ -121,10 +118,10 @@ def _read_series(run: Run, files: Tree) -> _Series:
 
 
 def _patch_in_container(run: Run, task: RunningTask, source: SourcePlan) -> Tree:
-    workspace = Workspace(run, task, ".patching", run.made.images[task.record.target])
+    workspace = Workspace(run, task, ".patching", run.outputs.images[task.record.target])
     digests = [p.digest for p in source.patches] + [e.value for e in source.edits.values() if e and e.is_file]
     workspace.folder("stage").sync({digest: Entry("file", digest) for digest in digests})
-    workspace.borrow(source.repositories)
+    workspace.mount_mirrors(source.repositories)
     spec = patch_spec(source, "mirrors/{}".format, "stage/{}".format)
     while True:
         workspace.begin()
@@ -135,20 +132,17 @@ def _patch_in_container(run: Run, task: RunningTask, source: SourcePlan) -> Tree
             return files
 
 
-def _export(run: Run, task: RunningTask, choose: Callable[[SourcePlan], SourcePlan]) -> None:
+def _export(run: Run, task: RunningTask, sources: Mapping[str, SourcePlan]) -> None:
     """Leave each source's files in .pipeline/out/<target>/<stage>/<source>, for a user who asked for that stage."""
     target, stage = task.record.target, task.record.name
-    trees = {name: _apply(run, task, name, choose(source))[0] for name, source in run.made.sources[target].items()}
+    trees = {name: _apply(run, task, name, source)[0] for name, source in sources.items()}
     with exclusive(run, task, stage):
-        workspace = Workspace(run, task, f".{stage}", run.made.images[target])
+        workspace = Workspace(run, task, f".{stage}", run.outputs.images[target])
         workspace.begin()
         workspace.empty("sources", "stage")
-        specs = [
-            source_spec(workspace, name, run.made.sources[target][name].repositories, tree)
-            for name, tree in trees.items()
-        ]
+        specs = [source_spec(workspace, name, sources[name].repositories, tree) for name, tree in trees.items()]
         workspace.call("checkout", "checkout", {"sources": specs, "history": None}, "checking out")
-        for name, source in run.made.sources[target].items():
+        for name, source in sources.items():
             for repository in source.repositories:  # They borrow from mirrors, under the container's paths.
                 remove(real_folder(workspace.root, f"sources/{name}/{repository.path}") / ".git")
         (out := run.state / "out" / target / stage).parent.mkdir(parents=True, exist_ok=True)
@@ -165,7 +159,7 @@ def source_spec(
     return {
         "folder": f"sources/{name}",
         "index": f"stage/{name}.index",
-        "repositories": workspace.borrow(repositories),
+        "repositories": workspace.mount_mirrors(repositories),
         "objects": [f"stage/{name}"] if patched.objects else [],
         "tree": patched.tree,
         "keep": [],
@@ -173,7 +167,8 @@ def source_spec(
     }
 
 
-def download(run: Run, name: str, task: RunningTask) -> None:
-    run.made.downloads[name], had = downloads.fetch(run.plan.downloads[name], run.store, task.progress)
+def download(run: Run, name: str, task: RunningTask) -> Outputs:
+    path, had = downloads.fetch(run.plan.downloads[name], run.store, task.progress)
     if had:
         _cached(task, "it is downloaded already")
+    return Outputs(downloads={name: path})

@@ -1,4 +1,4 @@
-"""The state of one run: what is fixed, and what its tasks make."""
+"""The state of one run: what is fixed, and what its tasks have returned."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -64,8 +64,8 @@ class Prepared:
     """Where its files were read: the checkout, or a rebased copy."""
     imported: Mapping[StepId, "Imported"] = field(default_factory=dict)
     """The steps that another machine ran. They do not run here."""
-    wheelhouses: Mapping[str, Tree] = field(default_factory=dict)
-    """Dependencies that are resolved already, as in `Products.wheelhouses`."""
+    wheelhouses: dict[str, Tree] = field(default_factory=dict)
+    """Resolved dependencies, by a hash of what was asked for. The run adds to them, so that it resolves each once."""
 
 
 class Origin(Data, frozen=True):
@@ -95,25 +95,38 @@ class Patched:
     """The git objects that its mirrors lack."""
 
 
-@dataclass
-class Products:
-    """All that changes during a run. Each task fills in its part before those that need it start."""
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    """What one task returns, or all that have ended. A task reads only the part of those that it needs."""
 
-    images: dict[str, BuiltImage] = field(default_factory=dict)
-    sources: dict[str, dict[str, SourcePlan]] = field(default_factory=dict)
+    images: Mapping[str, BuiltImage] = field(default_factory=dict)
+    sources: Mapping[str, Mapping[str, SourcePlan]] = field(default_factory=dict)
     """By target and name, resolved to commits."""
-    sources_lock: Lock = field(default_factory=Lock)
-    patched: dict[str, dict[str, Patched]] = field(default_factory=dict)
-    history: Repository | None = None
-    downloads: dict[str, Path] = field(default_factory=dict)
-    results: dict[StepId, Result] = field(default_factory=dict)
-    wheel_pins: dict[StepId, tuple[str, ...]] = field(default_factory=dict)
-    wheelhouses: dict[str, Tree] = field(default_factory=dict)
-    """Resolved dependencies, by a hash of what was asked for."""
+    patched: Mapping[str, Mapping[str, Patched]] = field(default_factory=dict)
+    history: Mapping[str, Repository] = field(default_factory=dict)
+    """By target: the project's commit, if a step has `git = true`."""
+    downloads: Mapping[str, Path] = field(default_factory=dict)
+    results: Mapping[StepId, Result] = field(default_factory=dict)
+    used: Mapping[StepId, "Used"] = field(default_factory=dict)
+
+    def add(self, other: "Outputs") -> None:
+        """Only the scheduler calls this."""
+        for name, found in vars(other).items():
+            vars(self)[name].update(found)
+
+    @property
+    def wheel_pins(self) -> dict[StepId, tuple[str, ...]]:
+        return {step: used.wheel_pins for step, used in self.used.items() if used.wheel_pins}
+
+
+@dataclass
+class Used:
+    """What a task leaves behind even if it fails."""
+
+    wheel_pins: tuple[str, ...] = ()
     workspaces: set[Path] = field(default_factory=set)
-    """Those of the steps that ran or were cached."""
-    shells: list[Callable[[], int]] = field(default_factory=list)
-    """Each opens a terminal in a step's workspace, once the run has ended."""
+    shell: Callable[[], int] | None = None
+    """Opens a terminal in its workspace, once the run has ended."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +134,10 @@ class Run(Invocation, Prepared):
     folder: Path
     """This run's own, for logs and records."""
     cancelled: Event
-    made: Products = field(default_factory=Products)
+    outputs: Outputs
+    resolved_sources: dict[str, SourcePlan] = field(default_factory=dict)
+    """By name. One ref is one commit for the whole run, whichever target asks first."""
+    resolving_sources: Lock = field(default_factory=Lock)
 
     @cached_property
     def builds_clean(self) -> bool:
@@ -135,11 +151,16 @@ class Run(Invocation, Prepared):
     def had_secret(self, job: Job) -> bool:
         """Whether a secret is given to the job, or was to one whose result it reads."""
         is_given = any(os.environ.get(name) for name in (*job.step.secrets, *job.step.secret_files))
-        return is_given or any(self.made.results[n].had_secret for n in job.needed_ids if n in self.made.results)
+        results = self.outputs.results
+        return is_given or any(results[need].had_secret for need in job.needed_ids if need in results)
 
     @cached_property
     def jobs(self) -> dict[StepId, Job]:
         return {job.id: job for job in self.plan.jobs}
+
+    @property
+    def made(self) -> Outputs:
+        return self.outputs
 
     @property
     def cache(self) -> Results:
@@ -152,6 +173,7 @@ class RunningTask:
     log: Log
     cancelled: Event
     cpus: int
+    used: Used = field(default_factory=Used)
 
     @property
     def progress(self) -> Progress:

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.execution import source_changes
+from pipeline.execution.build_folders import BuildFolders
 from pipeline.execution.spare_checkouts import Checkout
 from pipeline.execution.stages import source_spec
-from pipeline.execution.state import Patched
 from pipeline.execution.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import IgnoreRules, Repository
-from pipeline.model.trees import Entry, matches
+from pipeline.model.trees import matches
 from pipeline.sources import ignore_rules, snapshot
 from pipeline.sources.git import split_nul, try_git
 from pipeline.sources.mirrors import mirror_name
@@ -35,11 +35,9 @@ def _within(folders: Iterable[str]) -> Callable[[str], bool]:
 
 
 class StepFiles:
-    """The build folders survive only while that is safe: see `_can_reuse`, and the guide on caching."""
-
     def __init__(self, workspace: Workspace, inputs: StepInputs) -> None:
         self._workspace, self._run, self._inputs = workspace, workspace.run, inputs
-        self._last_key = workspace.private / "build-folder-key"
+        self.build_folders = BuildFolders(workspace, inputs)
         self._kept = inputs.kept
         self._project = workspace.folder(inputs.src)
         self._needed = {f"{name}/{path}": e for name, files in inputs.needed.items() for path, e in files.items()}
@@ -50,41 +48,13 @@ class StepFiles:
         self._began: int | None = None
         """The file system's time once all was in place."""
         self._outputs: dict[str, os.stat_result] = {}
-        self._folders_match_inputs = False
-        self.incremental = False
-        """Whether the step starts with something that an earlier run left in its build folders."""
 
-    def _can_reuse(self) -> bool:
-        """No build tool notices a deleted input or a changed variable, and a killed one leaves half-written files."""
-        synced = [(self._project, self._inputs.files), (self._steps, self._needed), *self._overlays.values()]
-        return (
-            not self._run.builds_clean
-            and self._last_key.exists()
-            and self._last_key.read_text() == self._inputs.build_folder_key
-            and all(
-                _build_tools_notice(old, tree.get(path)) for f, tree in synced for path, (old, _) in f.known.items()
-            )
-        )
-
-    def _has_leftovers(self) -> bool:
-        root, src = self._workspace.root, f"{self._inputs.src}/"
-        for folder in ("build", *self._kept):
-            if (root / folder).is_dir() and (root / folder).resolve() == root.resolve() / folder:
-                _drop_staging(root / folder)
-                if any(f"{folder}/{p}".removeprefix(src) not in self._inputs.files for p, _ in walk(root / folder)):
-                    return True
-            elif os.path.lexists(root / folder):
-                return True
-        return False
-
-    def place_files(self, *, may_reuse: bool = True) -> None:
+    def place_files(self) -> None:
         """The part that needs no container."""
         workspace, inputs = self._workspace, self._inputs
-        if not self._last_key.exists() and self._project.known:
-            self._run.runtime.remove_orphans()  # A killed run's container may still be writing here.
-        self.incremental = may_reuse and self._can_reuse() and self._has_leftovers()
-        self._folders_match_inputs = self.incremental or not inputs.commits
-        self._last_key.unlink(missing_ok=True)
+        self.build_folders.decide(
+            [(self._project, inputs.files), (self._steps, self._needed), *self._overlays.values()]
+        )
         ours = {"agent", "build", "ccache", "home", "out", "scratch", "sources", "src", "stage", "steps"}
         ours |= {"venv", "requirements", "watcher"}
         for child in workspace.root.iterdir():
@@ -93,7 +63,7 @@ class StepFiles:
         self._drop_unseen_sources()
         self._place_project()
         # Only a container has them read-only. A linked file has an old time, which only a clean build can bear.
-        self._steps.sync(self._needed, link=self._run.plan.runtime_type.in_container and not self.incremental)
+        self._steps.sync(self._needed, link=self._run.plan.runtime_type.in_container and not self.build_folders.reused)
         for name in inputs.needed:
             real_folder(self._steps.root, name)
 
@@ -104,29 +74,22 @@ class StepFiles:
             remove(sources / path)
 
     def _place_project(self) -> None:
-        if not self.incremental:
-            self._workspace.empty("build")
-        kept = self._kept if self.incremental else []
-        self._project.sync(self._inputs.files, _within(_below(self._inputs.src, kept)))
-        for folder in ("build", *kept):
-            if (self._workspace.root / folder).is_dir() or folder == "build":
-                _drop_staging(real_folder(self._workspace.root, folder))
+        self._project.sync(self._inputs.files, _within(_below(self._inputs.src, self.build_folders.kept)))
+        self.build_folders.drop_staging()
 
     def check_out(self) -> None:
         """The part that does: sources, and the project's history."""
         workspace, run, inputs = self._workspace, self._run, self._inputs
-        self._folders_match_inputs = False
-        for checkout in () if self.incremental else self._checkouts.values():
+        self.build_folders.match_inputs = False
+        for checkout in () if self.build_folders.reused else self._checkouts.values():
             checkout.take_spare()
-        made, target = run.made, str(inputs.id.target)
-        urls = {r.commit: r.url for source in made.sources.get(target, {}).values() for r in source.repositories}
+        outputs, target = run.outputs, str(inputs.id.target)
+        urls = {r.commit: r.url for source in outputs.sources.get(target, {}).values() for r in source.repositories}
         located = {name: tuple(replace(r, url=urls[r.commit]) for r in own) for name, own in inputs.commits.items()}
         specs = [
-            source_spec(
-                workspace, name, located[name], Patched(inputs.patched[name], made.patched[target][name].objects)
-            )
+            source_spec(workspace, name, located[name], outputs.patched[target][name])
             | {
-                "keep": _below(f"sources/{name}", self._kept if self.incremental else []),
+                "keep": _below(f"sources/{name}", self.build_folders.kept),
                 "spare": [
                     *_below(f"sources/{name}", [inputs.src]),
                     *(path for path, entry in inputs.generated[name].items() if entry.kind != "dir"),
@@ -137,27 +100,26 @@ class StepFiles:
         history = self._history_spec()
         if specs or history:
             workspace.call("checkout", "checkout", {"sources": specs, "history": history}, "checking out the sources")
-            if (workspace.root / "scratch/stale").exists() and self.incremental:
-                self.incremental = False
+            if self.build_folders.empty_if_checkout_is_stale():
                 self._place_project()
                 workspace.call("checkout", "checkout", {"sources": [], "history": history}, "adding the history")
         for name, (folder, tree) in self._overlays.items():
             source_changes.delete(folder.root, inputs.deleted[name])
             folder.add(tree)
-        self._folders_match_inputs = True
+        self.build_folders.match_inputs = True
         if not (workspace.root / inputs.workdir).is_dir():
             raise ConfigError(f"steps.{inputs.id.name}.workdir: there is no folder {inputs.settings.workdir!r}")
         for name in inputs.shares:
             is_project = _within(_below(f"sources/{name}", [inputs.src]))
             repositories = [repository.path for repository in inputs.commits[name]]
             self._watches[name] = source_changes.Watch(self._overlays[name][0].root, repositories, is_project)
-        if inputs.shares or (inputs.commits and not self.incremental):
+        if inputs.shares or (inputs.commits and not self.build_folders.reused):
             time.sleep(0.02)  # Past the file system's clock tick, so that all that the step writes is later.
         (marker := workspace.private / "began").touch()
         self._began = marker.stat().st_ctime_ns
 
     def _history_spec(self) -> dict[str, object] | None:
-        history, located = self._inputs.history, self._run.made.history
+        history, located = self._inputs.history, self._run.outputs.history.get(str(self._inputs.id.target))
         if not (history and located):
             return None
         pairs = zip((history, *history.submodules), (located, *located.submodules), strict=True)
@@ -165,7 +127,7 @@ class StepFiles:
         return {
             "folder": self._inputs.src,
             "prefix": history.path,
-            "repositories": self._workspace.borrow((top, *submodules)),
+            "repositories": self._workspace.mount_mirrors((top, *submodules)),
             "hidden": [
                 self._hidden(top, history.path, ""),
                 *(self._hidden(each, "", each.path) for each in submodules),
@@ -180,11 +142,6 @@ class StepFiles:
         listing = try_git(mirror, "--git-dir=.", "ls-tree", "-r", "-z", "--name-only", f"{repository.commit}:{prefix}")
         outside = (path for path in split_nul(listing or "") if not matches(posixpath.join(folder, path), patterns))
         return [*repository.overlooked, *outside]
-
-    def mark_reusable(self) -> None:
-        """The step ended by itself, so its build tools left their folders in order."""
-        if self._folders_match_inputs:
-            self._last_key.write_text(self._inputs.build_folder_key)
 
     def drop_copies(self) -> None:
         """The step has passed, and its result is in the store. Remove what its next run would not use."""
@@ -232,17 +189,3 @@ class StepFiles:
 
 def _holds_anything(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
-
-
-def _build_tools_notice(old: Entry, new: Entry | None) -> bool:
-    """They go by the time of a link's target, which says nothing about when the link was pointed there."""
-    return new is not None and (old == new or "link" not in (old.kind, new.kind))
-
-
-def _drop_staging(folder: Path) -> None:
-    """setuptools packs whatever its staging folders hold, and skips an extension whose header alone changed."""
-    if any(folder.glob("bdist.*")) or any(folder.glob("lib.*-*")):
-        pure = [] if (folder / "CMakeCache.txt").exists() else ["lib"]  # CMake keeps its libraries there.
-        for pattern in ("bdist.*", "lib.*-*", "scripts-*", *pure):
-            for staging in folder.glob(pattern):
-                remove(staging)

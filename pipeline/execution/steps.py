@@ -16,8 +16,8 @@ from pipeline.common.errors import MachineError, PipelineError, WorkFailed
 from pipeline.execution import build_watch, compiler_cache, secrets, source_changes, wheelhouse
 from pipeline.execution.inputs import gather, mount_digests
 from pipeline.execution.remote_compiles import RemoteCompiles
-from pipeline.execution.running_step import RunningStep
-from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.running_step import RunningStep, workspace_name
+from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.execution.step_cache import StepCache, why_never_cached
 from pipeline.execution.step_files import StepFiles
 from pipeline.execution.terminal import open_shell
@@ -26,7 +26,6 @@ from pipeline.model.inputs import StepInputs, Summary, differences
 from pipeline.model.plan import Job
 from pipeline.model.record import IMPORTED
 from pipeline.model.trees import Tree, digest_of
-from pipeline.planning.definitions import define
 from pipeline.storage import ownership
 from pipeline.storage.files import real_folder, remove, restore_access, walk, write_atomically
 from pipeline.storage.folders import Folder
@@ -36,11 +35,10 @@ from pipeline.storage.store import DamagedBlob
 _MOST_REASONS = 50
 
 
-def perform(run: Run, job: Job, task: RunningTask) -> None:
-    record, definition = task.record, define(run.plan, job)
-    record.image = run.made.images[job.image].tag
-    wheels = wheelhouse.built_wheels(run, task, job)
-    inputs = gather(run, job, definition, wheelhouse.resolve(run, task, job, wheels).wheels)
+def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
+    record = task.record
+    record.image = run.outputs.images[job.image].tag
+    inputs, wheels = gather(run, job, task)
     cache = StepCache(run, task, inputs)
     record.key = cache.key
     for source in job.sources if job.needs[1:] else ():
@@ -51,28 +49,30 @@ def perform(run: Run, job: Job, task: RunningTask) -> None:
             result.had_secret = result.had_secret or run.had_secret(job)
             record.status, record.reason, record.findings = "cached", "its inputs did not change", result.findings
             record.build = _build(result.incremental)
-            use_workspace(run, task, _workspace_name(inputs))
+            use_workspace(run, task, workspace_name(job.name, inputs))
             cache.push_if_missing(result)
         elif run.mode == "explain":
             record.status, record.reason = "skipped", "it would run"
-            return
+            return None
         else:
             result = _execute_and_keep(run, job, task, inputs, wheels, cache, result)
         if run.mode != "explain":
             write_atomically(run.state / "work" / f"{job.id.folder}.inputs", msgspec.json.encode(inputs.summary()))
     if run.flags.export:
         run.outgoing.refuse(run.outgoing.secrets_in(result), "its results cannot be exported")
-    run.made.results[job.id], record.result = result, digest_of(result.files)
+    record.result = digest_of(result.files)
+    return Outputs(results={job.id: result})
 
 
-def take_imported(run: Run, job: Job, task: RunningTask) -> None:
-    run.made.results[job.id] = result = run.imported[job.id].result
+def take_imported(run: Run, job: Job, task: RunningTask) -> Outputs:
+    result, task.used.wheel_pins = run.imported[job.id].result, run.imported[job.id].wheel_pins
     with exclusive(run, task, job.name):
-        _publish(run, job, result.files)
+        _write_results(run, job, result.files)
     record = task.record
     record.status, record.reason = "cached", IMPORTED
     record.findings, record.result = result.findings, digest_of(result.files)
     record.build = _build(result.incremental)
+    return Outputs(results={job.id: result})
 
 
 def resolve_only(run: Run, job: Job, task: RunningTask) -> None:
@@ -85,11 +85,6 @@ def missing_gpus(run: Run, job: Job) -> str | None:
     if job.gpus and (found := len(devices.get(device).find())) < job.gpus:
         return f"it needs {job.gpus} {device} GPU{'s' * (job.gpus > 1)}, and this machine has {found or 'none'}"
     return None
-
-
-def _workspace_name(inputs: StepInputs) -> str:
-    """Each value of an option has its own build folder."""
-    return f"{inputs.id.name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
 
 
 def _build(incremental: bool) -> Literal["clean", "incremental"]:
@@ -119,7 +114,7 @@ def _look_up(
                 return None, [f"its build requirements changed: {', '.join(pin.split()[0] for pin in changed)}"]
         with suppress(DamagedBlob):
             if run.mode != "explain":
-                _publish(run, job, result.files, result.files_with_secrets)
+                _write_results(run, job, result.files, result.files_with_secrets)
                 build_watch.show(run, job.id, result.build_record)
             return result, ["--verify-cache was given"] * run.flags.verify_cache
     remote_changes = cache.explain_remote_miss() if run.mode == "explain" else []
@@ -139,7 +134,7 @@ def _shortened(reasons: list[str]) -> list[str]:
     return [*reasons[:_MOST_REASONS], f"and {more} more"] if more > 0 else reasons
 
 
-def _publish(run: Run, job: Job, files: Tree, with_secrets: Collection[str] = ()) -> None:
+def _write_results(run: Run, job: Job, files: Tree, with_secrets: Collection[str] = ()) -> None:
     """Make .pipeline/out/<target>/<step> hold these files and no others."""
     path = job.id.folder
     ownership.write_results(run.state, path, files, run.store)
@@ -169,7 +164,7 @@ def _execute_and_keep(
         task.record.verified = "different" if different else "same"
         if not different and result.findings.tests is None:
             # A wheel's times may differ. With the cached bytes, the steps that read it keep their keys.
-            _publish(run, job, (result := replace(result, files=cached.files)).files)
+            _write_results(run, job, (result := replace(result, files=cached.files)).files)
     elif run.flags.verify_cache:
         task.record.verified = "nothing cached"
     if result.cacheable and why_never_cached(job, inputs) is None:
@@ -187,13 +182,13 @@ def _execute_and_keep(
 def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree, cache: StepCache) -> Result:
     if lack := missing_gpus(run, job):
         raise MachineError(f"{lack}. --without-gpu skips such steps.")
-    _publish(run, job, {})  # An earlier result must not stand beside this run's failure.
+    _write_results(run, job, {})  # An earlier result must not stand beside this run's failure.
     given = secrets.digest(job.step, run.network)
-    workspace = Workspace(run, task, _workspace_name(inputs), run.made.images[job.image], given)
-    files = StepFiles(workspace, inputs)
+    workspace = Workspace(run, task, workspace_name(job.name, inputs), run.outputs.images[job.image], given)
     compiled = RemoteCompiles(workspace, inputs, cache.remote)
     compiled.fetch()  # Before the step's timeout starts.
-    step = RunningStep(workspace, job, inputs, files, wheels)
+    step = RunningStep(workspace, job, inputs, wheels)
+    files = step.files
     step.set_up()
     compiled.hand_over()
     try:
@@ -209,29 +204,28 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         error = workspace.diagnosed(raised)
         if isinstance(error, WorkFailed):
             step.watch.keep(step.build_record())
-            if not step.was_killed:
-                files.mark_reusable()
+            step.build_folders.mark_reusable()
             if run.flags.shell_on_failure:
-                run.made.shells.append(partial(open_shell, workspace, step))
+                task.used.shell = partial(open_shell, step)
         if isinstance(error, DiskFull):
             workspace.empty("out", "scratch", "home", "build", "src")  # The record needs the room.
         with suppress(PipelineError, OSError):  # What it left helps to find the fault.
-            _publish(run, job, _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out")))))
+            _write_results(run, job, _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out")))))
         raise error from None
     finally:
-        incremental = files.incremental or any(run.made.results[need].incremental for need in job.needed_ids)
+        incremental = step.build_folders.reused or any(run.outputs.results[need].incremental for need in job.needed_ids)
         task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
     result.incremental, result.cacheable = incremental, step.cacheable
     result.files_with_secrets = tuple(run.outgoing.secrets_in(result))
     result.had_secret = run.had_secret(job) or bool(result.files_with_secrets)
-    files.mark_reusable()
+    step.build_folders.mark_reusable()
     if not (result.incremental or result.had_secret):
         compiled.push()
-    _publish(run, job, result.files)
+    _write_results(run, job, result.files)
     failed_when_recorded = run.mode == "replay" and str(job.id) in run.plan.sessions
     if job.step.INTERACTIVE or (failed_when_recorded and run.flags.shell_on_failure):
-        run.made.shells.append(partial(open_shell, workspace, step))
+        task.used.shell = partial(open_shell, step)
     else:
         workspace.empty("out", "scratch")
         files.drop_copies()

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from pipeline.common.errors import MachineError
+from pipeline.common.ordering import needs_first
 from pipeline.execution import stages, steps
 from pipeline.execution.scheduler import Task
-from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, by_target
 from pipeline.planning.release import needed_by, publishing
@@ -43,7 +44,8 @@ def make_tasks(run: Run) -> list[Task]:
                 needs += [*(downloads[name] for name in job.downloads if name in downloads), *job.needed_ids]
                 perform, memory = partial(steps.perform, run, job), job.step.memory or 0
                 tasks.append(Task(job.id, perform, tuple(needs), job.step.cpus, memory, skips[job.id]))
-    return _needs_first(tasks)
+    by_id = {task.id: task for task in tasks}  # A job may need one of a later target.
+    return [by_id[each] for each in needs_first(by_id, lambda each: filter(by_id.__contains__, by_id[each].needs))]
 
 
 def _publishing_task(run: Run, job: Job) -> Task:
@@ -51,28 +53,13 @@ def _publishing_task(run: Run, job: Job) -> Task:
 
     if run.mode == "run":
         publishing.refuse_if_objections(run, job)
-    # Past that guard, the user has agreed to do without what --without-gpu skips. It waits for all the rest.
+    # A step that --without-gpu skips is not waited for: that flag is refused above, unless it is overruled.
     needed, skipped = needed_by(job, run.plan), set[StepId]()
     for each in (each for each in needed if each.id not in run.imported):
         if _skip(run, each) or skipped.intersection(each.needed_ids):
             skipped.add(each.id)
     needs = tuple(each.id for each in needed if each.id not in skipped)
     return Task(job.id, partial(publishing.perform, run, job), needs)
-
-
-def _needs_first(tasks: list[Task]) -> list[Task]:
-    """A job may need one of a later target. Apart from that, the order stays."""
-    by_id, ordered = {task.id: task for task in tasks}, dict[StepId, Task]()
-
-    def visit(task: Task) -> None:
-        if task.id not in ordered:
-            for need in (need for need in task.needs if need in by_id):
-                visit(by_id[need])
-            ordered[task.id] = task
-
-    for task in tasks:
-        visit(task)
-    return list(ordered.values())
 
 
 def _not_needed_for_lock(jobs: tuple[Job, ...]) -> set[StepId]:
@@ -94,14 +81,14 @@ def image_task(key: str, target: str) -> StepId:
     return StepId("image" + key.removeprefix(target), target)
 
 
-def _image(run: Run, target: str, key: str, task: RunningTask) -> None:
+def _image(run: Run, target: str, key: str, task: RunningTask) -> Outputs:
     """Every step of a target waits for its image, so none can pass, or come from the cache, on the wrong processor."""
     if (wanted := run.plan.targets[target].machine) not in (None, here := platform.machine()):
         raise MachineError(
             f"{target} is for {wanted}, and this machine is {here}. "
             f"Run it on an {wanted} machine, or leave it out with --select machine={here}."
         )
-    stages.image(run, key, task)
+    return stages.image(run, key, task)
 
 
 def _stages(run: Run, target: str, jobs: list[Job]) -> Iterator[Task]:

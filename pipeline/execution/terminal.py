@@ -19,9 +19,9 @@ from pipeline.runtimes.base import Command
 from pipeline.steps.context import BASH
 
 
-def open_shell(workspace: Workspace, step: RunningStep) -> int:
-    run, job = workspace.run, step.job
-    with exclusive(run, workspace.task, job.name):
+def open_shell(step: RunningStep) -> int:
+    workspace, job = step.workspace, step.job
+    with exclusive(workspace.run, workspace.task, job.name):
         greeting = f"This is {job.id}. Changes here do not reach your checkout."
         try:
             step.prepare()  # A static check fails before its wheels are installed.

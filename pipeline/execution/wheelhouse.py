@@ -59,7 +59,7 @@ def _best_wheel(run: Run, task: RunningTask, job: Job, step: str, paths: list[st
 
 
 def _accepted_tags(run: Run, task: RunningTask, job: Job) -> list[str]:
-    image = run.made.images[job.image]
+    image = run.outputs.images[job.image]
     key = digest_of(["tags", image.id, image.base, image.packages, code_digest()])
     if (result := run.cache.get(key)) is None:
         with exclusive(run, task, "resolving"):
@@ -83,26 +83,26 @@ def resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, requirements: S
     declared = (line for lines in asked.values() for line in lines)
     if not requirements and not any(step.extras or not re.search(r"\bextra\s*==", line) for line in declared):
         return Resolved({}, ())
-    image = run.made.images[job.image]
+    image = run.outputs.images[job.image]
     more = {"requirements": requirements, "from_image": step.image_packages()}
     spec: dict[str, object] = {"extras": step.extras, "isolated": step.isolated(), "locked": job.locked_wheels, **more}
     recipe = recipe_digest(run.plan.images[job.image])  # It names the indexes and holds the `find-links` folders.
     key = digest_of(["wheels", asked, spec, image.id, image.packages, recipe, code_digest()])
     # Stored bundles name their wheels by this hash, so a new part counts only where it is used.
     request = digest_of([job.image, asked, step.extras, step.isolated(), *([more] if any(more.values()) else [])])
-    files = run.made.wheelhouses.get(request)
+    files = run.wheelhouses.get(request)
     if not files and not run.flags.no_cache and (cached := run.cache.get(key)):
         files = cached.files
     if not files:
         with exclusive(run, task, "resolving"):
-            if not (files := run.made.wheelhouses.get(request)):  # A parallel step may have resolved them meanwhile.
+            if not (files := run.wheelhouses.get(request)):  # A parallel step may have resolved them meanwhile.
                 files = task.progress.retrying(lambda: _resolve(run, task, job, wheels, spec))
-                run.made.wheelhouses[request] = files
+                run.wheelhouses[request] = files
                 run.cache.put(key, Result(files=files))
-    run.made.wheelhouses[request] = files
+    run.wheelhouses[request] = files
     pins = pins_of(run, files)
-    by_name = {re.split("[= ]", pin)[0]: pin for pin in (*run.made.wheel_pins.get(job.id, ()), *pins)}
-    run.made.wheel_pins[job.id] = tuple(sorted(by_name.values()))
+    by_name = {re.split("[= ]", pin)[0]: pin for pin in (*task.used.wheel_pins, *pins)}
+    task.used.wheel_pins = tuple(sorted(by_name.values()))
     locked = None if run.mode == "replay" else job.locked_wheels  # A replay's pins are the recorded ones.
     if locked is not None and (unlocked := [pin.split()[0] for pin in pins if pin not in locked]):
         message = f"pipeline.lock is out of date: it lacks {', '.join(unlocked)} for {job.id}. Run `{command('lock')}`."
@@ -119,7 +119,7 @@ def pins_of(run: Run, wheelhouse: Tree) -> tuple[str, ...]:
 def _resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, spec: dict[str, object]) -> Tree:
     what = "the build requirements" if spec["requirements"] else "the wheels' dependencies"
     task.log(f"resolving {what}")
-    workspace = Workspace(run, task, ".resolving", run.made.images[job.image])
+    workspace = Workspace(run, task, ".resolving", run.outputs.images[job.image])
     workspace.begin()
     workspace.connect(run.plan.images[job.image])
     workspace.folder("stage").sync(wheels)

@@ -83,8 +83,8 @@ class Workspace:
     def set(self, env: Mapping[str, str]) -> None:
         self.template = replace(self.template, env={**self.template.env, **env})
 
-    def borrow(self, repositories: tuple[Repository, ...]) -> list[dict[str, object]]:
-        """Mount the mirrors of a source, and describe them for the agent."""
+    def mount_mirrors(self, repositories: tuple[Repository, ...]) -> list[dict[str, object]]:
+        """Returns what the agent needs to know of them."""
         self._repositories.append(repositories)
         for repository in repositories:
             mirror = f"mirrors/{mirror_name(repository.url)}"
@@ -171,7 +171,7 @@ def _folder(run: Run, task: RunningTask, name: str) -> Path:
 
 def use_workspace(run: Run, task: RunningTask, name: str) -> None:
     """Spare it from the size limit in this run. A cached step does so too, to have its build folder after an edit."""
-    run.made.workspaces.add(folder := _folder(run, task, name))
+    task.used.workspaces.add(folder := _folder(run, task, name))
     workspaces.mark_used(folder)
 
 

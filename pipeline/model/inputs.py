@@ -142,13 +142,6 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
         """The step sees the patched tree and not the patches, so rewording a patch's header changes nothing."""
         return digest_of(replace(self, patches=()))
 
-    @property
-    def build_folder_key(self) -> str:
-        """A hash of the inputs that build tools do not track. When it changes, the build folder must be emptied."""
-        tracked = ("files", "commits", "patched", "history", "needed", "generated")
-        harmless = ("code", "secrets", "selection", "shares", "covered_files", "ignore_rules", "git_shows")
-        return replace(self, **dict.fromkeys((*tracked, *harmless))).key
-
     def summary(self) -> Summary:
         env = {name: value for name, value in self.env.items() if not name.startswith("PIPELINE_OPTION_")}
         values = msgspec.to_builtins(replace(self, env=env, patches={patch.name: patch for patch in self.patches}))

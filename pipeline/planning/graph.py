@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, suggest
+from pipeline.common.ordering import needs_first
 from pipeline.model.config import names
 from pipeline.model.config.file import Config
 from pipeline.model.config.matrix import Cell, matrix_values
@@ -103,18 +104,12 @@ class JobGraph:
 
     def with_needs(self, wanted: Iterable[Job]) -> list[Job]:
         """The jobs and all that they need. Each comes after its needs, and otherwise by target and then by step."""
-        found: dict[StepId, Job] = {}
 
-        def visit(job: Job) -> None:
-            if job.id not in found:
-                for need in () if job.skip else job.needed_ids:
-                    visit(self.job(need.name, str(need.target)))
-                found[job.id] = job
+        def needs_of(step: StepId) -> list[StepId]:
+            job = self.job(step.name, str(step.target))
+            return [] if job.skip else job.needed_ids
 
-        for job in (wanted := list(wanted)):
-            visit(job)
-        targets = {name: n for n, name in enumerate(dict.fromkeys(job.target for job in (*wanted, *found.values())))}
-        unordered, found = sorted(found.values(), key=lambda j: (targets[j.target], self._steps[j.name])), {}
-        for job in unordered:
-            visit(job)
-        return list(found.values())
+        found = needs_first(ids := [job.id for job in wanted], needs_of)
+        targets = {name: n for n, name in enumerate(dict.fromkeys(each.target for each in (*ids, *found)))}
+        found.sort(key=lambda each: (targets[each.target], self._steps[each.name]))
+        return [self._jobs[each] for each in needs_first(found, needs_of)]

@@ -1,13 +1,14 @@
 """From a configured step to its Job on one target."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pipeline import devices
 from pipeline.common.network import local_path
+from pipeline.common.ordering import needs_first
 from pipeline.common.registry import SESSION_KINDS
 from pipeline.model.config.base import Step, Tools
 from pipeline.model.config.file import Config
@@ -22,21 +23,7 @@ from pipeline.storage.remote.credentials import CLOUD_SECRETS
 
 def with_needs(names: Iterable[str], config: Config) -> list[str]:
     """The steps and all that they need, each after its needs and otherwise in the order given."""
-    return _needs_first(names, lambda name: (*config.steps[name].needs, *config.steps[name].install))
-
-
-def _needs_first(names: Iterable[str], needs_of: Callable[[str], Iterable[str]]) -> list[str]:
-    ordered: dict[str, None] = {}
-
-    def visit(name: str) -> None:
-        if name not in ordered:
-            for need in needs_of(name):
-                visit(need)
-            ordered[name] = None
-
-    for name in names:
-        visit(name)
-    return list(ordered)
+    return needs_first(names, lambda name: (*config.steps[name].needs, *config.steps[name].install))
 
 
 def only_by_name(config: Config) -> set[str]:
@@ -50,7 +37,7 @@ def only_by_name(config: Config) -> set[str]:
 
 def _installed(step: Step, config: Config) -> tuple[str, ...]:
     """Upstream first: a plugin's wheel needs the upstream wheel that its build installed."""
-    return tuple(_needs_first(step.installs(), lambda name: config.steps[name].install))
+    return tuple(needs_first(step.installs(), lambda name: config.steps[name].install))
 
 
 def _reads(step: Step, config: Config) -> tuple[str, ...]:

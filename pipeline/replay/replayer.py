@@ -91,7 +91,9 @@ class _Replay:
             else open_runtime(plan.runtime, store, network)
         )
         # On the host, nothing could make the user's compiler cache read-only.
-        ccache = compiler_cache.borrow(users_cache, store) if users_cache and plan.runtime_type.in_container else None
+        ccache = (
+            compiler_cache.link_entries(users_cache, store) if users_cache and plan.runtime_type.in_container else None
+        )
         invocation = Invocation(
             sessions=plan.sessions,
             flags=flags,
@@ -142,7 +144,7 @@ class _Replay:
         )
         yield from comparison.image_differences(manifest.record.images, record.images)
         if outcome.run:
-            yield from comparison.pin_differences(manifest.wheel_pins, outcome.run.made.wheel_pins)
+            yield from comparison.pin_differences(manifest.wheel_pins, outcome.run.outputs.wheel_pins)
         yield from comparison.result_differences(manifest.record, record)
         yield from permissions.withheld(ran, self.options)
         yield from host_variables.differences(ran)

@@ -115,7 +115,7 @@ def file(path):
 
 
 def other_code(world, number):
-    world.monkeypatch.setattr(inputs, "code_digest", lambda: str(number))
+    world.monkeypatch.setattr(inputs, "code_digest", lambda *plugins: str(number))
 
 
 def shallow(world, _):
@@ -218,7 +218,7 @@ def another(kind, old):
 def test_every_setting_and_every_other_input_is_in_the_key_but_those_that_schedule_or_choose(world, gathered):
     world.keys()
     left_out = set()
-    for found in gathered[-len(KINDS) :]:
+    for found, _ in gathered[-len(KINDS) :]:
         evaluated = found.settings.evaluated(str, bool)
         for field in inspect.type_info(type(evaluated)).fields:
             changed = evaluated.__copy__()

@@ -10,6 +10,7 @@ from pipeline.common import machine
 from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.masking import Masker
 from pipeline.execution.scheduler import Scheduler, Task
+from pipeline.execution.state import Outputs
 from pipeline.model.ids import StepId
 from pipeline.reports.base import Reporter
 
@@ -22,7 +23,7 @@ def schedule(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "memory", lambda: 16 * GIB)
 
     def run(tasks, keep_going=False, cancelled=None):
-        records = Scheduler(tasks, tmp_path, Masker(), cancelled or Event(), Reporter(), keep_going).run()
+        records = Scheduler(tasks, tmp_path, Masker(), cancelled or Event(), Reporter(), keep_going, Outputs()).run()
         return {record.name: record for record in records}
 
     return run

@@ -16,7 +16,7 @@ storage/ownership.py storage/files.py storage/folders.py
 execution/compiler_cache.py execution/environments.py execution/publishing.py execution/remote_compiles.py
 execution/running_step.py execution/source_changes.py execution/spare_checkouts.py execution/stages.py
 execution/step_cache.py execution/step_files.py execution/steps.py execution/terminal.py execution/workspace.py
-execution/build_watch.py storage/tarball.py
+execution/build_watch.py execution/build_folders.py storage/tarball.py
 
 # The other scratch folders of .pipeline, and git's own folder in the edit checkout.
 bisect/journal.py replay/edits.py replay/fetching.py replay/replayer.py storage/workspaces.py
