@@ -79,7 +79,7 @@ class _Replay:
         users_cache, remote = None, None
         if options.allow_credentials or not options.allow_network:  # Or else a stranger's code could send them away.
             settings = next((config.cache for config in self.clone.configs), Cache())
-            users_cache, remote = Store(cache_folder()), configured_bucket(settings, writable=False)
+            users_cache, remote = Store(cache_folder(create=False)), configured_bucket(settings, writable=False)
         recorded, imported = self._gather(users_cache, remote)
         plan = permissions.restrict(recorded, options, manifest.wheel_pins)
         flags = Flags(runtime=plan.runtime, keep_going=True, shell_on_failure=options.shell)
