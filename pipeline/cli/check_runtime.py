@@ -15,7 +15,8 @@ from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution import runner, secrets
 from pipeline.execution.state import Invocation, Prepared
-from pipeline.imaging.recipe import make_recipe
+from pipeline.imaging.rendering import make_recipe
+from pipeline.imaging.request import read_request
 from pipeline.model.config.base import Tools
 from pipeline.model.config.file import Config, Target
 from pipeline.model.flags import Flags
@@ -111,7 +112,7 @@ def _run_step(step: CheckStep, target: Target, files: Sequence[Path], state: Pat
 
     @contextmanager
     def prepare(_: Progress) -> Iterator[Prepared]:
-        images = {name: make_recipe(config, name, Tools(), {}, store, here, here)}
+        images = {name: make_recipe(read_request(config, name, Tools(), {}, store, here, here), store)}
         facts = Facts(project=ProjectState(files=_stored(files, store)), images=images)
         plan = make_plan(make_outline(config, here, sessions, flags, os.environ), facts)[0]
         yield Prepared(

@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     if outcome.run is None or outcome.exit_code:
         return outcome.exit_code
     lock = (lockfile.read_lock(project.root) if arguments.target else None) or lockfile.Lock()
+    lock.version = lockfile.VERSION
     _fill(lock, outcome.run, project)
     write_file(project.root / lockfile.NAME, lockfile.encode(lock), backups=outcome.run.state / BACKUPS)
     print(f"Wrote {lockfile.NAME} (sources: {len(lock.sources)}, images: {len(lock.images)})")
@@ -52,7 +53,7 @@ def _fill(lock: lockfile.Lock, run: Run, project: Project) -> None:
         system = {package: version for package, version in image.packages.items() if not package.startswith("pip:")}
         recipe = run.plan.images[name]
         base = run.runtime.base_to_lock(recipe, image, Progress(StderrReporter().note))
-        lock.images[name] = lockfile.LockedImage(lockfile.image_request(recipe), base, image.pins, system)
+        lock.images[name] = lockfile.LockedImage(recipe.asked, base, image.pins, system)
     for job in run.plan.jobs:
         lock.wheels.pop(str(job.id), None)
     lock.wheels |= {str(job): pins for job, pins in run.made.wheel_pins.items() if pins}

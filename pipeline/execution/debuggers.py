@@ -5,15 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from pipeline.common.errors import MachineError, WorkFailed
-from pipeline.common.locations import DATA
 from pipeline.common.progress import Progress
 from pipeline.execution.state import Run
-from pipeline.imaging.recipe import OWN_FOLDER
+from pipeline.imaging.recipe import IMAGE_FOLDER, OWN_FOLDER, script_files
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import Entry, Tree
 
-_TOOLS = "/usr/local/lib/pipeline"
 _GDB_SETTINGS = (
     "set breakpoint pending on",  # An extension is loaded long after Python has started.
     "set disable-randomization off",  # The engine forbids it, and gdb would warn at each start.
@@ -30,14 +28,14 @@ def with_debuggers(run: Run, key: str, progress: Progress, packages: Sequence[st
     parts: dict[str, tuple[list[str], Tree]] = {
         "gdb": ([f"RUN command -v gdb || install-packages gdb; {settings}"], {})
     }
-    if (script := DATA / "images/debuggers" / recipe.device).exists():
-        name = f"{OWN_FOLDER}/debuggers/install-debuggers"
-        lines = [f"COPY {name} {_TOOLS}/", "RUN install-debuggers"]
+    for script in script_files(recipe.device, f"{recipe.device}/debuggers"):
+        name = f"{OWN_FOLDER}/debuggers/{script.name}"
+        lines = [f"COPY {name} {IMAGE_FOLDER}/", f"RUN {script.name}"]
         parts[f"the tools for {recipe.device}"] = lines, {name: Entry("exec", run.store.add_file(script))}
     if packages:
         parts[", ".join(packages)] = [f"RUN install-packages {shlex.join(packages)}"], {}
     for what, (lines, files) in parts.items():
-        lines = [f"COPY {OWN_FOLDER}/base/host-ca.pem {_TOOLS}/", *lines, f"RUN rm {_TOOLS}/host-ca.pem"]
+        lines = [f"COPY {OWN_FOLDER}/base/host-ca.pem {IMAGE_FOLDER}/", *lines, f"RUN rm {IMAGE_FOLDER}/host-ca.pem"]
         try:
             image, _ = run.runtime.image(layer(recipe, image, lines, files), progress)
         except (WorkFailed, MachineError) as error:
@@ -47,7 +45,9 @@ def with_debuggers(run: Run, key: str, progress: Progress, packages: Sequence[st
 
 def layer(recipe: Recipe, image: BuiltImage, lines: Sequence[str], files: Tree) -> Recipe:
     """A recipe for more instructions on top of the built image. It stays on this machine."""
-    dockerfile = "\n".join([f'SHELL ["/bin/bash", "{_TOOLS}/shell"]', *lines, ""])  # Podman does not inherit SHELL.
+    dockerfile = "\n".join(
+        [f'SHELL ["/bin/bash", "{IMAGE_FOLDER}/shell"]', *lines, ""]
+    )  # Podman does not inherit SHELL.
     return Recipe(
         device=recipe.device,
         base=image.tag,

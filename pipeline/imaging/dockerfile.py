@@ -25,6 +25,11 @@ def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
             yield instruction.strip().splitlines()[0], instruction.replace("\\\n", " ").strip()
 
 
+def only_variables_and_packages(dockerfile: str) -> bool:
+    """Whether none of its instructions can need what an earlier one installed."""
+    return all(text.startswith(("ENV ", "RUN install-packages ")) for _, text in instructions(dockerfile))
+
+
 def refuse_unsupported(dockerfile: str, template: str, source: str) -> None:
     for first, instruction in instructions(dockerfile):
         for pattern, reason in _REFUSED.items():

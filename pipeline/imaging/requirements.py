@@ -1,8 +1,9 @@
 """Reads requirements files, and works out where pip looks for packages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.network import HostNetwork
@@ -11,6 +12,15 @@ from pipeline.storage.files import read_text
 
 CONSTRAINT = "#constraint "
 """Marks a line that came from a `-c` file, until the set is written."""
+
+_HASH = "--hash="
+_LARGE = re.compile(r"(torch|triton|tensorflow(-cpu)?|jaxlib|nvidia-[\w-]+)(\[.*\])? *==", re.IGNORECASE)
+
+
+class LargePackages(NamedTuple):
+    lines: list[str]
+    has_torch: bool
+    has_hashes: bool
 
 
 def read_requirements(file: Path, included_by: tuple[Path, ...] = ()) -> Iterator[str]:
@@ -36,6 +46,23 @@ def set_files(lines: list[str]) -> dict[str, str]:
     if not constraints:
         return {"requirements.txt": "".join(f"{line}\n" for line in requirements)}
     return set_files([*requirements, "-c constraints.txt"]) | {"constraints.txt": "\n".join(constraints) + "\n"}
+
+
+def with_pins(lines: Sequence[str], pins: Sequence[str] | None) -> list[str]:
+    """The pins in place of the requirements. Options such as an index URL stay."""
+    if pins is None or not lines:
+        return list(lines)
+    if not all(_HASH in line for line in pins):  # pip takes hashes for all requirements or for none.
+        pins = [line.partition(f" {_HASH}")[0] for line in pins]
+    return [*(line for line in lines if line.startswith("-") and not line.startswith(("-c ", "-e"))), *pins]
+
+
+def large_packages(lines: Sequence[str]) -> LargePackages:
+    """Only those with an exact version: with a range, the other requirements could make pip install a second one."""
+    large = sorted(filter(_LARGE.match, lines))
+    options = [line for line in lines if re.match(rf"{CONSTRAINT}|-(?!e|r|-editable|-requirement)", line)]
+    has_torch = any(re.match(r"torch\W", line, re.IGNORECASE) for line in large)
+    return LargePackages([*options, *large] if large else [], has_torch, any(_HASH in line for line in lines))
 
 
 def pip_variables(network: HostNetwork, recipe: Recipe, links: list[str]) -> dict[str, str]:

@@ -34,8 +34,10 @@ class Recipe(Data, frozen=True, kw_only=True):
     toolkit: str | None = None
     """The toolkit that the target names, if it names one. The host runtime checks it."""
     components: tuple[str, ...] = ()
-    step_lines: int = 0
-    """How many lines, just before the last instruction, add a step's tools to the image of its target."""
+    step_dockerfile: str = ""
+    """What adds a step's own tools, on top of the image that `dockerfile` makes."""
+    asked: str = ""
+    """The hash of what the user asked for, which a lock file holds."""
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()

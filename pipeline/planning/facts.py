@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from pipeline.imaging.recipe import make_recipe
+from pipeline.imaging.rendering import make_recipe
+from pipeline.imaging.request import read_request
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Plan
 from pipeline.model.project import Project, errors_in_file
@@ -50,12 +51,13 @@ def _gather(project: Project, outline: Outline, store: Store, use_lock: bool, im
         for target in outline.targets.values()
         if (names := outline.sources(target.name))
     }
-    images = {
-        key: make_recipe(project.config, target, tools, state.files, store, project.root, project.tree)
+    requests = {
+        key: read_request(project.config, target, tools, state.files, store, project.root, project.tree)
         for target in outline.targets
         for key, tools in outline.images(target).items()
     }
     lock = lockfile.read_lock(project.tree) if use_lock else None
+    locked = {key: lockfile.locked_image(lock, key, request, store) for key, request in requests.items() if lock}
     durations = None
     if file := outline.flags.durations:
         from pipeline.steps.testing.durations import parse
@@ -64,10 +66,10 @@ def _gather(project: Project, outline: Outline, store: Store, use_lock: bool, im
         durations = store.add_bytes(data)
     return Facts(
         project=state,
-        images=images,
+        images={key: locked.get(key) or make_recipe(request, store) for key, request in requests.items()},
         sources=sources,
         lock=lock,
-        locked_images=lockfile.locked_images(lock, images, store) if lock else {},
+        locked_images={key: recipe for key, recipe in locked.items() if recipe},
         imported_commits=imported,
         uncommitted=uncommitted_paths(project.tree, store) if state.commit and publishing(outline.jobs) else (),
         durations=durations,

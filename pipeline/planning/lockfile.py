@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.masking import without_credentials
-from pipeline.imaging.recipe import pinned, recipe_digest
+from pipeline.imaging.rendering import make_recipe, request_digest
+from pipeline.imaging.request import ImageRequest
 from pipeline.model.plan import Recipe, SourcePlan
 from pipeline.model.trees import digest_of
+from pipeline.planning import released
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
 
 NAME = "pipeline.lock"
-VERSION = 1
+VERSION = 2
 
 
 class LockedSource(msgspec.Struct):
@@ -60,10 +62,6 @@ def source_request(url: str, source: SourcePlan) -> str:
     return digest_of([without_credentials(url), source.ref, source.pull_request])[:16]
 
 
-def image_request(recipe: Recipe) -> str:
-    return recipe_digest(recipe)[:16]
-
-
 def locked_source(lock: Lock, name: str, url: str, source: SourcePlan) -> SourcePlan | None:
     """The source at its locked commit, or None if the lock is out of date for it. --source overrides the lock."""
     entry = lock.sources.get(name)
@@ -72,10 +70,10 @@ def locked_source(lock: Lock, name: str, url: str, source: SourcePlan) -> Source
     return source if source.local else None
 
 
-def locked_images(lock: Lock, recipes: dict[str, Recipe], store: Store) -> dict[str, Recipe]:
-    """Those of the recipes that the lock still matches, with its base and its pins in them."""
-    return {
-        key: replace(pinned(recipe, entry.pip, store), base=entry.base, locked_packages=entry.system)
-        for key, recipe in recipes.items()
-        if (entry := lock.images.get(key)) and entry.asked == image_request(recipe)
-    }
+def locked_image(lock: Lock, key: str, request: ImageRequest, store: Store) -> Recipe | None:
+    """The recipe with the lock's base and pins, or None if the lock is out of date for it."""
+    entry = lock.images.get(key)
+    # `lock --target` keeps other targets' entries, so a file of any version may hold a hash of version 1.
+    if entry and any(entry.asked == digest(request, store) for digest in (request_digest, released.lock_hash)):
+        return replace(make_recipe(request, store, entry.pip), base=entry.base, locked_packages=entry.system)
+    return None

@@ -12,9 +12,10 @@ from pipeline.common.errors import ConfigError, MachineError
 from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.common.registry import DEVICES
-from pipeline.imaging.recipe import SETS, device_data, pinned, set_names
+from pipeline.imaging.recipe import device_data, pinned
 from pipeline.model.plan import Plan, Recipe
 from pipeline.model.record import BuiltImage
+from pipeline.planning import released
 from pipeline.replay.clone import Clone
 from pipeline.replay.options import ReplayOptions
 from pipeline.replay.validation import validate_dockerfile
@@ -59,7 +60,7 @@ class ReplayRuntime(DockerRuntime):
         recorded = self._recorded.get(next(key for key, each in self._plan.images.items() if each is recipe))
         if recorded and (found := self._find_recorded(recorded, progress)):
             return self.images.describe(recorded.tag, found, recorded.base), False
-        own = self.images.find(recipe)
+        own = self.images.find(recipe := released.completed(recipe, self._store))
         if own and recorded and (own.packages == recorded.packages or not self._options.allow_network):
             progress.log("the recorded image is not available, so a local image of the same recipe is used")
             return own, False
@@ -69,8 +70,8 @@ class ReplayRuntime(DockerRuntime):
             )
         progress.log("the recorded image is not available, so it is built with the recorded versions")
         validate_dockerfile(recipe.dockerfile)
-        sets = [name for name in set_names(recipe) if f"{SETS}/{name}/requirements.txt" in recipe.files]
-        recipe = pinned(recipe, {n: p for n, p in recorded.pins.items() if n in sets} if recorded else {}, self._store)
+        validate_dockerfile(recipe.step_dockerfile)
+        recipe = pinned(recipe, recorded.pins if recorded else {}, self._store)
         recipe = replace(
             recipe, base=self._base(recipe, recorded, progress), dockerfile=_OWN_LAYERS + recipe.dockerfile
         )

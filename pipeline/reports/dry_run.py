@@ -19,7 +19,7 @@ def describe(plan: Plan) -> Iterator[str]:
                 name = key or "of the project"
                 yield f"  image {name}: recipe {recipe_digest(recipe)[:12]} on {recipe.base or 'Debian 12'}"
                 if ("image", target.name) in plan.stages:
-                    yield from (f"    {line}" for line in recipe.dockerfile.splitlines())
+                    yield from (f"    {line}" for line in (recipe.step_dockerfile or recipe.dockerfile).splitlines())
         for name, source in target.sources.items():
             ref = f"pull request #{source.pull_request}" if source.pull_request else source.ref
             yield f"  clone {name}: {source.url} at {ref}"

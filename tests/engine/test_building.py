@@ -2,16 +2,21 @@
 
 import json
 import os
+import re
 
 import pytest
+from msgspec.structs import replace
 
-from pipeline.imaging.building import as_built
+from pipeline.common.locations import DATA
+from pipeline.imaging.dockerfile import copied
+from pipeline.imaging.recipe import script_files
 from pipeline.model.flags import Flags
+from pipeline.planning import released
 from pipeline.planning.facts import plan_project
 from pipeline.planning.loading import load
 from pipeline.storage.store import Store
+from tests.released import sample, variety
 from tests.support.packages import make_wheel
-from tests.support.projects import IMAGE
 
 CUDA = '[targets.cuda]\ndevice = "cuda"\ncomponents = ["cublas", "cudnn", "cuobjdump"]\n'
 
@@ -41,10 +46,32 @@ def test_musa_tags_name_the_processor_from_4_2_on(offline, toolkit, tag):
     assert made.base == f"mthreads/musa:{tag}"
 
 
-@pytest.mark.parametrize("config", [IMAGE, '[image]\npip = ["torch>=2", "torchvision==0.20.0"]', CUDA])
-def test_most_recipes_are_built_as_they_are(offline, config):
-    made, store = recipe(offline, config)
-    assert as_built(made, store, is_default_base=True) is made
+def test_only_an_exact_version_gets_a_layer_of_its_own(offline):
+    made, _ = recipe(offline, '[image]\npip = ["torch>=2", "torchvision==0.20.0"]')
+    assert "install-set large" not in made.dockerfile
+
+
+def test_every_script_is_in_the_hash_of_the_images_that_copy_it(offline):
+    sample.write(offline.root, variety.FILES)
+    loaded, store = load(offline.root), Store(offline.cache)
+    recipes = plan_project(loaded, [f"image-{name}" for name in loaded.config.targets], Flags(), store, print).images
+    for made in recipes.values():
+        assert [path for path in copied(made.dockerfile) if not any(f.startswith(path) for f in made.files)] == []
+    hashed = {entry.value for made in recipes.values() for entry in made.files.values()}
+    scripts = [f for f in DATA.glob("images/*/**/*") if f.is_file() and not {"released", "__pycache__"} & {*f.parts}]
+    # A shell's layer is a recipe of its own.
+    assert [file for file in scripts if store.add_file(file) not in hashed] == script_files("cuda", "cuda/debuggers")
+
+
+def test_the_recipe_in_a_released_bundle_gets_what_its_release_added_while_building(offline):
+    made, store = recipe(offline, f'{CUDA}image.base = "vendor"')
+    added = re.compile(r"(?m)^(COPY .pipeline/(base-other|cuda-on-base|cuda-components)/).*\n(RUN .*)\n")
+    old = replace(made, asked="", dockerfile=added.sub("", made.dockerfile))
+    old = replace(old, files={path: entry for path, entry in made.files.items() if not re.match(r"[^/]+/\w+-", path)})
+    completed = released.completed(old, store)
+    assert len(added.findall(made.dockerfile)) == 3
+    assert (completed.dockerfile, completed.files.keys()) == (made.dockerfile, made.files.keys())
+    assert released.completed(made, store) == made
 
 
 @pytest.mark.parametrize("toolkit", ["11.8", "12.8", "13.0"])
@@ -52,8 +79,7 @@ def test_the_components_come_after_torch_unless_a_template_may_need_them_sooner(
     def before_torch(keys):
         template = "{% extends device_template %}{% block system %}\nRUN make-sdk\n{% endblock %}"
         config = f'{CUDA}toolkit = "{toolkit}"\nimage.pip = ["torch==2.11.0"]\n{keys}'
-        made, store = recipe(offline, config, {"t.j2": template})
-        built = as_built(made, store, is_default_base=True)
+        built, store = recipe(offline, config, {"t.j2": template})
         first, _, second = built.dockerfile.partition("RUN install-set large")
         asked = built.files.get(".pipeline/sets/toolkit/requirements.txt")
         return first + (store.read(asked.value).decode() if asked else ""), "RUN install-components" in second

@@ -139,6 +139,7 @@ class Recorder:
         self.keep(SCRATCH / "release/results.tar", "release/results.tar")
         self.pipeline("run", "publish", "--import", SCRATCH / "release")
         self.keep(self.root / ".pipeline/out/publish/manifest.json", "release/manifest.json")
+        sample.write(self.root, {"noxfile.py": sample.NOXFILE})
         self.pipeline("workflow")
         self.keep(self.root / ".github/workflows/pipeline.yml", "release/workflow.yml")
 

@@ -3,12 +3,15 @@
 import json
 from pathlib import Path
 
-RELEASED = Path(__file__).parent / "dc08c5e"
+import pytest
+
+FIRST, SECOND = RELEASES = (Path(__file__).parent / "dc08c5e", Path(__file__).parent / "7664d89")
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
 def read(path):
-    """A JSON file. A relative path names a fixture."""
-    return json.loads((RELEASED / path).read_text())
+    return json.loads(path.read_text())
 
 
 def lost(old, new, varying=(), path=""):

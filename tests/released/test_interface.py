@@ -6,12 +6,13 @@ import shutil
 import pytest
 
 from tests.released import sample
-from tests.released.support import RELEASED, read
+from tests.released.support import RELEASES, each_release, read
 from tests.support.inprocess import call
 
 CONFIGURATIONS = ("backend", "compiler", "init", "plugin", "tinyops", "torch-extension")
 
 VALUES = {
+    "AXIS=VALUE": "python=3.12",
     "I/N": "1/2",
     "N": "2",
     "NAME,...": "format,rpath",
@@ -20,13 +21,14 @@ VALUES = {
     "SECONDS": "30",
     "SIZE": "200m",
     "TAG": "manylinux_2_28_x86_64",
+    "VERSION": "2.11.0",
     "X.Y": "3.11",
 }
 """For the placeholders in --help that are not valid values themselves."""
 
 
-def configure(project, name):
-    shutil.copytree(RELEASED / "configurations" / name, project.root, dirs_exist_ok=True)
+def configure(project, release, name):
+    shutil.copytree(release / "configurations" / name, project.root, dirs_exist_ok=True)
     return project
 
 
@@ -35,26 +37,40 @@ def without_variables(plan):
     return re.sub(r"(?m)^    \w+=.*\n", "", plan).splitlines()
 
 
+def without_recipes(plan):
+    """Our Dockerfiles may change, and so may the hashes of them."""
+    return re.sub(r"(?m)^(  image .*: )recipe \w+ (on .*\n)(    .*\n)*", r"\1\2", plan)
+
+
+@each_release
 @pytest.mark.parametrize("name", CONFIGURATIONS)
-def test_a_configuration_plans_the_same_steps_and_dockerfiles(offline, name):
-    """Each image's line has the hash of its recipe, which a lock file holds too."""
-    old = (RELEASED / "plans" / f"{name}.txt").read_text()
+def test_a_configuration_plans_the_same_steps(offline, release, name):
+    old = without_recipes((release / "plans" / f"{name}.txt").read_text())
     sessions = old.partition(":")[0].split()
-    new = call(configure(offline, name), "run", *sessions, "--dry-run").replace(str(offline.root), "PROJECT")
+    new = call(configure(offline, release, name), "run", *sessions, "--dry-run")
+    new = without_recipes(new.replace(str(offline.root), "PROJECT"))
     assert without_variables(new) == without_variables(old)
     remaining = iter(new.splitlines())
     assert [line for line in old.splitlines() if line not in remaining] == []
 
 
+@each_release
 @pytest.mark.parametrize("name", CONFIGURATIONS)
-def test_register_with_a_path_and_a_prefix_gives_the_same_sessions(offline, name):
-    configure(offline, name).write({"tools/noxfile.py": sample.NOXFILE})
-    old = (RELEASED / "sessions" / f"{name}.txt").read_text().splitlines()
+def test_register_with_a_path_and_a_prefix_gives_the_same_sessions(offline, release, name):
+    configure(offline, release, name).write({"tools/noxfile.py": sample.NOXFILE})
+    old = (release / "sessions" / f"{name}.txt").read_text().splitlines()
     assert "- old-repro" in old
     assert set(old) <= set(sample.sessions(offline.nox("-f", "tools/noxfile.py", "-l").output))
 
 
-@pytest.mark.parametrize(("command", "flags"), read("commands.json").items(), ids=list(read("commands.json")))
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        pytest.param(command, flags, id=f"{release.name}-{command}")
+        for release in RELEASES
+        for command, flags in read(release / "commands.json").items()
+    ],
+)
 def test_a_command_takes_every_flag(offline, command, flags):
     """--help comes last, so the values before it are parsed and nothing runs."""
     words = [word for flag, values in flags.items() for value in values for word in (flag, VALUES.get(value, value))]

@@ -18,8 +18,7 @@ from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.masking import without_credentials
 from pipeline.common.network import CA_VARIABLES, HostNetwork
 from pipeline.common.progress import Progress
-from pipeline.imaging.building import IMAGE_FOLDER, as_built, split_off_step
-from pipeline.imaging.recipe import OWN_FOLDER, SETS, recipe_digest, set_names
+from pipeline.imaging.recipe import IMAGE_FOLDER, OWN_FOLDER, SETS, recipe_digest, set_names, split_off_step
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
@@ -57,11 +56,10 @@ class Images:
             waiting = f"waiting for another run that builds {tag}"
             with locked(self._store.lock_path(tag.split(":")[1]), progress.cancelled, lambda: progress.log(waiting)):
                 if built := refresh or not (self._engine.find_image(tag) or (registry and registry.pull(tag))):
-                    if recipe.step_lines:
+                    rest = recipe
+                    if recipe.step_dockerfile:
                         target, rest = split_off_step(recipe)
                         base = self.ensure(target, progress, namespace=namespace)[0].tag
-                    else:
-                        rest = self._as_built(recipe, identity)
                     progress.retrying(lambda: self._build(rest, base, tag, self._network, progress, refresh))
             if (found := self._engine.find_image(tag)) is None:
                 raise MachineError(f"the engine ended the build of {tag} without an image")
@@ -77,13 +75,8 @@ class Images:
         found = self._engine.find_image(tag := self._tag(recipe, identity, NAMESPACE))
         return self.describe(tag, found, identity) if found else None
 
-    def _as_built(self, recipe: Recipe, base: str) -> Recipe:
-        """`base` is the base's identifier. A lock file turns the default base's name into one."""
-        defaults = BOOTSTRAPPED_REPOSITORY, repository_of(DEFAULT_BASE)
-        return as_built(recipe, self._store, is_default_base=recipe.base is None or repository_of(base) in defaults)
-
     def _tag(self, recipe: Recipe, base: str, namespace: str) -> str:
-        parts = [recipe_digest(self._as_built(recipe, base)), base, _package_sources(self._network)]
+        parts = [recipe_digest(recipe), base, _package_sources(self._network)]
         return f"{namespace}/{recipe.device}:{digest_of(parts)[:20]}"
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:

@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from pipeline.common.progress import Progress
-from pipeline.imaging.building import layer_keys
+from pipeline.imaging.dockerfile import copied, instructions
 from pipeline.model.plan import Recipe
+from pipeline.model.trees import digest_of
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
 
@@ -34,10 +35,20 @@ def claiming_layers(recipe: Recipe, base: str, store: Store, progress: Progress)
         progress.log("waiting for another build that makes the same layer")
 
     try:
-        for number, key in layer_keys(recipe, base):
+        for number, key in _layer_keys(recipe, base):
             lock = ExitStack()
             lock.enter_context(locked(store.lock_path(f"layer-{key[:20]}"), progress.cancelled, wait))
             held[number] = lock
         yield replace(progress, log=log)
     finally:
         free()
+
+
+def _layer_keys(recipe: Recipe, base: str) -> Iterator[tuple[int, str]]:
+    """For each RUN: its number, counting FROM as 1, and a hash that builds share if they share that layer."""
+    key = base
+    for number, (_, text) in enumerate(instructions(recipe.dockerfile), 2):
+        sources = tuple(copied(text))
+        key = digest_of([key, text, {path: e for path, e in recipe.files.items() if path.startswith(sources)}])
+        if text.startswith("RUN "):
+            yield number, key

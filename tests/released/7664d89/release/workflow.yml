@@ -1,0 +1,556 @@
+# Written by `pipeline workflow`.
+# Do not edit it. Change [ci] in the configuration, or its `template`, and run that again.
+# Checksum: 9125998588d49766
+name: "pipeline"
+
+on:
+  push:
+    branches: ["main", "master"]
+  pull_request:
+  merge_group:
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: nox-pipeline-pipeline-${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  cancel-in-progress: true
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    name: plan
+    runs-on: ["ubuntu-latest"]
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    outputs:
+      prepare: ${{ steps.matrix.outputs.prepare }}
+      build: ${{ steps.matrix.outputs.build }}
+      test: ${{ steps.matrix.outputs.test }}
+      finish: ${{ steps.matrix.outputs.finish }}
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          fetch-depth: 0
+          submodules: recursive
+          persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
+        with:
+          python-version: "3.12"
+      - name: Install nox-pipeline
+        env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
+          NOX_PIPELINE: "nox-pipeline"
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/report/test-durations.json
+          key: pipeline-durations-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: pipeline-durations-
+      - name: Resolve the refs and plan the jobs
+        id: matrix
+        env:
+          BASE: ${{ github.base_ref }}
+          EVENT: >-
+            ${{ github.event_name == 'pull_request' && 'pull-request'
+            || 'push' }}
+          UNAPPROVED: >-
+            ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && (github.run_attempt == 1 || endsWith(github.triggering_actor, '[bot]')) && 'yes' || '' }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
+        run: >-
+          exec nox -s matrix -- --event "$EVENT" ${BASE:+--rebase-onto "origin/$BASE"}
+          ${UNAPPROVED:+--unapproved}
+          --durations "$RUNNER_TEMP/report/test-durations.json" --export "$RUNNER_TEMP/plan"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        with:
+          name: pipeline-plan
+          path: ${{ runner.temp }}/plan
+          overwrite: true
+
+  prepare:
+    name: ${{ matrix.name }}
+    needs: plan
+    if: ${{ needs.plan.outputs.prepare != '[]' }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.prepare) }}
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          fetch-depth: 0
+          submodules: recursive
+          persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
+        with:
+          python-version: "3.12"
+      - name: Install nox-pipeline
+        env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
+          NOX_PIPELINE: "nox-pipeline"
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - name: Make the base image that the lock file names
+        if: ${{ matrix.bootstrap }}
+        run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: pipeline-plan
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        if: ${{ matrix.imports }}
+        with:
+          pattern: pipeline-results-${{ matrix.imports }}
+          path: ${{ runner.temp }}/imports
+      - name: Run
+        env:
+          PIPELINE_CI_JOB: ${{ matrix.name }}
+          PIPELINE_CI_COMMAND: ${{ matrix.command }}
+          PIPELINE_CI_IMPORTS: ${{ matrix.imports }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
+        run: |
+          eval "set -- $PIPELINE_CI_COMMAND"
+          exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
+            --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-results-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/results.tar
+          overwrite: true
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-run-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/run
+          overwrite: true
+
+  build:
+    name: build ${{ matrix.name }}
+    needs: [plan, prepare]
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.build != '[]' }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.build) }}
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          fetch-depth: 0
+          submodules: recursive
+          persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
+        with:
+          python-version: "3.12"
+      - name: Install nox-pipeline
+        env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
+          NOX_PIPELINE: "nox-pipeline"
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - name: Make the base image that the lock file names
+        if: ${{ matrix.bootstrap }}
+        run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: pipeline-plan
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        if: ${{ matrix.imports }}
+        with:
+          pattern: pipeline-results-${{ matrix.imports }}
+          path: ${{ runner.temp }}/imports
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/cache
+          key: pipeline-build/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: pipeline-build/${{ matrix.name }}/
+      - name: Run
+        env:
+          PIPELINE_CI_JOB: ${{ matrix.name }}
+          PIPELINE_CI_COMMAND: ${{ matrix.command }}
+          PIPELINE_CI_IMPORTS: ${{ matrix.imports }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
+          PIPELINE_CACHE_DIR: ${{ runner.temp }}/cache
+        run: |
+          eval "set -- $PIPELINE_CI_COMMAND"
+          exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
+            --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-results-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/results.tar
+          overwrite: true
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-run-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/run
+          overwrite: true
+      - name: Shrink the cache to this job's share of GitHub's quota
+        id: shrink
+        if: ${{ !cancelled() }}
+        env:
+          PIPELINE_CACHE_DIR: ${{ runner.temp }}/cache
+          SIZE: ${{ matrix.cache-size }}
+        run: pipeline clean --max-size "$SIZE"
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: ${{ !cancelled() && steps.shrink.outcome == 'success' }}
+        with:
+          path: ${{ runner.temp }}/cache
+          key: pipeline-build/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}
+
+  test:
+    name: ${{ matrix.name }}
+    needs: [plan, build]
+    # One target's failed build does not hold back the tests of another.
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.test != '[]' }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.test) }}
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          fetch-depth: 0
+          submodules: recursive
+          persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
+        with:
+          python-version: "3.12"
+      - name: Install nox-pipeline
+        env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
+          NOX_PIPELINE: "nox-pipeline"
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - name: Make the base image that the lock file names
+        if: ${{ matrix.bootstrap }}
+        run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: pipeline-plan
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        if: ${{ matrix.imports }}
+        with:
+          pattern: pipeline-results-${{ matrix.imports }}
+          path: ${{ runner.temp }}/imports
+      - name: Run
+        env:
+          PIPELINE_CI_JOB: ${{ matrix.name }}
+          PIPELINE_CI_COMMAND: ${{ matrix.command }}
+          PIPELINE_CI_IMPORTS: ${{ matrix.imports }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
+        run: |
+          eval "set -- $PIPELINE_CI_COMMAND"
+          exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
+            --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() && matrix.is-needed }}
+        with:
+          name: pipeline-results-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/results.tar
+          overwrite: true
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-run-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/run
+          overwrite: true
+
+  finish:
+    name: ${{ matrix.name }}
+    needs: [plan, prepare, build, test]
+    if: ${{ !cancelled() && !contains(needs.*.result, 'failure') && needs.plan.outputs.finish != '[]' }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.finish) }}
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          fetch-depth: 0
+          submodules: recursive
+          persist-credentials: false
+      - name: Let git reach GitHub over HTTPS
+        run: | # The file holds no token: git asks the environment of the step that fetches.
+          cat >"$RUNNER_TEMP/gitconfig" <<END
+          [url "$GITHUB_SERVER_URL/"]
+          insteadOf = git@${GITHUB_SERVER_URL#*//}:
+          insteadOf = ssh://git@${GITHUB_SERVER_URL#*//}/
+          [credential "$GITHUB_SERVER_URL"]
+          helper =
+          helper = "!echo username=x-access-token; echo password=\$PIPELINE_GIT_TOKEN; true"
+          END
+          git config --local include.path "$RUNNER_TEMP/gitconfig"
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
+        with:
+          python-version: "3.12"
+      - name: Install nox-pipeline
+        env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
+          NOX_PIPELINE: "nox-pipeline"
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - name: Make the base image that the lock file names
+        if: ${{ matrix.bootstrap }}
+        run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: pipeline-plan
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        if: ${{ matrix.imports }}
+        with:
+          pattern: pipeline-results-${{ matrix.imports }}
+          path: ${{ runner.temp }}/imports
+      - name: Run
+        env:
+          PIPELINE_CI_JOB: ${{ matrix.name }}
+          PIPELINE_CI_COMMAND: ${{ matrix.command }}
+          PIPELINE_CI_IMPORTS: ${{ matrix.imports }}
+          PIPELINE_GIT_TOKEN: ${{ github.token }}
+        run: |
+          eval "set -- $PIPELINE_CI_COMMAND"
+          exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
+            --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-results-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/results.tar
+          overwrite: true
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-run-${{ matrix.name }}
+          path: ${{ runner.temp }}/export/run
+          overwrite: true
+
+  # The one job to require. GitHub counts a skipped job as passed, so this one always runs.
+  gate:
+    name: "gate"
+    needs: ["plan", "prepare", "build", "test", "finish"]
+    if: ${{ always() }}
+    runs-on: ["ubuntu-latest"]
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          submodules: recursive
+          persist-credentials: false
+      - name: Look for the runner's own Python
+        id: python
+        if: ${{ runner.environment != 'github-hosted' }}
+        run: |
+          for name in python3.12 python3; do
+            if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+              echo "name=$name" >>"$GITHUB_OUTPUT"
+              exit
+            fi
+          done
+          if ! grep -qx ID=ubuntu /etc/os-release; then
+            echo "::error::Install Python 3.11 or newer, with venv, on this runner. setup-python works only on Ubuntu."
+            exit 1
+          fi
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        if: ${{ !steps.python.outputs.name }}
+        with:
+          python-version: "3.12"
+      - name: Install nox-pipeline
+        env:
+          PYTHON: ${{ steps.python.outputs.name || 'python' }}
+          NOX_PIPELINE: "nox-pipeline"
+        run: | # A new environment in each job, or a self-hosted runner would keep the first version that it got.
+          "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
+          echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          name: pipeline-plan
+          path: ${{ runner.temp }}/plan
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          pattern: pipeline-run-*
+          path: ${{ runner.temp }}/runs
+      - name: Merge the reports, and look for lost jobs
+        run: >-
+          exec nox -s report -- "$RUNNER_TEMP/runs"
+          --expect "$RUNNER_TEMP/plan/matrix.json" --output "$RUNNER_TEMP/report"
+      - name: Require every job to have passed
+        env:
+          RESULTS: >-
+            plan=${{ needs.plan.result }}
+            prepare=${{ needs.plan.outputs.prepare == '[]' && 'success' || needs.prepare.result }}
+            build=${{ needs.plan.outputs.build == '[]' && 'success' || needs.build.result }}
+            test=${{ needs.plan.outputs.test == '[]' && 'success' || needs.test.result }}
+            finish=${{ needs.plan.outputs.finish == '[]' && 'success' || needs.finish.result }}
+        run: |
+          for result in $RESULTS; do
+            [ "${result#*=}" = success ] || { echo "::error::$result"; exit 1; }
+          done
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: ${{ needs.plan.outputs.test != '[]' }}
+        with:
+          path: ${{ runner.temp }}/report/test-durations.json
+          key: pipeline-durations-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: pipeline-report
+          path: ${{ runner.temp }}/report
+          overwrite: true
