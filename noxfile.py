@@ -24,12 +24,13 @@ def _run(session: nox.Session, *command: str) -> None:
 
 @nox.session(python=False)
 def lint(session: nox.Session) -> None:
-    """Run ruff, strict mypy, the import contracts and the rule on removing files"""
+    """Run ruff, strict mypy, the import contracts and the rules on removing files and on names in the core"""
     _run(session, "ruff", "check")
     _run(session, "ruff", "format", "--check")
     _run(session, "mypy")
     session.run(str(Path(sys.executable).with_name("lint-imports")))
     _run(session, "tests.support.removal_rule")
+    _run(session, "tests.support.naming_rule")
 
 
 @nox.session(python=False)

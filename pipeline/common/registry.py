@@ -79,5 +79,19 @@ DEVICES = Registry(
     {"cpu": "pipeline.devices.base:Device", "cuda": "pipeline.devices.cuda:Cuda", "musa": "pipeline.devices.musa:Musa"},
 )
 RUNTIMES = Registry("runtime", {"docker": "pipeline.runtimes:DOCKER", "host": "pipeline.runtimes:HOST"})
-CHECKS = Registry("check", {})
-"""Ours are listed in `steps/check/static`."""
+CHECKS = Registry(
+    "check",
+    {
+        "format": "pipeline.steps.check.static.file_format:check",
+        "cxx-abi": "pipeline.steps.check.static.cxx_abi:check",
+        "dependencies": "pipeline.steps.check.static.dependencies:check",
+        "symbols": "pipeline.steps.check.static.symbols:check",
+        "stable-abi": "pipeline.steps.check.static.stable_abi:check",
+        "rpath": "pipeline.steps.check.static.rpath:check",
+        "platform-tag": "pipeline.steps.check.static.platform_tag:check",
+        "gpu-archs": "pipeline.steps.check.static.gpu_archs:check",
+        "size": "pipeline.steps.check.static.contents:check_size",
+        "files": "pipeline.steps.check.static.contents:check_files",
+    },
+)
+"""The static ones."""

@@ -29,7 +29,7 @@ def files_of_sdist(run: Run, job: Job, step: str) -> Tree:
     if len(sdists) != 1:
         raise WorkFailed(f"it builds from the sdist of {step}, whose results hold {len(sdists)} .tar.gz files")
     ((name, digest),) = sdists.items()
-    if (unpacked := run.cache.get(key := digest_of(["sdist", name, digest, code_digest()]))) is None:
+    if (unpacked := run.cache.get(key := digest_of(["unpacked sdist", name, digest, code_digest()]))) is None:
         run.cache.put(key, unpacked := Result(files=tarball.files(run.store, name, digest)))
     return unpacked.files
 

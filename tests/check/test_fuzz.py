@@ -36,7 +36,7 @@ def mutants(data, count, seed):
 def exercise(file, scratch):
     package = open_package(file, scratch)
     settings = CheckStep(platform_tag=f"manylinux_2_17_{MACHINE}" if package.system == "linux" else "macosx_11_0_arm64")
-    return static.run(Subject(package, settings), static.CHECKS)
+    return static.run(Subject(package, settings), static.names(settings))
 
 
 @pytest.fixture

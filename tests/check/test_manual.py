@@ -12,4 +12,4 @@ def test_the_documented_checks_are_the_real_ones():
     page = (REPOSITORY / "docs/reference/check-step.md").read_text()
     tables = "".join(re.findall(r"^\| check \|.*?\n\n", page, re.MULTILINE | re.DOTALL))
     documented = re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (.*?) \|", tables, re.MULTILINE)))
-    assert set(documented) == {*static.CHECKS, *probe_planner.names(CheckStep(profile="pytorch"))}
+    assert set(documented) == {*static.names(CheckStep()), *probe_planner.names(CheckStep(profile="pytorch"))}

@@ -28,20 +28,21 @@ class Inspection:
         self.settings = settings
         self.desired = variables.read(environment) if settings.profile else variables.Desired()
         self.python = python or self.desired.python
+        self._static = static.names(settings)
         self.subjects: list[Subject] = []
         for spelling in (*(settings.archs or ()), *settings.partial_archs):
             from pipeline.steps.check.static import gpu_archs
 
             gpu_archs.architecture(spelling)
         for name in (*settings.only, *settings.skip):
-            if name not in static.CHECKS and name not in (known := (*static.CHECKS, *self._all_runtime_names())):
+            if name not in self._static and name not in (known := (*self._static, *self._all_runtime_names())):
                 raise ConfigError(f"there is no check {name!r}. {suggest(name, known)}")
-            if settings.static and name in settings.only and name not in static.CHECKS:
+            if settings.static and name in settings.only and name not in self._static:
                 raise ConfigError(f"{name!r} is a run-time check, which `static` leaves out")
 
     @property
     def is_static(self) -> bool:
-        return self.settings.static or (bool(self.settings.only) and set(self.settings.only) <= set(static.CHECKS))
+        return self.settings.static or (bool(self.settings.only) and set(self.settings.only) <= set(self._static))
 
     def add_packages(self, packages: Sequence[Package], dependencies: Sequence[Package] = ()) -> None:
         """Of several packages, the profile applies to the one it recognises, and `archs` to those with GPU code."""
@@ -63,7 +64,7 @@ class Inspection:
     def static_results(self) -> list[CheckResult]:
         found = []
         for subject in self.subjects:
-            names = self._chosen(static.applicable(subject), list(static.CHECKS))
+            names = self._chosen(static.applicable(subject), self._static)
             for result in self.with_skipped(static.run(subject, self.to_run(names)), names):
                 if len(self.subjects) > 1:
                     result.detail = f"{subject.package.path.name}: {result.detail}"

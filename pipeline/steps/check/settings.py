@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec.structs import force_setattr
 
+from pipeline.common.errors import suggest
+from pipeline.common.registry import CHECKS
 from pipeline.model.config.base import Arch, Count, RelativePath, Seconds, Size, Step, Table
 
 Abi = Literal["cxx11", "pre-cxx11"]
@@ -31,6 +33,7 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
     static: bool = False
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
+    extra_checks: tuple[str, ...] = ()
 
     abi: Abi | None = None
     namespaces: tuple[str, ...] = ()
@@ -57,6 +60,9 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
         for module in self.imports or ():
             if not all(part.isidentifier() for part in module.split(".")):
                 raise ValueError(f"{module!r} in imports is not the name of a Python module")
+        for name in self.extra_checks:
+            if name not in CHECKS:
+                raise ValueError(f"no installed package adds the check {name!r}. {suggest(name, CHECKS.names())}")
         for assertion in self.assertions:
             if not assertion.strip():
                 raise ValueError("an empty assertion cannot fail")
@@ -65,6 +71,9 @@ class CheckStep(Step, frozen=True, kw_only=True, tag="check"):
         force_setattr(self, "inputs", tuple(dict.fromkeys((*(self.inputs or ()), *own))))
         if self.host_paths():
             force_setattr(self, "cache", False)  # No cache key covers a file of the host.
+
+    def plugin_packages(self) -> tuple[str | None, ...]:
+        return (*super().plugin_packages(), *map(CHECKS.package_of, self.extra_checks))
 
     def host_paths(self) -> tuple[str, ...]:
         return tuple(path for path in (*self.artifacts, *self.dependencies) if path.startswith("/"))

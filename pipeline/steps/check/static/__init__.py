@@ -1,26 +1,22 @@
 """The checks that need no engine or GPU, and run none of the artifact's code."""
 
-import importlib
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
+from pipeline.common.registry import CHECKS
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Malformed
+from pipeline.steps.check.settings import CheckStep
 from pipeline.steps.check.static import stable_abi
 from pipeline.steps.check.static.subject import Subject
 
-_OF_LIBRARIES = {
-    "format": "file_format.check",
-    "cxx-abi": "cxx_abi.check",
-    "dependencies": "dependencies.check",
-    "symbols": "symbols.check",
-    "stable-abi": "stable_abi.check",
-    "rpath": "rpath.check",
-    "platform-tag": "platform_tag.check",
-    "gpu-archs": "gpu_archs.check",
-}
-CHECKS = _OF_LIBRARIES | {"size": "contents.check_size", "files": "contents.check_files"}
-"""Each check's module and function. Importing them all would take longer than some of them run."""
+_NOT_OF_LIBRARIES = ("size", "files")
+
+
+def names(settings: CheckStep) -> list[str]:
+    return list(dict.fromkeys([*CHECKS.built_in, *settings.extra_checks]))
 
 
 def applicable(subject: Subject) -> list[str]:
@@ -31,21 +27,20 @@ def applicable(subject: Subject) -> list[str]:
         "size": settings.max_size or settings.max_unpacked_size,
         "files": settings.require_files,
     }
-    return [name for name in CHECKS if optional.get(name, True)]
+    return [name for name in names(settings) if optional.get(name, True)]
 
 
-def run(subject: Subject, names: Collection[str]) -> list[CheckResult]:
-    return [_run_one(name, subject, "format" in names) for name in CHECKS if name in names]
+def run(subject: Subject, chosen: Collection[str]) -> list[CheckResult]:
+    return [_run_one(name, subject, "format" in chosen) for name in names(subject.settings) if name in chosen]
 
 
 def _run_one(name: str, subject: Subject, format_reports: bool) -> CheckResult:
-    module, _, function = CHECKS[name].partition(".")
     try:
-        result: CheckResult = getattr(importlib.import_module(f"{__name__}.{module}"), function)(subject)
+        result: CheckResult = replace(CHECKS.load(name)(subject), name=name)
     except Malformed as error:
         return results.failed(name, [f"a library of {subject.package.path.name} cannot be read: {error}"])
     unreadable = subject.package.unreadable
-    if not unreadable or result.status == "failed" or name not in _OF_LIBRARIES:
+    if not unreadable or result.status == "failed" or name in _NOT_OF_LIBRARIES:
         return result
     # An unreadable library was not checked, so the check must not pass.
     if format_reports:
