@@ -102,14 +102,14 @@ def _runs(config: "Config", prefix: str) -> dict[str, str]:
 
 
 def _describe(config: "Config", step: str, target: str | None) -> str:
+    from pipeline.common.wording import counted
     from pipeline.model.config.matrix import members
     from pipeline.model.config.names import STAGES
 
     if not target:
         target = "once for the project"
     elif target not in config.targets:
-        count = len(members(target, config))
-        target = f"{target}: {count} cell{'s' * (count > 1)}, see `pipeline cells`"
+        target = f"{target}: {counted(len(members(target, config)), 'cell')}, see `pipeline cells`"
     if step in STAGES:
         return f"{STAGES[step]} for {target}"
     return f"{config.steps[step].description or f'Run the {step} step'} ({target})"

@@ -63,7 +63,7 @@ def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
         if each.result is None and not _has_only_moved(each)
     ]
     is_refused = bool(doubts) or any(each.evidence for each in edited)
-    command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}", *["--check"] * is_refused]
+    command = ["apply", "--cached", "--whitespace=nowarn", f"-p{strip}", *(["--check"] if is_refused else [])]
     try:
         upstream.repository.git(*command, stdin=data)
     except GitError as error:

@@ -39,7 +39,7 @@ class Bisection:
             seen += [search.Observation(commit, "skip") for commit in self._skipped]
             if not isinstance(probe := search.advance(self._history, seen, runs), search.Probe):
                 return probe
-            how, began = " with a clean build" * probe.clean, time.monotonic()
+            how, began = " with a clean build" if probe.clean else "", time.monotonic()
             progress.log(f"[{probe.suspects} left] {_PURPOSES[probe.purpose]}{how}: {self._title(probe.commit)}")
             self._journal.add(trial := prober.run(probe, self._at_bad_end), file)
             result, reason = judge(trial, self._at_bad_end)

@@ -15,10 +15,10 @@ from pipeline.ci import own_source, runners, workflow_file
 from pipeline.ci.plan_job import choose
 from pipeline.ci.repository import NOXFILE, locate
 from pipeline.common.errors import ConfigError, suggest
-from pipeline.common.locations import DATA
+from pipeline.common.locations import CONFIG, DATA
 from pipeline.model.config.ci import Event, RemoteCacheAccess
 from pipeline.model.config.file import Config
-from pipeline.model.project import CONFIG, Project
+from pipeline.model.project import Project
 from pipeline.planning.jobs import with_needs
 from pipeline.sources.host_git import HostGit
 from pipeline.storage.files import read_text

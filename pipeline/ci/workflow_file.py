@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from pipeline.model.project import CONFIG
+from pipeline.common.locations import CONFIG
 
 FOLDER = Path(".github/workflows")
 _MARK = "# Written by `pipeline workflow"

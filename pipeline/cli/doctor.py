@@ -39,7 +39,7 @@ def _examine() -> Iterator[Finding]:
     try:
         engine = connect()
         kind = "Podman" if engine.is_podman else "Docker"
-        private = " (private)" * (engine.host == Daemon.default().host)
+        private = " (private)" if engine.host == Daemon.default().host else ""
         yield "ok", "engine", f"{kind} {engine.info['ServerVersion']} at {engine.host}{private}"
         yield _base(engine)
         folders["engine"] = Path(engine.info.get("DockerRootDir", "/"))
@@ -48,7 +48,7 @@ def _examine() -> Iterator[Finding]:
     git = shutil.which("git")
     yield ("ok", "git", git) if git else ("FAULT", "git", "not found. Install git.")
     yield from (_gpus(name, engine) for name in DEVICES.names() if devices.get(name).HAS_GPUS)
-    yield "ok", "machine", f"{machine.cpus()} cores, {machine.memory() / 2**30:.0f} GiB of memory"
+    yield "ok", "machine", f"{machine.usable_cpus()} cores, {machine.usable_memory_bytes() / 2**30:.0f} GiB of memory"
     for name, folder in folders.items():
         free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if os.path.exists(each))).free
         detail = f"{free / 1e9:.0f} GB free for the {name} ({folder})"

@@ -8,9 +8,8 @@ from pathlib import Path
 import msgspec
 
 from pipeline.common.errors import MachineError
-from pipeline.common.locations import STATE, cache_folder
+from pipeline.common.locations import CONFIG, STATE, cache_folder
 from pipeline.model.flags import add_project_flag
-from pipeline.model.project import CONFIG
 from pipeline.planning.loading import find
 from pipeline.storage.projects import Projects
 from pipeline.storage.store import Store

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from pipeline.common.errors import ConfigError
-from pipeline.model.project import CONFIG
+from pipeline.common.locations import CONFIG
 
 _NOXFILE = "import pipeline\n\npipeline.register()\n"
 

@@ -10,9 +10,8 @@ from pipeline.ci.matrix import read_matrix
 from pipeline.ci.merging import Merged, merge
 from pipeline.ci.stored_runs import find_runs
 from pipeline.common.errors import WorkFailed
-from pipeline.common.locations import STATE
+from pipeline.common.locations import CONFIG, STATE
 from pipeline.model.flags import add_project_flag
-from pipeline.model.project import CONFIG
 from pipeline.model.record import Record, StepRecord
 from pipeline.planning.loading import find
 from pipeline.reports import junit

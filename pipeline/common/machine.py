@@ -20,14 +20,14 @@ def _limits(controller: str, name: str, root: Path) -> Iterator[list[str]]:
                     yield file.read_text().split()
 
 
-def cpus(root: Path = Path("/")) -> int:
+def usable_cpus(root: Path = Path("/")) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     old = zip(_limits("cpu", "cpu.cfs_quota_us", root), _limits("cpu", "cpu.cfs_period_us", root), strict=True)
     quotas = [*_limits("", "cpu.max", root), *(quota + period for quota, period in old)]
     return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
 
 
-def memory(root: Path = Path("/")) -> int:
+def usable_memory_bytes(root: Path = Path("/")) -> int:
     limits = [*_limits("", "memory.max", root), *_limits("memory", "memory.limit_in_bytes", root)]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])

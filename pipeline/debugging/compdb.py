@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,7 @@ class _Writer:
             restore_access(workspace.root)
             step.build_folders.mark_reusable()
             entries = []
-            with suppress(*[WorkFailed] * bool(failure)):
+            with suppress(WorkFailed) if failure else nullcontext():
                 entries = _entries(workspace, step)
             workspace.empty("out")
         if entries:
@@ -83,7 +83,7 @@ def write_database(project: Project, session: str, flags: Flags) -> int:
         raise ConfigError(f"{session} builds nothing. Name a wheel or shell step that compiles, such as build-cpu.")
     outcome = run_instead(project, step, flags, writer, "it was built only for the compilation database")
     if outcome.run and writer.written:
-        caveat = " The build failed, so files may be missing." * bool(outcome.exit_code)
+        caveat = " The build failed, so files may be missing." if outcome.exit_code else ""
         print(f"Wrote {shown(outcome.run.state / NAME)}, with {writer.written} file(s).{caveat}")
     return outcome.exit_code
 

@@ -107,10 +107,15 @@ def _settings(run: Run, job: Job) -> dict[str, Any]:
     assert isinstance(run.runtime, DockerRuntime)
     engine, device = run.runtime.engine, devices.get(run.plan.targets[job.target].device)
     gpus = device.assign(device.find(), engine.facts)
-    arguments = ["--network=host", f"--shm-size={machine.memory() >> 21}m", "--security-opt=no-new-privileges"]
+    arguments = [
+        "--network=host",
+        f"--shm-size={machine.usable_memory_bytes() >> 21}m",
+        "--security-opt=no-new-privileges",
+    ]
     arguments += [f"--runtime={gpus.runtime}"] if gpus.runtime else []
     arguments += [f"--group-add={group}" for group in gpus.groups if not engine.is_rootless]
-    arguments += ["--security-opt=label=disable"] * engine.may_use_selinux
+    if engine.may_use_selinux:
+        arguments.append("--security-opt=label=disable")
     if gpus.driver == "cdi":
         arguments += [f"--device={name}" for name in gpus.ids]
     elif gpus.driver is not None:
@@ -138,4 +143,4 @@ def _mount(mount: Mount, root: Path) -> str:
     source = Path("${localWorkspaceFolder}", mount.source.relative_to(root)) if inside else mount.source
     fields = ["type=bind", f"source={source}", f"target={os.path.join(ROOT, mount.target)}"]
     quoted = ('"{}"'.format(field.replace('"', '""')) if {*field} & {*',"'} else field for field in fields)
-    return ",".join([*quoted, *["readonly"] * (not mount.writable)])
+    return ",".join(quoted if mount.writable else [*quoted, "readonly"])

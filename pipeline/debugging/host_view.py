@@ -27,7 +27,8 @@ class HostView:
             if name in self._own_files:
                 return [self._checkout / name]
             if name in self._own_folders:
-                return [self._checkout / name, *[self._copy / name] * (name in self._with_generated_files)]
+                places = [self._checkout / name, self._copy / name]
+                return places if name in self._with_generated_files else places[:1]
         for mount in self._workspace.template.mounts:
             if relative.is_relative_to(mount.target):
                 return [mount.source / relative.relative_to(mount.target)]

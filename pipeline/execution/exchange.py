@@ -102,9 +102,8 @@ def read_export(given: Path, store: Store) -> Export:
     return export
 
 
-def read_exports(given: Path | Sequence[Path], store: Store) -> list[Export]:
+def read_exports(paths: Sequence[Path], store: Store) -> list[Export]:
     """Each path is an export, or a folder with exports somewhere below it."""
-    paths = [given] if isinstance(given, Path) else given
     found = [[path] if (path / RESULTS).exists() else sorted(path.rglob(RESULTS)) or [path] for path in paths]
     return [read_export(path, store) for each in found for path in each]
 
@@ -133,7 +132,7 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
         if not parts:
             raise ConfigError(
                 f"--import: the export has no results of {job.id}, which did not pass in that run"
-                + ", or ran only some of its tests" * job.step.RUNS_TESTS
+                + (", or ran only some of its tests" if job.step.RUNS_TESTS else "")
             )
         for export, found in parts:
             _require_same_step(plan, job, export.version, found, imported)

@@ -25,11 +25,10 @@ def check(folder: Path) -> None:
         raise ConfigError(f"--export: {folder} holds other files. Name a new or an empty folder.")
 
 
-def begin(run_folder: Path, folder: Path, imports: Path | Sequence[Path] | None) -> None:
+def begin(run_folder: Path, folder: Path, imports: Sequence[Path]) -> None:
     """Withdraw the last export, which would pass for this run's if the run were killed."""
     ownership.copy_file(run_folder / _RECORD, folder / "run" / _RECORD)
     ownership.remove_files(folder / "run", _FOR_THE_GATE, keep=[_RECORD])
-    imports = [imports] if isinstance(imports, Path) else imports or []
     if not any((folder / RESULTS).resolve().is_relative_to(path.resolve()) for path in imports):
         ownership.remove_file(folder / RESULTS)
 

@@ -17,8 +17,8 @@ def describe(used: Iterable[str]) -> dict[str, str]:
     facts = {
         "architecture": platform.machine(),
         "system": f"{platform.system()} {platform.release()}",
-        "cores": str(machine.cpus()),
-        "memory": f"{machine.memory() / (1 << 30):.0f} GiB",
+        "cores": str(machine.usable_cpus()),
+        "memory": f"{machine.usable_memory_bytes() / (1 << 30):.0f} GiB",
     }
     with suppress(OSError):
         if model := re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):

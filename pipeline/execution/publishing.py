@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.wording import counted, first_few
 from pipeline.execution import provenance
 from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.execution.workspace import exclusive
@@ -12,7 +13,7 @@ from pipeline.model.plan import Job, Objections
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.model.verdicts import Suite
 from pipeline.planning.definitions import evaluated_settings
-from pipeline.planning.release import is_verifier, listing, needed_by, shipping
+from pipeline.planning.release import is_verifier, needed_by, shipping
 from pipeline.steps.context import Release, ReleasedFile
 from pipeline.storage import ownership
 from pipeline.storage.folders import Folder
@@ -44,7 +45,7 @@ def _without_a_passing_test(run: Run, job: Job) -> Objections:
     for maker in shipping(job, run.plan):
         suites = {each.id: suite for each, suite in ran if maker.id in each.needed_ids}
         if suites and not any(map(_has_a_pass, suites.values())) and any(_files(maker, results[maker.id].files)):
-            verdicts = listing([f"{name}: {suite.summary()}" for name, suite in suites.items()])
+            verdicts = first_few([f"{name}: {suite.summary()}" for name, suite in suites.items()])
             return {"untested": f"no test of {maker.id} passed ({verdicts})"}
     return {}
 
@@ -64,9 +65,9 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     for why in objections.values():
         task.log(f"warning: {why}")
     files, findings = _released_files(run, job, objections), task.record.findings
-    remarks = [f"{len(files)} files" if len(files) > 1 else "1 file"]
+    remarks = [counted(len(files), "file")]
     if untested := [each.name for each in files if each.name.endswith(".whl") and not each.tested_by]:
-        task.log(f"warning: no test or check step that {job.id} needs has read {listing(untested)}")
+        task.log(f"warning: no test or check step that {job.id} needs has read {first_few(untested)}")
         remarks.append(f"{len(untested)} untested")
     dist = {f"dist/{each.name}": Entry("file", each.sha256) for each in files}
     results: Tree = {}
@@ -107,7 +108,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
 def _released_files(run: Run, job: Job, objections: Objections) -> list[ReleasedFile]:
     results, needed = run.outputs.results, needed_by(job, run.plan)
     if incremental := [each.id for each in needed if each.id in results and results[each.id].incremental]:
-        raise ConfigError(f"{job.id} is refused: {listing(incremental)} did not start from empty build folders")
+        raise ConfigError(f"{job.id} is refused: {first_few(incremental)} did not start from empty build folders")
     found: dict[str, tuple[Job, ReleasedFile]] = {}
     for maker in shipping(job, run.plan):
         if maker.id not in results:

@@ -41,7 +41,7 @@ class RemoteCompiles:
         storage = []
         if self._offered:  # ccache touches the entries that it uses, which tells `push` to keep them in the list.
             workspace.mount(self._folder, _FETCHED, writable=pushes)
-            storage.append(f"file://{ROOT}/{_FETCHED}|read-only" + "|update-mtime" * pushes)
+            storage.append(f"file://{ROOT}/{_FETCHED}|read-only" + ("|update-mtime" if pushes else ""))
         if pushes:
             workspace.set({"CCACHE_RESHARE": "1"})
             storage.append(f"file://{ROOT}/{_WRITTEN}")

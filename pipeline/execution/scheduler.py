@@ -58,8 +58,8 @@ class Scheduler:
         self._tasks, self._folder, self._masker = tasks, folder, masker
         self._cancelled, self._reporter, self._keep_going = cancelled, reporter, keep_going
         self._began = time.monotonic()
-        self._memory = machine.memory()
-        self._cpus = max(1, min(machine.cpus(), self._memory // _MEMORY_PER_CPU))
+        self._memory = machine.usable_memory_bytes()
+        self._cpus = max(1, min(machine.usable_cpus(), self._memory // _MEMORY_PER_CPU))
         self._records: dict[StepId, StepRecord] = {}
         self._running: dict[StepId, tuple[int, int]] = {}
         self._ended: SimpleQueue[tuple[StepRecord, Outputs]] = SimpleQueue()

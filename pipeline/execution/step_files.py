@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.common.wording import first_few
 from pipeline.execution import source_changes
 from pipeline.execution.build_folders import BuildFolders
 from pipeline.execution.spare_checkouts import Checkout
@@ -81,8 +82,9 @@ class StepFiles:
         """The part that does: sources, and the project's history."""
         workspace, run, inputs = self._workspace, self._run, self._inputs
         self.build_folders.match_inputs = False
-        for checkout in () if self.build_folders.reused else self._checkouts.values():
-            checkout.take_spare()
+        if not self.build_folders.reused:
+            for checkout in self._checkouts.values():
+                checkout.take_spare()
         outputs, target = run.outputs, str(inputs.id.target)
         urls = {r.commit: r.url for source in outputs.sources.get(target, {}).values() for r in source.repositories}
         located = {name: tuple(replace(r, url=urls[r.commit]) for r in own) for name, own in inputs.commits.items()}
@@ -184,7 +186,7 @@ class StepFiles:
         if changes:
             listed = [f"{path} ({change})" for path, change in sorted(changes.items())]
             self._workspace.task.log("\n".join(listed))
-            raise WorkFailed(f"it left the tree dirty: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}")
+            raise WorkFailed(f"it left the tree dirty: {first_few(listed, 10)}")
 
 
 def _holds_anything(path: Path) -> bool:

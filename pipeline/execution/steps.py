@@ -13,6 +13,7 @@ from pipeline import devices
 from pipeline.common import machine
 from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
+from pipeline.common.wording import counted, first_lines
 from pipeline.execution import build_watch, compiler_cache, secrets, source_changes, wheelhouse
 from pipeline.execution.inputs import gather, mount_digests
 from pipeline.execution.remote_compiles import RemoteCompiles
@@ -41,8 +42,9 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     inputs, wheels = gather(run, job, task)
     cache = StepCache(run, task, inputs)
     record.key = cache.key
-    for source in job.sources if job.needs[1:] else ():
-        task.log("\n".join(source_changes.overwritten(run, job, source)))
+    if len(job.needs) > 1:
+        for source in job.sources:
+            task.log("\n".join(source_changes.overwritten(run, job, source)))
     with exclusive(run, task, job.name):
         result, record.why = _look_up(run, job, task, inputs, wheels, cache)
         if result is not None and not run.flags.verify_cache:
@@ -83,7 +85,7 @@ def resolve_only(run: Run, job: Job, task: RunningTask) -> None:
 def missing_gpus(run: Run, job: Job) -> str | None:
     device = run.plan.targets[job.target].device
     if job.gpus and (found := len(devices.get(device).find())) < job.gpus:
-        return f"it needs {job.gpus} {device} GPU{'s' * (job.gpus > 1)}, and this machine has {found or 'none'}"
+        return f"it needs {counted(job.gpus, f'{device} GPU')}, and this machine has {found or 'none'}"
     return None
 
 
@@ -116,9 +118,9 @@ def _look_up(
             if run.mode != "explain":
                 _write_results(run, job, result.files, result.files_with_secrets)
                 build_watch.show(run, job.id, result.build_record)
-            return result, ["--verify-cache was given"] * run.flags.verify_cache
+            return result, ["--verify-cache was given"] if run.flags.verify_cache else []
     remote_changes = cache.explain_remote_miss() if run.mode == "explain" else []
-    return None, [*_shortened(_changes(run, inputs)), *_shortened(remote_changes)]
+    return None, [*first_lines(_changes(run, inputs), _MOST_REASONS), *first_lines(remote_changes, _MOST_REASONS)]
 
 
 def _changes(run: Run, inputs: StepInputs) -> list[str]:
@@ -127,11 +129,6 @@ def _changes(run: Run, inputs: StepInputs) -> list[str]:
     except (OSError, msgspec.DecodeError):
         return ["it has not passed in this checkout before"]
     return differences(before, inputs.summary()) or ["its result is no longer in the cache"]
-
-
-def _shortened(reasons: list[str]) -> list[str]:
-    more = len(reasons) - _MOST_REASONS
-    return [*reasons[:_MOST_REASONS], f"and {more} more"] if more > 0 else reasons
 
 
 def _write_results(run: Run, job: Job, files: Tree, with_secrets: Collection[str] = ()) -> None:
@@ -174,7 +171,7 @@ def _execute_and_keep(
             task.log("warning: a mount changed while the step ran, so its result is not cached")
     if cached and different:
         task.log("\n".join(different))
-        listed = "; ".join(different[:5]) + (f"; and {len(different) - 5} more" if different[5:] else "")
+        listed = "; ".join(first_lines(different, 5))
         raise WorkFailed(f"its clean result is not the same as the cached, {_build(cached.incremental)} one: {listed}")
     return result
 

@@ -33,7 +33,7 @@ class Flags:
     without_gpu: bool = False
     runtime: str = RUNTIMES.default
     dry_run: bool = False
-    imports: Path | list[Path] | None = None
+    imports: list[Path] = field(default_factory=list)
     export: Path | None = None
     export_cache: Path | None = None
     shell_on_failure: bool = False

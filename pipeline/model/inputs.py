@@ -194,7 +194,7 @@ def differences(before: Summary, now: Summary) -> list[str]:
         old, new = before.get(name), now.get(name)
         if old != new:
             change = "was added" if old is None else "was removed" if new is None else "changed"
-            found.append(
-                f"{name} {change}" + f" from {old} to {new}" * (change == "changed" and name.startswith(_READABLE))
-            )
+            if change == "changed" and name.startswith(_READABLE):
+                change += f" from {old} to {new}"
+            found.append(f"{name} {change}")
     return found

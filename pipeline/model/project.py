@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
-from pipeline.common.locations import CONFIG as CONFIG
+from pipeline.common.locations import CONFIG
 from pipeline.model.config.decode import BadKey
 from pipeline.model.config.file import Config
 

@@ -8,12 +8,12 @@ from decimal import Decimal
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
-from pipeline.common.locations import nearest_project
+from pipeline.common.locations import CONFIG, nearest_project
 from pipeline.common.progress import Progress
 from pipeline.model.config.decode import decode
 from pipeline.model.config.file import Config
 from pipeline.model.config.validate import validate
-from pipeline.model.project import CONFIG, Project, errors_in_file
+from pipeline.model.project import Project, errors_in_file
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
 

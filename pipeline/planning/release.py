@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.wording import first_few
 from pipeline.model.config.file import Config
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
@@ -36,16 +37,12 @@ def shipping(job: Job, plan: Plan) -> list[Job]:
     return [each for each in plan.jobs if each.id in needed and not (is_verifier(each) or publishing([each]))]
 
 
-def listing(ids: Sequence[object]) -> str:
-    return ", ".join(map(str, ids[:3])) + (f" and {len(ids) - 3} more" if ids[3:] else "")
-
-
 def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str]) -> Objections:
     """The jobs that a publish job should wait for and does not. `whole` is the graph without any flag."""
     needed, found = {each.id: each for each in graph.with_needs([job])}, Objections()
     in_whole = whole.with_needs([whole.job(job.name, job.target)])
     if missing := [each.id for each in in_whole if each.id not in needed and not each.skip]:
-        found["narrowed"] = f"this run leaves out {listing(missing)}"
+        found["narrowed"] = f"this run leaves out {first_few(missing)}"
     tested = {need for each in needed.values() if each.step.RUNS_TESTS for need in each.needed_ids}
     checked = {need for each in needed.values() if each.step.CHECKS_FILES for need in each.needed_ids}
     untested = {need for need in job.needed_ids if needed[need].step.BUILDS == ".whl"} - tested
@@ -68,7 +65,7 @@ def objections_to_flags(plan: Plan, jobs: Sequence[Job]) -> Objections:
         found["without-gpu"] = "--without-gpu may skip tests"
     sources = {name: plan.targets[job.target].sources[name] for job in jobs for name in job.sources}
     if local := [name for name, source in sources.items() if source.local]:
-        found["uncommitted"] = f"--source takes {listing(local)} from a folder on disk"
+        found["uncommitted"] = f"--source takes {first_few(local)} from a folder on disk"
     if plan.project.rebased_onto:
         found["uncommitted"] = "--rebase-onto builds a commit that no repository has"
     return found
@@ -83,7 +80,7 @@ def with_objections(plan: Plan, config: Config, uncommitted: Sequence[str]) -> P
         if plan.project.commit is None:
             found["uncommitted"] = "the project is not in a git repository with a commit"
         elif uncommitted:
-            found["uncommitted"] = f"there are uncommitted changes to {listing(uncommitted)}"
+            found["uncommitted"] = f"there are uncommitted changes to {first_few(uncommitted)}"
         jobs[job.id] = replace(job, objections=found)
     return replace(plan, jobs=tuple(jobs.values()))
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.locations import CONFIG
 from pipeline.common.network import is_remote, local_path
 from pipeline.model.config.decode import decode
 from pipeline.model.config.file import Config
-from pipeline.model.project import CONFIG
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.resolve import is_local
 from pipeline.storage.files import read_text

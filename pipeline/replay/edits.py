@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
+from pipeline.common.wording import first_few
 from pipeline.model.plan import Job, Patch, Plan, TargetPlan
 from pipeline.model.project import Project
 from pipeline.model.trees import Tree
@@ -32,7 +33,7 @@ def with_edits(plan: Plan, ancestors: Sequence[str], clone: Clone, store: Store,
     changed = sorted(path for path in edited if files.get(path) != plan.project.files.get(path))
     if not changed:
         raise ConfigError("--edits: none of your edits differs from the recorded project")
-    log(f"with your edits to {', '.join(changed[:10])}" + (f" and {len(changed) - 10} more" if changed[10:] else ""))
+    log(f"with your edits to {first_few(changed, 10)}")
     own = load(clone.root / clone.file)
     targets = {name: _with_patches(target, own, files, changed, store) for name, target in plan.targets.items()}
     jobs = [_as_configured(job, targets[job.target], own) if clone.file in changed else job for job in plan.jobs]

@@ -149,7 +149,7 @@ class Fetcher:
         files = (cache_folder(create=False) / "downloads" / digest / "file", Path(self.store.path(digest)))
         url = next((str(file) for file in files if file.is_file()), None) or self.clone.download_url(digest)
         if url is None and not (self.options.allow_network and is_remote(url := download.url)):
-            advice = " --allow-network fetches it from there." * is_remote(download.url)
+            advice = " --allow-network fetches it from there." if is_remote(download.url) else ""
             raise ConfigError(f"your pipeline.toml lacks the download {name}, from {download.url!r}.{advice}")
         downloads.fetch(replace(download, url=url), self.store, self.progress)
         return replace(download, url=self._placeholder_url(quote(downloads.file_name(download))))

@@ -62,12 +62,12 @@ class ResultFinder:
                     self.store.add_file(self.users_cache.path(digest))
             yield "your cache"
         for export in (*self.exports, *self.bundle.exports()):
-            exchange.read_exports(export, self.store)
+            exchange.read_exports([export], self.store)
             yield str(export)
         for job in sorted({needed.origin.ci_job for needed in missing.values() if needed.origin.ci_job}):
             try:
                 for export in self.bundle.download_exports(job):
-                    exchange.read_exports(export, self.store)
+                    exchange.read_exports([export], self.store)
                     yield f"the artifact of the job {job}"
             except MachineError as error:
                 self.progress.log(f"warning: {error}")

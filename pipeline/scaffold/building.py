@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
-from pipeline.model.project import CONFIG
+from pipeline.common.locations import CONFIG
 from pipeline.scaffold import known
 from pipeline.scaffold.cibuildwheel import Cibuildwheel
 from pipeline.scaffold.fetches import Fetches

@@ -24,6 +24,7 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import cache_folder
+from pipeline.common.wording import first_few
 from pipeline.model.trees import Tree, digest_of, matches
 from pipeline.storage.files import file_digest, partial_path, remove, remove_half_written, walk, write_atomically
 from pipeline.storage.folders import Folder
@@ -151,7 +152,7 @@ def set_aside(folder: Path, names: Collection[str], state: Path) -> None:
     for name in names:
         (backup / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(folder / name, backup / name)
-    what = min(names) if len(names) == 1 else f"{min(names)} and {len(names) - 1} more"
+    what = first_few(sorted(names), 1)
     print(f"note: moved to {backup} what was added or changed in {folder}: {what}", file=sys.stderr)
 
 

@@ -42,7 +42,7 @@ rm pipeline.toml
     assert (seen["links"], seen["localhost"], seen["writable"]) == (["lo"], "127.0.0.1", [True, False])
     assert (seen["PIPELINE_OPTION_TEXT"], seen["PASSED"], seen["PIPELINE_TARGET"]) == (text, "on", "cpu")
     assert not {"OTHER", "https_proxy"} & seen.keys()
-    assert 1 <= int(seen["MAX_JOBS"]) <= machine.cpus()
+    assert 1 <= int(seen["MAX_JOBS"]) <= machine.usable_cpus()
     assert git(project.root, "status", "--porcelain") == ""
     assert (ran.record["version"], ran.record["status"]) == (1, "passed")
     assert ran.step("look-cpu")["image"].startswith("nox-pipeline/cpu:")
@@ -130,14 +130,14 @@ def test_the_network_and_proxies_are_there_only_when_asked_for(project, tmp_path
 
 def test_independent_steps_run_together_within_the_memory(project):
     step = 'run = "sleep 1"\ncache = false\n'
-    big = f"memory = {machine.memory() * 2 // 3}\n"
+    big = f"memory = {machine.usable_memory_bytes() * 2 // 3}\n"
     project.configure(f"[steps.a]\n{step}[steps.b]\n{step}[steps.c]\n{step}{big}[steps.d]\n{step}{big}")
 
     def overlap(*names):
         first, second = sorted(map(project.run(*names).step, names), key=lambda step: step["started"])
         return second["started"] < first["started"] + first["seconds"]
 
-    assert overlap("a-cpu", "b-cpu") == (machine.cpus() > 1 and machine.memory() >= 4 << 30)
+    assert overlap("a-cpu", "b-cpu") == (machine.usable_cpus() > 1 and machine.usable_memory_bytes() >= 4 << 30)
     assert not overlap("c-cpu", "d-cpu")
 
 

@@ -84,7 +84,7 @@ def test_globs(patterns, selected):
 )
 def test_a_cgroup_limits_the_machine(tmp_path, files):
     write(tmp_path, files)
-    assert (machine.cpus(tmp_path), machine.memory(tmp_path)) == (1, 1 << 20)
+    assert (machine.usable_cpus(tmp_path), machine.usable_memory_bytes(tmp_path)) == (1, 1 << 20)
 
 
 @pytest.mark.filterwarnings("error")

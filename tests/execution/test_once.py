@@ -48,10 +48,10 @@ def test_it_imports_every_shard_of_every_cell_and_no_less(run, offline, tmp_path
 
     jobs = tmp_path / "jobs"
     run(offline.configure(PROJECT), "build-t", export=jobs / "build")
-    run(offline, "test-t", shard=(1, 2), imports=jobs / "build", export=jobs / "one")
+    run(offline, "test-t", shard=(1, 2), imports=[jobs / "build"], export=jobs / "one")
     assert "Shard 2/2 did not pass" in refusal(jobs)
-    run(offline, "test-t", shard=(2, 2), imports=jobs / "build", export=jobs / "two")
-    steps = run(offline, "last", imports=jobs)
+    run(offline, "test-t", shard=(2, 2), imports=[jobs / "build"], export=jobs / "two")
+    steps = run(offline, "last", imports=[jobs])
     assert (steps["last"].status, steps["test"].findings.summary) == ("passed", "2 passed")
     assert [step.target for step in run.record.steps if step.name == "image"] == [""]
 

@@ -19,8 +19,8 @@ GIB = 1 << 30
 
 @pytest.fixture
 def schedule(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "cpus", lambda: 4)
-    monkeypatch.setattr(machine, "memory", lambda: 16 * GIB)
+    monkeypatch.setattr(machine, "usable_cpus", lambda: 4)
+    monkeypatch.setattr(machine, "usable_memory_bytes", lambda: 16 * GIB)
 
     def run(tasks, keep_going=False, cancelled=None):
         records = Scheduler(tasks, tmp_path, Masker(), cancelled or Event(), Reporter(), keep_going, Outputs()).run()

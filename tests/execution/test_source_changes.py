@@ -59,7 +59,7 @@ def test_a_deleted_submodule_leaves_nothing(run, offline, up, tmp_path):
 def test_deletions_travel_with_an_export(run, offline, tmp_path):
     run(configure(offline, {"look": ["port"]}, port="mv aten ported"), "port-cpu", export=tmp_path / "export")
     other = configure(Project(tmp_path / "other", tmp_path / "cache2"), {"look": ["port"]}, port="mv aten ported")
-    assert run(other, "look-cpu", imports=tmp_path / "export")["port"].status == "cached"
+    assert run(other, "look-cpu", imports=[tmp_path / "export"])["port"].status == "cached"
     assert seen(other) == seen(offline, "port")
 
 

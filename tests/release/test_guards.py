@@ -59,7 +59,7 @@ def test_a_wheel_that_passed_no_test_is_refused(run, demo, tmp_path):
     assert why in run(project, "publish")["publish"].reason
     assert (run.record.exit_code, project.out("publish", "").exists()) == (2, False)
     run(project, "ci-t", export=tmp_path / "built")
-    assert why in run(project, "publish", imports=tmp_path / "built")["publish"].reason
+    assert why in run(project, "publish", imports=[tmp_path / "built"])["publish"].reason
     assert run(project, "publish", publish_despite=["untested"])["publish"].findings.summary == "3 files, 1 untested"
 
 
@@ -75,7 +75,7 @@ def test_when_told_it_publishes_without_the_tests_that_need_a_gpu(run, demo, mon
     file.write_text(file.read_text().replace("[targets.t]", "[targets.t]\ndevice = 'musa'"))
     flags = {"without_gpu": True, "publish_despite": ["without-gpu"]}
     run(project, "ci-t", export=tmp_path / "built", without_gpu=True)
-    steps = run(project, "publish", imports=tmp_path / "built", export=tmp_path / "published", **flags)
+    steps = run(project, "publish", imports=[tmp_path / "built"], export=tmp_path / "published", **flags)
     assert (steps["test"].status, steps["publish"].findings.summary) == ("skipped", "3 files, 2 untested")
     assert manifest(project.out("publish", ""))[RELEASED[0]]["built_from"]["despite"] == ["uncommitted", "without-gpu"]
 
@@ -96,10 +96,10 @@ def test_one_failing_shard_of_one_cell_leaves_the_index_untouched(run, demo, ind
     jobs, codes = tmp_path / "jobs", []
     run(project, "build-t", "sdist", export=jobs / "build")
     for shard in (1, 2):
-        run(project, "test-t", shard=(shard, 2), imports=jobs / "build", export=jobs / str(shard), keep_going=True)
+        run(project, "test-t", shard=(shard, 2), imports=[jobs / "build"], export=jobs / str(shard), keep_going=True)
         codes.append(run.record.exit_code)
     assert sorted(codes) == [0, 1]
-    assert "no results of test-t-b that are whole" in refusal(project, imports=jobs)
+    assert "no results of test-t-b that are whole" in refusal(project, imports=[jobs])
     assert "it needs all shards of test" in refusal(project, shard=(codes.index(0) + 1, 2))
     assert not contents(index[1])
     assert not project.out("publish", "").exists()
@@ -108,12 +108,12 @@ def test_one_failing_shard_of_one_cell_leaves_the_index_untouched(run, demo, ind
 def test_imported_results_keep_their_flaws_and_their_tests(run, demo, tmp_path):
     run(project := demo(), "ci-t", export=tmp_path / "whole")
     assert "publish" not in {step.name for step in run.record.steps}
-    steps = run(project, "publish", imports=tmp_path / "whole", export=tmp_path / "published")
+    steps = run(project, "publish", imports=[tmp_path / "whole"], export=tmp_path / "published")
     assert steps["publish"].status == "passed"
     assert "image" not in steps
-    assert "builds build-t-a anew" in refusal(project, "build-t", "publish", imports=tmp_path / "whole")
+    assert "builds build-t-a anew" in refusal(project, "build-t", "publish", imports=[tmp_path / "whole"])
     run(project, "ci-t", export=tmp_path / "partial", without_gpu=True)
-    assert "imported from a run where --without-gpu" in refusal(project, imports=tmp_path / "partial")
+    assert "imported from a run where --without-gpu" in refusal(project, imports=[tmp_path / "partial"])
 
 
 def test_an_incremental_result_is_built_and_tested_again(run, demo):

@@ -75,7 +75,7 @@ class Call:
                 next(words, "")
             elif _FOR_QUERIES.fullmatch(word):
                 self.toolchain.append(word)
-                self.flags += [word] * (word == "-m32")
+                self.flags += [word] if word == "-m32" else []
             elif flag:
                 value = next(words, "") if word == flag else word[len(flag) :]
                 self._take(flag, value[1:] if value[:1] == "=" else value)
@@ -89,7 +89,8 @@ class Call:
     def _language_of(self, file: str) -> str:
         by_name = _LANGUAGES.get(os.path.splitext(file)[1], "")
         if self._language:
-            return self._language * (self._language in _LANGUAGES.values() and os.path.isfile(self._absolute(file)))
+            is_source = self._language in _LANGUAGES.values() and os.path.isfile(self._absolute(file))
+            return self._language if is_source else ""
         return "c++" if by_name == "c" and "++" in os.path.basename(self.compiler) else by_name
 
     def _take(self, flag: str, value: str) -> None:

@@ -141,7 +141,9 @@ def _label(axis: str, value: Any, entries: int = 1) -> str:
     if isinstance(value, dict):
         first = [(axis, value["name"])] if "name" in value else list(value.items())[:entries]
         return "_".join(_label(name, each) for name, each in first) or _label(axis, False)
-    prefix = "py" if axis == "python" else re.sub(r"\W", "_", axis, flags=re.ASCII) + "_" * axis[-1:].isdigit()
+    prefix = "py" if axis == "python" else re.sub(r"\W", "_", axis, flags=re.ASCII)
+    if axis[-1:].isdigit():
+        prefix += "_"
     if isinstance(value, bool) or not _text(value):
         return prefix if value else f"no{prefix}"
     word = re.sub(r"[^A-Za-z0-9.]+", "_", _text(value)).strip("_.")[:60]

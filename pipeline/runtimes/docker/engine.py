@@ -42,7 +42,8 @@ class Engine:
         except docker.errors.DockerException as error:
             denied = "Permission denied" in str(error)
             advice = "Join the group that owns its socket." if denied else "Start it, or run `pipeline setup`."
-            raise MachineError(f"the engine at {host} does not answer{' this user' * denied}. {advice}") from None
+            whom = " this user" if denied else ""
+            raise MachineError(f"the engine at {host} does not answer{whom}. {advice}") from None
 
     @property
     def api(self) -> docker.APIClient:

@@ -193,7 +193,7 @@ class DockerRuntime(Runtime):
             init=True,
             mounts=mounts,
             network_mode="host" if command.network else "none",
-            shm_size=(command.memory or machine.memory()) // 2,
+            shm_size=(command.memory or machine.usable_memory_bytes()) // 2,
             mem_limit=command.memory,
             memswap_limit=command.memory,
             log_config=None if engine.is_podman else types.LogConfig(type="none"),

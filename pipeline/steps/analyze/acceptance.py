@@ -3,6 +3,7 @@
 import difflib
 
 from pipeline.common.errors import WorkFailed
+from pipeline.common.wording import counted
 from pipeline.steps.analyze import formats
 from pipeline.steps.analyze.analyser import Answer
 from pipeline.steps.analyze.graph import Graph
@@ -10,7 +11,7 @@ from pipeline.steps.analyze.graph import Graph
 
 def summary(graph: Graph) -> str:
     operators, edges = len(graph) - 1, sum(map(len, graph.values()))
-    return f"{operators} operator{'s' * (operators != 1)}, {edges} dependenc{'y' if edges == 1 else 'ies'}"
+    return f"{counted(operators, 'operator')}, {counted(edges, 'dependency')}"
 
 
 def require_complete(answer: Answer) -> None:

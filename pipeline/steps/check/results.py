@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pipeline.common.wording import counted, first_few, first_lines
 from pipeline.model.record import CheckResult
 from pipeline.steps.check.packages.model import Package
 
@@ -19,7 +20,7 @@ def skipped(name: str, reason: str, **facts: Any) -> CheckResult:
 
 
 def failed(name: str, faults: Sequence[str], **facts: Any) -> CheckResult:
-    lines = [*faults[:SHOWN], *([f"and {len(faults) - SHOWN} more"] if len(faults) > SHOWN else [])]
+    lines = first_lines(list(faults), SHOWN)
     return CheckResult(
         name=name, status="failed", detail=_printable("\n".join(lines)), facts=facts | {"faults": faults}
     )
@@ -40,11 +41,6 @@ def absorb(whole: CheckResult, part: CheckResult) -> bool:
     return True
 
 
-def counted(number: int, noun: str) -> str:
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
-    return f"{number:,} {noun if number == 1 else plural}"
-
-
 def binaries(package: Package, kind: str = "") -> str:
     """Such as "2 libraries and 1 program"."""
     counts = {"library": len(package.libraries), "program": len(package.programs)}
@@ -52,8 +48,7 @@ def binaries(package: Package, kind: str = "") -> str:
 
 
 def few(items: Iterable[str], shown: int = 5) -> str:
-    ordered = sorted(items)
-    return ", ".join(ordered[:shown]) + (f" and {len(ordered) - shown} more" if len(ordered) > shown else "")
+    return first_few(sorted(items), shown)
 
 
 def line(result: CheckResult) -> str:

@@ -37,7 +37,7 @@ def upload(
         command = ["upload", "--non-interactive", "--disable-progress-bar", f"--repository-url={step.url}", each.file]
         _twine(command, folder, env, progress, failure)
     require_no_other(missing, listed := existing(client, index, missing, folder), index)
-    summary = f"{len(missing)} uploaded" + f", {len(there)} there already" * bool(there)
+    summary = f"{len(missing)} uploaded" + (f", {len(there)} there already" if there else "")
     if unlisted := [each.file for each in missing if each.file not in listed]:
         progress.log(f"warning: {index} does not list {', '.join(unlisted)} yet. If it never does, set `index-url`.")
         return f"{summary}, {len(unlisted)} not listed yet"

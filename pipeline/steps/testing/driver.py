@@ -106,7 +106,9 @@ class Driver:
         self._estimates = self._file_durations.estimate(mine)
         self.recorder.plan(collected, mine)
         self.context.log(
-            f"{len(mine)} of {len(collected)} tests planned" + f" for shard {index}/{count}" * (count > 1) + "\n"
+            f"{len(mine)} of {len(collected)} tests planned"
+            + (f" for shard {index}/{count}" if count > 1 else "")
+            + "\n"
         )
 
     def _use_last_failures(

@@ -41,7 +41,7 @@ def watched(context: StepContext, argv: Sequence[str], folder: Path) -> Sequence
     """
     if context.inputs.env.get(_SWITCH) == "0":
         return argv
-    preload = _PRELOAD * (context.inputs.settings.kind != "pytest")
+    preload = "" if context.inputs.settings.kind == "pytest" else _PRELOAD
     return ["bash", "-c", f'{_START}{preload}exec "$@"', context.inside(folder), *argv]
 
 

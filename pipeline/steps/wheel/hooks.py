@@ -69,7 +69,8 @@ class Backend:
         target = self._context.inputs.target
         if build := devices.get(target.device).BUILD:
             yield f"--gpu-module={build.torch_module}"
-            yield from ["--assume-gpu"] * self._step.assume_gpu
+            if self._step.assume_gpu:
+                yield "--assume-gpu"
             if build.torch_attribute:
                 yield from (f"--torch-attribute={build.torch_attribute}", f"--compiler={build.compiler}")
                 yield f"--toolkit={target.toolkit or ''}"

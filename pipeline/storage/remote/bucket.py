@@ -97,7 +97,7 @@ class Bucket:
             raise RemoteFailed
         import obstore  # noqa: F401  Before the clock starts.
 
-        deadline = Deadline(self._timeout, buffered=_PART * (_PARTS_AT_ONCE + 1) * (access == "write"))
+        deadline = Deadline(self._timeout, buffered=_PART * (_PARTS_AT_ONCE + 1) if access == "write" else 0)
 
         def attempt(request: Callable[["ObjectStore", Deadline], T]) -> list[T]:
             store = self._store()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pipeline.common.wording import counted
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import formats, results
 from pipeline.steps.check.formats.base import Malformed
@@ -37,7 +38,7 @@ def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool, a
         remarks = [outcome.detail for _, outcome in seen if outcome.detail]
         return results.passed(name, "\n".join([f"loaded {results.few(probe.text for probe, _ in seen)}", *remarks]))
     if probe.kind == "assertion":
-        return results.passed(name, f"{results.counted(len(seen), 'assertion')} held")
+        return results.passed(name, f"{counted(len(seen), 'assertion')} held")
     if probe.kind in ("import", "script"):
         return results.passed(name, ", ".join(probe.text for probe, _ in seen))
     return results.passed(
@@ -57,7 +58,7 @@ def of_wrong_abi(wrong: Outcome, right: Outcome) -> CheckResult:
     symbols = sorted({match[1] for line in wrong.undefined if (match := _UNDEFINED.search(line))})
     if wrong.stage != "link" or not symbols:
         return results.failed(WRONG_ABI, [f"it should fail on undefined symbols, but {wrong.detail}"])
-    detail = f"the link failed on {results.counted(len(symbols), 'symbol')}, such as {min(symbols, key=len)}"
+    detail = f"the link failed on {counted(len(symbols), 'symbol')}, such as {min(symbols, key=len)}"
     return results.passed(WRONG_ABI, detail, undefined=symbols)
 
 

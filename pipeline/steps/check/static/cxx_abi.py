@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from pipeline.common.wording import counted
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.packages.model import Package, is_cmake_config
@@ -42,19 +43,17 @@ def check(subject: Subject) -> CheckResult:
     right, wrong = evidence.of(expected), evidence.of(OTHER[expected])
     faults = []
     if wrong:
-        found = f"{results.counted(len(wrong), f'{OTHER[expected]} symbol')}{where}"
+        found = f"{counted(len(wrong), f'{OTHER[expected]} symbol')}{where}"
         faults.append(f"mixed ABIs: {found}, beside {len(right):,} {expected}" if right else f"not {expected}: {found}")
         faults += [f"{path}: {name[:_LONGEST_EXAMPLE]}" for path, name in _examples(wrong)]
     elif len(right) < minimum:
-        faults.append(
-            f"only {results.counted(len(right), f'{expected} symbol')}{where}, but `min-symbols` is {minimum:,}"
-        )
+        faults.append(f"only {counted(len(right), f'{expected} symbol')}{where}, but `min-symbols` is {minimum:,}")
     faults += [
         f"{name} states the {stated} ABI, but the symbols are {evidence.abi}"
         for name, stated in _cmake_statements(package).items()
         if stated != evidence.abi
     ]
-    detail = f"{expected}: {results.counted(len(evidence.symbols[expected]), 'symbol')}{where}"
+    detail = f"{expected}: {counted(len(evidence.symbols[expected]), 'symbol')}{where}"
     if tagged := len(evidence.symbols["tagged"]):
         detail += f" and {tagged:,} more by their ABI tag"
     detail += f", none {OTHER[expected]}"

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from pipeline.common.wording import counted
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Library
@@ -99,7 +100,7 @@ def _forbidden_symbols(library: Library, globs: Sequence[str]) -> Iterator[str]:
             if any(map(forbidden.match, spellings)):
                 found.add(readable[:200])
     if found:
-        yield f"{library.path} has {results.counted(len(found), 'forbidden symbol')}: {results.few(found, 3)}"
+        yield f"{library.path} has {counted(len(found), 'forbidden symbol')}: {results.few(found, 3)}"
 
 
 def _describe(needs: dict[str, dict[str, str]], counted: str) -> str:

@@ -4,6 +4,7 @@ import posixpath
 import re
 from fnmatch import fnmatchcase
 
+from pipeline.common.wording import counted
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Library
@@ -38,7 +39,7 @@ def check(subject: Subject) -> CheckResult:
             else:
                 faults.append(f"{library.path}: {fault}")
     entries = {library.path: library.rpaths for library in package.binaries if library.rpaths}
-    count = results.counted(sum(map(len, entries.values())), "entry")
+    count = counted(sum(map(len, entries.values())), "entry")
     detail = f"{count} in {results.binaries(package)}, none at fault"
     if unused:
         detail += f"\nleft from the build, but harmless: {results.few(unused, 3)}"

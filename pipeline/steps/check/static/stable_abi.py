@@ -1,5 +1,6 @@
 """`stable-abi`: an abi3 package uses only what the stable ABI of its oldest Python has."""
 
+from pipeline.common.wording import counted
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import formats, results
 from pipeline.steps.check.formats.base import Library
@@ -41,7 +42,7 @@ def check(subject: Subject) -> CheckResult:
         needed = max([needed, *versions.values()])
         if newer := [f"{name} ({_spelt(since)})" for name, since in versions.items() if oldest and since > oldest]:
             faults.append(f"{library.path} is for Python {stated} and later, but uses the newer {results.few(newer)}")
-    detail = f"{results.counted(len(promising), 'library')} within the stable ABI of Python {_spelt(needed)}"
+    detail = f"{counted(len(promising), 'library')} within the stable ABI of Python {_spelt(needed)}"
     return results.judged(NAME, faults, detail, needs_python=_spelt(needed))
 
 

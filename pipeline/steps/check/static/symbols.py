@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+from pipeline.common.wording import counted
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import formats, results
 from pipeline.steps.check.formats.base import Import, Library
@@ -33,10 +34,10 @@ def check(subject: Subject) -> CheckResult:
         if missing := resolver.missing(binary):
             undefined[binary.path] = names = sorted(demangle([name.encode() for name in missing]))
             listed = results.few((name[:_LONGEST_NAME] for name in names), 3)
-            faults.append(f"{binary.path} uses {results.counted(len(names), 'symbol')} that nothing defines: {listed}")
+            faults.append(f"{binary.path} uses {counted(len(names), 'symbol')} that nothing defines: {listed}")
     detail = f"no symbol is missing from {results.binaries(package)}"
     if resolver.assumed:
-        count = results.counted(len(resolver.assumed), "symbol")
+        count = counted(len(resolver.assumed), "symbol")
         detail += f"\nnot verified: {count} that may be in {results.few(resolver.trusted)}, which it cannot open"
     return results.judged(NAME, faults, detail, undefined=undefined, unverified=len(resolver.assumed))
 

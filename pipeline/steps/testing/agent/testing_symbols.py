@@ -62,7 +62,7 @@ def described(frames: list[tuple[str, int]]) -> Iterator[str]:
     number = 0
     for (file, address), repeats in itertools.groupby(frames):
         for place in known.get(file, {}).get(address, ["??"]):
-            yield f"  #{number} {place} ({os.path.basename(file)}{'+' * bool(file)}{address:#x})"
+            yield f"  #{number} {place} ({os.path.basename(file)}{'+' if file else ''}{address:#x})"
         if (count := len(list(repeats))) > 1:
             yield f"  ... the same frame {count - 1} more time(s)"
         number += count
@@ -76,7 +76,7 @@ def main(path: str) -> None:
     frames = [(name, int(address, 16)) for address, _, name in (line.partition(" ") for _, _, line in rest[first:])]
     lines = list(described(frames))
     print(f"Native stack of {os.path.basename(program)} at {signal.Signals(int(number, 16)).name}, innermost first:")
-    print(*lines[:_MOST_LINES], *["  ..."] * (len(lines) > _MOST_LINES), sep="\n")
+    print(*lines[:_MOST_LINES], *(["  ..."] if lines[_MOST_LINES:] else []), sep="\n")
 
 
 if __name__ == "__main__":
