@@ -45,15 +45,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _fill(lock: lockfile.Lock, run: Run, project: Project) -> None:
-    for target, sources in run.made.sources.items():
+    for target, sources in run.outputs.sources.items():
         for name, source in sources.items():
             asked = lockfile.source_request(project.config.sources[name].url, run.plan.targets[target].sources[name])
             lock.sources[name] = lockfile.LockedSource(asked, source.repositories[0].commit)
-    for name, image in run.made.images.items():
+    for name, image in run.outputs.images.items():
         system = {package: version for package, version in image.packages.items() if not package.startswith("pip:")}
         recipe = run.plan.images[name]
         base = run.runtime.base_to_lock(recipe, image, Progress(StderrReporter().note))
         lock.images[name] = lockfile.LockedImage(recipe.asked, base, image.pins, system)
     for job in run.plan.jobs:
         lock.wheels.pop(str(job.id), None)
-    lock.wheels |= {str(job): pins for job, pins in run.made.wheel_pins.items() if pins}
+    lock.wheels |= {str(job): pins for job, pins in run.outputs.wheel_pins.items() if pins}

@@ -23,7 +23,7 @@ def with_debuggers(run: Run, key: str, progress: Progress, packages: Sequence[st
 
     Without a network the shell must still open, so a part that cannot be installed only gets a warning.
     """
-    recipe, image = run.plan.images[key], run.made.images[key]
+    recipe, image = run.plan.images[key], run.outputs.images[key]
     settings = f"mkdir -p /etc/gdb; printf '%s\\n' {shlex.join(_GDB_SETTINGS)} >>/etc/gdb/gdbinit"
     parts: dict[str, tuple[list[str], Tree]] = {
         "gdb": ([f"RUN command -v gdb || install-packages gdb; {settings}"], {})

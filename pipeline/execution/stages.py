@@ -8,8 +8,9 @@ import msgspec
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Outputs, Patched, Run, RunningTask
+from pipeline.execution.step_files import source_spec
 from pipeline.execution.workspace import Workspace, exclusive
-from pipeline.model.plan import Repository, SourcePlan
+from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.sources import downloads
 from pipeline.sources.mirrors import CORRUPTION
@@ -148,23 +149,6 @@ def _export(run: Run, task: RunningTask, sources: Mapping[str, SourcePlan]) -> N
         (out := run.state / "out" / target / stage).parent.mkdir(parents=True, exist_ok=True)
         ownership.replace_sealed(out, real_folder(workspace.root, "sources"), run.state)
     task.log(f"the files are in {out}")
-
-
-def source_spec(
-    workspace: Workspace, name: str, repositories: tuple[Repository, ...], patched: Patched
-) -> dict[str, object]:
-    """What the agent needs to check a source out."""
-    real_folder(workspace.root, f"sources/{name}")
-    workspace.folder(f"stage/{name}").sync(patched.objects)
-    return {
-        "folder": f"sources/{name}",
-        "index": f"stage/{name}.index",
-        "repositories": workspace.mount_mirrors(repositories),
-        "objects": [f"stage/{name}"] if patched.objects else [],
-        "tree": patched.tree,
-        "keep": [],
-        "spare": [],
-    }
 
 
 def download(run: Run, name: str, task: RunningTask) -> Outputs:

@@ -159,10 +159,6 @@ class Run(Invocation, Prepared):
         return {job.id: job for job in self.plan.jobs}
 
     @property
-    def made(self) -> Outputs:
-        return self.outputs
-
-    @property
     def cache(self) -> Results:
         return Results(self.store)
 

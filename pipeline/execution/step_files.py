@@ -13,7 +13,7 @@ from pipeline.common.wording import first_few
 from pipeline.execution import source_changes
 from pipeline.execution.build_folders import BuildFolders
 from pipeline.execution.spare_checkouts import Checkout
-from pipeline.execution.stages import source_spec
+from pipeline.execution.state import Patched
 from pipeline.execution.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import IgnoreRules, Repository
@@ -187,6 +187,23 @@ class StepFiles:
             listed = [f"{path} ({change})" for path, change in sorted(changes.items())]
             self._workspace.task.log("\n".join(listed))
             raise WorkFailed(f"it left the tree dirty: {first_few(listed, 10)}")
+
+
+def source_spec(
+    workspace: Workspace, name: str, repositories: tuple[Repository, ...], patched: Patched
+) -> dict[str, object]:
+    """What the agent needs to check a source out."""
+    real_folder(workspace.root, f"sources/{name}")
+    workspace.folder(f"stage/{name}").sync(patched.objects)
+    return {
+        "folder": f"sources/{name}",
+        "index": f"stage/{name}.index",
+        "repositories": workspace.mount_mirrors(repositories),
+        "objects": [f"stage/{name}"] if patched.objects else [],
+        "tree": patched.tree,
+        "keep": [],
+        "spare": [],
+    }
 
 
 def _holds_anything(path: Path) -> bool:

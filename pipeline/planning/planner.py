@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.network import is_remote, local_path
+from pipeline.common.wording import first_few
 from pipeline.model.plan import Job, Plan, ProjectState, Recipe, Selection, SourcePlan
 from pipeline.model.trees import matches
 from pipeline.planning import lockfile, release
@@ -97,7 +98,7 @@ def _missing_content(outline: Outline, project: ProjectState) -> Iterator[str]:
         yield f"the submodule {path} is empty. To fill it, run `git submodule update --init --recursive`."
     selections = [job.step.inputs for job in outline.jobs if not job.skip]
     if seen := [path for path in project.lfs_pointers if any(s is None or matches(path, s) for s in selections)]:
-        names = ", ".join(seen[:5]) + (f" and {len(seen) - 5} more" if seen[5:] else "")
+        names = first_few(seen, 5)
         yield f"steps get a Git LFS pointer in place of the content of {names}. To fetch it, run `git lfs pull`."
 
 

@@ -36,7 +36,9 @@ def _job(job: Job) -> Iterator[str]:
         return
     facts = {"needs": ", ".join(job.needs), "installs": ", ".join(job.install), "GPUs": job.gpus}
     traits = [job.step.kind, *(f"{name} {value}" for name, value in facts.items() if value)]
-    yield f"  {job.id}: {'; '.join(traits + ['network'] * bool(job.step.network))}"
+    if job.step.network:
+        traits.append("network")
+    yield f"  {job.id}: {'; '.join(traits)}"
     yield from (
         f"    {name}={value}" for name, value in job.env.items() if name in job.step.env or ("ARCH" in name and value)
     )

@@ -1,12 +1,10 @@
 import os
-from pathlib import Path
 
 from pipeline.devices.base import Device, Gpu, GpuAssignment, gpu_variables
 
 
 class Npu(Device):
     HAS_GPUS = True
-    IMAGES = Path(__file__).parent / "images"
 
     def architecture(self, spelling):
         if not spelling.lower().startswith("tiger"):
