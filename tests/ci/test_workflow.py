@@ -172,6 +172,21 @@ def test_the_whole_cache_is_saved_only_if_the_repository_is_private_or_the_user_
     assert saved("", private) == saved("ci.cache-private = true", public) == "TEMP/cache"
 
 
+@pytest.mark.parametrize(
+    ("config", "private", "saved"),
+    [
+        ("", False, True),
+        ("ci.git-token = 'TOKEN'", False, False),
+        ("ci.git-token = 'TOKEN'", True, True),
+        ("ci.git-token = 'TOKEN'\nci.cache-private = true", False, True),
+    ],
+)
+def test_the_names_of_tests_that_may_be_private_stay_out_of_a_public_cache(offline, config, private, saved):
+    (save,) = (each for each in written(offline, config)["jobs"]["gate"]["steps"] if "cache" in each.get("uses", ""))
+    context = {"github": {"event": {"repository": {"private": private}}}, "needs": {"plan": {"outputs": {"test": "x"}}}}
+    assert expand(save["if"], context) == str(saved)
+
+
 def test_a_forks_plan_and_gate_stay_off_the_projects_runners_until_a_person_runs_them_again(offline):
     jobs = written(offline, CHOICES["runner"][2])["jobs"]
     own = {"group": "big", "labels": ["x64"]}
