@@ -12,7 +12,7 @@ from pipeline.bisect.repositories import title
 from pipeline.bisect.trials import Trial, bad_end, judge, observations
 from pipeline.common.errors import ConfigError
 from pipeline.common.progress import Progress
-from pipeline.execution import bundle
+from pipeline.execution.recording import bundle
 from pipeline.reports.console import duration, shown
 
 _PURPOSES = {"end": "checking the end", "search": "testing", "confirm": "confirming"}

@@ -13,9 +13,9 @@ from pipeline.bisect.subjects import Question, Subject
 from pipeline.bisect.trials import Trial, from_record
 from pipeline.common.errors import Cancelled, InternalError, MachineError
 from pipeline.common.progress import Progress
-from pipeline.execution import secrets
 from pipeline.execution.runner import Outcome, execute, make_invocation
 from pipeline.execution.state import Prepared
+from pipeline.execution.workspaces import secrets
 from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import digest_of
 from pipeline.reports.base import Reporter

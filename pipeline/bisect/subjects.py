@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pipeline.bisect.repositories import fetch_commit
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.progress import Progress
-from pipeline.execution import secrets
+from pipeline.execution.workspaces import secrets
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Plan, SourcePlan
 from pipeline.model.project import Project

@@ -14,7 +14,7 @@ from pipeline.ci.splitting import split
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import cache_folder
 from pipeline.common.progress import Progress
-from pipeline.execution import secrets
+from pipeline.execution.workspaces import secrets
 from pipeline.model.config import names
 from pipeline.model.config.ci import Event
 from pipeline.model.config.decode import BadKey

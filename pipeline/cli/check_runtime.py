@@ -13,8 +13,9 @@ from pipeline.common.errors import Cancelled, ConfigError, InternalError, Machin
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import runner, secrets
+from pipeline.execution import runner
 from pipeline.execution.state import Invocation, Prepared
+from pipeline.execution.workspaces import secrets
 from pipeline.imaging.rendering import make_recipe
 from pipeline.imaging.request import read_request
 from pipeline.model.config.base import Tools

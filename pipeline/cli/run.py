@@ -8,8 +8,9 @@ from pathlib import Path
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import export_folder, secrets
+from pipeline.execution.recording import export_folder
 from pipeline.execution.runner import run_project
+from pipeline.execution.workspaces import secrets
 from pipeline.model.config import names
 from pipeline.model.flags import Flags, add_run_flags
 from pipeline.model.project import Project
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     if flags.export:
         export_folder.check(flags.export)
     if flags.export_cache:
-        from pipeline.execution import public_cache
+        from pipeline.execution.recording import public_cache
 
         public_cache.check_folder(flags.export_cache)
     # Progress lines would be drawn over the debugger's prompt.

@@ -12,9 +12,9 @@ import msgspec
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.debugging.host_view import HostView
 from pipeline.debugging.instead import one_step, run_instead, set_up
-from pipeline.execution.running_step import RunningStep
+from pipeline.execution.jobs.running_step import RunningStep
 from pipeline.execution.state import Run, RunningTask
-from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.execution.workspaces.workspace import Workspace, exclusive
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
 from pipeline.model.project import Project

@@ -15,7 +15,7 @@ from pipeline.common.locations import PACKAGE, ROOT
 from pipeline.common.progress import Progress
 from pipeline.debugging import checkout
 from pipeline.debugging.instead import Preparation
-from pipeline.execution.debuggers import layer, with_debuggers
+from pipeline.execution.jobs.debuggers import layer, with_debuggers
 from pipeline.execution.runner import run_project
 from pipeline.execution.state import Run
 from pipeline.imaging.recipe import OWN_FOLDER

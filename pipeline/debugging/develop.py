@@ -14,9 +14,9 @@ from pipeline.debugging import checkout, editable, gpus, source_edits
 from pipeline.debugging.instead import one_step, run_instead, set_up
 from pipeline.debugging.step_shell import rerun_tests
 from pipeline.debugging.wheel_build import StoppingStep
-from pipeline.execution import terminal
+from pipeline.execution.jobs import terminal
 from pipeline.execution.state import Run, RunningTask
-from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.execution.workspaces.workspace import Workspace, exclusive
 from pipeline.model.config.file import Config
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId

@@ -8,8 +8,8 @@ import msgspec
 from pipeline.common.errors import WorkFailed
 from pipeline.debugging import dependencies
 from pipeline.debugging.wheel_build import Build, StoppingStep
-from pipeline.execution.own_code import CORE
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.workspaces.own_code import CORE
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.trees import digest_of
 from pipeline.steps.context import AGENT
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements, read_pyproject

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pipeline.common.locations import ROOT
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.storage.files import walk
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from pipeline.agent.git import GitError, run_git
 from pipeline.agent.repository import LocalRepository
 from pipeline.common.errors import PipelineError
-from pipeline.execution import source_changes
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.preparing import source_changes
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.reports.console import shown
 from pipeline.sources import editing

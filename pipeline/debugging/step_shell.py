@@ -10,9 +10,10 @@ from pipeline.common.errors import WorkFailed
 from pipeline.debugging import gpus
 from pipeline.debugging.instead import one_step, run_instead, set_up
 from pipeline.debugging.wheel_build import StoppingStep
-from pipeline.execution import shell_edits, terminal
+from pipeline.execution.jobs import terminal
 from pipeline.execution.state import Run, RunningTask
-from pipeline.execution.workspace import exclusive
+from pipeline.execution.workspaces import shell_edits
+from pipeline.execution.workspaces.workspace import exclusive
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
 from pipeline.model.project import Project

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.execution.running_step import RunningStep
+from pipeline.execution.jobs.running_step import RunningStep
 from pipeline.steps.context import AGENT
 from pipeline.steps.wheel import step as wheel_step
 

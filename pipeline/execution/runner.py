@@ -10,11 +10,12 @@ from pipeline.common.interrupts import Interrupt, interruptible
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import disk_limits, secrets
-from pipeline.execution.recorder import Recorder
+from pipeline.execution import disk_limits
+from pipeline.execution.recording.recorder import Recorder
 from pipeline.execution.scheduler import Scheduler, Task
 from pipeline.execution.state import Invocation, Mode, Outputs, Prepared, Run, RunningTask
 from pipeline.execution.tasks import make_tasks
+from pipeline.execution.workspaces import secrets
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
@@ -111,7 +112,7 @@ def _prepare(project: Project, invocation: Invocation, progress: Progress) -> It
         secrets.refuse_in_project(project)
         exports = []
         if flags.imports:
-            from pipeline.execution import exchange
+            from pipeline.execution.recording import exchange
 
             exports = exchange.read_exports(flags.imports, store)
         commits, use_lock = exchange.imported_commits(exports) if exports else None, invocation.mode != "lock"

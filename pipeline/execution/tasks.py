@@ -6,7 +6,7 @@ from functools import partial
 
 from pipeline.common.errors import MachineError
 from pipeline.common.ordering import needs_first
-from pipeline.execution import stages, steps
+from pipeline.execution.jobs import stages, steps
 from pipeline.execution.scheduler import Task
 from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.model.ids import StepId
@@ -49,7 +49,7 @@ def make_tasks(run: Run) -> list[Task]:
 
 
 def _publishing_task(run: Run, job: Job) -> Task:
-    from pipeline.execution import publishing
+    from pipeline.execution.jobs import publishing
 
     if run.mode == "run":
         publishing.refuse_if_objections(run, job)

@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import ConfigError, MachineError, suggest
 from pipeline.common.locations import STATE
-from pipeline.execution.bundle import NAME
-from pipeline.execution.export_folder import RESULTS
+from pipeline.execution.recording.bundle import NAME
+from pipeline.execution.recording.export_folder import RESULTS
 
 _ARTIFACT = "pipeline-run-"
 _RESULTS_ARTIFACT = "pipeline-results-"

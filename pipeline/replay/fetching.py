@@ -13,7 +13,7 @@ from pipeline.common.errors import ConfigError, MachineError
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import is_remote
 from pipeline.common.progress import Progress
-from pipeline.execution.bundle import Manifest, named_content
+from pipeline.execution.recording.bundle import Manifest, named_content
 from pipeline.model.config.file import Download
 from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.replay.clone import Clone, absolute_url

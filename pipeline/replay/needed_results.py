@@ -7,8 +7,8 @@ from threading import Event
 
 from pipeline.common.errors import MachineError
 from pipeline.common.progress import Progress
-from pipeline.execution import exchange
-from pipeline.execution.bundle import Manifest, NeededResult
+from pipeline.execution.recording import exchange
+from pipeline.execution.recording.bundle import Manifest, NeededResult
 from pipeline.execution.state import Imported
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Plan

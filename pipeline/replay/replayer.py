@@ -11,8 +11,11 @@ from pipeline.common.locations import cache_folder
 from pipeline.common.masking import mask_urls
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
-from pipeline.execution import bundle, compiler_cache, hardware, runner, secrets
+from pipeline.execution import runner
+from pipeline.execution.compiling import compiler_cache
+from pipeline.execution.recording import bundle, hardware
 from pipeline.execution.state import Imported, Invocation, Prepared
+from pipeline.execution.workspaces import secrets
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.registry import DEVICES, KINDS
-from pipeline.execution import exchange
-from pipeline.execution.bundle import Manifest
+from pipeline.execution.recording import exchange
+from pipeline.execution.recording.bundle import Manifest
 from pipeline.model.config.decode import BadKey, decode
 from pipeline.model.config.file import Config, Source, Target
 from pipeline.model.config.validate import validate

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.bisect.journal import Journal
 from pipeline.common.errors import MachineError
-from pipeline.execution.recorder import Recorder
+from pipeline.execution.recording.recorder import Recorder
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes.host import HostRuntime
 from tests.support.diffs import diff

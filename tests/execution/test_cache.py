@@ -2,7 +2,8 @@
 
 import pytest
 
-from pipeline.execution import runner, steps
+from pipeline.execution import runner
+from pipeline.execution.jobs import steps
 from tests.support.inprocess import call
 
 STEP = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.execution import wheelhouse
+from pipeline.execution.preparing import wheelhouse
 from tests.support.packages import make_wheel
 
 

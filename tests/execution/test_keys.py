@@ -11,7 +11,9 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from pipeline.common import registry
-from pipeline.execution import inputs, own_code, steps
+from pipeline.execution.jobs import steps
+from pipeline.execution.preparing import inputs
+from pipeline.execution.workspaces import own_code
 from pipeline.model.inputs import StepInputs
 from tests.support.diffs import diff
 from tests.support.packages import make_wheel

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import CACHE_MARKER
-from pipeline.execution import exchange
+from pipeline.execution.recording import exchange
 from pipeline.runtimes.daemon import Daemon
 from pipeline.storage import ownership, run_folders
 from pipeline.storage.workspaces import Workspaces

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pipeline.execution import steps
+from pipeline.execution.jobs import steps
 from tests.support.packages import make_wheel
 
 HERE = "py{}{}".format(*sys.version_info)

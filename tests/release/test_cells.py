@@ -1,6 +1,6 @@
 """The guide's release, and what the cells of a matrix share."""
 
-from pipeline.execution.compiler_cache import toolchain
+from pipeline.execution.compiling.compiler_cache import toolchain
 from pipeline.model.flags import Flags
 from pipeline.model.record import BuiltImage
 from pipeline.planning.facts import plan_project

@@ -115,7 +115,7 @@ def test_what_does_not_reach_an_image_leaves_a_lock_valid(locked):
 
 ASK_A_CHANGED_PROGRAM = """
 import json, pathlib, sys
-from pipeline.execution import exchange
+from pipeline.execution.recording import exchange
 from pipeline.model.flags import Flags
 from pipeline.planning.definitions import export_hashes
 from pipeline.planning.facts import plan_project

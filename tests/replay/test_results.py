@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pipeline.execution import bundle
+from pipeline.execution.recording import bundle
 from tests.replay.recorded import clone_of, doctored, members, verdict, with_stand_in_for_gh
 from tests.support.inprocess import call
 from tests.support.projects import Project, commit

@@ -21,8 +21,8 @@ OTHER_MEANINGS = {
     "cli/__init__.py": {"shell", "check", "analyze"},  # Commands.
     "cli/patches.py": {"check"},
     "common/machine.py": {"cpu"},  # A cgroup controller.
-    "execution/**/environments.py": {"check"},  # `pip check`.
-    "execution/**/terminal.py": {"shell"},  # A folder.
+    "execution/preparing/environments.py": {"check"},  # `pip check`.
+    "execution/jobs/terminal.py": {"shell"},  # A folder.
     "model/config/ci.py": {"publish"},  # A session.
     "model/config/names.py": {"shell"},
     "sessions.py": {"docker"},  # A logger.

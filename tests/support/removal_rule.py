@@ -13,10 +13,11 @@ storage/ownership.py storage/files.py storage/folders.py
 
 # A step's workspace.
 **/agent/** steps runtimes/host.py debugging/compdb.py debugging/editable.py debugging/source_edits.py
-execution/compiler_cache.py execution/environments.py execution/publishing.py execution/remote_compiles.py
-execution/running_step.py execution/source_changes.py execution/spare_checkouts.py execution/stages.py
-execution/step_cache.py execution/step_files.py execution/steps.py execution/terminal.py execution/workspace.py
-execution/build_watch.py execution/build_folders.py storage/tarball.py
+execution/compiling/compiler_cache.py execution/preparing/environments.py execution/jobs/publishing.py
+execution/caching/remote_compiles.py execution/jobs/running_step.py execution/preparing/source_changes.py
+execution/preparing/spare_checkouts.py execution/jobs/stages.py execution/caching/step_cache.py
+execution/preparing/step_files.py execution/jobs/steps.py execution/jobs/terminal.py execution/workspaces/workspace.py
+execution/compiling/build_watch.py execution/compiling/build_folders.py storage/tarball.py
 
 # The other scratch folders of .pipeline, and git's own folder in the edit checkout.
 bisect/journal.py replay/edits.py replay/fetching.py replay/replayer.py storage/workspaces.py
@@ -27,8 +28,8 @@ sources/downloads.py sources/mirrors.py storage/projects.py storage/results.py s
 
 # A run's new folder, or a temporary one.
 execution/logs.py replay/bundle_lookup.py reports/html.py reports/junit.py runtimes/docker/images.py runtimes/links.py
-scaffold/index.py scaffold/tox.py sources/ignore_rules.py
-storage/archive.py storage/outgoing.py storage/remote/bucket.py storage/run_folders.py
+scaffold/index.py scaffold/tox.py sources/ignore_rules.py storage/archive.py storage/outgoing.py
+storage/remote/bucket.py storage/run_folders.py
 """
 """The modules that may do it, by where they work. Add one only if no path that it writes to comes from the user."""
 

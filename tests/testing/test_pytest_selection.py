@@ -8,7 +8,7 @@ import pytest
 from pipeline import cli
 from pipeline.ci.matrix import CiJob, Matrix
 from pipeline.cli import run as run_command
-from pipeline.execution.exchange import read_export
+from pipeline.execution.recording.exchange import read_export
 from pipeline.steps.testing.filters import filter_in
 from pipeline.storage.store import Store
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.execution import source_changes
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.preparing import source_changes
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.storage.files import real_folder, remove
 
 _IGNORED = (".git", "__pycache__", ".pytest_cache")

@@ -6,10 +6,10 @@ from typing import Literal
 import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.execution.own_code import code_digest
+from pipeline.execution.preparing.step_files import source_spec
 from pipeline.execution.state import Outputs, Patched, Run, RunningTask
-from pipeline.execution.step_files import source_spec
-from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.execution.workspaces.own_code import code_digest
+from pipeline.execution.workspaces.workspace import Workspace, exclusive
 from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.sources import downloads

@@ -14,15 +14,17 @@ from pipeline.common import machine
 from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
 from pipeline.common.wording import counted, first_lines
-from pipeline.execution import build_watch, compiler_cache, secrets, source_changes, wheelhouse
-from pipeline.execution.inputs import gather, mount_digests
-from pipeline.execution.remote_compiles import RemoteCompiles
-from pipeline.execution.running_step import RunningStep, workspace_name
+from pipeline.execution.caching.remote_compiles import RemoteCompiles
+from pipeline.execution.caching.step_cache import StepCache, why_never_cached
+from pipeline.execution.compiling import build_watch, compiler_cache
+from pipeline.execution.jobs.running_step import RunningStep, workspace_name
+from pipeline.execution.jobs.terminal import open_shell
+from pipeline.execution.preparing import source_changes, wheelhouse
+from pipeline.execution.preparing.inputs import gather, mount_digests
+from pipeline.execution.preparing.step_files import StepFiles
 from pipeline.execution.state import Outputs, Run, RunningTask
-from pipeline.execution.step_cache import StepCache, why_never_cached
-from pipeline.execution.step_files import StepFiles
-from pipeline.execution.terminal import open_shell
-from pipeline.execution.workspace import Workspace, exclusive, use_workspace
+from pipeline.execution.workspaces import secrets
+from pipeline.execution.workspaces.workspace import Workspace, exclusive, use_workspace
 from pipeline.model.inputs import StepInputs, Summary, differences
 from pipeline.model.plan import Job
 from pipeline.model.record import IMPORTED
@@ -155,7 +157,7 @@ def _execute_and_keep(
         raise
     different: list[str] = []
     if cached:
-        from pipeline.execution import verifying
+        from pipeline.execution.caching import verifying
 
         different = verifying.differences(cached, result, inputs, run.store)
         task.record.verified = "different" if different else "same"

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
-from pipeline.execution.export_folder import RESULTS
-from pipeline.execution.shards import joined
+from pipeline.execution.recording.export_folder import RESULTS
+from pipeline.execution.recording.shards import joined
 from pipeline.execution.state import Imported, Origin, Run
 from pipeline.model.config.ci import CI_JOB
 from pipeline.model.ids import StepId

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.wording import first_few
-from pipeline.execution import source_changes
-from pipeline.execution.build_folders import BuildFolders
-from pipeline.execution.spare_checkouts import Checkout
+from pipeline.execution.compiling.build_folders import BuildFolders
+from pipeline.execution.preparing import source_changes
+from pipeline.execution.preparing.spare_checkouts import Checkout
 from pipeline.execution.state import Patched
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import IgnoreRules, Repository
 from pipeline.model.trees import matches

@@ -12,7 +12,7 @@ from pipeline.storage.files import write_atomically
 from pipeline.storage.results import Result
 
 if TYPE_CHECKING:
-    from pipeline.execution.remote_cache import StepRemote
+    from pipeline.execution.caching.remote_cache import StepRemote
 
 
 def why_never_cached(job: Job, inputs: StepInputs) -> str | None:
@@ -42,7 +42,7 @@ class StepCache:
     def remote(self) -> "StepRemote | None":
         if self._run.remote is None:
             return None
-        from pipeline.execution.remote_cache import StepRemote
+        from pipeline.execution.caching.remote_cache import StepRemote
 
         return StepRemote(self._run, self._run.remote, self._task, self._inputs)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from pipeline.common.network import is_remote
 from pipeline.common.registry import RUNTIMES
-from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
+from pipeline.execution.workspaces.own_code import code_digest
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.plan import Job, Objections, SourcePlan
 from pipeline.model.trees import digest_of

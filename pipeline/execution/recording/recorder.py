@@ -12,7 +12,7 @@ from pipeline.common.commands import command
 from pipeline.common.errors import PipelineError, as_failure
 from pipeline.common.interrupts import Interrupt
 from pipeline.common.progress import Progress
-from pipeline.execution import export_folder
+from pipeline.execution.recording import export_folder
 from pipeline.execution.scheduler import status_of
 from pipeline.execution.state import Invocation, Run
 from pipeline.model.config.ci import CI_JOB
@@ -75,7 +75,7 @@ class Recorder:
             self._export_cache(run)
         run.outgoing.write_json(self.folder / "plan.json", plan := _executed_plan(run))
         if run.flags.export:
-            from pipeline.execution import exchange
+            from pipeline.execution.recording import exchange
 
             exchange.export_results(run, self.record, run.flags.export)
         failed = self.record.status != "cancelled" and any(step.status == "failed" for step in self.record.steps)
@@ -118,7 +118,7 @@ class Recorder:
         """Call it as soon as the steps have ended. A cache only saves time, so a fault here does not fail the run."""
         now, steps = time.time(), self.record.steps
         began = now - (time.monotonic() - self._began), now - max((s.started + s.seconds for s in steps), default=0)
-        from pipeline.execution import public_cache
+        from pipeline.execution.recording import public_cache
 
         try:
             public_cache.export(run, steps, began, self.progress.log)
@@ -127,7 +127,7 @@ class Recorder:
 
     def _write_bundle(self, run: Run, plan: Plan) -> str | None:
         """Returns the command that replays the failure. A bundle that cannot be written must not hide that failure."""
-        from pipeline.execution import bundle
+        from pipeline.execution.recording import bundle
 
         try:
             bundle.write(run, plan, self.record)

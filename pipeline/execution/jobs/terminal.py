@@ -10,9 +10,9 @@ from functools import cache
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import Progress
-from pipeline.execution import shell_edits
-from pipeline.execution.running_step import RunningStep
-from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.execution.jobs.running_step import RunningStep
+from pipeline.execution.workspaces import shell_edits
+from pipeline.execution.workspaces.workspace import Workspace, exclusive
 from pipeline.model.plan import Job
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes.base import Command
@@ -66,7 +66,7 @@ def interact(
 
 def _image(workspace: Workspace, job: Job, packages: Sequence[str]) -> BuiltImage:
     """A replay builds nothing on top of an image from a bundle."""
-    from pipeline.execution.debuggers import with_debuggers
+    from pipeline.execution.jobs.debuggers import with_debuggers
 
     run = workspace.run
     if not run.plan.runtime_type.builds_images or run.mode == "replay":

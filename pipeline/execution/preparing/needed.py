@@ -4,8 +4,8 @@ import posixpath
 
 from pipeline import devices
 from pipeline.common.errors import WorkFailed
-from pipeline.execution.own_code import code_digest
 from pipeline.execution.state import Run
+from pipeline.execution.workspaces.own_code import code_digest
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree, digest_of
 from pipeline.planning.definitions import define

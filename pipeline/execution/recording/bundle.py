@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.common.progress import Progress
-from pipeline.execution import exchange, hardware
+from pipeline.execution.recording import exchange, hardware
 from pipeline.execution.state import Origin, Run
 from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.model.record import Findings, Record

@@ -11,8 +11,8 @@ import msgspec
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import CACHE_MARKER
-from pipeline.execution import wheelhouse
-from pipeline.execution.privacy import Privacy
+from pipeline.execution.preparing import wheelhouse
+from pipeline.execution.recording.privacy import Privacy
 from pipeline.execution.state import Run
 from pipeline.model.record import StepRecord
 from pipeline.sources.mirrors import mirror_name

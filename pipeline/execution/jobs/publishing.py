@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import counted, first_few
-from pipeline.execution import provenance
+from pipeline.execution.jobs import provenance
 from pipeline.execution.state import Outputs, Run, RunningTask
-from pipeline.execution.workspace import exclusive
+from pipeline.execution.workspaces.workspace import exclusive
 from pipeline.model.plan import Job, Objections
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.model.verdicts import Suite

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
-from pipeline.execution.own_code import CORE
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.workspaces.own_code import CORE
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
 from pipeline.storage.files import open_inside, real_folder

@@ -9,13 +9,13 @@ import stat
 from typing import TYPE_CHECKING
 
 from pipeline.common.locations import ROOT
-from pipeline.execution.compiler_cache import toolchain
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.compiling.compiler_cache import toolchain
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.storage.files import real_folder, walk
 
 if TYPE_CHECKING:
-    from pipeline.execution.remote_cache import StepRemote
+    from pipeline.execution.caching.remote_cache import StepRemote
 
 _FETCHED, _WRITTEN = "remote-ccache", "scratch/ccache-entries"
 _VARIABLES = ("CCACHE_REMOTE_STORAGE", "CCACHE_SECONDARY_STORAGE")

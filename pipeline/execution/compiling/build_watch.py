@@ -11,10 +11,10 @@ from pipeline.agent.launcher import LOG
 from pipeline.common import machine
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
-from pipeline.execution import build_options
-from pipeline.execution.own_code import CORE, code_digest
+from pipeline.execution.compiling import build_options
 from pipeline.execution.state import Run
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.workspaces.own_code import CORE, code_digest
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.build_record import BuildRecord, Compile, Switch
 from pipeline.model.ids import StepId
 from pipeline.model.trees import digest_of

@@ -19,11 +19,12 @@ from pipeline.common.errors import MachineError, PipelineError, TransientError, 
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
-from pipeline.execution import compiler_cache, secrets
-from pipeline.execution.build_watch import BuildWatch
-from pipeline.execution.environments import Environments
-from pipeline.execution.step_files import StepFiles
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.compiling import compiler_cache
+from pipeline.execution.compiling.build_watch import BuildWatch
+from pipeline.execution.preparing.environments import Environments
+from pipeline.execution.preparing.step_files import StepFiles
+from pipeline.execution.workspaces import secrets
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.build_record import BuildRecord
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job

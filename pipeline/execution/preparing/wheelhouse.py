@@ -10,10 +10,10 @@ from pipeline.agent.pins import canonical
 from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError, TransientError, WorkFailed
 from pipeline.common.progress import NETWORK_FAULT
-from pipeline.execution.needed import needed_files
-from pipeline.execution.own_code import code_digest
+from pipeline.execution.preparing.needed import needed_files
 from pipeline.execution.state import Run, RunningTask
-from pipeline.execution.workspace import Workspace, exclusive
+from pipeline.execution.workspaces.own_code import code_digest
+from pipeline.execution.workspaces.workspace import Workspace, exclusive
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.plan import Job
 from pipeline.model.trees import Entry, Tree, digest_of

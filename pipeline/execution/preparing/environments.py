@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.execution import wheelhouse
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.preparing import wheelhouse
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.plan import Job
 from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.storage.files import real_folder, remove

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.common import machine
-from pipeline.execution.build_watch import last_record
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.compiling.build_watch import last_record
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.model.trees import Entry, Tree
 from pipeline.storage.files import real_folder, remove, walk

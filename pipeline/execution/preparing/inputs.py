@@ -9,10 +9,10 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.registry import DEVICES, RUNTIMES
-from pipeline.execution import source_changes, wheelhouse
-from pipeline.execution.needed import files_of_sdist, left_out_of_sdist, needed_files
-from pipeline.execution.own_code import code_digest
+from pipeline.execution.preparing import source_changes, wheelhouse
+from pipeline.execution.preparing.needed import files_of_sdist, left_out_of_sdist, needed_files
 from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.workspaces.own_code import code_digest
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job, Repository, Selection

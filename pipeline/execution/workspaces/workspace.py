@@ -14,8 +14,8 @@ from pipeline.common.errors import PipelineError, WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.masking import MaskedLines
 from pipeline.common.network import CA_VARIABLES
-from pipeline.execution.own_code import CORE, agent_files
 from pipeline.execution.state import Run, RunningTask
+from pipeline.execution.workspaces.own_code import CORE, agent_files
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe, Repository
 from pipeline.model.record import BuiltImage

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.storage.ownership import edits_set_aside
 

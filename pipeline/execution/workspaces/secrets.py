@@ -13,7 +13,7 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT, STATE
 from pipeline.common.masking import SHORTEST, Masker, random_parts
 from pipeline.common.network import HostNetwork
-from pipeline.execution.workspace import Workspace
+from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.config.base import Step
 from pipeline.model.config.ci import GIT_TOKEN, REGISTRY_PASSWORD
 from pipeline.model.flags import Flags

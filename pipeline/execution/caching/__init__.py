@@ -1,0 +1,1 @@
+"""Reusing a step's result, from this machine or the remote cache."""

@@ -1,0 +1,1 @@
+"""Working out a step's inputs, and putting them into its workspace."""

@@ -1,0 +1,1 @@
+"""What a run leaves for others: its record, its bundle and its exports."""

@@ -1,0 +1,1 @@
+"""A workspace, running commands in it, and the code and secrets that it is given."""
