@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.masking import mask_urls, without_credentials
-from pipeline.imaging.dockerfile import copied, only_variables_and_packages, refuse_unsupported
+from pipeline.imaging.dockerfile import copied, instructions, only_variables_and_packages, refuse_unsupported
 from pipeline.imaging.recipe import OWN_FOLDER, SETS, Pins, device_data, image_folders, script_files
 from pipeline.imaging.request import ImageRequest
 from pipeline.imaging.requirements import large_packages, set_files, with_pins
@@ -27,7 +27,7 @@ T = TypeVar("T")
 _GCC = 13
 _DEBIAN = re.compile(r"(docker\.io/)?(library/)?(debian|nox-pipeline-base)([:@].*)?")
 _EMPTY_TEMPLATE = f'{{% import "macros.j2" as do %}}COPY {OWN_FOLDER}/base/ /' + "".join(
-    f"\n\n# {name}\n{{% block {name} %}}{{% endblock %}}" for name in ("device", "system", "extra")
+    f"\n\nBLOCK {name}\n{{% block {name} %}}{{% endblock %}}" for name in ("device", "system", "extra")
 )
 
 
@@ -85,16 +85,19 @@ class Renderer:
 
     def dockerfile(self) -> str:
         """From the project's template, or else from the device's."""
-        if not (template := self._request.image.template):
-            return self.render("{% extends device_template %}")
+        own = self._request.image.template
+        template = own or f"{self._request.target.device}.Dockerfile.j2"
+        source = read_text(self._request.project_folder / own) if own else "{% extends device_template %}"
         try:
-            dockerfile = self.render(source := read_text(self._request.project_folder / template))
+            dockerfile = self.render(source)
         except jinja2.TemplateSyntaxError as error:
             raise ConfigError(f"{template}:{error.lineno}: {error.message}") from None
         except jinja2.TemplateNotFound as error:
             raise ConfigError(f"{template}: there is no template {error.name!r}") from None
         except jinja2.TemplateError as error:
             raise ConfigError(f"{template}: {error}") from None
+        if not own:
+            return dockerfile
         refuse_unsupported(dockerfile, template, source)
         if f"COPY {OWN_FOLDER}/base/" not in dockerfile:
             raise ConfigError(f"{template} must begin with {{% extends device_template %}} and fill a block")
@@ -178,7 +181,7 @@ def make_recipe(request: ImageRequest, store: Store, pins: Pins | None = None) -
 
 
 def request_digest(request: ImageRequest, store: Store) -> str:
-    """For the lock file. It covers nothing of our templates and scripts, and no credentials."""
+    """For the lock file. It covers nothing of our templates and scripts, no comments and no credentials."""
     image = replace(
         request.image,
         template=None,
@@ -190,7 +193,7 @@ def request_digest(request: ImageRequest, store: Store) -> str:
     asked |= {"image": written_keys(image), "tools": written_keys(request.tools), "links": request.linked_files}
     if request.image.template:
         renderer = _ProjectsPart(request, store)
-        asked["template"] = renderer.dockerfile(), renderer.files
+        asked["template"] = [text for _, text in instructions(renderer.dockerfile())], renderer.files
     return digest_of({key: value for key, value in asked.items() if value})[:16]
 
 

@@ -113,6 +113,12 @@ def test_what_does_not_reach_an_image_leaves_a_lock_valid(locked):
     assert stale(plan(locked, files)) == set()
 
 
+def test_a_dockerfile_comment_in_the_projects_template_is_not_hashed(varied):
+    commented = plan(varied, {"extra.j2": variety.FILES["extra.j2"].replace("COPY", "# A comment.\nCOPY")})
+    assert "# A comment." in commented.images["template"].dockerfile
+    assert commented.images["template"].asked == plan(varied).images["template"].asked
+
+
 ASK_A_CHANGED_PROGRAM = """
 import json, pathlib, sys
 from pipeline.execution.recording import exchange

@@ -209,6 +209,13 @@ def test_another_image_is_used_only_with_its_differences_listed(bundle, project,
     asked = project.pipeline("repro", doctored(bundle, tmp_path / "c.tar.gz", private), "--allow-network", expect=2)
     assert "--base 127.0.0.1:1/private:1" in asked.output
 
+    def in_a_steps_layer(manifest):
+        elsewhere(manifest)
+        manifest["plan"]["images"]["cpu"]["step_dockerfile"] = "FROM private\n"
+
+    edited = doctored(bundle, tmp_path / "d.tar.gz", in_a_steps_layer)
+    assert "FROM private" in project.pipeline("repro", edited, "--allow-network", expect=2).output
+
 
 @pytest.mark.slow
 def test_a_lost_image_is_rebuilt_with_the_recorded_versions_under_its_own_name(project, api, tmp_path):
