@@ -130,7 +130,8 @@ from pipeline.storage.store import Store
 
 store = Store(pathlib.Path(sys.argv[1]))
 plan = plan_project(load(pathlib.Path.cwd()), ["publish-cpu"], Flags(locked=True), store, print)
-imported = [exchange.imported_steps(exchange.read_exports(pathlib.Path(p), store), plan, store) for p in sys.argv[2:]]
+exports = [exchange.read_exports([pathlib.Path(path)], store) for path in sys.argv[2:]]
+imported = [exchange.imported_steps(each, plan, store) for each in exports]
 image, build = plan.images["cpu"], plan.jobs[0]
 print(json.dumps({
     "imported": [sorted(map(str, each)) for each in imported],
