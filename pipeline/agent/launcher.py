@@ -19,31 +19,40 @@ from contextlib import suppress
 LOG = "scratch/build-log.jsonl"
 """Below the workspace. Each line is a `Compile` or a `Switch` of model/build_record.py."""
 STATIC_LIBRARY = b"!<arch>\n"
+ASKS_THE_SYSTEM = (b"getauxval", b"__cpu_model", b"cpuinfo", b"cpu_capability", b"__x86_get_cpu", b"_rtld_global_ro")
+"""Symbols by which code learns what the processor has, without the CPUID instruction (0F A2)."""
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cppm", ".cu", ".mu", ".hip", ".s", ".f", ".f90", ".f95", ".rs")
 _ONLY_PREPROCESSES = {"-E", "-M", "-MM"}
 _PROCESSOR_FLAG = r"(?<![^\s,='\"])(-m(?!axrregcount|llvm)[\w.=+-]+|-xHost)|(target-(?:cpu|feature)=\S+)"
 
 
-def code_digest(data: bytes) -> str:
-    """Of an ELF library or program, only the code and constants count, which strip and patchelf leave alone."""
-    digest = hashlib.sha256()
-    try:
-        magic, kind, table, count, names_index = struct.unpack_from("<6s10xH22xQ12xHH", data)
-        sections = []
-        if magic == b"\x7fELF\2\1" and kind in (2, 3) and count:
-            sections = [struct.unpack_from("<I20xQQ", data, table + 64 * index) for index in range(count)]
+def _code(data: bytes) -> list[bytes]:
+    """An ELF file's code and constants, which strip and patchelf leave alone. Nothing for any other file."""
+    with suppress(struct.error, IndexError):
+        magic, table, count, names_index = struct.unpack_from("<6s34xQ12xHH", data)
+        headers = range(table, table + 64 * count, 64) if magic == b"\x7fELF\2\1" else ()
+        sections = [struct.unpack_from("<I20xQQ", data, at) for at in headers]
         names = sections[names_index][1]
-        spans = [
-            (start, start + size)
-            for wanted in (b".text\0", b".rodata\0")
+        return [
+            data[start : start + size]
+            for wanted in (b".text", b".rodata")
             for name, start, size in sections
-            if data[names + name : names + name + len(wanted)] == wanted
+            if size and data.startswith(wanted, names + name)
         ]
-    except (struct.error, IndexError):
-        spans = []
-    for start, end in spans or [(0, len(data))]:
-        digest.update(data[start:end])
+    return []
+
+
+def code_digest(data: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in _code(data) or [data]:
+        digest.update(part)
     return digest.hexdigest()[:32]
+
+
+def _may_test_processor(data: bytes) -> bool:
+    """False only if it surely does not. An object file for link-time optimisation has no code to look at."""
+    code = _code(data)
+    return not code or any(b"\x0f\xa2" in part for part in code) or any(name in data for name in ASKS_THE_SYSTEM)
 
 
 def member_digests(library: bytes) -> list[str]:
@@ -126,7 +135,7 @@ def describe(command: list[str], root: str) -> dict[str, object] | None:
     sources = [file for file in files if file.lower().endswith(_SOURCES)]
     if _ONLY_PREPROCESSES & {*arguments} or not (outputs := _outputs(arguments, sources)):
         return None
-    objects, libraries = {}, {}
+    made, objects, libraries = {path: _read(path) for path in outputs}, {}, {}
     for path in [*files, *_static_libraries(words)]:
         if path not in outputs and path.endswith((".o", ".obj", ".lo", ".a")):
             if (data := _read(path)).startswith(STATIC_LIBRARY):
@@ -150,7 +159,8 @@ def describe(command: list[str], root: str) -> dict[str, object] | None:
         "instruction_sets": _instruction_sets(tool, processor_flags, f"{root}/scratch") if processor_flags else [],
         "objects": list(objects.values()),
         "static_libraries": {named(path): members for path, members in libraries.items()},
-        "outputs": {named(path): code_digest(_read(path)) for path in outputs},
+        "outputs": {named(path): code_digest(data) for path, data in made.items()},
+        "may_test_processor": bool(sources) and any(map(_may_test_processor, made.values())),
     }
 
 

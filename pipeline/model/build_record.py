@@ -23,6 +23,8 @@ class Compile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     """By path: the hashes of the object files inside."""
     outputs: dict[str, str] = {}
     """By path: the hash that `code_digest` in agent/launcher.py gives."""
+    may_test_processor: bool = False
+    """False if the code that it compiled has no test of the processor's features."""
     seconds: float = 0.0
     peak_memory: int = 0
     """In bytes, of its largest process."""
@@ -57,7 +59,9 @@ class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
     """If anything was compiled for the machine's own processor: which kind that is."""
 
     def by_output(self) -> dict[str, Compile]:
-        return {digest: each for each in self.compiles for digest in each.outputs.values()}
+        """Where several compiles gave the same code, the flags of the plainest one were enough for it."""
+        plainest_last = sorted(self.compiles, key=lambda each: -len(each.instruction_sets))
+        return {digest: each for each in plainest_last for digest in each.outputs.values()}
 
 
 def parts_of(link: Compile, by_output: Mapping[str, Compile], *, static_libraries: bool = True) -> Iterator[Compile]:

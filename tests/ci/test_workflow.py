@@ -92,8 +92,8 @@ def test_actionlint_and_zizmor_pass_the_keys_in_combination(offline, size):
     lint(*files)
 
 
-def written(project, config, files=None):
-    commit(project.configure(f"{config}\n{STEP}", {"noxfile.py": "", **(files or {})}).root)
+def written(project, config, files=None, steps=STEP):
+    commit(project.configure(f"{config}\n{steps}", {"noxfile.py": "", **(files or {})}).root)
     call(project, "workflow")
     return yaml.safe_load((project.root / FILE).read_text())
 
@@ -176,13 +176,15 @@ def test_the_whole_cache_is_saved_only_if_the_repository_is_private_or_the_user_
     ("config", "private", "saved"),
     [
         ("", False, True),
+        (STEP, False, False),
         ("ci.git-token = 'TOKEN'", False, False),
         ("ci.git-token = 'TOKEN'", True, True),
         ("ci.git-token = 'TOKEN'\nci.cache-private = true", False, True),
     ],
 )
 def test_the_names_of_tests_that_may_be_private_stay_out_of_a_public_cache(offline, config, private, saved):
-    (save,) = (each for each in written(offline, config)["jobs"]["gate"]["steps"] if "cache" in each.get("uses", ""))
+    gate = written(offline, config, steps="")["jobs"]["gate"]
+    (save,) = (each for each in gate["steps"] if "cache" in each.get("uses", ""))
     context = {"github": {"event": {"repository": {"private": private}}}, "needs": {"plan": {"outputs": {"test": "x"}}}}
     assert expand(save["if"], context) == str(saved)
 

@@ -11,6 +11,7 @@ FILES = {
     "kernel.c": KERNEL,
     "always.c": CALLER % "",
     "chooses.c": CALLER % TEST,
+    "binding.c": "void entry(float *);\nvoid binding(float *a) { entry(a); }\n",
     "pragma.c": f'#pragma GCC target("avx2")\n{KERNEL}',
     "clones.c": f'__attribute__((target_clones("avx2", "default"))) {KERNEL}',
     "asks.py": "flags = open('/proc/cpuinfo').read()\nif 'avx2' in flags:\n    from . import _fast\n",
@@ -29,18 +30,32 @@ def build(run, project, script, config="", **options):
     ("script", "said"),
     [
         (f"{LINK} -march=native kernel.c", "kernel.c was compiled with -march=native."),
-        (f"{CC} -march=native -c kernel.c; ar rc libk.a kernel.o; {LINK} chooses.c -L. -lk", "-march=native"),
+        (
+            f"{CC} -g -march=native -c kernel.c; ar rc libk.a kernel.o; strip -S libk.a; {LINK} chooses.c -L. -lk",
+            "-march=native",
+        ),
         (f"{LINK} -msse4.2 kernel.c", 'set `cpu-baseline = "x86-64-v2"`'),
         (f"{LINK} -march=haswell kernel.c chooses.c", "chooses.c, kernel.c were compiled with -march=haswell."),
         (
             f"{CC} -mavx2 -c kernel.c; {LINK} always.c kernel.o; strip demo/_core.so",
             "kernel.c was compiled with -mavx2",
         ),
+        (f"{CC} -mavx2 -c kernel.c chooses.c; ar rc k.a *.o; {CC} -c binding.c; {LINK} binding.o k.a", "-mavx2"),
         (f"{LINK} pragma.c", "needs a processor with AVX"),
         (f"{FAST}; echo 'from . import _fast' >>demo/__init__.py", "demo/_fast.so needs"),
         (f"{CC} -mavx2 -shared kernel.c -o demo/libk.so; {LINK} always.c -Ldemo -lk", "demo/libk.so needs"),
     ],
-    ids=["native", "native behind a test", "only allowed", "the test too", "no test", "pragma", "imported", "linked"],
+    ids=[
+        "native",
+        "native behind a test",
+        "only allowed",
+        "the test too",
+        "no test",
+        "vendored",
+        "pragma",
+        "imported",
+        "linked",
+    ],
 )
 def test_code_above_the_baseline_that_always_runs_fails(run, offline, script, said):
     step = build(run, offline, script)

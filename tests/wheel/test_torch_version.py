@@ -44,9 +44,10 @@ def test_the_bound_is_added_where_it_is_needed(run, offline, symbol, declared, p
 def test_a_wrong_or_unknown_version_fails_and_is_not_published(run, offline):
     assert "built against torch 2.11.0+cpu, but the wheel requires" in build(run, offline, CXX, ["torch==2.9"]).reason
     assert "No torch was installed" in build(run, offline, CXX, torch=dict.fromkeys(TORCH)).reason
-    (wheel,) = offline.out("build").glob("*.whl")
+    (wheel,) = offline.out("build").iterdir()
+    assert wheel.suffixes[-2:] == [".whl", ".refused"]
     with pytest.raises(WorkFailed, match="works only with the version of PyTorch"):
-        distributions.describe(wheel.name, str(wheel), "")
+        distributions.describe(wheel.stem, str(wheel), "")
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,8 @@ def test_a_wrong_or_unknown_version_fails_and_is_not_published(run, offline):
         ),
         *((f"torch{clauses}", False) for clauses in ("", ">=2.11", "~=2.11", "<3", ">=2.9,<2.12", "==2.*", "!=2.10")),
         ("torch==2.11.0; extra == 'gpu'", False),
+        ("torch==2.11.0; sys_platform == 'win32'", False),
+        ("torch==2.11.0; sys_platform != 'win32'", True),
     ],
 )
 def test_a_bound_allows_one_minor_release(tmp_path, line, bound):

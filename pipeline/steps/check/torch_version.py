@@ -29,12 +29,13 @@ def _is_tied(library: Library) -> bool:
 
 
 def requirements(package: Package) -> list[Requirement]:
-    """The wheel's requirements on torch, without those of extras."""
-    return [
-        requirement
-        for requirement in map(Requirement, package.metadata.requires_dist)
-        if canonicalize_name(requirement.name) == "torch" and not re.search(r"\bextra\b", str(requirement.marker))
-    ]
+    """The wheel's requirements on torch that hold where the wheel is installed, without extras."""
+    python = next((f"{tag[0]}.{tag[1:].rstrip('t')}" for tag in package.metadata.pythons), None)
+    where = {"extra": ""} | ({"python_version": python, "python_full_version": f"{python}.0"} if python else {})
+    found = (
+        line for line in map(Requirement, package.metadata.requires_dist) if canonicalize_name(line.name) == "torch"
+    )
+    return [line for line in found if not line.marker or line.marker.evaluate(where)]
 
 
 def is_bound(package: Package) -> bool:

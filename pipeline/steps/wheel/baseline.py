@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePath
 
-from pipeline.agent.launcher import code_digest
+from pipeline.agent.launcher import ASKS_THE_SYSTEM, code_digest
 from pipeline.common.errors import WorkFailed
 from pipeline.model.build_record import BuildRecord, Compile, parts_of
 from pipeline.steps.check.formats import instructions
@@ -18,8 +18,6 @@ from pipeline.steps.check.results import few
 from pipeline.steps.context import StepContext
 from pipeline.steps.wheel import switches
 
-_ASKS_THE_SYSTEM = (b"getauxval", b"__cpu_model", b"cpuinfo_", b"cpu_capability", b"__x86_get_cpu", b"_rtld_global_ro")
-"""Symbols by which code learns what the processor has, without asking it directly."""
 _PYTHON_ASKS = re.compile(r"cpuinfo|cpu_?features|cpu_capability|archspec")
 _GPU_COMPILERS = ("nvcc", "mcc")
 
@@ -28,6 +26,10 @@ class _Binary:
     def __init__(self, library: Library, by_output: Mapping[str, Compile], allowed: frozenset[str]) -> None:
         self.library, self._allowed = library, allowed
         self.link = by_output.get(code_digest(library.file.read_bytes()))
+        linked = {"": self.link.objects, **self.link.static_libraries} if self.link else {}
+        # CUDA's static runtime tests the processor, but only for itself.
+        parts = {part for path, own in linked.items() if "/libcuda" not in path for part in own}
+        self._has_unseen_parts = not parts <= by_output.keys()
         self.compiles, self._direct = (
             [each for each in parts_of(self.link, by_output, static_libraries=static) if each.sources]
             if self.link
@@ -60,7 +62,10 @@ class _Binary:
         groups = (on_gpu, [each for each in self._direct if each.tool not in _GPU_COMPILERS])
         if any(group and all(self._above(each.instruction_sets) for each in group) for group in groups):
             return False
-        return "CPUID" in self._sets or bool(self.library.symbols_with(*_ASKS_THE_SYSTEM))
+        plain = (each for each in self.compiles if not self._above(each.instruction_sets))
+        if self.raised and not self._has_unseen_parts and not any(each.may_test_processor for each in plain):
+            return False
+        return "CPUID" in self._sets or bool(self.library.symbols_with(*ASKS_THE_SYSTEM))
 
 
 def require(

@@ -60,7 +60,7 @@ def _torch_requirement(context: StepContext, package: Package, torch: str | None
     why = f"{library.path} uses PyTorch's C++ interface, which changes with each release"
     if torch:
         for line in torch_version.requirements(package):
-            if not line.marker and not line.specifier.contains(torch, prereleases=True):
+            if not line.specifier.contains(torch, prereleases=True):
                 raise WorkFailed(f"{why}. It was built against torch {torch}, but the wheel requires {line}.")
     if torch_version.is_bound(package):
         return []

@@ -1,6 +1,9 @@
 """Running a wheel step: build requirements, crates, the backend's build, the repair, and judging what was built."""
 
+from contextlib import suppress
+
 from pipeline import devices
+from pipeline.common.errors import WorkFailed
 from pipeline.steps.context import StepContext
 from pipeline.steps.wheel import baseline, crates, device_code, finishing, origins
 from pipeline.steps.wheel.build_system import read_pyproject, require_package
@@ -37,14 +40,22 @@ def run(context: StepContext) -> None:
     backend = Backend(context, step, system, env)
     requirements = [*system.requires, *backend.dynamic_requirements()]
     wheel, observed = backend.build(context.require(requirements))
-    package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
-    # On the host every step has the network, but on macOS no compile can be watched.
-    if step.network if context.in_container else context.watches_compiles:
-        origins.require(context, package, record, system.build_backend, began)
-    notes = []
-    if gpu_build and sources and step.require_device_code:
-        own = sources.of_the_wheel(context.build_record())
-        notes.append(device_code.require(context, package, own, gpu_build, observed, system.build_backend))
-    package = finishing.finish(context, step, package, requirements, observed.torch)
-    baseline.require(context, package, record, system.build_backend)
-    context.findings.summary = " ".join([package.path.name, *(f"({note})" for note in notes if note)])
+    try:
+        package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
+        # On the host every step has the network, but on macOS no compile can be watched.
+        if could_download := step.network if context.in_container else context.watches_compiles:
+            origins.require(context, package, record, system.build_backend, began)
+        gpu_code, built = None, len(package.binaries)
+        if gpu_build and sources and step.require_device_code:
+            own = sources.of_the_wheel(context.build_record())
+            gpu_code = device_code.require(context, package, own, gpu_build, observed, system.build_backend)
+        package = finishing.finish(context, step, package, requirements, observed.torch)
+        wheel = package.path
+        if could_download and len(package.binaries) > built:  # The repair has bundled libraries.
+            origins.require(context, package, record, system.build_backend, began)
+        baseline.require(context, package, record, system.build_backend)
+    except WorkFailed:
+        with suppress(FileNotFoundError):  # It is there to be looked at, but no `*.whl` may pick it up.
+            wheel.rename(wheel.with_suffix(".whl.refused"))
+        raise
+    context.findings.summary = f"{wheel.name} ({gpu_code})" if gpu_code else wheel.name

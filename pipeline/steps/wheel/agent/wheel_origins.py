@@ -53,7 +53,7 @@ def given(began: int, kept: list[str], names: set[str]) -> Iterator[str]:
     """The nearest places first, since the search ends when all is found. Of what is installed, only `names` count."""
     # One by one, because with --runtime host each is a link.
     read_only = [str(top) for name in ("steps", "downloads", "mounts") for top in Path(ROOT, name).glob("*")]
-    system = [*sys.path[1:], *os.environ.get("LD_LIBRARY_PATH", "").split(":"), *_IMAGE]
+    system = [*sys.path[1:], f"{sys.base_prefix}/lib", *os.environ.get("LD_LIBRARY_PATH", "").split(":"), *_IMAGE]
     places: list[tuple[str, float, bool]] = [
         *((f"{ROOT}/{name}", began, True) for name in ("src", "sources")),
         *((top, math.inf, True) for top in read_only),
