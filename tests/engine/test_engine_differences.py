@@ -8,8 +8,7 @@ import docker
 import pytest
 
 from pipeline.common.network import host_network
-from pipeline.devices import cpu
-from pipeline.devices.base import GpuAssignment
+from pipeline.devices.base import Device, GpuAssignment
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes.base import Command
 from pipeline.runtimes.debian import BOOTSTRAPPED
@@ -85,7 +84,7 @@ def test_what_an_engine_says_of_itself(api_version, info, rootless, cdi, devices
 
 
 def test_a_container_has_the_open_files_that_are_allowed_and_the_groups_of_its_gpus(api, tmp_path, monkeypatch):
-    monkeypatch.setattr(cpu, "assign", lambda *_: GpuAssignment(groups=(44, 109)))
+    monkeypatch.setattr(Device, "assign", lambda *_: GpuAssignment(groups=(44, 109)))
     runtime, output = DockerRuntime(Store(tmp_path / "cache"), host_network()), bytearray()
     image = BuiltImage(tag="", id=api.inspect_image(BOOTSTRAPPED)["Id"], base="")
     argv = ["bash", "-c", "ulimit -Sn; ulimit -Hn; id -G"]
