@@ -35,7 +35,7 @@ class HostGit(Git):
         """`istream` may be bytes."""
         env = self._variables | options.get("env", {})
         unset = [f"-u{name}" for name in HOOK_VARIABLES if name not in env]  # GitPython can only set.
-        command = ["env", *unset, command[0], "-C", str(self.folder), *OPTIONS, *command[1:]]
+        command = ["/usr/bin/env", *unset, command[0], "-C", str(self.folder), *OPTIONS, *command[1:]]
         started: Any = super().execute(command, PIPE, as_process=True, env=env, process_group=0)
         if as_process:
             return started
