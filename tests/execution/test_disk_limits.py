@@ -11,6 +11,7 @@ from contextlib import suppress
 import docker
 import pytest
 
+from pipeline.common.locations import CACHE_MARKER
 from pipeline.storage.projects import Projects
 from pipeline.storage.store import Store
 from pipeline.storage.workspaces import Workspaces
@@ -99,6 +100,13 @@ def image(api):
             api.remove_image(tag, force=True)
 
 
+def note_use(project, root, tags):
+    (store := Store(project.cache)).write(
+        project.cache / CACHE_MARKER, b""
+    )  # Or the folder would not be taken for a cache.
+    Projects(store).note(root, tags)
+
+
 def existing(api, tags):
     return [tag for tag in tags if api.images(tag)]
 
@@ -108,7 +116,7 @@ def test_the_images_that_were_used_longest_ago_go_first(project, api, image, tmp
     a, b, c, someone_elses = tags = [image() for _ in range(4)]
     tags.append(on_c := image(on=c))
     for tag in (a, b, c, on_c, a):
-        Projects(Store(project.cache)).note(project.root, [tag])
+        note_use(project, project.root, [tag])
         time.sleep(0.02)  # Past the file system's clock tick.
     real = project.configure("").run("image-cpu").step("image-cpu")["image"]
 
@@ -126,8 +134,8 @@ def test_clean_removes_the_images_that_only_this_project_uses(project, api, imag
     own, shared, busy, unknown = tags = [image() for _ in range(4)]
     other = Project(tmp_path / "other", project.cache).write({".pipeline/.gitignore": ""})
     project.configure(CONFIG, {".pipeline/.gitignore": ""})
-    Projects(Store(project.cache)).note(project.root, [own, shared, busy])
-    Projects(Store(project.cache)).note(other.root, [shared])
+    note_use(project, project.root, [own, shared, busy])
+    note_use(project, other.root, [shared])
     text = call(project, "du")
     assert f"1.0 MB    {own}, used by {project.root}\n" in text
     assert f"{unknown}, used by no known project\n" in text
