@@ -53,6 +53,8 @@ def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
     remarks = [each.remark for each in merges if each.remark]
     if any(upstream.submodule_commit(each.path) and not each.evidence for each in merges):
         return "failed", "; ".join(remarks)
+    if added := [each.path for each in merges if each.change.mode == "160000" and not each.evidence]:
+        return "failed", f"the submodule {added[0]} that it adds would stay empty. Make that a source instead"
     contained = [each.path for each in merges if each.evidence]
     if contained:
         remarks.append(f"upstream has only a part of it, in {', '.join(contained)}")
@@ -76,13 +78,7 @@ def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
         if file and each.result is not None and each.result != file.text:
             corrected[each.change.path] = File(file.mode, each.result)
     upstream.write(corrected)
-    notes = [f"a three-way merge placed its hunks in {', '.join(corrected)}"] if corrected else []
-    notes += [
-        f"warning: the submodule {each.path} that it adds stays an empty folder. Make it a source to get its files"
-        for each in merges
-        if each.change.mode == "160000"
-    ]
-    return "applied", "; ".join(notes)
+    return "applied", f"a three-way merge placed its hunks in {', '.join(corrected)}" if corrected else ""
 
 
 def _has_only_moved(found: Merge) -> bool:

@@ -13,6 +13,7 @@ from pipeline.ci.matrix import Matrix
 from pipeline.ci.splitting import split
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import cache_folder
+from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution.workspaces import secrets
 from pipeline.model.config import names
@@ -33,6 +34,7 @@ from pipeline.sources.pin_files import is_commit
 from pipeline.sources.resolve import Resolver
 from pipeline.steps.testing import durations
 from pipeline.storage.files import read_text
+from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.store import Store
 
 
@@ -83,6 +85,8 @@ def plan_jobs(
             return Matrix(commit=commit_of(project.tree, "HEAD"), skipped=reason), durations.DurationsFile()
         sessions, flags = choose(project, event, more)  # The rebase may have changed [ci].
         secrets.refuse_in_project(project)
+        if Outgoing(secrets.project_masker(project, flags, host_network()), store).names_secret(*more):
+            raise ConfigError("the jobs' flags hold a secret, which matrix.json would show. List it under `secrets`.")
         plan = plan_project(project, sessions, flags, store, log)
         flags = replace(flags, rebase_onto=project.rebased_onto, pins=_commits(plan, Resolver(store, progress)))
         stages = split(plan, project.config.ci, _publishing(plan, event), log)

@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--namespace", action="extend", type=comma_list, metavar="NAME,...", help="keep only these namespaces")
     add("--torch-include", metavar="FOLDER", help="take the names of built-in operators from this PyTorch's headers")
     add("--strict", action="store_true", help="fail when a name cannot be resolved")
+    add("--partial-closure", action="store_true", help="accept a closure although a name cannot be resolved")
     add = parser.add_argument_group("results").add_argument
     add("-o", "--output", type=Path, metavar="FILE", help="the direct dependencies as YAML (default: print them)")
     add("--debug-paths", action="store_true", help="list the functions between two operators")
@@ -70,6 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
         _write(arguments.dot, formats.to_dot(graph))
     if step.strict:
         acceptance.require_complete(answer)
+    if starts and not arguments.partial_closure:
+        acceptance.require_whole_closure(answer)
     if expected is not None:
         acceptance.require_equal(graph, expected, str(arguments.expected))
     elif arguments.expected:

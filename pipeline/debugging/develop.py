@@ -156,6 +156,7 @@ def _define_rebuild(workspace: Workspace, step: StoppingStep, named: Job) -> tup
     workspace.set(build.env)
     package = str(build.package.relative_to(step.root))
     lines = [terminal.function("rebuild", package, editable.command(step, build, "build"))]
+    lines += editable.after_a_switch(workspace.run.state, workspace.private, package)
     advice = "`rebuild` builds the package and installs it editable."
     if settings.prepare:  # It was written for a copy, and may not be safe to repeat.
         lines.append(terminal.function("prepare", workdir, [*BASH, settings.prepare]))

@@ -1,7 +1,10 @@
 """Getting a workspace ready for editable builds: the host's side of `agent/debug_editable.py`."""
 
+import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
@@ -13,7 +16,7 @@ from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.trees import digest_of
 from pipeline.steps.context import AGENT
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements, read_pyproject
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import open_inside, write_atomically
 
 _VENV = "build/.develop"
 """In the build folder, so that the installed package and its objects are kept, and dropped, together."""
@@ -62,3 +65,12 @@ def make_environment(workspace: Workspace, step: StoppingStep, required: Sequenc
     last.write_text(key)
     step.call(["python", "-I", f"{AGENT}/{CORE}/layered_venv.py", step.inside(step.root / _VENV)])
     workspace.template = replace(workspace.template, environments=(*workspace.template.environments, _VENV))
+
+
+def after_a_switch(state: Path, workspace: Path, package: str) -> list[str]:
+    """Lines of bash. setuptools leaves its extension and an .egg-info in the checkout, which all workspaces share."""
+    note, own = state / "develop-last", os.fsencode(workspace.relative_to(state))
+    switched = note.exists() and note.read_bytes() != own
+    write_atomically(note, own)
+    find = f'find "$PIPELINE_ROOT"/{shlex.quote(package)} -maxdepth 3 -name "*.egg-info"'
+    return [f'[ -z "$({find})" ] || rebuild </dev/null'] if switched else []

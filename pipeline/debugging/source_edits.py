@@ -85,8 +85,10 @@ class _Source:
         }
         in_git = [path for path in own if ".git" in path.split("/")]
         built = [path for path in own if own[path] == "added" or path in self._inputs.generated[self._name]]
-        edited = sorted(own.keys() - in_git - self._ignored(built))
+        ignored = self._ignored(built) & own.keys()
+        edited = sorted(own.keys() - in_git - ignored)
         left = in_git if any(".git/refs/" in path for path in in_git) else []  # A stash or a branch.
+        left += [path for path in ignored if own[path] == "added" and "__pycache__" not in path.split("/")]
         if edited:
             try:
                 with locked(self._lock):

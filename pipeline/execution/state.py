@@ -75,6 +75,8 @@ class Origin(Data, frozen=True):
     """Its key in the remote cache."""
     ci_job: str | None = None
     """The CI job that exported it, as the names of that job's artifacts spell it."""
+    program: str = "unknown"
+    """The hash of the nox-pipeline that exported it."""
 
 
 @dataclass(frozen=True)

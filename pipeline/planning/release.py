@@ -9,6 +9,7 @@ from pipeline.common.wording import first_few
 from pipeline.model.config.file import Config
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
+from pipeline.model.trees import matches
 from pipeline.planning.definitions import evaluated_settings
 from pipeline.planning.graph import JobGraph
 from pipeline.steps.testing.filters import filter_in
@@ -54,7 +55,7 @@ def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str])
 
 
 def objections_to_flags(plan: Plan, jobs: Sequence[Job]) -> Objections:
-    """How the flags of a run make these jobs' results unfit for a release."""
+    """How the flags and the checkout of a run make these jobs' results unfit for a release."""
     found, selection = Objections(), plan.selection
     read = {flag for job in jobs for flag in job.step.FLAGS}
     if "args" in read and (used := filter_in(selection.args)):
@@ -68,6 +69,10 @@ def objections_to_flags(plan: Plan, jobs: Sequence[Job]) -> Objections:
         found["uncommitted"] = f"--source takes {first_few(local)} from a folder on disk"
     if plan.project.rebased_onto:
         found["uncommitted"] = "--rebase-onto builds a commit that no repository has"
+    seen = [job.step.inputs for job in jobs if not (job.skip or is_verifier(job))]
+    pointers = [path for path in plan.project.lfs_pointers if any(s is None or matches(path, s) for s in seen)]
+    if seen and (lacking := [*pointers, *plan.project.empty_submodules]):
+        found["incomplete"] = f"the build gets only a Git LFS pointer or an empty submodule for {first_few(lacking)}"
     return found
 
 

@@ -9,6 +9,7 @@ from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
 from pipeline.common.wording import first_few
+from pipeline.execution.recording.bundle import Manifest
 from pipeline.model.plan import Job, Patch, Plan, TargetPlan
 from pipeline.model.project import Project
 from pipeline.model.trees import Tree
@@ -19,13 +20,19 @@ from pipeline.replay.clone import Clone
 from pipeline.sources.git import commit_of, split_nul
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.series import read_series
+from pipeline.sources.snapshot import snapshot
 from pipeline.storage.folders import Folder
 from pipeline.storage.store import Store
 
 
-def with_edits(plan: Plan, ancestors: Sequence[str], clone: Clone, store: Store, log: Callable[[str], None]) -> Plan:
+def with_edits(plan: Plan, manifest: Manifest, clone: Clone, store: Store, log: Callable[[str], None]) -> Plan:
     """Only the user's pipeline.toml is read. The bundle's could run any code on the host through its templates."""
-    edited = _edited(clone, ancestors)
+    edited = _edited(clone, manifest.ancestors)
+    if (clone.root / STATE / "runs" / manifest.record.id / "run.json").is_file() and not plan.project.rebased_onto:
+        # The run was made in this checkout, so an uncommitted change of then that is undone now is an edit too.
+        now = snapshot(load(clone.root / clone.file), store).files
+        differing = {path for path in {*now, *plan.project.files} if now.get(path) != plan.project.files.get(path)}
+        edited |= {path for path in differing if f"project/{path}" not in manifest.redacted}
     present = [(path, os.lstat(clone.root / path)) for path in edited if os.path.lexists(clone.root / path)]
     with store.temporary() as memory:
         taken = {p: e for p, e in Folder(clone.root, memory, store).read(present).items() if e.kind != "dir"}

@@ -133,7 +133,7 @@ class _Replay:
         _print(f"replaying {', '.join(recorded.sessions)} of the run {manifest.record.id}")
         fetcher = Fetcher(manifest, self.clone, options, store, progress)
         fetcher.complete_files(recorded)
-        plan = with_edits(recorded, manifest.ancestors, self.clone, store, _print) if options.edits else recorded
+        plan = with_edits(recorded, manifest, self.clone, store, _print) if options.edits else recorded
         finder = ResultFinder(manifest, self.found, options.imports, users_cache, remote, store, progress)
         imported = finder.find(plan, unchanged_needs(recorded, plan))
         with_history = any(job.step.git for job in plan.jobs if job.id not in imported)

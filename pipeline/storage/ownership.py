@@ -238,14 +238,14 @@ def remove_scratch(state: Path, folder: Path) -> None:
 
 
 @contextmanager
-def edits_set_aside(folder: Path, state: Path, is_input: Callable[[str], bool]) -> Iterator[None]:
-    """Afterwards, set aside each input in a workspace that was there before, and has changed."""
+def edits_set_aside(folder: Path, state: Path, is_wanted: Callable[[str], bool]) -> Iterator[None]:
+    """Afterwards, set aside each wanted file of a workspace that is new or has changed."""
     before = _listing(folder)
     try:
         yield
     finally:
-        edited = [os.fsdecode(name) for name, mark in _listing(folder).items() if before.get(name, mark) != mark]
-        set_aside(folder, [name for name in edited if is_input(name)], state)
+        edited = [os.fsdecode(name) for name, mark in _listing(folder).items() if before.get(name) != mark]
+        set_aside(folder, [name for name in edited if is_wanted(name)], state)
 
 
 def sources_seal(workspace: Path) -> Path:

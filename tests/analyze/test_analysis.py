@@ -84,6 +84,11 @@ def test_strict_fails_on_what_cannot_be_resolved(bitcode, analyze):
     assert "from_environment" in found.err
 
 
+def test_a_closure_is_strict_unless_the_user_says_otherwise(bitcode, analyze):
+    arguments = bitcode("unresolved.cpp", "-O0"), "--closure", "aten::add"
+    assert (analyze(*arguments).code, analyze(*arguments, "--partial-closure").code) == (1, 0)
+
+
 def test_headers_name_the_built_in_operators(bitcode, analyze, tmp_path):
     (tmp_path / "ATen/ops").mkdir(parents=True)
     assert "not PyTorch's include folder" in analyze(bitcode("unresolved.cpp", "-O0"), "--torch-include", tmp_path).err

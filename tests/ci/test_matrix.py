@@ -148,3 +148,11 @@ def test_an_imported_step_does_not_run_again_and_must_be_of_this_plan(project, t
     call(project, "matrix", "--export", tmp_path / "plan")
     lost = call(project, "report", export, "--expect", tmp_path / "plan/matrix.json", expect=1)
     assert "the job cpu is lost: no run has a result for use-cpu, last-cpu" in lost
+
+
+def test_a_secret_in_a_flag_is_not_repeated(offline):
+    offline.configure('[options]\nurl = ""\n[steps.build]\nrun = "true"')
+    password = "q8Zr3kT7mW2xV9bN4cLp6dHs"
+    output = call(offline, "matrix", "--set", f"url=https://me:{password}@cache.invalid/x", expect=2)
+    assert ("hold a secret" in output, password in output) == (True, False)
+    assert "url=https://cache.invalid/x" in call(offline, "matrix", "--set", "url=https://cache.invalid/x")

@@ -35,11 +35,12 @@ def test_the_shell_has_what_the_step_needs_and_the_step_has_not_run(offline):
     assert "second-cpu would run" in call(offline, "why", "second-cpu", *HOST)
 
 
-def test_a_file_that_is_edited_in_the_shell_is_backed_up(offline):
+def test_a_file_that_is_edited_or_added_in_the_shell_is_backed_up(offline):
     on_host(offline, "[steps.build]\nrun = 'cat a b'", {"a": "first\n", "b": "second\n"})
-    assert "moved to" in piped(offline, "echo edit >>a; touch built\n", "shell", "build-cpu", *HOST)
+    assert "moved to" in piped(offline, "echo edit >>a; echo notes >new\n", "shell", "build-cpu", *HOST)
     assert piped(offline, "rerun\n", "shell", "build-cpu", *HOST).endswith("first\nsecond\n")
-    assert [file.read_text() for file in offline.root.glob(".pipeline/backups/*/src/*")] == ["first\nedit\n"]
+    kept = {file.name: file.read_text() for file in offline.root.glob(".pipeline/backups/*/src/*")}
+    assert kept == {"a": "first\nedit\n", "new": "notes\n"}
 
 
 def test_a_need_that_fails_opens_no_shell(offline):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.diffs import diff
+from tests.support.inprocess import call
 from tests.support.projects import Project, commit, git
 
 LIST = "find . -name .git -prune -o -mindepth 1 -printf '%P %y %l\\n' | sort; grep -r . --exclude-dir=.git | sort"
@@ -72,13 +73,14 @@ def test_new_attributes_apply_to_files_that_did_not_change(run, offline):
         assert (offline.out("look") / "a/x").read_bytes() == content
 
 
-def test_two_independent_changes_to_one_file_give_a_warning(offline, run, tmp_path):
+def test_two_independent_changes_to_one_file_are_refused(offline, run, tmp_path):
     commit(tmp_path / "both", {"f": ""})
-    step = '[steps.{0}]\nworkdir = "up"\nrun = "echo {0} >>f"\nneeds = {1}\n'.format
+    script = "echo {0} >>f; mkdir -p __pycache__; echo {0} >__pycache__/f"
+    step = ('[steps.{0}]\nworkdir = "up"\nneeds = {1}\nrun = "' + script + '"\n').format
     steps = (
         step("a", []) + step("b", []) + step("after", ["a"]) + step("ordered", ["after", "a"]) + step("c", ["a", "b"])
     )
-    run(offline.configure('[sources.up]\nurl = "../both"\n' + steps), "ci-cpu")
-    logs = {log.name: log.read_text() for log in offline.root.glob(".pipeline/runs/latest/logs/*")}
-    assert [name for name, text in logs.items() if "warning" in text] == ["c-cpu.log"]
-    assert "a-cpu and b-cpu both changed up/f. c-cpu gets b-cpu's version" in logs["c-cpu.log"]
+    offline.configure('[sources.up]\nurl = "../both"\n' + steps)
+    assert run(offline, "ordered-cpu")["ordered"].succeeded
+    output = call(offline, "run", "c-cpu", "--runtime", "host", expect=2)
+    assert "a-cpu and b-cpu both changed up/f. Make one need the other" in output

@@ -105,10 +105,12 @@ def test_one_failing_shard_of_one_cell_leaves_the_index_untouched(run, demo, ind
     assert not project.out("publish", "").exists()
 
 
-def test_imported_results_keep_their_flaws_and_their_tests(run, demo, tmp_path):
+def test_imported_results_keep_their_flaws_and_their_tests(run, demo, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.execution.recording.exchange.code_digest", lambda: "the builder")
     run(project := demo(), "ci-t", export=tmp_path / "whole")
     assert "publish" not in {step.name for step in run.record.steps}
     steps = run(project, "publish", imports=[tmp_path / "whole"], export=tmp_path / "published")
+    assert manifest(project.out("publish", ""))[RELEASED[0]]["built_from"]["nox_pipeline"] == "the builder"
     assert steps["publish"].status == "passed"
     assert "image" not in steps
     assert "builds build-t-a anew" in refusal(project, "build-t", "publish", imports=[tmp_path / "whole"])
@@ -178,3 +180,15 @@ def test_only_its_name_starts_it(run, demo, index, monkeypatch):
 def test_a_mistake_in_the_step_is_named(offline, more, message):
     with pytest.raises(ConfigError, match=message):
         load(offline.configure(f"[steps.publish]\nkind = 'publish'\n{more}").root)
+
+
+@pytest.mark.parametrize("lacking", ["model.bin", "third"])
+def test_a_checkout_that_lacks_content_is_refused(demo, lacking):
+    project = demo()
+    if lacking == "third":
+        (project.root / "third").mkdir()
+        git(project.root, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},third")
+    else:
+        project.write({lacking: f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"})
+    found = refusal(project, publish_despite=["uncommitted"])
+    assert f"empty submodule for {lacking}. To publish anyway, add --publish-despite incomplete." in found

@@ -211,11 +211,10 @@ def test_a_patch_cannot_move_a_submodule(patched, up, tmp_path):
     assert "the submodule lib is at the patch's commit" in call(patched, "patches", "check")
 
 
-def test_a_patch_that_adds_a_submodule_says_that_its_folder_stays_empty(patched, up):
+def test_a_patch_that_adds_a_submodule_fails(patched, up):
     git(up, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},third_party/new")
     patched.write({"patches/1.patch": f"{git(up, 'diff', '--cached')}\n".encode()})
-    for action in ("check", "edit"):
-        assert "the submodule third_party/new that it adds stays an empty folder" in call(patched, "patches", action)
+    assert "the submodule third_party/new that it adds would stay empty" in call(patched, "patches", "check", expect=1)
 
 
 def test_check_says_whether_it_took_a_pull_requests_head(patched, up):

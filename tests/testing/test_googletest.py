@@ -56,6 +56,7 @@ ADDED = {
     "silent": (LEAVES, SILENT, "crashed"),
     "own_report": (f"{LEAVES} --gtest_output=xml:left.xml", "", "crashed"),
     "in_a_script": (f'sh -c "{OK} && {LEAVES} > /dev/null"', "", "crashed"),
+    "first_of_two": (f'sh -c "{LEAVES} && {OK}"', "", "crashed"),
     'an "odd" ${name} é': (LEAVES, "", "crashed"),
     "nothing": (NOTHING, "", "error"),
     "nothing_brief": (f"{NOTHING} --gtest_brief=1", "", "error"),

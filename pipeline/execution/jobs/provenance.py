@@ -32,7 +32,7 @@ def built_from(run: Run, job: Job, objections: Objections) -> dict[str, Any]:
             "packages": dict(sorted(image.packages.items())),
         },
         "build_requirements": [pin for each in run.outputs.results[job.id].required[-1:] for pin in each.pins],
-        "nox_pipeline": code_digest(),
+        "nox_pipeline": run.imported[job.id].origin.program if job.id in run.imported else code_digest(),
     }
     return run.outgoing.masked(described)
 

@@ -46,7 +46,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     record.key = cache.key
     if len(job.needs) > 1:
         for source in job.sources:
-            task.log("\n".join(source_changes.overwritten(run, job, source)))
+            source_changes.refuse_conflicts(run, job, source)
     with exclusive(run, task, job.name):
         result, record.why = _look_up(run, job, task, inputs, wheels, cache)
         if result is not None and not run.flags.verify_cache:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from pipeline.common.errors import ConfigError
 from pipeline.common.ordering import needs_first
 from pipeline.execution.state import Run
 from pipeline.model.ids import StepId
@@ -32,15 +33,17 @@ def inherited(run: Run, job: Job, source: str) -> tuple[Tree, tuple[str, ...]]:
     return written, tuple(sorted(deleted - written.keys()))
 
 
-def overwritten(run: Run, job: Job, source: str) -> Iterator[str]:
-    """A warning for each pair of needed steps that changed the same file, neither knowing of the other."""
+def refuse_conflicts(run: Run, job: Job, source: str) -> None:
+    """If two needed steps changed the same file, neither knowing of the other, one change would be lost."""
     last: dict[str, tuple[StepId, object]] = {}
     for step in _earlier_steps(run, job, source):
         result = run.outputs.results[step]
         changes = {**dict.fromkeys(result.deleted.get(source, ())), **result.generated.get(source, {})}
+        changes = {p: entry for p, entry in changes.items() if not {"__pycache__", ".pytest_cache"} & {*p.split("/")}}
         lost = {last[p][0]: p for p, entry in changes.items() if p in last and last[p][1] != entry}
         for other in lost.keys() - set(_earlier_steps(run, run.jobs[step], source)) if lost else ():
-            yield f"warning: {other} and {step} both changed {source}/{lost[other]}. {job.id} gets {step}'s version."
+            advice = f"Make one need the other, or leave {source} out of the `sources` of {job.name}."
+            raise ConfigError(f"{other} and {step} both changed {source}/{lost[other]}. {advice}")
         last |= {path: (step, entry) for path, entry in changes.items()}
 
 

@@ -11,6 +11,7 @@ from pipeline.common.errors import ConfigError
 from pipeline.execution.recording.export_folder import RESULTS
 from pipeline.execution.recording.shards import joined
 from pipeline.execution.state import Imported, Origin, Run
+from pipeline.execution.workspaces.own_code import code_digest
 from pipeline.model.config.ci import CI_JOB
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Objections, Plan
@@ -72,7 +73,7 @@ def export_results(run: Run, record: Record, folder: Path) -> None:
             made_from=export_hashes(run.plan, job),
             image=_NO_IMAGE if publishing([job]) else run.outputs.images[job.image],
             wheel_pins=run.outputs.used[job.id].wheel_pins,
-            origin=origin_of(job.id, run, record),
+            origin=msgspec.structs.replace(origin_of(job.id, run, record), program=code_digest()),
         )
         content |= files_of(job.id, result)
     run.outgoing.write_archive(folder / RESULTS, export, content)

@@ -12,10 +12,11 @@ from pipeline.storage.ownership import edits_set_aside
 def backed_up(workspace: Workspace, inputs: StepInputs) -> Iterator[None]:
     kept = tuple(f"{folder}/" for folder in inputs.kept)
 
-    def is_input(path: str) -> bool:
-        if path.startswith(f"{inputs.src}/"):
-            return path.removeprefix(f"{inputs.src}/") in inputs.files
-        return path.startswith("sources/") and not path.startswith(kept) and ".git" not in path.split("/")
+    def would_be_lost(path: str) -> bool:
+        if path.startswith(f"{inputs.src}/") and path.removeprefix(f"{inputs.src}/") in inputs.files:
+            return True
+        in_copy = path.startswith((f"{inputs.src}/", "sources/")) and not path.startswith(kept)
+        return in_copy and not {".git", "__pycache__", ".pytest_cache"} & {*path.split("/")}
 
-    with edits_set_aside(workspace.root, workspace.run.state, is_input):
+    with edits_set_aside(workspace.root, workspace.run.state, would_be_lost):
         yield

@@ -19,6 +19,12 @@ def require_complete(answer: Answer) -> None:
         raise WorkFailed("\n".join(["the graph may be incomplete, which `strict` does not allow:", *answer.warnings]))
 
 
+def require_whole_closure(answer: Answer) -> None:
+    """A build is cut down to its closure, and fails only at run time on an operator that is not in it."""
+    if answer.warnings:
+        raise WorkFailed("the closure may lack operators, as the warnings show. To accept that, set `partial-closure`.")
+
+
 def require_equal(found: Graph, expected: Graph, name: str) -> None:
     """Fail with a unified diff, in which each hunk's heading names the operator."""
     if _edges(found) != _edges(expected):

@@ -33,6 +33,7 @@ class AnalyzeStep(Step, frozen=True, kw_only=True, tag="analyze"):
     roots: tuple[str, ...] = (r"^torch::jit::",)
     namespaces: tuple[str, ...] = ()
     strict: bool = False
+    partial_closure: bool = False
 
     expected: RelativePath | None = None
     debug_paths: bool = False

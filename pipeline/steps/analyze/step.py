@@ -39,6 +39,8 @@ def run(context: StepContext) -> None:
     _write_results(context, graph, starts, base_ops)
     if step.strict:
         acceptance.require_complete(answer)
+    if starts and not step.partial_closure:
+        acceptance.require_whole_closure(answer)
     if step.expected and expected is not None:
         acceptance.require_equal(graph, expected, step.expected)
     elif step.expected:

@@ -31,6 +31,8 @@ _VARIABLES = (
 _FOLDER = "PIPELINE_GOOGLETEST"
 _TOTAL = re.compile(r"(\d+) tests? from \d+ test (?:suite|case)s? ran\.")
 
+_START = re.compile(r"Running \d+ tests? from \d+ test (?:suite|case)s?\.")
+
 
 class _JsonCase(msgspec.Struct):
     status: str = ""
@@ -80,7 +82,7 @@ class GoogleTest:
         """Turn a pass into a failure if GoogleTest did not finish, or ran nothing."""
         if attempt.outcome != "passed" or not (folder := self.folder_of(test)) or test.get("WILL_FAIL"):
             return
-        if (folder / "unfinished").exists():
+        if (folder / "unfinished").exists() or _an_earlier_program_left(test, folder, attempt.output):
             if not test.get("PASS_REGULAR_EXPRESSION"):  # With it, the user has said that the exit does not count.
                 attempt.outcome, attempt.message = "crashed", "it exited with code 0 before GoogleTest had finished"
         elif (counts := self._counts(test, folder, attempt.output)) and not any(counts):
@@ -109,6 +111,14 @@ class GoogleTest:
                         yield sum(case.status == "RUN" for suite in report.testsuites for case in suite.testsuite)
                 elif "failures" in (root := ElementTree.fromstring(content)).attrib:
                     yield sum(case.get("status") == "run" for case in root.iter("testcase"))
+
+
+def _an_earlier_program_left(test: ListedTest, folder: Path, output: str) -> bool:
+    """A later program deletes its file `unfinished`. It still shows as a start with neither a total nor a report."""
+    totals = list(_TOTAL.finditer(output))
+    if not (totals and (folder / "started").exists()) or "TEST_PREMATURE_EXIT_FILE" in test.environment:
+        return False
+    return len(_START.findall(output, 0, totals[-1].start())) > max(len(totals), len([*folder.glob("reports/*.xml")]))
 
 
 def shared_reports(tests: Sequence[ListedTest]) -> set[str]:
