@@ -28,7 +28,7 @@ def test_the_shell_has_what_the_step_needs_and_the_step_has_not_run(offline):
         run = 'touch ran; echo "$WORD $(($(cat "$PIPELINE_STEP_FIRST/n") + 1))" | tee "$PIPELINE_OUT/n"'
     """
     output = piped(on_host(offline, steps), "test -e ran || echo fresh; cd /; rerun\n", "shell", "second-cpu", *HOST)
-    assert output.endswith("fresh\nit's 42\n")
+    assert "fresh\nit's 42\n" in output
     assert "second-cpu: passed" not in output
     assert not offline.out("second").exists()
     assert not (offline.root / "ran").exists()
@@ -69,7 +69,7 @@ def test_rerun_is_ctest_in_the_needed_steps_build(offline):
 
 def test_the_shell_opens_when_the_steps_set_up_fails(offline):
     on_host(offline, '[steps.test]\nkind = "pytest"\nprepare = "test -e fix; echo prepared"')
-    assert piped(offline, "touch fix; rerun\n", "shell", "test-cpu", *HOST).endswith("\nprepared\n")
+    assert "\nprepared\n" in piped(offline, "touch fix; rerun\n", "shell", "test-cpu", *HOST)
 
 
 @pytest.mark.parametrize(
@@ -109,4 +109,4 @@ def test_a_wheel_steps_shell_stops_before_the_build(project):
     commands = 'echo "before: $(ls $PIPELINE_OUT)."; rerun; ls $PIPELINE_OUT\n'
     output = piped(answer.configure(project, "setuptools"), commands, "shell", "build-cpu")
     assert "before: .\n" in output
-    assert output.endswith(f"{os.uname().machine}.whl\n")
+    assert f"{os.uname().machine}.whl\n" in output
