@@ -15,7 +15,7 @@ from pipeline.scaffold.native import Native
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.older_tools import scikit_build_settings
 from pipeline.scaffold.package import Package
-from pipeline.scaffold.python_source import asks_for_gpu, top_level_imports
+from pipeline.scaffold.python_source import top_level_imports
 from pipeline.scaffold.requirements import Reader, name_of
 from pipeline.scaffold.switches import Switch
 from pipeline.scaffold.writing import literal
@@ -32,7 +32,6 @@ class BuildStep:
     packages: dict[str, str]
     inputs: list[str]
     git: bool
-    assume_gpu: bool
     env: dict[str, str]
     config_settings: dict[str, str | list[str]]
     """Like `env`, they are templates."""
@@ -58,7 +57,6 @@ def draft_build_step(project: Files, package: Package, native: Native, ci: Cibui
         # To git, a file that is left out is an uncommitted change, which would show in the version.
         inputs=[] if git else [f"!{path}" for path in (*unused, CONFIG, "noxfile.py")],
         git=git,
-        assume_gpu=native.has_cuda and any(map(asks_for_gpu, package.scripts.values())),
         env={name: str(literal(value)) for name, value in env.items()},
         config_settings={name: literal(value) for name, value in settings.items()},
         prepare=prepare,

@@ -22,7 +22,7 @@ from pipeline.scaffold.files import (
     strings,
     table,
 )
-from pipeline.scaffold.invocations import invocations
+from pipeline.scaffold.invocations import Invocation, invocations
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.python_source import parse, sibling_imports, top_level_imports
 
@@ -30,6 +30,7 @@ _PYTEST_FILES = ["test_*.py", "*_test.py"]
 _DEFINES_TESTS = re.compile(rb"^\s*(async\s+)?def test|^\s*class (Test|\w+\([^)]*Test)", re.MULTILINE)
 _TEST_FOLDER = re.compile(rf"(?i)(.*?/)??({'|'.join(TEST_FOLDERS)})(?=/)")
 _HELPER = re.compile(r"(tests?_)?(helpers?|utils?|common|support)")
+_OTHER_RUNNER = re.compile(r"\b(?:ctest|(?:cargo|meson|bazel|go) test)\b.*")
 _RUNS_A_TEST_FILE = re.compile(r"(?m)^\s*((?:python[\d.]*|bash|sh) +(?:-\w +)*\S*test\S*\.(?:py|sh)\b.*)")
 
 
@@ -45,6 +46,7 @@ class Tests:
     """The project's own command, where pytest would find no test."""
     folder: str = "."
     """Where the project starts its tests."""
+    runs: tuple[Invocation, ...] = ()
 
 
 def pytest_settings(files: Files) -> dict[str, str]:
@@ -66,7 +68,7 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
     runs = next(filter(None, (list(invocations(files, script)) for script in scripts.values())), [])
     usual = settings.get("python_files", "").split() or _PYTEST_FILES
     patterns = list(dict.fromkeys([*usual, *(run.pattern for run in runs if run.pattern)]))
-    skipped = settings.get("norecursedirs", "").split()
+    skipped = settings.get("norecursedirs", "*.egg _darcs build CVS dist node_modules venv").split()
     python = [path for path in files.named(".py") if not any(_named(p, skipped) for p in PurePosixPath(path).parents)]
     collected = [path for path in python if _named(PurePosixPath(path), patterns)]
     others = [path for path in sorted(set(python) - set(collected)) if _is_other_test_module(files, path)]
@@ -75,13 +77,15 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
 
     testpaths = [path for path in settings.get("testpaths", "").split() if any(matches(p, [path]) for p in files.paths)]
     roots = [path for run in runs for path in run.paths]
+    doctest = sorted({option[0] for run in runs for option in run.options if option[0].startswith("--doctest")})
+    addopts = " ".join([settings.get("addopts", ""), *doctest])
     if not (runs and all(run.paths for run in runs)):
-        doctests = _packages(files) if "--doctest-modules" in settings.get("addopts", "") else []
+        doctests = _packages(files) if "--doctest-modules" in addopts else []
         roots += testpaths or [*doctests, *_roots(files, [*collected, *others], package)]
     roots = sorted({root for root in roots if not matches(root, [other for other in roots if other != root])})
     modules = [path for path in python if matches(path, roots)]
     tests = [path for path in modules if path in collected or path in others or path in roots]
-    found = bool(tests) or (bool(roots) and "--doctest" in settings.get("addopts", ""))
+    found = bool(tests) or (bool(roots) and "--doctest" in addopts)
     if script := _own_script(files, scripts, notes, wanted=not found):
         tests = [path for path in python if path in re.split(r"\s+(?:\./)?", script)]
     if not found:
@@ -90,7 +94,7 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
 
     # An option that only one of several commands has would leave out the tests of the others.
     shared = [option for run in runs[:1] for option in run.options if all(option in each.options for each in runs)]
-    options = [word for option in shared for word in option]
+    options = [word for option in shared for word in option if word not in doctest] + doctest
     missed = [PurePosixPath(path).name for path in others if path in modules and path not in roots]
     patterns += dict.fromkeys("test*.py" if name.startswith("test") else name for name in missed)
     options += ["-o", f"python_files={' '.join(patterns)}"] if patterns != usual else []
@@ -108,7 +112,9 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
     _note_left_out(files, [*tests, *lacking], notes)
     paths = [] if roots == sorted(testpaths) and folder == "." else [posixpath.relpath(root, folder) for root in roots]
     args = [*(f"./{path}" if path.startswith("-") else path for path in paths), *options]
-    return Tests(args, sorted({*tests, *helpers, *filter(files.has, ["conftest.py"])}), settings, folder=folder)
+    return Tests(
+        args, sorted({*tests, *helpers, *filter(files.has, ["conftest.py"])}), settings, folder=folder, runs=tuple(runs)
+    )
 
 
 def _own_script(files: Files, scripts: dict[str, str], notes: Notes, *, wanted: bool) -> str | None:
@@ -116,6 +122,8 @@ def _own_script(files: Files, scripts: dict[str, str], notes: Notes, *, wanted: 
     for where, script in scripts.items():
         whole = where.startswith("cibuildwheel") and script and not any(invocations(files, script))
         commands = [script] if whole else list(dict.fromkeys(_RUNS_A_TEST_FILE.findall(script)))
+        for command in _OTHER_RUNNER.findall(script):
+            notes.add(where, command, "no step runs it. Add a `ctest` or a `scripts` step")
         if commands and wanted and can_run_in_a_step("\n".join(commands), files):
             return "\n".join(commands)
         for command in commands:
@@ -127,6 +135,8 @@ def _note_left_out(files: Files, run: list[str], notes: Notes) -> None:
     """Lists the files that define tests and do not run. A folder stands for its files if none of them runs."""
     left = []
     for path in files.named(".py"):
+        if path in run and re.search(rb"(?m)^def load_tests\(", files.source(path)):
+            notes.add(path, "load_tests", "pytest does not call it. To run what it adds, add a `scripts` step")
         if "test" in path.lower() and path not in run and _DEFINES_TESTS.search(files.source(path)):
             folder = _TEST_FOLDER.match(path)
             left.append(folder[0] if folder and not any(matches(other, [folder[0]]) for other in run) else path)

@@ -13,7 +13,7 @@ _BACKEND_TABLES = ("setuptools", "scikit-build", "meson-python", "maturin")
 _SELECTIVE_BACKENDS = ("setuptools", "scikit_build_core", "mesonpy", "maturin")
 """They pack only what their settings name. Others, such as hatchling, can take a file from any folder."""
 _SEARCHES_EVERYWHERE = re.compile(
-    r"""GLOB_RECURSE\s[^)]*[\s"](\$\{\w*SOURCE_DIR\}/|\./)?[^\s/")]*\*[^\s/")]*[\s")]|^(\./)?\*\*/""", re.MULTILINE
+    r"""GLOB_RECURSE\s[^)]*[\s"](\$\{\w*SOURCE_DIR\}/|\./)?[^\s/")]*\*[^\s/")]*[\s")]|(^|')(\./)?\*\*/""", re.MULTILINE
 )
 """A recursive glob that starts at the top, in CMake or in Python."""
 _NOT_READ_BY_A_BUILD = re.compile(r"exclude|sdist|envs|dependencies|require|urls?$|test_suite|description$|keywords")
@@ -37,8 +37,7 @@ def unused_folders(project: Files, package: Package, also_read: list[str]) -> li
 
 
 def _build_texts(project: Files, package: Package) -> Iterator[str]:
-    for tree in package.scripts.values():
-        yield from _constants(tree)
+    yield from map(_code, package.scripts.values())
     pyproject = package.files.pyproject
     for data in (table(pyproject, "project"), *(table(pyproject, "tool", name) for name in _BACKEND_TABLES)):
         yield from _values(data)
@@ -48,16 +47,9 @@ def _build_texts(project: Files, package: Package) -> Iterator[str]:
     yield from (os.readlink(project.root / path) for path in project.paths if (project.root / path).is_symlink())
 
 
-def _constants(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-        return  # A docstring.
-    if isinstance(node, ast.Constant) and isinstance(node.value, str) and "://" not in node.value:
-        yield node.value
-    elif isinstance(node, ast.Import | ast.ImportFrom):
-        yield from (getattr(node, "module", None) or alias.name for alias in node.names)
-    elif not (isinstance(node, ast.keyword) and re.search(r"exclude|require|test_suite", node.arg or "")):
-        for child in ast.iter_child_nodes(node):
-            yield from _constants(child)
+def _code(tree: ast.Module) -> str:
+    """The script without its comments, addresses, and the arguments that name what is not built."""
+    return re.sub(r"\w*(exclude|require|test_suite)\w*=([\[(][^])]*|'[^']*')|\w+://\S+", "", ast.unparse(tree))
 
 
 def _values(data: object) -> Iterator[str]:
@@ -75,12 +67,8 @@ def _values(data: object) -> Iterator[str]:
 def _may_be_shipped(project: Files, package: Package, folder: str) -> bool:
     """setuptools' search for packages takes such a folder too, unless it is told where to look or what to skip."""
     name = folder.rpartition("/")[2]
-    searches = [
-        ast.unparse(node)
-        for tree in package.scripts.values()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and re.search(r"find_(namespace_)?packages$", ast.unparse(node.func))
-    ]
+    code = "\n".join(map(ast.unparse, package.scripts.values()))
+    searches = re.findall(r"find_(?:namespace_)?packages\([^)]*", code)
     if "find" in (packages := table(package.files.pyproject, "tool", "setuptools", "packages")):
         searches.append(f"namespace {packages['find']}")
     if (directive := table(package.files.setup_cfg, "options").get("packages", "")).strip().startswith("find"):

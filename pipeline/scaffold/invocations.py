@@ -3,8 +3,9 @@
 import argparse
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import yaml
 
@@ -13,7 +14,7 @@ from pipeline.scaffold.commands import split, words_of
 from pipeline.scaffold.files import Files, table
 
 _SELECTING_OPTIONS = ("-k", "-m", "--ignore", "--ignore-glob", "--deselect", "--import-mode")
-_UNKNOWN = "VARIABLE"
+UNKNOWN = "VARIABLE"
 """Stands for a value that only the project's CI knows."""
 
 
@@ -28,13 +29,14 @@ class Invocation:
     """Those of pytest's that choose tests."""
     pattern: str | None = None
     """The files that unittest is told to discover."""
+    env: dict[str, str] = field(default_factory=dict)
 
 
 def makefile_script(files: Files) -> str:
     """The recipes of the target for tests and of those that it needs. `make -n` would run the file's `$(shell)`."""
     text = re.sub(r"\\\r?\n\s*", " ", files.source("Makefile").decode(errors="replace")).replace("\r", "")
     values = {"PYTEST": "pytest", "PYTHON": "python"} | dict(re.findall(r"(?m)^(\w+)\s*[:?]?=[ \t]*([^$#\n]*)$", text))
-    text = re.sub(r"\$[({](\w+)[)}]", lambda match: values.get(match[1], _UNKNOWN), text)
+    text = re.sub(r"\$[({](\w+)[)}]", lambda match: values.get(match[1], UNKNOWN), text)
     rules = {name: rule for name, *rule in re.findall(r"(?m)^([\w-]+)\s*:(?!=)(.*)\n((?:\t.*\n?)*)", text)}
     target = next((name for name in ("test", "tests", "pytest", "unittest", "check") if name in rules), None)
     names = [name for name in (*rules[target][0].split(), target) if name in rules] if target else []
@@ -46,28 +48,35 @@ def workflow_script(files: Files) -> str:
     lines = []
     for file in sorted(files.root.glob(".github/workflows/*.y*ml")):
         try:
-            jobs = table(yaml.load(file.read_bytes(), yaml.BaseLoader), "jobs")
+            workflow = table(yaml.load(file.read_bytes(), yaml.BaseLoader))
         except (yaml.YAMLError, OSError):
             continue  # GitHub does not run it either.
-        for job in map(table, jobs.values()):
+        for job in map(table, table(workflow, "jobs").values()):
             for step in map(table, () if re.match("windows|macos", str(job.get("runs-on"))) else job.get("steps", ())):
                 folder = (table(job, "defaults", "run") | step).get("working-directory", ".")
-                lines += ["cd", f"cd {folder}", re.sub(r"\$\{\{.*?\}\}", _UNKNOWN, str(step.get("run", "")))]
-    return "\n".join(lines)
+                env = table(workflow, "env") | table(job, "env") | table(step, "env")
+                lines += ["cd", f"cd {folder}", shlex.join(["export", *(f"{name}={env[name]}" for name in env)])]
+                lines.append(str(step.get("run", "")))
+    return re.sub(r"\$\{\{.*?\}\}", UNKNOWN, "\n".join(lines))
 
 
 def invocations(files: Files, script: str) -> Iterator[Invocation]:
-    folder = "."
+    """A bare `cd` starts a new shell."""
+    folder, exported = ".", dict[str, str]()
     for command in (part for line in script.replace("\\\n", " ").splitlines() for part in split(line)):
-        words = words_of(re.sub(r"\$\{?\w+\}?", _UNKNOWN, re.sub(r"\s(\d?>|\|).*", "", command))) or [""]
+        words = words_of(re.sub(r"\$\{?\w+\}?", UNKNOWN, re.sub(r"\s(\d?>|\|).*", "", command))) or [""]
         start = next(
             (index for index, word in enumerate(words) if re.fullmatch(r"(.*/)?py\.?test|unittest", word)), None
         )
+        assigned = dict(word.split("=", 1) for word in words[:start] if re.match(r"\w+=", word))
         if words[0] == "cd":
-            folder = posixpath.normpath(posixpath.join(folder, words[1])) if words[1:] else "."
+            folder, exported = (posixpath.normpath(f"{folder}/{words[1]}"), exported) if words[1:] else (".", {})
+        elif words[0] == "export":
+            exported |= assigned
         elif start is not None and not {"install", "add", "echo", "create", "--version"} & set(words):
             within = folder if _exist(files, ".", [folder]) else "."
-            yield (_unittest if words[start] == "unittest" else _pytest)(files, within, words[start + 1 :])
+            run = (_unittest if words[start] == "unittest" else _pytest)(files, within, words[start + 1 :])
+            yield replace(run, env=exported | assigned)
 
 
 def _pytest(files: Files, folder: str, words: list[str]) -> Invocation:
@@ -75,11 +84,13 @@ def _pytest(files: Files, folder: str, words: list[str]) -> Invocation:
     for word in rest:
         if word.partition("=")[0] in _SELECTING_OPTIONS:
             options.append((word,) if "=" in word else (word, next(rest, "")))
+        elif word == "--doctest-modules" or word.startswith("--doctest-glob="):
+            options.append((word,))
         elif word in ("-c", "--rootdir", "--cov", "--cov-config", "--config-file", "--pyargs"):
             next(rest, "")
         else:
             paths.append(word.partition("::")[0])
-    return Invocation(folder, _exist(files, folder, paths), [o for o in options if _UNKNOWN not in o[-1]])
+    return Invocation(folder, _exist(files, folder, paths), [o for o in options if UNKNOWN not in o[-1]])
 
 
 def _unittest(files: Files, folder: str, words: list[str]) -> Invocation:

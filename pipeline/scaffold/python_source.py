@@ -91,15 +91,3 @@ def setup_arguments(tree: ast.Module) -> dict[str, Any]:
             for keyword in node.keywords:
                 arguments |= {keyword.arg: value(keyword.value)} if keyword.arg else table(value(keyword.value))
     return arguments
-
-
-def asks_for_gpu(tree: ast.Module) -> bool:
-    """Whether it uses `torch.cuda.is_available`, under whatever name it imported that."""
-    names: dict[str, str] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names |= {alias.asname: alias.name for alias in node.names if alias.asname}
-        elif isinstance(node, ast.ImportFrom):
-            names |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
-    used = (ast.unparse(node).partition(".") for node in ast.walk(tree) if isinstance(node, ast.Attribute | ast.Name))
-    return any(names.get(first, first) + dot + rest == "torch.cuda.is_available" for first, dot, rest in used)

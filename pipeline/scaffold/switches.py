@@ -12,7 +12,7 @@ from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import Package
 from pipeline.scaffold.python_source import top_level_imports
 
-Purpose = Literal["GPU code", "a build from source", "a portable build"]
+Purpose = Literal["GPU code", "native code", "a build from source", "a portable build"]
 _NEGATIVE = re.compile(r"(^|_)(NO|SKIP|DISABLE|WITHOUT)_|PORTABLE")
 _CUDA = re.compile(r"(?!.*(ONLY|TEST|STATIC|DEBUG))(\w+_)?CUDA(_EXT\w*|_OPS|_KERNELS)?")
 _FROM_SOURCE = re.compile(r"FORCE_BUILD$|FROM_SOURCE$|(NO|SKIP|DISABLE)_PREBUILT")
@@ -39,14 +39,16 @@ def read_switches(package: Package, cmake: list[Command], has_cuda: bool, notes:
     build_files = [*package.scripts, *package.files.named("CMakeLists.txt", ".cmake", "meson.build")]
     # Without that flag, `NO_NATIVE` would mean "no native code".
     is_tuned = any(re.search(rb"-m(arch|cpu)=native", package.files.source(path)) for path in build_files)
-    needed = {"GPU code": has_cuda, "a build from source": True, "a portable build": is_tuned, None: False}
-    usable = [item for item in found if needed[item.purpose] and item.tool in tools and item.name != "FORCE_CUDA"]
+    needless = {None, None if has_cuda else "GPU code", None if is_tuned else "a portable build"}
+    usable = [
+        item for item in found if item.purpose not in needless and item.tool in tools and item.name != "FORCE_CUDA"
+    ]
     chosen = {switch.name: switch for switch in reversed(usable)}
     if len(for_gpu := [name for name in chosen if chosen[name].purpose == "GPU code"]) > 1:
         main = min(filter(_CUDA.fullmatch, for_gpu), key=len, default=None)  # The others are for optional parts.
         chosen = {name: switch for name, switch in chosen.items() if name == main or name not in for_gpu}
     for tool, where in (("env", "variables"), ("cmake", "CMake options"), ("meson", "Meson options")):
-        matter = [item for item in found if item.purpose or _WORTH_LISTING.search(item.name.upper())]
+        matter = [item for item in found if item.purpose or tool == "env" or _WORTH_LISTING.search(item.name.upper())]
         if names := sorted({item.name for item in matter if item.tool == tool} - {*chosen, "FORCE_CUDA"}):
             notes.add(f"the build's {where}", ", ".join(names), "left at their defaults", whole=True)
     return list(chosen.values())
@@ -75,6 +77,9 @@ def _of_scripts(package: Package) -> Iterator[Switch]:
                 elif re.search(r"\.cu\b|CUDAExtension\(", code):
                     for name, value in conditions.settings(node.test, taken):
                         yield Switch("env", name, value, "", "GPU code")
+                elif 0 < code.count("Extension(") == ast.unparse(tree).count("Extension("):
+                    for name, value in list(conditions.settings(node.test, taken))[:1]:
+                        yield Switch("env", name, value, "", "native code")
         for name, default, words in conditions.variables():
             purpose, wanted = _by_name(name, is_on(default))
             value = next((word for word in words if is_on(word) == wanted), "1" if wanted else "0")

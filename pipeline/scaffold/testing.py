@@ -13,7 +13,7 @@ from pipeline.scaffold.commands import read_commands
 from pipeline.scaffold.declared import Declared, read_declared
 from pipeline.scaffold.discovery import find_tests
 from pipeline.scaffold.files import Files
-from pipeline.scaffold.invocations import makefile_script, workflow_script
+from pipeline.scaffold.invocations import UNKNOWN, makefile_script, workflow_script
 from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import Package
 from pipeline.scaffold.requirements import Reader, applies, name_of
@@ -51,6 +51,13 @@ def draft_test_step(
     declared.other_extras.append(Reader(package, Notes()).lines("", installs))
     extras, pip = _choose(package, declared, usage, in_image, notes)
     named = {name: value for name, value in ci.environment().items() if re.search(rf"""["']{name}["']""", usage.code)}
+    for name, value in (pair for run in tests.runs for pair in run.env.items()):
+        if not re.search(rf"""["']{name}["']""", usage.code):
+            continue
+        if UNKNOWN not in value and all(run.env.get(name) == value for run in tests.runs):
+            named[name] = value
+        else:
+            notes.add("the tests' variables", name, "its value varies. To choose one, set it in the test step's `env`")
     return TestStep(
         args=tests.args,
         script=tests.script,

@@ -53,3 +53,28 @@ def test_a_script_runs_if_pytest_finds_nothing(init):
 def test_a_script_beside_pytests_tests_is_listed(init):
     init(FILES | {"qa/run_tests.py": ""} | workflow("run: python qa/run_tests.py"))
     assert "`python qa/run_tests.py`" in init.output
+
+
+def test_doctests_of_one_command_run(init):
+    steps = workflow("run: pytest tests/slow", "run: pytest --doctest-modules pkg")
+    assert init(FILES | steps | {"pkg/a.py": ""}).steps["test"].args == ("pkg", "tests/slow", "--doctest-modules")
+
+
+def test_variables_that_the_tests_read(init):
+    steps = workflow("{ env: { SLOW: 1, OTHER: 1, KEY: '${{ secrets.KEY }}' }, run: MODE=all pytest }")
+    test = {"tests/test_d.py": "def test_d(): [os.getenv(name) for name in ('SLOW', 'MODE', 'KEY')]"}
+    assert init(FILES | steps | test).steps["test"].env == {"SLOW": "1", "MODE": "all"}
+    assert "`KEY`: its value varies" in init.output
+
+
+@pytest.mark.parametrize(
+    ("files", "listed"),
+    [
+        ({"tests/dist/test_d.py": CASE}, "tests/dist/test_d.py"),
+        ({"tests/test_d.py": "def load_tests(loader, tests, pattern): pass"}, "tests/test_d.py: `load_tests`"),
+        (workflow("run: ctest --test-dir build"), "`ctest --test-dir build`"),
+    ],
+)
+def test_what_pytest_would_not_run_is_listed(init, files, listed):
+    init(FILES | files)
+    assert listed in init.output

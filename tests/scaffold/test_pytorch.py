@@ -96,20 +96,6 @@ def test_an_index_that_does_not_answer(init, tmp_path):
     assert "503" in init.output
 
 
-@pytest.mark.parametrize(
-    ("files", "asks"),
-    [
-        ({"setup.py": "from torch import cuda as c\nc.is_available()"}, True),
-        ({"setup.py": "from torch.cuda import is_available\nis_available()"}, True),
-        ({"setup.py": "from tools import ext", "tools/ext.py": "import torch as t\nt.cuda.is_available()"}, True),
-        ({"setup.py": "import torch  # torch.cuda.is_available()\ntorch.mps.is_available()"}, False),
-    ],
-)
-def test_assume_gpu(init, files, asks):
-    torch(init.links, "2.11.0")
-    assert init(files | {"k.cu": ""}).steps["build"].assume_gpu == asks
-
-
 class Ranges(SimpleHTTPRequestHandler):
     """An index that serves parts of a file, and no metadata files."""
 

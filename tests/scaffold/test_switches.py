@@ -16,6 +16,8 @@ MESON = {"pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "meso
         ('if os.getenv("TUNE", "1") == "1":\n    f += ["-march=native"]', {"TUNE": "0"}, {}),
         ('if os.getenv("TUNE"):\n    f += ["-march=native"]', {}, {}),
         ('if os.getenv("A_NO_NATIVE"):\n    extensions = []', {}, {}),
+        ('if os.getenv("WITH_OPS", "0") == "1":\n    e = [Extension("a")]', {"WITH_OPS": "1"}, {}),
+        ('e = [Extension("a")]\nif os.getenv("MORE"):\n    e += [Extension("b")]', {}, {}),
         ('if os.getenv("GENERIC") is None:\n    f += ["-march=native"]', {"GENERIC": "1"}, {}),
         ('FAST = int(os.environ.get("FAST", 0))\nif FAST:\n    sources += ["k.cu"]', {}, {"FAST": "1"}),
         ('if env_flag("USE_CUDA"):\n    build()', {}, {"USE_CUDA": "1"}),
@@ -33,7 +35,7 @@ def test_the_variables_of_setup_py(init, code, every_target, cuda):
 def test_switches_that_init_cannot_choose_between_are_listed(init):
     code = 'if os.getenv("FMHA"):\n    s += ["a.cu"]\nif os.getenv("NORM"):\n    s += ["b.cu"]\nos.getenv("MAX_JOBS")'
     assert not init({"setup.py": code} | KERNEL).targets["cuda"].env
-    assert "`FMHA, NORM`: left at their defaults" in init.output
+    assert "`FMHA, MAX_JOBS, NORM`: left at their defaults" in init.output
 
 
 def settings_on(config, device):
