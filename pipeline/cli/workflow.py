@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
     add = parser.add_argument
     add("--check", action="store_true", help="write nothing, and exit 1 if the file is missing or stale")
-    add("--force", action="store_true", help="overwrite the file even if it was edited by hand")
+    add("--force", action="store_true", help="overwrite the file even if it was edited by hand, and keep a backup")
     add("-o", "--output", type=Path, metavar="FILE", help=f"default: {workflow_file.FOLDER}/pipeline.yml")
 
 
@@ -45,10 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise WorkFailed(refusal if reason else stale)
     if reason and not arguments.force:
         raise ConfigError(refusal)
-    may_hold_edits = workflow_file.is_from_first_release(before) and not arguments.force
+    may_hold_edits = reason or workflow_file.is_from_first_release(before)
     write_file(path, text.encode(), replaces=None if may_hold_edits or not path.exists() else path.read_bytes())
     print(f"wrote {shown(path)}. The check to require is `{workflow.gate_of(name)}`.")
-    if may_hold_edits:
+    if may_hold_edits and not reason:
         print("The old file had no checksum. If an edit of yours is in the difference above, move it into a template.")
     for note in _notes(project):
         print(note)

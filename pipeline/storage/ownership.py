@@ -23,7 +23,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.common.errors import ConfigError
-from pipeline.common.locations import cache_folder
+from pipeline.common.locations import STATE, cache_folder
 from pipeline.common.wording import first_few
 from pipeline.model.trees import Tree, digest_of, matches
 from pipeline.storage.files import file_digest, partial_path, remove, remove_half_written, walk, write_atomically
@@ -148,6 +148,8 @@ def set_aside(folder: Path, names: Collection[str], state: Path) -> None:
     """Move these files of a folder in `.pipeline` to a new folder in its backups."""
     if not names:
         return
+    # A replay has a state folder of its own, inside one that is removed.
+    state = next((up.parent for up in reversed(state.parents) if up.name in SCRATCH and up.parent.name == STATE), state)
     backup = _unused(state / BACKUPS / "-".join(part.lstrip(".") for part in folder.relative_to(state).parts))
     for name in names:
         (backup / name).parent.mkdir(parents=True, exist_ok=True)

@@ -224,7 +224,12 @@ def test_an_edit_by_hand_is_kept_unless_forced(offline):
     assert "move it into a template" in refusal
     assert file.read_text() == edited
     call(offline, "workflow", "--force")
-    assert file.read_text() == original
+    backup = offline.root / f"{FILE}.~1~"
+    assert (file.read_text(), backup.read_text()) == (original, edited)
+    backup.rename(other := offline.root / "notes")
+    other.write_text("mine")
+    call(offline, "workflow", "--force", "--output", str(other))
+    assert (offline.root / "notes.~1~").read_text() == "mine"
 
     file.write_bytes(b"\xef\xbb\xbf" + original.replace("\n", "\r\n").encode())
     offline.configure(f"ci.timeout-minutes = 30\n{STEP}")

@@ -160,3 +160,11 @@ def test_a_killed_export_does_not_pass(run, offline, monkeypatch, tmp_path, mome
     call(offline, "run", "build-cpu", "--runtime=host", "--export", export)
     assert json.loads((export / "run/run.json").read_text())["status"] == "passed"
     assert sorted(path.name for path in export.iterdir()) == ["results.tar", "run"]
+
+
+def test_a_replays_backup_lies_outside_the_folder_that_is_removed(tmp_path):
+    state = tmp_path / ".pipeline"
+    write(folder := state / "replay/bundle/work/src", {"file": "edited"})
+    ownership.set_aside(folder, ["file"], state / "replay/bundle")
+    ownership.remove_scratch(state, state / "replay")
+    assert [file.read_text() for file in state.glob("backups/*/file")] == ["edited"]
