@@ -30,6 +30,13 @@ _MOST_KEYS = 4
 _IN_A_URL = (":{}@", "//{}@", "//{}:@")
 _PIECE = 24
 """Base64 is wrapped at 64 or 76 columns, so of two neighbouring pieces of up to this length, one stays whole."""
+_SECRET_NAME = re.compile(
+    r"(?i)(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(?:API|ACCESS|PRIVATE|SECRET)_?KEY"
+    r"|(?<![a-z])(?:AUTH|PASS|PIN|PWD?))(?![a-z])"
+)
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]+)["']?(?:[ \t]*([=:>])[ \t]*|[ \t]+)(?="(.*?)"|'(.*?)'|(.{1,80}))""")
+"""A name, a sign, and the value in quotes or the rest of the line, as in .env, .netrc, INI, JSON, YAML and XML."""
+_MIXED = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s/]{8,}")
 
 
 def mask_urls(text: str) -> str:
@@ -56,6 +63,24 @@ def random_parts(text: str) -> list[str]:
         return len(run) >= (16 if has_one_case else 32) or (syllables >= 5 and syllables * 3 > len(run))
 
     return list(filter(is_random, re.findall(rf"{_UUID}|[A-Za-z0-9]{{8,}}", text)))
+
+
+def is_named_secret(name: str, value: str | None = None) -> bool:
+    """A word such as TOKEN ends the name. With a `value` that is no word, path or URL, it may stand anywhere in it."""
+    is_setting = value is None or re.fullmatch(r"[A-Za-z]{,12}|[/~].*|.*://.*", value)
+    return any(word.end() == len(name) or not is_setting for word in _SECRET_NAME.finditer(name))
+
+
+def _passwords_in(secret: str) -> Iterator[str]:
+    """What a person may have chosen, in a file of settings or in a login such as `user:password`."""
+    for line in re.findall(r"(?m)^\s*([^#\s].*?)\r?$", secret):
+        if re.fullmatch(r"""[^\s:="']+:(?!//)\S+""", line):
+            yield from (line.partition(":")[2], line.rpartition(":")[2])
+        for name, sign, double, single, rest in _SETTING.findall(line):
+            whole = double or single or re.split(r"\s#|</" if sign else r"\s", rest)[0].strip()
+            for value in {whole, double or single or re.split("[;,&]", whole)[0]}:
+                if is_named_secret(name, value) or (sign and _MIXED.fullmatch(value)):
+                    yield value
 
 
 def _base64_forms(secret: str) -> Iterator[str]:
@@ -136,6 +161,7 @@ class Masker:
         given = {secret.strip() for secret in secrets} - {""}
         keys = [_keys_in(secret) for secret in given]
         self._secrets = given | {*credentials(" ".join(given)), *(key for own in keys for key in own[:_MOST_KEYS])}
+        self._secrets |= {each for secret in given for each in _passwords_in(secret) if SHORTEST <= len(each) <= 64}
         tokens = [*filter(_TOKEN.fullmatch, self._secrets), *(key for own in keys for key in own)]
         self._substrings = _Substrings(tokens if substrings else ())
         values = self._secrets | {form for secret in self._secrets for form in _encodings(secret)}
@@ -191,11 +217,22 @@ class Masker:
                 terms.update(form.format(secret) for form in _IN_A_URL)
             else:
                 terms.update([secret, *_encodings(secret)])
+                narrow = next((end[-24:][:12] for end in self.generated_ends if end in secret), secret)
+                terms.update(gap.join(narrow) for gap in ("\0", "\0\0\0"))  # UTF-16 and UTF-32.
                 for form in _base64_forms(secret):
                     if (size := min(len(form) // 2, _PIECE)) >= _SHORTEST_PART:
                         terms.update([form[-2 * size : -size], form[-size:]])
         needed = (term for term in terms if not any(other in term and other != term for other in terms))
         return set(map(_as_bytes, needed))
+
+    @cached_property
+    def generated_ends(self) -> list[str]:
+        """The last generated characters of each token. Its start may be public, as may lines of a PEM file."""
+        pem, ends = "".join(secret for secret in self._secrets if "-----BEGIN" in secret), set[str]()
+        for token in filter(_TOKEN.fullmatch, self._secrets):
+            if token not in pem and (parts := [part for part in random_parts(token) if not part.isdigit()]):
+                ends.add(token[token.index(parts[0]) : token.rindex(parts[-1]) + len(parts[-1])][-48:])
+        return sorted(end for end in ends if len(end) >= 16 and not (end.isalpha() and end.islower()))
 
     def without_secrets(self, text: str) -> str:
         text = self._pattern.sub(MASK, text) if self.values else text

@@ -37,6 +37,8 @@ class ResultFinder:
         images, found = self.manifest.record.images, dict[StepId, Imported]()
         jobs = [job for job in plan.jobs if job.id in steps and job.image in images]
         missing = {job.id: needed for job in jobs if (needed := self.manifest.results.get(str(job.id)))}
+        # A replay may not know the secret that a result holds, and then could not mask it.
+        missing = {step: needed for step, needed in missing.items() if not needed.result.files_with_secrets}
         for place in self._fetch_from_each_place(missing):
             for job in (job for job in jobs if job.id in missing):
                 if all(map(self.store.has, (result := missing[job.id].result).blobs())):

@@ -5,7 +5,6 @@ one that holds a secret is refused.
 """
 
 import os
-from collections.abc import Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +12,7 @@ import msgspec
 
 from pipeline.common.errors import WorkFailed
 from pipeline.common.masking import Masker
-from pipeline.model.trees import Entry, Tree
+from pipeline.model.trees import Entry, Tree, digest_of
 from pipeline.storage.files import write_atomically
 from pipeline.storage.redaction import redacted
 from pipeline.storage.results import Result
@@ -32,6 +31,10 @@ class Outgoing:
         self._searched: dict[str, bool] = {}
         self._masked: dict[str, str] = {}
 
+    @property
+    def secrets_digest(self) -> str:
+        return digest_of(sorted(self._terms))[:16]
+
     def masked(self, value: T) -> T:
         """A copy of a record, a plan or any other value, without secrets and without the host's withheld variables."""
         return redacted(value, self._masker)
@@ -48,7 +51,7 @@ class Outgoing:
             return False
         from pipeline.storage.searching import holds_any
 
-        return holds_any(path, self._terms)
+        return holds_any(path, self._terms, list(map(os.fsencode, self._masker.generated_ends)))
 
     def names_secret(self, *names: str) -> bool:
         return any(term in os.fsencode(name) for term in self._terms for name in names)
@@ -90,19 +93,15 @@ class Outgoing:
                 "`pass-env` value that looks like a token. If such a value is public, pass it as an option instead."
             )
 
-    def masked_files(self, tree: Tree, with_secrets: Collection[str] = ()) -> Tree:
-        """The tree with a masked copy of each file that holds a secret. An earlier run found `with_secrets`."""
-        if not (self._masker.values or with_secrets):
+    def masked_files(self, tree: Tree) -> Tree:
+        """The tree with a masked copy of each file that holds a secret."""
+        if not self._masker.values:
             return tree
 
-        def masked(path: str, entry: Entry) -> Entry:
-            if not entry.is_file:
-                return self.masked(entry)
-            if (digest := self._masked_blob(entry.value)) == entry.value and path in with_secrets:
-                digest = self._store.add_bytes(_LEFT_OUT)
-            return Entry(entry.kind, digest)
+        def masked(entry: Entry) -> Entry:
+            return Entry(entry.kind, self._masked_blob(entry.value)) if entry.is_file else self.masked(entry)
 
-        return {self._masker.in_names.without_secrets(path): masked(path, entry) for path, entry in tree.items()}
+        return {self._masker.in_names.without_secrets(path): masked(entry) for path, entry in tree.items()}
 
     def to_be_masked(self, tree: Tree) -> list[str]:
         """The files whose content `masked_files` changes."""

@@ -49,6 +49,7 @@ _MASKS: dict[str, _Mask] = {
     **dict.fromkeys(("name", "status", "outcome", "runner", "file", "module", "collected_digest", "gpus"), _in_name),
     **dict.fromkeys(("TestResult.id", "TestResult.script", "Process.tests", "Selection.replay"), _in_test_id),
     **dict.fromkeys(("Compile.flags", "Switch.value"), _in_argument),
+    "secrets_digest": lambda *_: MASK,
 }
 """By `field` or `Struct.field`. Any other field is masked like the one that holds it, and at the top like a name."""
 

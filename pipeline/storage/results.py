@@ -31,7 +31,9 @@ class Result(msgspec.Struct, kw_only=True):
     had_secret: bool = False
     """A secret was given to the step, or to one whose result it read, or was found in its files."""
     files_with_secrets: tuple[str, ...] = ()
-    """What was found when it was made. A later run may no longer know that secret."""
+    """What was found when it was made."""
+    secrets_digest: str | None = None
+    """With `files_with_secrets`, a hash of that run's secrets. A run with others could not mask what it reads."""
     cacheable: bool = True
     """False if the step found that it depends on something outside its key, as with pytest's `--lf`."""
     findings: Findings = msgspec.field(default_factory=Findings)

@@ -9,6 +9,7 @@ import heapq
 import lzma
 import mmap
 import os
+import string
 import struct
 import sys
 import tempfile
@@ -48,15 +49,15 @@ _STREAMS: dict[bytes, Callable[[], _Decompressor]] = {
 _NO_STREAM = (zlib.error, lzma.LZMAError, zstd.ZstdError, struct.error, ValueError)
 
 
-def holds_any(path: str | Path, terms: Collection[bytes]) -> bool:
-    """A file that unpacks without end counts as holding one, since nothing can show that it does not."""
+def holds_any(path: str | Path, terms: Collection[bytes], keys: Collection[bytes] = ()) -> bool:
+    """`keys` count in pieces too. A file that unpacks without end counts, since nothing can show that it is clean."""
     with open(path, "rb") as file:
-        return bool(terms) and _Search(terms).in_file(file, 0)
+        return bool(terms) and _Search(terms, keys).in_file(file, 0)
 
 
 class _Search:
-    def __init__(self, terms: Collection[bytes]) -> None:
-        self._terms, self._unpacked = terms, 0
+    def __init__(self, terms: Collection[bytes], keys: Collection[bytes]) -> None:
+        self._terms, self._keys, self._unpacked = terms, keys, 0
 
     def in_file(self, file: IO[bytes], depth: int) -> bool:
         if (size := file.seek(0, os.SEEK_END)) <= _IN_MEMORY:
@@ -68,6 +69,8 @@ class _Search:
 
     def _in_data(self, data: _Data, depth: int) -> bool:
         if depth > _DEEPEST or any(data.find(term) >= 0 for term in self._terms):
+            return True
+        if any(_holds_pieces(data, key) for key in self._keys):
             return True
         searched = 0
         for start, magic in heapq.merge(*(_occurrences(data, magic) for magic in (*_STREAMS, _ZIP_MEMBER))):
@@ -92,6 +95,19 @@ class _Search:
             self._unpacked += target.write(unpacked)
             at += len(chunk)
         return at - len(stream.unused_data) if stream.eof else start
+
+
+def _holds_pieces(data: _Data, key: bytes) -> bool:
+    """A compiler cuts a constant into pieces of 8 or 16 bytes. Wherever it cuts, one of the two anchors stays whole.
+
+    Near it must be 8 of the key's runs of 4 bytes, which takes 11 characters in a row, or two pieces.
+    """
+    for anchor in (key[-24:][3:8], key[-24:][7:12]):
+        for at, _ in _occurrences(data, anchor):
+            near, runs = data[max(at - 64, 0) : at + 64], {key[start : start + 4] for start in range(len(key) - 3)}
+            if sum(run in near and run not in string.printable.encode() for run in runs) >= 8:  # Not as in 0123abcd.
+                return True
+    return False
 
 
 def _occurrences(data: _Data, magic: bytes) -> Iterator[tuple[int, bytes]]:

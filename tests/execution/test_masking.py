@@ -1,10 +1,14 @@
+import itertools
 import json
 import tarfile
 
 import pytest
 
+from pipeline.common.host_values import secrets_in_urls
 from pipeline.common.masking import Masker, credentials, mask_urls
+from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.run_folders import read_record
+from pipeline.storage.store import Store
 
 
 @pytest.mark.parametrize(
@@ -35,6 +39,50 @@ def test_a_tests_name_is_kept_and_its_parameters_are_masked():
     mask = Masker(["deploy", "tok_9fQ2mX7vLp4Z"]).in_test_id
     assert mask("deploy/test_deploy.py::test_deploy[deploy]") == "deploy/test_deploy.py::test_deploy[***]"
     assert mask("deploy_with_tok_9fQ2mX7vLp4Z") == "deploy_with_***"
+
+
+@pytest.mark.parametrize(
+    ("secret", "password"),
+    [
+        ("DB_USER=deployer\r\nexport DB_PASSWORD=sunflower2024! # rotated\r\n", "sunflower2024!"),
+        ("# token rotated\nSIGNING=Sunflower2024!\nTOKEN_TYPE=Bearer", "Sunflower2024!"),
+        ("machine localhost login deployer password marmalade-77 account x", "marmalade-77"),
+        ("[pypi]\nusername = deployer\npassword = my cat is big", "my cat is big"),
+        ('{"user":"deployer","dbPassword":"mar;malade","token_uri":"https://localhost/x"}', "mar;malade"),
+        ("<user>deployer</user><password>marmalade-77</password>", "marmalade-77"),
+        ("Server=localhost;Pwd=marmalade-77;User=deployer", "marmalade-77"),
+        ("localhost:5432:*:deployer:marmalade-77", "marmalade-77"),
+        ("deployer:porcupine-31", "porcupine-31"),
+    ],
+)
+def test_a_chosen_password_inside_a_secret_counts_by_itself(secret, password):
+    masker, public = Masker([secret]), "deployer Bearer rotated https://localhost/x"
+    assert masker(f"{password} {public}") == f"*** {public}"
+    assert password.encode() in masker.search_terms()
+
+
+@pytest.mark.parametrize(
+    "key", ["q8Zr4Lm2Xv9Tb7Kd3Wn6Yp1Hs5Gc0FjA7eU2", "3f9c2ab7d04e81c65b9a", "q8Zr4Lm2Xv9T-b7Kd3Wn6Y"]
+)
+def test_a_token_is_found_in_pieces_and_in_wide_characters(tmp_path, key):
+    def found(data):
+        (tmp_path / "file").write_bytes(data)
+        return Outgoing(Masker([f"github_pat_{key}"]), Store(tmp_path / "cache")).holds_secret(tmp_path / "file")
+
+    for size, shift in itertools.product((8, 16), range(16)):
+        text = f"{' ' * shift}github_pat_{key}".encode()
+        assert found(b"\x48\x89\x45\xd0\x48\xb8".join(text[at : at + size] for at in range(0, len(text), size)))
+    assert all(found(key[:-2].encode(wide)) for wide in ("utf-16-le", "utf-16-be", "utf-32-le"))
+    assert not found(f"github_pat_{key[::-1]} {key[-24:][3:12]}".encode())
+
+
+@pytest.mark.parametrize("name", ["pwd", "code", "x"])
+def test_a_generated_parameter_is_secret_under_any_name(name):
+    public = (
+        f"v=2.7.0%2Bcu128&at={'3f9c2ab7d0' * 4}&c=3f9c2ab7d04e&md5={'3f9c2ab7' * 4}&f=ResNet50v2&t=20300101T000000Z"
+    )
+    for value in ("Pd2Mn5Bv8Cx1Zl4Kj7Hg", "3f9c2ab7d04e81c65b9a"):
+        assert set(secrets_in_urls(f"https://host/m?{public}&{name}={value}")) == {value}
 
 
 def stored(project):

@@ -12,6 +12,7 @@ from pipeline.common.masking import Masker
 from pipeline.model.build_record import BuildRecord, Compile, Switch
 from pipeline.storage import archive
 from pipeline.storage.outgoing import Outgoing
+from pipeline.storage.results import Result
 from pipeline.storage.store import Store
 from tests.release.support import FILES
 from tests.support.inprocess import call
@@ -116,17 +117,17 @@ def test_a_build_may_record_its_version_branch_and_commit(offline, run, monkeypa
     assert sha.encode() in (tmp_path / "export/results.tar").read_bytes()
 
 
-def test_a_password_in_a_cached_result_stays_here_after_it_has_changed(offline, run, monkeypatch, tmp_path):
+def test_a_result_that_holds_a_password_is_reused_only_while_that_is_known(offline, run, monkeypatch, tmp_path):
     script = "echo ${PIP_EXTRA_INDEX_URL:-} >$PIPELINE_OUT/index"
     offline.configure(f"[steps.build]\nnetwork = true\ncache = true\nrun = '{script}'")
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"https://ci:{TOKEN}@index.invalid")
-    assert run(offline, "build-cpu")["build"].status == "passed"
+    assert [run(offline, "build-cpu")["build"].status for _ in range(2)] == ["passed", "cached"]
+    assert (
+        "cannot be exported: a secret is in index" in run(offline, "build-cpu", export=tmp_path / "no")["build"].reason
+    )
     monkeypatch.delenv("PIP_EXTRA_INDEX_URL")
-    monkeypatch.setenv("PIPELINE_REMOTE_CACHE", (remote := tmp_path / "remote").as_uri())
-    remote.mkdir()
-    step = run(offline, "build-cpu", export=tmp_path / "export", push_cache=True)["build"]
-    assert (step.status, step.remote) == ("failed", None)
-    assert "cannot be exported: a secret is in index" in step.reason
+    assert run(offline, "build-cpu", export=tmp_path / "export")["build"].status == "passed"
+    assert (offline.out("build") / "index").read_text() == "\n"
     assert TOKEN.encode() not in (tmp_path / "export/results.tar").read_bytes()
 
 
@@ -206,3 +207,15 @@ def test_a_build_record_holds_no_secret_and_no_part_of_a_withheld_value(offline)
     masked = Outgoing(masker, Store(offline.cache)).masked(record)
     assert (masked.compiles[0].folder, masked.switches[0].value) == ("***", "***")
     assert masked.compiles[0].flags == ("-O2", "***", "-DA=***", "-DB=kept-as-it-is")
+
+
+def test_a_bundle_has_no_hash_against_which_a_password_could_be_guessed(offline):
+    assert Outgoing(Masker([TOKEN]), Store(offline.cache)).masked(Result(secrets_digest="abc")).secrets_digest == "***"
+
+
+def test_what_is_compiled_with_a_secret_as_a_macro_is_not_exported(offline, run, monkeypatch, tmp_path):
+    script = 'cc -O2 -c -DKEY=\\"$DB_PASSWORD\\" key.c -o $PIPELINE_OUT/key.o'
+    source = "void use(char *); void f(void) { char key[] = KEY; use(key); }"
+    offline.configure(f"[steps.build]\npass-env = ['DB_PASSWORD']\nrun = '{script}'", {"key.c": source})
+    monkeypatch.setenv("DB_PASSWORD", "Marmalade-77")
+    assert "a secret is in key.o" in run(offline, "build-cpu", export=tmp_path / "export")["build"].reason

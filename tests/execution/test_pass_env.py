@@ -1,7 +1,8 @@
-"""Globs in `pass-env`."""
+"""Globs in `pass-env`, and the kinds of its values."""
 
 import pytest
 
+from pipeline.common.host_values import is_plain, secrets_in
 from pipeline.model.flags import Flags
 from pipeline.planning.definitions import define
 from pipeline.planning.facts import plan_project
@@ -46,3 +47,19 @@ def test_shards_may_differ_in_what_a_glob_takes(offline, monkeypatch):
 def test_a_glob_needs_a_part_of_a_name(offline, pattern):
     offline.configure(f'[steps.look]\nrun = "true"\npass-env = ["{pattern}"]')
     assert "such as SLURM_*" in call(offline, "run", "look-cpu", "--dry-run", expect=2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [
+        *(("switch", f"VERSION={each}") for each in ("0.1.dev5+g3f9c2ab7d.d20261230", "1!2.0-rc1+" + "3f9c2ab7d0" * 4)),
+        *(("switch", each) for each in ("CC=clang-17", "CUDA_HOME=/nowhere/cuda-12.8", "PIN_TORCH=2.7.0+cu128")),
+        *(("other", each) for each in ("TAG=cu128torch2.7cxx11abiTRUE", "SHA=3f9c2ab7d04e", "MODE=marmalade-77")),
+        *(("other", each) for each in ("TOKENIZER=bert-base", "AUTH_METHOD=kerberos", "TOKEN_URL=https://host/x")),
+        *(("token", each) for each in ("DB_PASSWORD_PROD=Marmalade-77", "API_KEY_PROD=482199371055")),
+        *(("token", each) for each in ("X=Pd2Mn5Bv8Cx1", "CC=Pd2Mn5Bv8Cx1Zl4K", "X=/Pd2Mn5Bv8Cx1/Zl4Kj7Hg")),
+    ],
+)
+def test_the_kind_of_a_value(kind, setting):
+    name, value = setting.split("=")
+    assert kind == ("switch" if is_plain(name, value) else "token" if secrets_in(name, value) else "other")

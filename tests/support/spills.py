@@ -73,9 +73,9 @@ SPILL = r'''
         return fails
 
     if __name__ == "__main__":
-        if sys.argv[1] == "compile":  # For the build record.
+        if sys.argv[1] == "compile":  # For the build record. With -D, the wheel would be held back unsearched.
             Path("unit.c").write_text("int unit;")
-            sys.exit(subprocess.call(["cc", "-c", "unit.c", *(f"-DV{way}={v}" for way, v in seen().items())]))
+            sys.exit(subprocess.call(["cc", "-c", "unit.c", *(f"-frandom-seed={v}" for v in seen().values())]))
         sys.exit(spill(*sys.argv[1:]))
 '''
 TESTS = """

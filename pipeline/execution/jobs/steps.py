@@ -1,7 +1,7 @@
 """One job: restore its result from the cache, or run it and keep its result."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -109,6 +109,8 @@ def _look_up(
         if result.incremental and run.builds_clean and not run.flags.verify_cache:
             flag = "--export" if run.flags.export else "--push-cache" if run.flags.push_cache else "a publish step"
             return None, [f"its cached result is incremental, and {flag} takes only clean ones"]
+        if result.files_with_secrets and result.secrets_digest != run.outgoing.secrets_digest:
+            return None, ["its cached result holds a secret, and the secrets have changed since"]
         if result.processor and result.processor != machine.processor():
             return None, ["its cached result was compiled for another kind of processor, as with -march=native"]
         # No key can cover build requirements, since only the running step knows them. Its result lists them instead.
@@ -118,7 +120,7 @@ def _look_up(
                 return None, [f"its build requirements changed: {', '.join(pin.split()[0] for pin in changed)}"]
         with suppress(DamagedBlob):
             if run.mode != "explain":
-                _write_results(run, job, result.files, result.files_with_secrets)
+                _write_results(run, job, result.files)
                 build_watch.show(run, job.id, result.build_record)
             return result, ["--verify-cache was given"] if run.flags.verify_cache else []
     remote_changes = cache.explain_remote_miss() if run.mode == "explain" else []
@@ -133,13 +135,13 @@ def _changes(run: Run, inputs: StepInputs) -> list[str]:
     return differences(before, inputs.summary()) or ["its result is no longer in the cache"]
 
 
-def _write_results(run: Run, job: Job, files: Tree, with_secrets: Collection[str] = ()) -> None:
+def _write_results(run: Run, job: Job, files: Tree) -> None:
     """Make .pipeline/out/<target>/<step> hold these files and no others."""
     path = job.id.folder
     ownership.write_results(run.state, path, files, run.store)
     if job.step.RUNS_TESTS and job.id not in run.imported:
         # `pipeline report` reads run folders, since the next shard replaces out/. They are meant to be shared.
-        shared = run.outgoing.masked_files(files, with_secrets)
+        shared = run.outgoing.masked_files(files)
         Folder(run.folder / "results" / path, run.state / "work" / f"{path}.reported", run.store).sync(shared)
 
 
@@ -216,7 +218,12 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
     result.incremental, result.cacheable = incremental, step.cacheable
+    unmasked = step.watch.record(incremental=False).compiles if run.masker.values else ()
+    if run.outgoing.names_secret(*{flag for each in unmasked for flag in each.flags if flag.startswith("-D")}):
+        # A compiler may store it in a form that no search finds.
+        result.files_with_secrets = tuple(map(run.masker.in_names.without_secrets, result.files))
     result.files_with_secrets = tuple(run.outgoing.secrets_in(result))
+    result.secrets_digest = run.outgoing.secrets_digest if result.files_with_secrets else None
     result.had_secret = run.had_secret(job) or bool(result.files_with_secrets)
     step.build_folders.mark_reusable()
     if not (result.incremental or result.had_secret):
