@@ -118,7 +118,7 @@ class Outputs:
 
     @property
     def wheel_pins(self) -> dict[StepId, tuple[str, ...]]:
-        return {step: used.wheel_pins for step, used in self.used.items() if used.wheel_pins}
+        return {step: used.wheel_pins for step, used in self.used.items()}
 
 
 @dataclass
