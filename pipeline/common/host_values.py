@@ -15,7 +15,8 @@ from pipeline.common.masking import SHORTEST, credentials, is_named_secret, rand
 
 _VALUE = (
     r"(?i:on|off|yes|no|true|false|none|auto|all|enabled?|disabled?|default|native|static|shared"
-    r"|debug|release|relwithdebinfo|minsizerel|verbose|info|warn|warning|error)"
+    r"|debug|release|relwithdebinfo|minsizerel|verbose|info|warn|warning|error"
+    r"|cpu|cuda|musa|rocm|cu\d+|cxx11-abi|wheel|manywheel|conda|libtorch)"
     r"|\d{1,3}[a-z]?|(sm_|gfx|mp_)[0-9a-f]{2,4}|v?\d{1,4}(\.\d+)+[a-z0-9.]{,16}(\+[\w.]{,16})?"
 )
 """A setting's usual words, a small number, a GPU architecture or a version."""
