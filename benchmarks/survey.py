@@ -88,7 +88,7 @@ def adopt(project: Project, root: Path, env: dict[str, str]) -> Outcome:
     tests = [test for suite in suites if suite for test in suite.tests]
     ran = sum(test.verdict not in ("skipped", "not-run") for test in tests)
     if code:
-        causes = re.findall(r"(?m)^(?:[\w-]+ (?:failed|could not run)|error): .*", output.rpartition("\n\n")[2])
+        causes = re.findall(r"(?m)^(?:[\w+-]+ (?:failed|could not run)|error): .*", output.rpartition("\n\n")[2])
         return Outcome("failure", " | ".join(causes) or output.strip().rpartition("\n")[2], ran)
 
     (wheel,) = root.glob(".pipeline/out/*/build/*.whl")

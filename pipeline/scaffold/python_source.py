@@ -22,13 +22,14 @@ def parse(files: Files, path: str, *, strict: bool = False) -> ast.Module:
 
 
 def imports(node: ast.AST, *, optional: bool = True, in_test: bool = False) -> Iterator[str]:
-    """The absolute imports. Without `optional`, none under a module's `if`, or in a `try` that catches errors."""
+    """The absolute imports. Without `optional`, none that the module or a test may get by without."""
+    may_skip = any("skip" in ast.unparse(decorator) for decorator in getattr(node, "decorator_list", ()))
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
         yield node.module
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif optional or not (getattr(node, "handlers", None) or (isinstance(node, ast.If) and not in_test)):
+    elif optional or not (may_skip or getattr(node, "handlers", None) or (isinstance(node, ast.If) and not in_test)):
         in_test |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
         for child in ast.iter_child_nodes(node):
             if not isinstance(child, ast.expr):

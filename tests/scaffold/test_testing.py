@@ -145,6 +145,11 @@ def test_imports_inside_a_test(init, step):
                 import skimage, unknown
             finally:
                 pass
+
+        @unittest.skipIf(not is_installed("numba"), "")
+        class TestB:
+            def setUpClass(cls):
+                import numba
     """
     found = step({"tests/test_a.py": code, "requirements-dev.txt": "scikit-image>=0.20\nits-package\nruff"})
     assert found.image.pip == ("pandas", "pytest", "scikit-image>=0.20")
