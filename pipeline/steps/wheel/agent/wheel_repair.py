@@ -149,9 +149,9 @@ def _auditwheel(wheel: Path, tag: str, excluded: list[str], search_path: list[st
     command += [*(f"--exclude={library}" for library in excluded), str(wheel)]
     done = subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
     if done.returncode:
-        said = done.stderr.strip().rpartition("\n")[2].rpartition("rror: ")[2]
+        said = done.stderr.strip().rpartition("\n")[2].rpartition("rror: ")[2].rstrip(".")
         print(*(line for line in done.stderr.splitlines() if line.startswith(("INFO", "WARNING"))), sep="\n")
-        sys.exit(f"error: auditwheel cannot repair {wheel.name}: {said.replace(str(wheel), 'it')}\n{_advice(said)}")
+        sys.exit(f"error: auditwheel cannot repair {wheel.name}: {said.replace(str(wheel), 'it')}. {_advice(said)}")
     (repaired,) = out.glob("*.whl")
     return repaired
 
