@@ -43,3 +43,9 @@ def test_compiled_and_given_code_passes(run, offline, elsewhere):
     """
     files = {"vendored.tgz": packed.getvalue(), "vendored.so": (elsewhere / "old.so").read_bytes()}
     assert build(run, offline, script, files).reason is None
+
+
+def test_a_fetched_library_that_the_repair_bundles_fails(run, offline, elsewhere):
+    script = f"cp {elsewhere}/old.so libold.so && cc -shared -fPIC core.c -L. -lold -Wl,-rpath,$PWD -o demo/core.so"
+    reason = build(run, offline, script, config='[targets.cpu]\nplatform = "manylinux_2_28"').reason
+    assert "not in its image: demo.libs/libold-" in reason

@@ -11,7 +11,6 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from pipeline.steps.wheel.agent import wheel_archive
-from tests.execution.conftest import run  # noqa: F401
 from tests.support.inprocess import call
 from tests.support.packages import make_wheel
 from tests.support.projects import REPOSITORY
@@ -49,7 +48,7 @@ def output(*command):
     return subprocess.check_output(command, text=True).strip()
 
 
-def test_it_bundles_only_what_neither_the_driver_nor_a_dependency_has(run, offline, tmp_path):  # noqa: F811
+def test_it_bundles_only_what_neither_the_driver_nor_a_dependency_has(run, offline, tmp_path):
     """The name of pyzed suggests that it has libzed, but its list of files says that it does not."""
     subprocess.run(["bash", "-c", f"{LIBRARY} library libbig.so 'int big() {{ return 4; }}'"], cwd=tmp_path, check=True)
     make_wheel(offline.root / "wheels", "holder", files={"holder/lib/libbig.so": (tmp_path / "libbig.so").read_bytes()})
@@ -104,14 +103,14 @@ def test_it_bundles_only_what_neither_the_driver_nor_a_dependency_has(run, offli
     ],
     ids=["its own code is too new", "a bundled library is too new", "a library is not found"],
 )
-def test_a_wheel_that_cannot_be_made_portable_fails_with_the_cause(run, offline, script, reason):  # noqa: F811
+def test_a_wheel_that_cannot_be_made_portable_fails_with_the_cause(run, offline, script, reason):
     step = run(configure(offline, script), "build-cpu")["build"]
     assert step.status == "failed"
     assert reason in step.reason
     assert not list(offline.out("build").glob("*manylinux*"))
 
 
-def test_the_name_of_nvccs_temporary_file_does_not_change_the_wheel(run, offline):  # noqa: F811
+def test_the_name_of_nvccs_temporary_file_does_not_change_the_wheel(run, offline):
     wheels = []
     for process in ("00000007", "00000024"):
         name = f"tmpxft_{process}_00000000-6_k.cudafe1.c"
@@ -121,12 +120,12 @@ def test_the_name_of_nvccs_temporary_file_does_not_change_the_wheel(run, offline
     assert wheels[0] == wheels[1]
 
 
-def test_a_pure_wheel_keeps_its_tag(run, offline):  # noqa: F811
+def test_a_pure_wheel_keeps_its_tag(run, offline):
     step = run(configure(offline, "mkdir pkg; touch pkg/__init__.py"), "build-cpu")["build"]
     assert step.findings.summary == "pkg-1.0-py3-none-any.whl"
 
 
-def test_a_label_that_no_version_can_have_is_refused(run, offline):  # noqa: F811
+def test_a_label_that_no_version_can_have_is_refused(run, offline):
     offline.configure('[steps.build]\nkind = "wheel"\nlocal-version = "cu 13"')
     assert "only letters and digits" in run(offline, "build-cpu")["build"].reason
 
