@@ -138,7 +138,7 @@ class RunningStep:
         return f"{ROOT}/{path.relative_to(self.root)}"
 
     def build_record(self, *, with_needed: bool = False) -> BuildRecord:
-        own = self._run.outgoing.masked(self.watch.record(incremental=self.build_folders.reused))
+        own = self.watch.record(incremental=self.build_folders.reused)
         needed = [self._run.outputs.results[need].build_record for need in self.job.needed_ids] if with_needed else []
         records = [msgspec.json.decode(self.stored(digest), type=BuildRecord) for digest in needed if digest]
         return msgspec.structs.replace(own, compiles=tuple(each for one in (*records, own) for each in one.compiles))

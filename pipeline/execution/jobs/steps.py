@@ -218,8 +218,7 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
     result.incremental, result.cacheable = incremental, step.cacheable
-    unmasked = step.watch.record(incremental=False).compiles if run.masker.values else ()
-    if run.outgoing.names_secret(*{flag for each in unmasked for flag in each.flags if flag.startswith("-D")}):
+    if run.outgoing.names_secret(*{flag for each in built.compiles for flag in each.flags if flag.startswith("-D")}):
         # A compiler may store it in a form that no search finds.
         result.files_with_secrets = tuple(map(run.masker.in_names.without_secrets, result.files))
     result.files_with_secrets = tuple(run.outgoing.secrets_in(result))
