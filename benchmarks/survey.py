@@ -97,9 +97,10 @@ def adopt(project: Project, root: Path, env: dict[str, str]) -> Outcome:
     if project.archs:
         return Outcome("right pass", f"cuobjdump finds SASS for {', '.join(project.archs)}")
     if project.tests and (missed := test_files(root, project.tests) - {test.id.partition("::")[0] for test in tests}):
-        # A file of mixins has `def test`, and other files run its tests.
-        sources = b"".join(file.read_bytes() for file in root.glob(project.tests))
-        if missed := {path for path in missed if f"from {Path(path).stem} import".encode() not in sources}:
+        # Plain pytest exits 5 if it finds no test there either, as in a file of mixins.
+        install(root.parent / "judge", "pytest")
+        collect = [str(root.parent / "judge/bin/python"), "-I", "-m", "pytest", "--collect-only", *missed]
+        if subprocess.run(collect, cwd=root, capture_output=True).returncode != 5:
             return Outcome("wrong pass", f"these did not run: {', '.join(sorted(missed))}", ran)
     if has_tests and not ran and (project.tests or project.group != "ml"):
         return Outcome("wrong pass", "the sdist has tests, and none ran")

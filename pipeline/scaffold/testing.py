@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -58,6 +59,12 @@ def draft_test_step(
             named[name] = value
         else:
             notes.add("the tests' variables", name, "its value varies. To choose one, set it in the test step's `env`")
+    # setuptools leaves a test folder's __init__.py out of an sdist, and a relative import needs it.
+    relative = (path for path in tests.modules if re.search(rb"(?m)^from \.", files.source(path)))
+    lacking = {
+        file for path in relative if not files.has(file := posixpath.join(posixpath.dirname(path), "__init__.py"))
+    }
+    touch = [shlex.join(["touch", "--", posixpath.relpath(file, tests.folder)]) for file in sorted(lacking)]
     return TestStep(
         args=tests.args,
         script=tests.script,
@@ -66,7 +73,7 @@ def draft_test_step(
         pip=sorted(set(map(str, pip)), key=str.lower),
         packages=before.packages,
         env=tox.env | named | ci.environment("test-environment"),
-        prepare=before.script,
+        prepare=[*touch, *before.script] if files.has("PKG-INFO") else before.script,
     )
 
 

@@ -213,3 +213,8 @@ def test_undeclared_imports(step):
     code = "import numpy, six\nfrom torch.testing._internal import common_utils"
     files = {"tests/test_a.py": code, "tests/six.py": "", "p/__init__.py": "", "p/numpy.py": ""}
     assert step(files).image.pip == ("expecttest", "numpy", "pytest")
+
+
+def test_an_sdist_gets_back_the_package_file_of_its_tests(step):
+    found = step({"tests/test_b.py": "from .test_a import test_a", "PKG-INFO": ""})
+    assert (found.args, found.prepare) == (("tests",), "touch -- tests/__init__.py")
