@@ -84,7 +84,8 @@ def _nvcc_passes(command: list[str]) -> tuple[bytes, list[bytes], bytes]:
 
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environb, b"TMPDIR": os.fsencode(folder)}
-        listing = subprocess.check_output([*command, "--dryrun"], stderr=subprocess.STDOUT, env=env)
+        # With several threads, nvcc lists the commands in another order each time.
+        listing = subprocess.check_output([*command, "--threads=1", "--dryrun"], stderr=subprocess.STDOUT, env=env)
         temporary_name = re.compile(re.escape(env[b"TMPDIR"]) + rb"/tmpxft_[0-9a-f_]+|tmpxft_[0-9a-f_]+")
         text, commands = b"", []
         for line in re.findall(rb"^#\$ (.*)", listing, re.MULTILINE):

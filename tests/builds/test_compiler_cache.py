@@ -98,6 +98,7 @@ CUDA_CASES = {
     "the-first-architecture": cuda_case("__CUDA_ARCH__ == 800"),
     "the-last-architecture": cuda_case("__CUDA_ARCH__ >= 900"),
     "the-host": cuda_case("!defined(__CUDA_ARCH__)"),
+    "several-threads": cuda_case("__CUDA_ARCH__ == 800", "-c --threads 4"),
     "relocatable-code": cuda_case("defined(__CUDACC_RDC__)", "-dc"),
 }
 
