@@ -71,6 +71,7 @@ def render(project: Project, name: str) -> str:
         "has_later_stages": any(step.once or step.shared_across for step in config.steps.values()),
         "publishes_nightly": bool(ci.nightly) and any(config.steps[name].PUBLISHES for name in nightly),
         "secrets": sorted({name for step in config.steps.values() for name in step.secrets}),
+        "tests_have_secrets": _tests_have_secrets(config),
         "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),
     }
     return workflow_file.with_header(_fill(project, variables), own)
@@ -150,3 +151,9 @@ def _at_column(block: str, column: int) -> str:
     """A block's lines at the depth where they belong, however the template indents them."""
     lines = textwrap.dedent(block).strip("\n")
     return textwrap.indent(f"{lines}\n", " " * column) if lines else ""
+
+
+def _tests_have_secrets(config: Config) -> bool:
+    """Whether a test step has one, or needs a step that does."""
+    names = with_needs((name for name, step in config.steps.items() if step.RUNS_TESTS), config)
+    return any(config.steps[name].secrets or config.steps[name].secret_files for name in names)

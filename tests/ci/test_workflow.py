@@ -176,7 +176,8 @@ def test_the_whole_cache_is_saved_only_if_the_repository_is_private_or_the_user_
     ("config", "private", "saved"),
     [
         ("", False, True),
-        (STEP, False, False),
+        (STEP, False, True),
+        (f"{STEP}[steps.test]\nkind = 'pytest'\nneeds = ['build']", False, False),
         ("ci.git-token = 'TOKEN'", False, False),
         ("ci.git-token = 'TOKEN'", True, True),
         ("ci.git-token = 'TOKEN'\nci.cache-private = true", False, True),
