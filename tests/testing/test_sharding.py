@@ -7,7 +7,6 @@ import pytest
 
 from pipeline.steps.testing.cases import Case, distinct, into_units, selects
 from pipeline.steps.testing.durations import SECOND, Durations
-from pipeline.steps.testing.ordered_queues import OrderedQueues
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.sharding import shards
 
@@ -99,26 +98,7 @@ def test_a_new_test_counts_as_its_modules_mean_or_the_suites():
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_queues_give_out_each_test_once_whatever_workers_do(seed):
-    rng = random.Random(seed)
-    cases, durations = random_suite(rng)
-    workers = rng.randint(1, 6)
-    queues = Queues(into_units(cases, lambda case: case.groups), workers, durations.estimate(cases))
-    ran, active = [], list(range(workers))
-    while active:
-        worker = rng.choice(active)
-        if not (units := queues.take(worker, rng.random())):
-            active.remove(worker)
-        crash = rng.randint(0, 3 * len(units))
-        for case in (case for unit in units[:crash] for case in unit):
-            ran.append(case.id)
-            queues.done(worker, case, None)
-        queues.give_back(worker, units[crash:])
-    assert sorted(ran) == sorted(case.id for case in cases)
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_each_process_gets_its_units_in_the_order_of_collection(seed):
+def test_each_test_is_given_out_once_and_each_process_gets_its_own_in_the_order_of_collection(seed):
     rng = random.Random(seed)
     cases, durations = random_suite(rng)
     if seed % 2:
@@ -126,7 +106,7 @@ def test_each_process_gets_its_units_in_the_order_of_collection(seed):
     for position, case in enumerate(cases):
         case.position = position
     workers = rng.randint(1, 6)
-    queues = OrderedQueues(into_units(cases, lambda case: case.groups), workers, durations.estimate(cases))
+    queues = Queues(into_units(cases, lambda case: case.groups), workers, durations.estimate(cases))
     ran, processes = [], {worker: [] for worker in range(workers)}
     while processes:
         worker = rng.choice(list(processes))
@@ -147,11 +127,14 @@ def test_each_process_gets_its_units_in_the_order_of_collection(seed):
 
 def test_an_idle_worker_takes_half_of_what_a_stuck_one_has_left():
     cases, durations = modules_of([20, 20], 1)
+    for position, case in enumerate(cases):
+        case.position = position
     queues = Queues([[case] for case in cases], 2, durations.estimate(cases))
     queues.take(0, 0)
     for (case,) in queues.take(1, 1):
         queues.done(1, case, None)
-    assert [case.id for (case,) in queues.take(1, 1)] == [f"m0::t{number}" for number in range(10, 20)]
+    queues.give_back(1, [])
+    assert [case.id for (case,) in queues.take(1, 1)] == [f"m0::t{number}" for number in range(1, 11)]
 
 
 def test_bundles_join_through_shared_ties():

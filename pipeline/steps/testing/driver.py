@@ -17,7 +17,6 @@ from pipeline.steps.testing.cases import ALL_GPUS, Case, Unit, apply_settings, i
 from pipeline.steps.testing.coverage.measure import Measurement
 from pipeline.steps.testing.environment import Environment
 from pipeline.steps.testing.filters import filter_in
-from pipeline.steps.testing.ordered_queues import OrderedQueues
 from pipeline.steps.testing.pool import Launch, Pool, reserve_gpus
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.settings import TestStep
@@ -80,7 +79,6 @@ class Driver:
         self._last_failures = last_failures.LastFailures.load(context.memory / "tests.json")
         self.retries_left = self.step.retries
         self.one_worker = False
-        self._shares_processes = False
 
     def _filter(self) -> str:
         """The caller's PYTEST_ADDOPTS is as much a part of the command line as the arguments are."""
@@ -133,9 +131,8 @@ class Driver:
     def run(self, launch: Launch, *, collects: bool = False) -> None:
         """Run the planned tests. With `collects`, the first process to know the tests calls `plan`.
 
-        That saves a separate collection, which in a large suite takes minutes. Such a runner's tests share a process.
+        That saves a separate collection, which in a large suite takes minutes.
         """
-        self._shares_processes = collects
         if collects:
             gpus, replaying = self.context.inputs.gpus, self._replay is not None
             workers = 1 if replaying else self.most_workers(gpus)
@@ -249,7 +246,7 @@ class Driver:
         with reserve_gpus(self.context, gpus, workers) as taken:
 
             def queues() -> Queues:
-                return (OrderedQueues if self._shares_processes else Queues)(units(), len(taken), self._estimates)
+                return Queues(units(), len(taken), self._estimates)
 
             Pool(self.context, self.recorder, self.environment, taken, queues, one_unit).run(launch)
 

@@ -1,7 +1,12 @@
-"""Distributing tests to the workers of one machine. A worker with an empty queue steals work from the busiest."""
+"""Distributing tests to the workers of one machine. A worker with an empty queue steals work from the busiest.
 
-from collections import deque
+Where tests share a process, one can change the outcome of the next. So every process gets its units in the order of
+collection, and to go back to an earlier one takes a new process.
+"""
+
+from collections import Counter, deque
 from collections.abc import Sequence
+from itertools import groupby
 from threading import Lock
 
 from pipeline.model.verdicts import Attempt
@@ -18,11 +23,25 @@ class Queues:
         self._queues = [deque(part) for part in split(units, workers, estimates)]
         self._queued = [sum(map(estimates.of, queue)) for queue in self._queues]
         self._in_hand = [0] * workers
-        self._restart_cost = 0
+        self._reached = [-1] * workers
+        """The position of the last unit that each worker's process took."""
+        self._restart_cost = self._estimated = 0
+        self._startup = self._spent = 0.0
         self._lock = Lock()
+        runs = [(module, list(run)) for module, run in groupby(units, lambda unit: unit[0].module)]
+        counts = Counter(module for module, _ in runs)
+        self._alike = {
+            module: deque(run) for module, run in runs if counts[module] == 1 and len(set(map(estimates.of, run))) == 1
+        }
+        """The modules whose units have equal estimates, as they do without a durations file.
+
+        Whichever of them a worker has queued, it gets the earliest that is left. So the workers that share a module
+        move through it together, and one that is faster can take more of it without going back.
+        """
 
     def started(self, seconds: float) -> None:
         """Note how long a process took to ask for its first tests."""
+        self._startup = max(self._startup, seconds)
 
     def has_work(self, worker: int) -> bool:
         with self._lock:
@@ -48,29 +67,41 @@ class Queues:
     def done(self, worker: int, case: Case, attempt: Attempt | None) -> None:
         with self._lock:
             self._in_hand[worker] -= self._estimates.tests[case.id]
+            self._estimated += self._estimates.tests[case.id]
+            self._spent += attempt.seconds if attempt else 0
             if attempt and (attempt.module_setup or attempt.session_setup):
                 modules = self._estimates.modules
                 modules[case.module] = max(modules[case.module], round(attempt.module_setup * SECOND))
                 self._restart_cost = max(self._restart_cost, round(attempt.session_setup * SECOND))
 
     def give_back(self, worker: int, units: Sequence[Unit]) -> None:
-        """Put tests that a process never reached at the front of its worker's queue."""
+        """The worker's process has ended. Put the tests that it never reached back in the queue."""
         with self._lock:
-            returned = sum(map(self._estimates.of, units))
-            self._queues[worker].extendleft(reversed(units))
-            self._queued[worker] += returned
-            self._in_hand[worker] -= returned
+            self._reached[worker] = -1
+            for module in {unit[0].module for unit in units} & self._alike.keys():
+                returned = [unit for unit in units if unit[0].module == module]
+                self._alike[module] = deque(sorted([*returned, *self._alike[module]], key=_position))
+            self._queues[worker] = deque(sorted([*units, *self._queues[worker]], key=_position))
+            self._queued[worker] += sum(map(self._estimates.of, units))
+            self._in_hand[worker] = 0
 
     def _may_run(self, worker: int, unit: Unit) -> bool:
         """Whether the worker's present process can run this unit."""
-        return True
+        alike = self._alike.get(unit[0].module)
+        return _position(alike[0] if alike else unit) > self._reached[worker]
 
     def _hand_out(self, worker: int, unit: Unit) -> Unit:
+        if alike := self._alike.get(unit[0].module):
+            unit = alike.popleft()
+        self._reached[worker] = _position(unit)
         return unit
 
     def _delay(self, thief: int) -> int:
         """The time until it could begin other tests. One that ran out of tests has torn down its session's fixtures."""
-        return self._in_hand[thief] or self._restart_cost
+        delay = self._in_hand[thief] or self._restart_cost
+        if self._reached[thief] < 0:  # It must start a process. The estimates may be far from the true durations.
+            delay += round(self._startup * (self._estimated / self._spent if self._spent else SECOND))
+        return delay
 
     def _steal(self, thief: int) -> bool:
         """Take from the end of the busiest worker's queue, as long as that lets the two finish sooner."""
@@ -90,3 +121,7 @@ class Queues:
             self._queued[victim] -= weight
             self._queued[thief] += weight
         return bool(modules)
+
+
+def _position(unit: Unit) -> int:
+    return unit[0].position

@@ -36,13 +36,9 @@ class Shared(Protocol):
 class Worker:
     def __init__(self, pool: Shared, slot: int) -> None:
         context, recorder, environment = pool.context, pool.recorder, pool.environment
-        self.context, self.recorder, self.gpus, self.peers = (
-            context,
-            recorder,
-            pool.worker_gpus[slot],
-            len(pool.worker_gpus),
-        )
-        self.process = Process(worker=slot + 1, seed=environment.seed, gpus=tuple(gpu.id for gpu in self.gpus))
+        self.context, self.recorder = context, recorder
+        self.gpus, self.peers = pool.worker_gpus[slot], len(pool.worker_gpus)
+        self.process = Process(worker=slot + 1, seed=environment.seed, started=recorder.now())
         self.number = len(recorder.suite.processes)
         recorder.suite.processes.append(self.process)
         self.folder = real_folder(context.root, context.scratch.name) / f"process-{self.number}"
