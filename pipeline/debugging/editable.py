@@ -16,7 +16,7 @@ from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.trees import digest_of
 from pipeline.steps.context import AGENT
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements, read_pyproject
-from pipeline.storage.files import open_inside, write_atomically
+from pipeline.storage.files import read_inside, write_atomically
 
 _VENV = "build/.develop"
 """In the build folder, so that the installed package and its objects are kept, and dropped, together."""
@@ -44,8 +44,7 @@ def requirements(step: StoppingStep, build: Build, extras: Sequence[str]) -> lis
     """What the package needs to be built editable, and to run. The backend is asked on the step's copy."""
     step.call(command(step, build, "requires"), env=build.env, workdir=build.package)
     try:
-        with open_inside(step.root, step.scratch / "editable.json") as file:
-            needs = msgspec.json.decode(file.read(), type=_Needs)
+        needs = msgspec.json.decode(read_inside(step.root, step.scratch / "editable.json"), type=_Needs)
     except (OSError, msgspec.DecodeError):
         raise WorkFailed("the build backend ended without saying what an editable build needs") from None
     name, lines = (

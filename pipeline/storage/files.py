@@ -104,6 +104,11 @@ def open_inside(root: Path, path: Path) -> BinaryIO:
     return open(real, "rb")
 
 
+def read_inside(root: Path, path: Path) -> bytes:
+    with open_inside(root, path) as file:
+        return file.read()
+
+
 def partial_path(path: Path) -> Path:
     """A name beside the file for its next content, which `remove_half_written` knows."""
     return path.with_name(f".{path.name}.{os.urandom(4).hex()}.{os.getpid()}.tmp")

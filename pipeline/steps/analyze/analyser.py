@@ -13,7 +13,7 @@ from pipeline.common.errors import ConfigError, MachineError, WorkFailed
 from pipeline.steps.analyze.commands import Command
 from pipeline.steps.analyze.graph import ROOT, Graph
 from pipeline.steps.analyze.settings import AnalyzeStep
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import read_inside
 
 
 class AnalysisRequest(msgspec.Struct, kw_only=True):
@@ -54,8 +54,7 @@ def write_request(folder: Path, request: AnalysisRequest, step: AnalyzeStep) -> 
 def read_answer(folder: Path, step: AnalyzeStep, exit_code: int) -> Answer:
     if exit_code:
         raise _crash(folder, exit_code)
-    with open_inside(folder, folder / "answer.json") as file:
-        answer = msgspec.convert(json.load(file), Answer)
+    answer = msgspec.convert(json.loads(read_inside(folder, folder / "answer.json")), Answer)
     if answer.refused:
         raise ConfigError(answer.refused)
     if answer.failed:
@@ -79,8 +78,6 @@ def run_on_host(request: AnalysisRequest, step: AnalyzeStep) -> Answer:
 def _crash(folder: Path, exit_code: int) -> Exception:
     if exit_code in (-9, 137):
         return MachineError("the analyser was killed, probably for lack of memory")
-    if (folder / "reading").exists():
-        with open_inside(folder, folder / "reading") as file:
-            if path := file.read().decode(errors="replace"):
-                return ConfigError(f"{path} is damaged: LLVM stopped while reading it")
+    if (folder / "reading").exists() and (path := read_inside(folder, folder / "reading")):
+        return ConfigError(f"{path.decode(errors='replace')} is damaged: LLVM stopped while reading it")
     return WorkFailed(f"the analyser ended with exit code {exit_code}")

@@ -7,7 +7,7 @@ with the same exit code as a failed test. So each is started by a script that ke
 from pathlib import Path
 
 from pipeline.steps.context import StepContext
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import read_inside
 
 _SCRIPT = """\
 (cd "$PIPELINE_CMAKE_BUILD" && exec "$@") >>hooks.log 2>&1 && exit
@@ -25,7 +25,7 @@ def wrap(custom_file: Path, *, listing: bool) -> None:
     """Write a file that includes the build's file of that name. A listing keeps PRE_TEST, which may build the tests."""
     custom_file.with_name("hook.sh").write_text(_SCRIPT)
     include = f'include("$ENV{{PIPELINE_CMAKE_BUILD}}/{custom_file.name}")\n'
-    custom_file.write_text(include + _WRAP + _NO_POST_TEST * listing)
+    custom_file.write_text(include + _WRAP + (_NO_POST_TEST if listing else ""))
 
 
 def failure(context: StepContext, folder: Path) -> str:
@@ -39,5 +39,4 @@ def failure(context: StepContext, folder: Path) -> str:
 def _read(context: StepContext, path: Path) -> str:
     if not path.exists():
         return ""
-    with open_inside(context.root, path) as file:
-        return file.read().decode(errors="replace")
+    return read_inside(context.root, path).decode(errors="replace")

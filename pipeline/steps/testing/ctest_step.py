@@ -22,7 +22,7 @@ from pipeline.steps.testing.googletest import GoogleTest, shared_reports
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import CtestStep
 from pipeline.steps.testing.worker import Worker, describe_exit
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import open_inside, read_inside
 
 _BATCH = 1 / 2
 _SHORTEST_BATCH = 2.0
@@ -100,13 +100,10 @@ class _Ctest:
         return self._listing(folder / "all.json"), self._listing(folder / "chosen.json")
 
     def _listing(self, path: Path) -> Listing:
-        with open_inside(self._context.root, path) as file:
-            try:
-                return msgspec.json.decode(file.read(), type=Listing)
-            except msgspec.DecodeError as error:
-                raise WorkFailed(
-                    f"ctest's list of tests cannot be read (CMake 3.14 or newer is needed): {error}"
-                ) from None
+        try:
+            return msgspec.json.decode(read_inside(self._context.root, path), type=Listing)
+        except msgspec.DecodeError as error:
+            raise WorkFailed(f"ctest's list of tests cannot be read (CMake 3.14 or newer is needed): {error}") from None
 
     def _run_folder(self, folder: Path, properties: str = "", *, listing: bool = False) -> Path:
         """Set up a folder to run ctest in. Each process needs its own, or they would overwrite each other's results."""
@@ -114,9 +111,9 @@ class _Ctest:
         (folder / TESTFILE).write_text('subdirs("$ENV{PIPELINE_CMAKE_BUILD}")\n' + properties, "utf-8")
         (folder / _SETTINGS).touch()
         if (self._build.folder / _SETTINGS).exists():
-            with open_inside(self._context.root, self._build.folder / _SETTINGS) as file:
-                # ctest would write its results to the folder named there.
-                (folder / _SETTINGS).write_bytes(re.sub(rb"(?m)^BuildDirectory:.*", b"", file.read()))
+            settings = read_inside(self._context.root, self._build.folder / _SETTINGS)
+            # ctest would write its results to the folder named there.
+            (folder / _SETTINGS).write_bytes(re.sub(rb"(?m)^BuildDirectory:.*", b"", settings))
         for name in _CUSTOM_FILES:
             if (self._build.folder / name).exists():
                 ctest_hooks.wrap(folder / name, listing=listing)

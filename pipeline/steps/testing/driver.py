@@ -21,7 +21,7 @@ from pipeline.steps.testing.pool import Launch, Pool, reserve_gpus
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.testing.suite_recorder import SuiteRecorder, failure_reasons
-from pipeline.storage.files import open_inside, real_folder
+from pipeline.storage.files import read_inside, real_folder
 
 
 @contextmanager
@@ -176,8 +176,7 @@ class Driver:
         if self.selection.durations:
             found = durations.parse(context.stored(self.selection.durations), "the file given with --durations")
         elif path.exists():
-            with open_inside(context.root, path) as file:
-                found = durations.parse(file.read(), path.name)
+            found = durations.parse(read_inside(context.root, path), path.name)
         elif self.step.durations:
             raise ConfigError(
                 f"steps.{context.inputs.id.name}.durations: the step's inputs hold no {self.step.durations}"

@@ -14,17 +14,6 @@ from pipeline.steps.context import StepContext
 from pipeline.storage.files import remove
 
 _AGENT = Path(__file__).parent / "agent"
-_SITE_FILES = {
-    "testing_startup.py": "sitecustomize.py",
-    "testing_imports.py": "nox_pipeline_imports.py",
-    "testing_errors.py": "nox_pipeline_errors.py",
-    "testing_channel.py": "nox_pipeline_channel.py",
-    "testing_options.py": "nox_pipeline_options.py",
-    "testing_pytest_cov.py": "nox_pipeline_cov.py",
-    "testing_teardown.py": "nox_pipeline_teardown.py",
-    "testing_ties.py": "nox_pipeline_ties.py",
-    "testing_pytest.py": "nox_pipeline_worker.py",
-}
 _PATH_FILE = (
     "import os, sys; site = os.path.join(os.path.dirname(sys.prefix), 'scratch', 'site'); "
     "site in sys.path or sys.path.insert(0, site)\n"
@@ -48,8 +37,9 @@ class Environment:
         """More variables for every process."""
         self.site = context.scratch / "site"
         self.site.mkdir()
-        for source, name in _SITE_FILES.items():
-            shutil.copyfile(_AGENT / source, self.site / name)
+        for source in _AGENT.glob("testing_*.py"):  # Under names that no module of a project has.
+            shutil.copyfile(source, self.site / source.name.replace("testing_", "nox_pipeline_"))
+        (self.site / "nox_pipeline_startup.py").rename(self.site / "sitecustomize.py")
         empty = ["-"] if context.wheels and not any(self.installed.values()) else []  # The agent's NO_MODULES.
         (self.site / "installed").write_text("\n".join([*self.installed, *empty]), "utf-8")
         (self.site / "nox_pipeline.pth").write_text(_PATH_FILE, "utf-8")

@@ -20,7 +20,7 @@ from pipeline.steps.context import StepContext
 from pipeline.steps.testing import native_stacks
 from pipeline.steps.testing.ctest_formats import ListedTest
 from pipeline.steps.testing.paths import in_workspace
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import read_inside
 
 _VARIABLES = (
     (("GTEST_SHARD_STATUS_FILE",), "{}/started"),  # Written at the start, with or without shards.
@@ -103,8 +103,7 @@ class GoogleTest:
         """What --gtest_list_tests writes is no report of a run, and has no count of `failures`."""
         for path in reports:
             with suppress(OSError, WorkFailed, ElementTree.ParseError, msgspec.DecodeError):
-                with open_inside(self._context.root, path) as file:
-                    content = file.read()
+                content = read_inside(self._context.root, path)
                 if content.startswith(b"{"):
                     report = msgspec.json.decode(content, type=_JsonReport)
                     if report.failures is not None:

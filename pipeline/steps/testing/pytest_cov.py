@@ -7,19 +7,18 @@ import msgspec
 from pipeline.model.verdicts import CoverageThreshold
 from pipeline.steps.testing.driver import Driver
 from pipeline.steps.testing.worker import describe_exit
-from pipeline.storage.files import open_inside, real_folder
+from pipeline.storage.files import read_inside, real_folder
 
 
 def report(driver: Driver, arguments: Sequence[str]) -> None:
     context, environment = driver.context, driver.environment
     folder = real_folder(context.root, f"{context.scratch.name}/pytest-cov")
-    argv = environment.command(["python", "-m", "pytest", "-p", "nox_pipeline_cov", *arguments])
+    argv = environment.command(["python", "-m", "pytest", "-p", "nox_pipeline_pytest_cov", *arguments])
     ended = context.run(argv, env=environment.variables({"COVERAGE_FILE": context.inside(folder / ".coverage")}))
     if not (folder / "threshold").exists():
         driver.recorder.problem(f"the process that writes pytest-cov's report {describe_exit(ended)[1]}")
         return
-    with open_inside(context.root, folder / "threshold") as file:
-        threshold = msgspec.json.decode(file.read(), type=CoverageThreshold)
+    threshold = msgspec.json.decode(read_inside(context.root, folder / "threshold"), type=CoverageThreshold)
     if threshold.percent:
         driver.recorder.suite.coverage_threshold = threshold
         if driver.selection.shard[1] > 1:

@@ -22,7 +22,7 @@ from pipeline.steps.testing.pytest_failures import Explainer, Failure
 from pipeline.steps.testing.pytest_rerun import rerun_command as rerun_command
 from pipeline.steps.testing.settings import PytestStep
 from pipeline.steps.testing.worker import Worker, describe_exit
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import read_inside
 
 _POLL = 0.005
 """A worker that asks for more tests waits half of this, on average."""
@@ -85,8 +85,7 @@ class _Collection:
         with self._lock:
             if event.digest == self._digest:
                 return
-            with open_inside(self._driver.context.root, path) as file:
-                cases = msgspec.json.decode(file.read(), type=list[Case])
+            cases = msgspec.json.decode(read_inside(self._driver.context.root, path), type=list[Case])
             ids = {case.id for case in cases}
             if not self._digest:
                 self._digest, self._ids, self.pytest_cov = event.digest, ids, event.pytest_cov
@@ -124,7 +123,7 @@ class _Process:
 
     def run(self) -> None:
         context, folder = self._context, self._worker.folder
-        argv = ["python", "-m", "nox_pipeline_errors", "pytest", "-p", "nox_pipeline_worker", *_arguments(context)]
+        argv = ["python", "-m", "nox_pipeline_errors", "pytest", "-p", "nox_pipeline_pytest", *_arguments(context)]
         # pytest-cov in one worker would take in and delete the data files of the others.
         env = {"PIPELINE_WORKER_FOLDER": context.inside(folder), "COVERAGE_FILE": context.inside(folder / ".coverage")}
         env["PIPELINE_TYPED_ARGUMENTS"] = str(len(context.inputs.selection.args))

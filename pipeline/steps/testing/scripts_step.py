@@ -19,7 +19,7 @@ from pipeline.steps.testing.junit_input import read_cases
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import Script, ScriptsStep
 from pipeline.steps.testing.worker import Worker, describe_exit
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import open_inside, read_inside
 
 _WHOLE = (1, 1)
 _Matches = dict[str, dict[str, str]]
@@ -134,8 +134,7 @@ class _Scripts:
         outcome, words = describe_exit(ended)
         if not (listing := worker.folder / "matches.json").exists():
             return Attempt(outcome=outcome, message=f"it {words}")
-        with open_inside(self._context.root, listing) as file:
-            matches = msgspec.json.decode(file.read(), type=_Matches)
+        matches = msgspec.json.decode(read_inside(self._context.root, listing), type=_Matches)
         reported, flaws = self._read_outputs(worker, case, matches)
         if not ended.ok:
             return Attempt(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from threading import Event
 
+from pipeline.common.wording import first_few
 from pipeline.model.verdicts import Attempt, Suite, TestResult
 from pipeline.steps.testing.cases import Case, digest_of_ids
 
@@ -94,5 +95,4 @@ def _nothing_ran(tests: Sequence[TestResult]) -> list[str]:
 
 def _some(tests: Sequence[TestResult]) -> str:
     """Quoted for a shell, since an id is also an argument that runs its test."""
-    named = [shlex.quote(test.id) + (f" ({test.verdict})" if test.attempts else "") for test in tests[:3]]
-    return ", ".join(named) + (f" and {len(tests) - 3} more" if len(tests) > 3 else "")
+    return first_few(shlex.quote(test.id) + (f" ({test.verdict})" if test.attempts else "") for test in tests)

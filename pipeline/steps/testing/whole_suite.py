@@ -42,7 +42,9 @@ def missing_tests(suites: Sequence[Suite], whole: Suite) -> list[str]:
 
 def scripts_without_tests(step: Step, whole: Suite) -> Iterator[str]:
     """A script that does its own sharding may report no tests on some shards, but not on all of them."""
-    for name, script in step.scripts.items() if isinstance(step, ScriptsStep) else ():
+    if not isinstance(step, ScriptsStep):
+        return
+    for name, script in step.scripts.items():
         parts = {test.id for test in whole.tests if test.id.rpartition("[")[0] == name and test.verdict == "passed"}
         if script.junit and parts and not any(test.script in parts for test in whole.tests):
             yield f"the script {name} reported no test on any shard"

@@ -8,7 +8,7 @@ import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 
 from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import read_inside
 
 
 class BuildSystem(msgspec.Struct, frozen=True, rename="kebab"):
@@ -34,8 +34,8 @@ class Pyproject(msgspec.Struct, frozen=True, rename="kebab"):
 
 def read_pyproject(workspace: Path, package: Path) -> Pyproject:
     try:
-        with open_inside(workspace, package / "pyproject.toml") as file:
-            found = msgspec.convert(tomllib.loads(file.read().decode("utf-8-sig")), Pyproject)
+        text = read_inside(workspace, package / "pyproject.toml").decode("utf-8-sig")
+        found = msgspec.convert(tomllib.loads(text), Pyproject)
     except (FileNotFoundError, NotADirectoryError):
         return Pyproject()
     except (UnicodeDecodeError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:

@@ -16,7 +16,7 @@ from pipeline.steps.check.static import dependencies, platform_tag, providers
 from pipeline.steps.check.static.subject import Subject
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel.settings import WheelStep
-from pipeline.storage.files import open_inside, remove
+from pipeline.storage.files import read_inside, remove
 
 
 def open_wheel(context: StepContext, wheel: Path) -> Package:
@@ -49,8 +49,7 @@ def finish(
     answer = context.scratch / "finished"
     script = ["python", "-u", f"{AGENT}/wheel_finish.py"]
     context.call([*script, context.inside(package.path), context.inside(answer), *options])
-    with open_inside(context.root, answer) as file:
-        return open_wheel(context, context.out / Path(file.read().decode()).name)
+    return open_wheel(context, context.out / Path(read_inside(context.root, answer).decode()).name)
 
 
 def _torch_requirement(context: StepContext, package: Package, torch: str | None) -> list[str]:

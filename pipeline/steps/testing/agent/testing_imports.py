@@ -198,7 +198,9 @@ class InstalledFirst:
 
     def _find(self, name: str, folders: list[str]) -> ModuleSpec | None:
         """Ask the other finders, so that pytest still rewrites assertions."""
-        for finder in sys.meta_path if folders else ():
+        if not folders:
+            return None
+        for finder in sys.meta_path:
             if not hasattr(finder, "nox_pipeline") and hasattr(finder, "find_spec"):
                 spec = finder.find_spec(name, folders)
                 if spec is not None:

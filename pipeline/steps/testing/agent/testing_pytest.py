@@ -24,7 +24,7 @@ import pytest
 
 ERRORS: Any = importlib.import_module("nox_pipeline_errors")
 CHANNEL: Any = importlib.import_module("nox_pipeline_channel")
-COV: Any = importlib.import_module("nox_pipeline_cov")
+COV: Any = importlib.import_module("nox_pipeline_pytest_cov")
 OPTIONS: Any = importlib.import_module("nox_pipeline_options")
 TEARDOWN: Any = importlib.import_module("nox_pipeline_teardown")
 TIES: Any = importlib.import_module("nox_pipeline_ties")

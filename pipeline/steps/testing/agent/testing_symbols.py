@@ -45,7 +45,7 @@ def from_symbols(file: str, addresses: list[int]) -> dict[int, list[str]]:
     """Only a symbol that covers the address counts. In a stripped file, addr2line would name the nearest one."""
     listing = ["nm", "--print-size", "--defined-only", "--no-sort", file]
     names = {}
-    for line in (tool(*listing) or tool(*listing, "--dynamic")) if addresses else ():
+    for line in tool(*listing) or tool(*listing, "--dynamic"):
         if len(columns := line.split()) == 4:
             start, size = int(columns[0], 16), int(columns[1], 16)
             names.update({each: columns[3].partition("@")[0] for each in addresses if 0 <= each - start < size})
@@ -57,8 +57,9 @@ def described(frames: list[tuple[str, int]]) -> Iterator[str]:
     known = {}
     for file in {file for file, _ in frames if os.path.isfile(file)}:
         addresses = sorted({address for other, address in frames if other == file})
-        found = from_debug_information(file, addresses)
-        known[file] = {**found, **from_symbols(file, [address for address in addresses if address not in found])}
+        known[file] = from_debug_information(file, addresses)
+        if unknown := [address for address in addresses if address not in known[file]]:
+            known[file].update(from_symbols(file, unknown))
     number = 0
     for (file, address), repeats in itertools.groupby(frames):
         for place in known.get(file, {}).get(address, ["??"]):

@@ -99,7 +99,7 @@ def _order(config: Any, items: Sequence[Any], ordered: Sequence[tuple[Any, Any]]
     across_modules = getattr(config.option, "order_scope", None) not in ("module", "class")
     placed = {_file(item) for item, marker in ordered if marker.args or set(marker.kwargs) - {"before", "after"}}
     placed |= {_file(item) for item, marker in ordered if not marker.kwargs}
-    for item in items if placed else ():
+    for item in items:
         if _file(item) in placed:
             yield item, "order" if across_modules else f"order:{_file(item)}"
 
