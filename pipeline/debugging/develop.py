@@ -12,7 +12,6 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT
 from pipeline.debugging import checkout, editable, gpus, source_edits
 from pipeline.debugging.instead import one_step, run_instead, set_up
-from pipeline.debugging.step_shell import rerun_tests
 from pipeline.debugging.wheel_build import StoppingStep
 from pipeline.execution.jobs import terminal
 from pipeline.execution.state import Run, RunningTask
@@ -29,7 +28,6 @@ from pipeline.planning.graph import make_target
 from pipeline.planning.jobs import make_job, with_needs
 from pipeline.planning.upstreams import patch_folders
 from pipeline.steps.context import BASH
-from pipeline.steps.testing.settings import TestStep
 from pipeline.steps.wheel.settings import WheelStep
 from pipeline.storage.ownership import rescue_source_edits
 
@@ -71,7 +69,7 @@ def _with_builder(config: Config, asked: StepId) -> tuple[Config, StepId]:
         sources=_union(builder.sources, step.sources),
         downloads=_union(builder.downloads, step.downloads),
     )
-    if isinstance(builder, WheelStep):
+    if builder.sdist_step():
         builder = replace(builder, from_sdist=None)
     built = StepId(name, "" if builder.once else asked.target)
     return replace(config, steps=config.steps | {name: builder}), built
@@ -115,9 +113,9 @@ def _prepare(
         step.prepare()
         step.build_folders.mark_reusable()
         startup, advice = _define_rebuild(workspace, step, named)
-    settings = define(run.plan, named).settings if is_test else None
-    if isinstance(settings, TestStep) and (rerun := rerun_tests(settings, named.workdir)):
-        startup, advice = [*startup, *rerun], f"{advice} `rerun` runs the tests of {named.id}."
+    if hasattr(kind := named.step.module(), "tests_script"):
+        startup.append(terminal.function("rerun", named.workdir, kind.tests_script(define(run.plan, named).settings)))
+        advice += f" `rerun` runs the tests of {named.id}."
     greeting = f"{ROOT}/{job.src} is your checkout: edits stay, and its git folders are read-only.\n{advice}"
     packages = named.step.tools().packages if is_test else ()
 
@@ -145,11 +143,11 @@ def _define_rebuild(workspace: Workspace, step: StoppingStep, named: Job) -> tup
     """Installs what `rebuild` needs. Returns lines of bash, and a sentence about them for the user."""
     settings, workdir = step.inputs.settings, step.inputs.workdir
     tools = named.step.tools().pip if named.step.RUNS_TESTS else ()
-    if not (isinstance(settings, WheelStep) or editable.starts_in_package(step)):
-        editable.make_environment(workspace, step, tools)
-        script = f"(\n{settings.script()}\n){_INSTALL_WHEELS}"
-        return [terminal.function("rebuild", workdir, [*BASH, script])], "`rebuild` runs the step's script."
-    if not isinstance(settings, WheelStep):
+    if not isinstance(settings, WheelStep):  # Only a wheel step knows how to ask a backend for an editable build.
+        if not editable.starts_in_package(step):
+            editable.make_environment(workspace, step, tools)
+            script = f"(\n{settings.script()}\n){_INSTALL_WHEELS}"
+            return [terminal.function("rebuild", workdir, [*BASH, script])], "`rebuild` runs the step's script."
         step.inputs = replace(step.inputs, settings=(settings := WheelStep(network=settings.network)))
     build = step.up_to_build()
     editable.make_environment(workspace, step, [*editable.requirements(step, build, named.step.extras), *tools])

@@ -1,6 +1,5 @@
 """`pipeline shell`: a shell in the place of a step, with all that the step would start with."""
 
-import shlex
 from contextlib import ExitStack
 from functools import partial
 
@@ -17,10 +16,8 @@ from pipeline.execution.workspaces.workspace import exclusive
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
+from pipeline.steps.by_hand import MainCommand
 from pipeline.steps.context import BASH
-from pipeline.steps.testing.cmake_build import cmake_build
-from pipeline.steps.testing.environment import Environment
-from pipeline.steps.testing.settings import CtestStep, PytestStep, ScriptsStep, TestStep
 from pipeline.steps.wheel.settings import WheelStep
 
 
@@ -60,35 +57,8 @@ def _startup(step: StoppingStep, leaving: ExitStack) -> list[str]:
         build = step.up_to_build()
         step.workspace.set(build.env)
         return [terminal.function("rerun", str(build.package.relative_to(step.root)), build.argv)]
-    if not isinstance(settings, TestStep):
+    if not hasattr(kind := settings.module(), "main_command"):
         return [terminal.function("rerun", workdir, [*BASH, settings.script()])] if settings.script() else []
-    if settings.prepare:
-        step.shell(settings.prepare)
-    site = Environment(step).site.relative_to(step.root)  # With it, the installed wheels win over the source tree.
-    lines = [f'export PYTHONPATH="$PIPELINE_ROOT"/{site}${{PYTHONPATH:+:$PYTHONPATH}}']
-    if isinstance(settings, CtestStep):
-        tree = leaving.enter_context(cmake_build(step, settings))
-        step.workspace.set(tree.env)
-        ctest = ["ctest", "--output-on-failure", *settings.args]
-        return [*lines, terminal.function("rerun", str(tree.folder.relative_to(step.root)), ctest)]
-    return [*lines, *rerun_tests(settings, workdir)]
-
-
-def rerun_tests(settings: TestStep, workdir: str) -> list[str]:
-    """Defines `rerun` for a pytest or scripts step. For the second it takes a script's name."""
-    if isinstance(settings, PytestStep):
-        return [terminal.function("rerun", workdir, ["python", "-m", "pytest", *settings.args])]
-    if not isinstance(settings, ScriptsStep):
-        return []
-    cases = "".join(
-        f"{shlex.quote(name)}) "
-        + shlex.join(["env", *_WHOLE_SUITE, *(f"{k}={v}" for k, v in script.env.items()), *BASH, script.run])
-        + ";; "
-        for name, script in settings.scripts.items()
-    )
-    usage = shlex.quote(f"usage: rerun {'|'.join(settings.scripts)}")
-    body = f'cd "$PIPELINE_ROOT"/{shlex.quote(workdir)} && case ${{1:-}} in {cases}*) echo {usage}; exit 2;; esac'
-    return [f"rerun() {{ ({body}); }}"]
-
-
-_WHOLE_SUITE = ("PIPELINE_SHARD=1/1", "PIPELINE_SHARD_INDEX=1", "PIPELINE_SHARD_COUNT=1", "PIPELINE_COVERAGE=")
+    command: MainCommand = kind.main_command(step, leaving)
+    step.workspace.set(command.env)
+    return [*command.startup, terminal.function("rerun", str(command.workdir.relative_to(step.root)), command.script)]

@@ -36,9 +36,10 @@ def open_shell(step: RunningStep) -> int:
             return interact(workspace, job, command, greeting, startup)
 
 
-def function(name: str, workdir: str, argv: Sequence[str]) -> str:
-    """A bash function that runs the command in that folder of the workspace, with any more arguments."""
-    return f'{name}() {{ (cd "$PIPELINE_ROOT"/{shlex.quote(workdir)} && {shlex.join(argv)} "$@"); }}'
+def function(name: str, workdir: str, command: str | Sequence[str]) -> str:
+    """A bash function that runs a script, or a program with any more arguments, in that folder of the workspace."""
+    script = command if isinstance(command, str) else f'{shlex.join(command)} "$@"'
+    return f'{name}() {{ (cd "$PIPELINE_ROOT"/{shlex.quote(workdir)} && {script}); }}'
 
 
 def interact(

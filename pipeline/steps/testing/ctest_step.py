@@ -1,8 +1,11 @@
 """The ctest runner. ctest itself runs each batch of tests, so all test properties keep their meaning."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
@@ -11,8 +14,9 @@ import msgspec
 from pipeline.common.errors import ConfigError, WorkFailed, suggest
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
+from pipeline.steps.by_hand import MainCommand
 from pipeline.steps.context import BASH, StepContext
-from pipeline.steps.testing import ctest_hooks, native_stacks
+from pipeline.steps.testing import by_hand, ctest_hooks, native_stacks
 from pipeline.steps.testing.cases import Case, into_units
 from pipeline.steps.testing.cmake_build import TESTFILE, CmakeBuild, cmake_build
 from pipeline.steps.testing.ctest_formats import Listing, exactly_named, read_results, split_arguments
@@ -44,6 +48,14 @@ def run(context: StepContext) -> None:
         ctest = _Ctest(driver, build, others)
         ctest.collect(filters, ids)
         driver.run(ctest.launch)
+
+
+def main_command(context: StepContext, leaving: ExitStack) -> MainCommand:
+    step = context.inputs.settings
+    assert isinstance(step, CtestStep)
+    command = by_hand.prepared(context, shlex.join(["ctest", "--output-on-failure", *step.args]) + ' "$@"')
+    build = leaving.enter_context(cmake_build(context, step))
+    return replace(command, workdir=build.folder, env=build.env)
 
 
 class _Progress:

@@ -1,8 +1,10 @@
 """The pytest runner: the host's side of `agent/testing_pytest.py`."""
 
+import shlex
 import time
 from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
@@ -11,10 +13,12 @@ from typing import BinaryIO, Literal
 import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.model.config.base import Step
 from pipeline.model.verdicts import Attempt
 from pipeline.runtimes.base import Exit
+from pipeline.steps.by_hand import MainCommand
 from pipeline.steps.context import StepContext
-from pipeline.steps.testing import last_failures, native_stacks, pytest_cov
+from pipeline.steps.testing import by_hand, last_failures, native_stacks, pytest_cov
 from pipeline.steps.testing.cases import Case
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.filters import asks_for_debugger
@@ -64,6 +68,15 @@ def run(context: StepContext) -> None:
         driver.run(lambda worker: _Process(driver, worker, collection, explainer).run(), collects=True)
         if collection.pytest_cov and not driver.recorder.halted.is_set():
             pytest_cov.report(driver, _arguments(context))
+
+
+def tests_script(step: Step) -> str:
+    assert isinstance(step, PytestStep)
+    return shlex.join(["python", "-m", "pytest", *step.args]) + ' "$@"'
+
+
+def main_command(context: StepContext, leaving: ExitStack) -> MainCommand:
+    return by_hand.prepared(context, tests_script(context.inputs.settings))
 
 
 def _arguments(context: StepContext) -> list[str]:

@@ -1,17 +1,21 @@
 """The scripts runner. Each named command is a test, and so is each test case in the JUnit files that it writes."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.model.config.base import Step
 from pipeline.model.verdicts import Attempt, TestResult
 from pipeline.runtimes.base import Exit
-from pipeline.steps.context import AGENT, StepContext
-from pipeline.steps.testing import native_stacks
+from pipeline.steps.by_hand import MainCommand
+from pipeline.steps.context import AGENT, BASH, StepContext
+from pipeline.steps.testing import by_hand, native_stacks
 from pipeline.steps.testing.cases import ALL_GPUS, Case, distinct, selects
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.filters import split_ids
@@ -31,6 +35,33 @@ def run(context: StepContext) -> None:
         scripts = _Scripts(driver)
         driver.plan(list(scripts.cases()))
         driver.run(scripts.launch)
+
+
+def tests_script(step: Step) -> str:
+    """It takes the name of a script."""
+    assert isinstance(step, ScriptsStep)
+    cases = ""
+    for name, script in step.scripts.items():
+        variables = (f"{key}={value}" for key, value in _variables(script, _WHOLE, coverage=False).items())
+        cases += f"{shlex.quote(name)}) {shlex.join(['env', *variables, *BASH, script.run])};; "
+    usage = shlex.quote(f"usage: rerun {'|'.join(step.scripts)}")
+    return f"case ${{1:-}} in {cases}*) echo {usage}; exit 2;; esac"
+
+
+def main_command(context: StepContext, leaving: ExitStack) -> MainCommand:
+    return by_hand.prepared(context, tests_script(context.inputs.settings))
+
+
+def _variables(script: Script, part: tuple[int, int], *, coverage: bool) -> dict[str, str]:
+    """A script that does not shard itself sees shard 1/1, so that it runs all of its tests."""
+    index, count = part
+    return {
+        **{name: str(value) for name, value in script.env.items()},
+        "PIPELINE_SHARD": f"{index}/{count}",
+        "PIPELINE_SHARD_INDEX": str(index),
+        "PIPELINE_SHARD_COUNT": str(count),
+        "PIPELINE_COVERAGE": "1" if coverage else "",
+    }
 
 
 def _keywords(args: Sequence[str]) -> list[str]:
@@ -103,24 +134,14 @@ class _Scripts:
             worker.gpus = worker.gpus[: case.gpus]
             worker.start(case.id)
             argv = ["python", f"{AGENT}/testing_script.py", self._context.inside(worker.folder)]
+            env = _variables(script, self._parts[case.id], coverage=bool(self._driver.coverage))
             try:
-                ended = worker.run(argv, self._variables(case, script), timeout=case.timeout)
+                ended = worker.run(argv, env, timeout=case.timeout)
             except WorkFailed as error:
                 self._record(worker, case, Attempt(outcome="timeout", message=str(error)))
                 raise
             if not ended.stopped:
                 self._record(worker, case, self._judge(worker, case, ended))
-
-    def _variables(self, case: Case, script: Script) -> dict[str, str]:
-        """A script that does not shard itself sees shard 1/1, so that it runs all of its tests."""
-        index, count = self._parts[case.id]
-        return {
-            **{name: str(value) for name, value in script.env.items()},
-            "PIPELINE_SHARD": f"{index}/{count}",
-            "PIPELINE_SHARD_INDEX": str(index),
-            "PIPELINE_SHARD_COUNT": str(count),
-            "PIPELINE_COVERAGE": "1" if self._driver.coverage else "",
-        }
 
     def _record(self, worker: Worker, case: Case, attempt: Attempt) -> None:
         attempt.started, attempt.seconds = worker.process.started, worker.process.seconds
