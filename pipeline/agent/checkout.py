@@ -1,4 +1,4 @@
-"""Checks out each patched source in a step's workspace. Unchanged files keep their timestamps."""
+"""Checks out each patched source in a step's workspace. Only the files that differ are written."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ _LINK, _SUBMODULE = "120000", "160000"
 def checkout(spec: dict[str, Any]) -> None:
     """A deleted file or a changed link makes the step's `keep` folders stale. The file scratch/stale tells the host."""
     listings = [_listings(source) for source in spec["sources"]]
-    stale = any(_build_tools_miss(before, after) for before, after in listings)
+    stale = spec.get("incremental") and any(_build_tools_miss(before, after) for before, after in listings)
     if stale:
         Path("scratch/stale").touch()
     for source, (before, after) in zip(spec["sources"], listings):
         _clean(source, after, [] if stale else source["keep"])
         if _attributes(before) != _attributes(after):
             _patched(source).index.unlink(missing_ok=True)  # So that git writes every file again, by the new rules.
-        _update(source)
+        _update(source, after, None if spec.get("incremental") and not stale else source["times"])
     if spec["history"]:
         _add_history(spec["history"])
 
@@ -73,21 +73,47 @@ def _attributes(files: Listing) -> Listing:
     return {path: content for path, content in files.items() if _is_attributes(path)}
 
 
-def _update(source: dict[str, Any]) -> None:
+def _update(source: dict[str, Any], files: Listing, times: list[int] | None) -> None:
     patched, submodules = _patched(source), source["repositories"][1:]
     patched.git("read-tree", "--reset", "-u", source["tree"])
+    if times and _set_times(source, files, *times):
+        patched.git("update-index", "-q", "--refresh")
     plain = LocalRepository(patched.folder)
     shutil.copy2(patched.index, plain.index)
     plain.git("read-tree", "--reset", "HEAD")
     _add_submodules(plain, submodules)
 
 
+def _set_times(source: dict[str, Any], files: Listing, upstream_time: int, patched_time: int) -> bool:
+    """A patched file is newer than the others, as after `git apply`. Returns whether any file's time changed."""
+    patched, original = _patched(source), files
+    if source["tree"] != source["repositories"][0]["commit"]:
+        original = {
+            os.path.join(each["path"], path): content
+            for each in source["repositories"]
+            for path, content in _parse(patched.git("ls-tree", "-z", "-r", each["commit"]), 2).items()
+        }
+    changed = False
+    for path, content in files.items():
+        file, time = f"{source['folder']}/{path}", upstream_time if original.get(path) == content else patched_time
+        if os.lstat(file).st_mtime_ns != time:
+            os.utime(file, ns=(time, time), follow_symlinks=False)
+            changed = True
+    for folder in {each for parent in map(Path, {*map(os.path.dirname, files)}) for each in (parent, *parent.parents)}:
+        os.utime(patched.folder / folder, ns=(upstream_time, upstream_time))
+    return changed
+
+
 def _clean(source: dict[str, Any], tracked: Listing, keep: list[str]) -> None:
-    """Runs before the checkout, which a leftover .gitattributes would change."""
+    """Delete what a step added or touched. Runs before the checkout, which a leftover .gitattributes would change.
+
+    git compares times by the second, so it can miss an edit that keeps the size and the modification time.
+    """
+    checked_out = os.stat(source["index"]).st_mtime_ns if os.path.exists(source["index"]) else 0
     protected = {".git", *keep, *(path for path in source["spare"] if not _is_attributes(path))}
 
     def delete_untracked(folder: str) -> bool:
-        """Delete untracked files. Returns whether the folder still contains anything."""
+        """Returns whether the folder still contains anything."""
         left = False
         for child in list(os.scandir(os.path.join(source["folder"], folder))):
             path = folder + child.name
@@ -100,7 +126,7 @@ def _clean(source: dict[str, Any], tracked: Listing, keep: list[str]) -> None:
                     left = True
                 else:
                     os.rmdir(child.path)
-            elif path in tracked:
+            elif path in tracked and child.stat(follow_symlinks=False).st_ctime_ns <= checked_out:
                 left = True
             else:
                 os.unlink(child.path)

@@ -53,7 +53,9 @@ class _Writer:
 
     def __call__(self, run: Run, job: Job, task: RunningTask) -> None:
         with exclusive(run, task, name := f".compdb-{job.name}"):
-            step = set_up(run, msgspec.structs.replace(job, gpus=0), task, name, _WatchedStep)
+            step = set_up(
+                run, msgspec.structs.replace(job, gpus=0), task, name, _WatchedStep, keeps=bool(job.step.keep)
+            )
             workspace = step.workspace
             workspace.set({"CMAKE_EXPORT_COMPILE_COMMANDS": "1"})
             wrappers, calls = step.inside(step.root / _WRAPPERS), step.inside(step.root / _CALLS)

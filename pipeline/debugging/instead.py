@@ -14,6 +14,7 @@ from pipeline.execution.workspaces.own_code import agent_files
 from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
+from pipeline.model.inputs import BUILD_FOLDER
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
 from pipeline.model.record import Record
@@ -55,10 +56,15 @@ def run_instead(project: Project, step: StepId, flags: Flags, work: StepReplacem
 
 
 def set_up(
-    run: Run, job: Job, task: RunningTask, name: str, kind: type[StepType], *, network: bool = False
+    run: Run, job: Job, task: RunningTask, name: str, kind: type[StepType], *, network: bool = False, keeps: bool = True
 ) -> StepType:
-    """The step as a run would set it up, in the workspace `name`. Nothing that happens there reaches a result."""
+    """The step as a run would set it up, in the workspace `name`. Nothing that happens there reaches a result.
+
+    So with `keeps` its build folder outlives it, whatever the step's `keep` says.
+    """
     inputs, wheels = gather(run, job, task)
+    if keeps:
+        inputs = replace(inputs, settings=replace(inputs.settings, keep=(*inputs.settings.keep, BUILD_FOLDER)))
     workspace = Workspace(run, task, workspace_name(name, inputs), run.outputs.images[job.image])
     step = kind(workspace, job, inputs, wheels)
     if network:  # Only now, or asking for the network would empty the build folder.

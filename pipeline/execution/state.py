@@ -37,6 +37,8 @@ class Invocation:
     flags: Flags
     mode: Mode = "run"
     refresh_images: bool = False
+    always_clean: bool = False
+    """No step starts from its `keep` folders. Cached clean results are still used."""
     state: Path
     """The folder for workspaces, results and run folders: usually the project's `.pipeline`."""
     store: Store
@@ -144,7 +146,8 @@ class Run(Invocation, Prepared):
     @cached_property
     def builds_clean(self) -> bool:
         """An incremental result must not leave the checkout, be it exported, pushed or published."""
-        return self.flags.builds_clean or (self.mode != "replay" and bool(publishing(self.plan.jobs)))
+        publishes = self.mode != "replay" and bool(publishing(self.plan.jobs))
+        return self.always_clean or self.flags.builds_clean or publishes
 
     @cached_property
     def outgoing(self) -> Outgoing:

@@ -16,6 +16,9 @@ from pipeline.model.trees import Entry, Tree, digest_of
 Summary = dict[str, str]
 """Inputs item by item, such as {"file setup.py": HASH, "option debug": "True"}. Two of them say why a step ran."""
 
+BUILD_FOLDER = "$PIPELINE_BUILD"
+"""How `keep` names the workspace's own build folder."""
+
 _PARTS = {
     "settings": "step's settings",
     "target": "target's settings",
@@ -94,7 +97,10 @@ class StepDefinition(Data, frozen=True, kw_only=True):
     @property
     def kept(self) -> list[str]:
         """Its `keep` folders, relative to the workspace."""
-        return [posixpath.normpath(f"{self.workdir}/{folder}") for folder in self.settings.keep]
+        return [
+            "build" if folder == BUILD_FOLDER else posixpath.normpath(f"{self.workdir}/{folder}")
+            for folder in self.settings.keep
+        ]
 
     def parts(self) -> dict[str, str]:
         """A hash of each part that is not empty. `pass-env` variables are left out: they may differ."""

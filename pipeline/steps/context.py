@@ -86,7 +86,7 @@ class StepContext(Protocol):
     kept: Sequence[Path]
     """The step's `keep` folders."""
     build: Path
-    """PIPELINE_BUILD: kept between runs."""
+    """PIPELINE_BUILD: empty at the start, unless `keep` names it."""
     out: Path
     """PIPELINE_OUT: the results. They are published when the step fails too, but not cached."""
     scratch: Path

@@ -50,10 +50,14 @@ def content_digest(path: Path, memory: Path) -> str:
     return digest_of(sorted(listing))
 
 
-def _is_unchanged(known: tuple[Entry, Stamp], entry: Entry, now: Stamp) -> bool:
+def _is_linked(status: os.stat_result) -> bool:
+    return status.st_nlink > 1 and status.st_mtime_ns == VERIFIED_MTIME
+
+
+def _is_unchanged(known: tuple[Entry, Stamp], entry: Entry, status: os.stat_result) -> bool:
     """A file that is linked to the store gets a new ctime whenever another link to it comes or goes."""
     was, (size, mtime, ctime, inode) = known
-    return was == entry and now == (size, mtime, now[2] if mtime == VERIFIED_MTIME else ctime, inode)
+    return was == entry and stamp(status) == (size, mtime, status.st_ctime_ns if _is_linked(status) else ctime, inode)
 
 
 class Folder:
@@ -94,11 +98,19 @@ class Folder:
             return Entry("exec" if status.st_mode & stat.S_IXUSR else "file", digest(full))
         return Entry("dir") if stat.S_ISDIR(status.st_mode) else None
 
-    def sync(self, tree: Tree, spare: Callable[[str], bool] = lambda path: False, *, link: bool = False) -> None:
+    def sync(
+        self,
+        tree: Tree,
+        spare: Callable[[str], bool] = lambda path: False,
+        *,
+        link: bool = False,
+        mtime: int | None = None,
+    ) -> None:
         """Make the folder match the tree. Other files are deleted, unless `spare` returns true for their path.
 
         A file that is already right keeps its timestamp. Any other gets the present time, also when its content goes
-        back to an older one, so that make and Ninja rebuild exactly what changed.
+        back to an older one, so that make and Ninja rebuild exactly what changed. With `mtime`, all files and
+        folders get that time instead.
 
         With `link`, large files become hard links into the store instead, and have an old time. That is only for a
         folder which is mounted read-only.
@@ -108,24 +120,31 @@ class Folder:
             if path not in tree:
                 remove(self.root / path)
                 self._drop_empty_parents(path)
-        self.add(tree, link=link)
+        self.add(tree, link=link, mtime=mtime)
 
-    def add(self, tree: Tree, *, link: bool = False) -> None:
+    def add(self, tree: Tree, *, link: bool = False, mtime: int | None = None) -> None:
         """Write the tree's files, and leave all other files alone."""
         known: dict[str, tuple[Entry, Stamp]] = {}
         folders: set[str] = set()
         for path, entry in sorted(tree.items(), key=lambda item: item[1].kind == "link"):
-            full = f"{self.root}/{path}"
-            with suppress(OSError):
-                if path in self.known and _is_unchanged(self.known[path], entry, stamp(os.lstat(full))):
-                    known[path] = self.known[path]
-                    continue
+            full, status = f"{self.root}/{path}", None
             if entry.kind == "link" or (parent := os.path.dirname(path)) not in folders:
                 real_folder(self.root, parent := os.path.dirname(path))
                 folders.add(parent)
-            self._write(path, entry, link)
-            known[path] = entry, stamp(os.lstat(full))
+            with suppress(OSError):
+                status = os.lstat(full) if path in self.known else None
+            if status is None or not _is_unchanged(self.known[path], entry, status):
+                self._write(path, entry, link)
+                status = os.lstat(full)
+            if mtime is not None and status.st_mtime_ns != mtime and not _is_linked(status):
+                os.utime(full, ns=(mtime, mtime), follow_symlinks=False)
+                status = os.lstat(full)
+            known[path] = entry, stamp(status)
         self._save_stamps(known)
+        if mtime is not None:
+            for folder in {each for parent in map(Path, folders) for each in (parent, *parent.parents)}:
+                if not any(str(each) in tree for each in (folder, *folder.parents)):  # That could be a link.
+                    os.utime(self.root / folder, ns=(mtime, mtime))
 
     def _write(self, path: str, entry: Entry, link: bool) -> None:
         target = self.root / path

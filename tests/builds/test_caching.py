@@ -92,9 +92,9 @@ def test_only_changed_files_get_new_timestamps_and_each_option_has_its_folder(pr
         patches = "patches"
         [steps.build]
         inputs = ["src"]
-        keep = ["kept"]
+        keep = ["kept", "$PIPELINE_BUILD"]
         run = '''
-        mkdir -p kept; test -e kept/stamp || touch -d 2000-01-01 kept/stamp
+        mkdir -p kept; test -e kept/stamp || touch -d 1990-01-01 kept/stamp
         find src "$PIPELINE_SOURCE_UP"/* -type f -newer kept/stamp -printf '%f\\n' | sort > "$PIPELINE_OUT/newer"
         ls "$PIPELINE_BUILD" > "$PIPELINE_OUT/before"
         touch kept/stamp "$PIPELINE_BUILD/object"; test ! -e litter; touch litter

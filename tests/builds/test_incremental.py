@@ -1,4 +1,4 @@
-"""After any edit, the incremental result equals a from-scratch one."""
+"""After these edits, a build in a kept folder equals a from-scratch one."""
 
 import os
 import random
@@ -21,8 +21,8 @@ env.CFLAGS = "-g0 -DLEVEL={{ options.level }} -I{{ sources.up }}"
 """
 BUILDS = {
     "cmake": {
-        "pipeline.toml": """run = 'cd "$PIPELINE_BUILD"; cmake -G Ninja "$PIPELINE_SRC"; ninja; """
-        """cp -a libp.so stage "$PIPELINE_OUT"'""",
+        "pipeline.toml": """keep = ["$PIPELINE_BUILD"]\nrun = 'cd "$PIPELINE_BUILD"; cmake -G Ninja "$PIPELINE_SRC"; """
+        """ninja; cp -a libp.so stage "$PIPELINE_OUT"'""",
         "CMakeLists.txt": """
             cmake_minimum_required(VERSION 3.20)
             project(p C)

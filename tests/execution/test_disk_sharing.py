@@ -78,7 +78,17 @@ def test_a_copy_passes_on_without_the_last_steps_generated_files_or_patches(run,
 
 
 def test_a_step_with_a_build_folder_keeps_its_copy_and_its_times(run, offline, up):
-    configure(offline, build="stat -c %y a/x | tee $PIPELINE_BUILD/t > $PIPELINE_OUT/t", other="touch a/x")
+    offline.configure("""
+        [sources.up]
+        url = "../up"
+        [steps.build]
+        workdir = "up"
+        keep = ["$PIPELINE_BUILD"]
+        run = "stat -c %y a/x | tee $PIPELINE_BUILD/t > $PIPELINE_OUT/t"
+        [steps.other]
+        workdir = "up"
+        run = "touch a/x"
+    """)
     run(offline, "build-cpu")
     before = (offline.out("build") / "t").read_text()
     run(offline, "other-cpu")
@@ -114,6 +124,7 @@ def test_steps_read_a_large_result_from_the_store_and_cannot_change_it(project):
         '''
         [steps.build]
         needs = ["make"]
+        keep = ["$PIPELINE_BUILD"]
         run = '''
         test $PIPELINE_BUILD/first -nt $PIPELINE_STEP_MAKE/big || head -c 1 $PIPELINE_STEP_MAKE/big >> $PIPELINE_BUILD/first
         cp $PIPELINE_BUILD/first $PIPELINE_OUT

@@ -11,6 +11,7 @@ from tests.support.projects import Project, commit
 RENAMED = """
 [steps.build]
 inputs = ["target"]
+keep = ["$PIPELINE_BUILD"]
 run = 'echo made > "$PIPELINE_BUILD/$(cat target)"; cp "$PIPELINE_BUILD/tool" "$PIPELINE_OUT"'
 [steps.use]
 needs = ["build"]
@@ -33,6 +34,13 @@ def renamed(run, offline):
     assert outcome(run, offline.configure(RENAMED, {"target": "tool"})) == ("passed", "clean")
     assert outcome(run, offline.write({"target": "tool2"})) == ("passed", "incremental")
     return offline
+
+
+@pytest.mark.parametrize("keep", ["", 'keep = ["other"]'])
+def test_only_a_folder_that_keep_names_survives(run, offline, keep):
+    config = RENAMED.replace('keep = ["$PIPELINE_BUILD"]', keep).replace("echo made", "mkdir -p other/x; echo made")
+    assert outcome(run, offline.configure(config, {"target": "tool"})) == ("passed", "clean")
+    assert outcome(run, offline.write({"target": "tool2"})) == ("failed", "incremental" if keep else "clean")
 
 
 def test_an_incremental_result_stays_in_its_checkout_and_the_table_says_so(run, renamed):
@@ -76,7 +84,7 @@ def test_a_step_that_leaves_nothing_in_its_build_folders_is_always_clean(run, of
 @pytest.mark.parametrize("where", ["project", "up"])
 def test_a_link_that_points_elsewhere_empties_the_build_folders(run, offline, tmp_path, where):
     commit(tmp_path / "up")
-    offline.configure('[sources.up]\nurl = "../up"\n[steps.build]\nrun = "touch $PIPELINE_BUILD/object"')
+    offline.configure('[sources.up]\nurl = "../up"\n[steps.build]\nkeep = ["kept"]\nrun = "mkdir -p kept/objects"')
     for target in "ab":
         (link := tmp_path / where / "link").unlink(missing_ok=True)
         link.symlink_to(target)
@@ -91,7 +99,7 @@ def test_verifying_reports_a_clean_build_that_fails(run, renamed):
 
 def test_verifying_names_each_difference_and_keeps_the_clean_result(run, offline):
     script = 'cat a >> "$PIPELINE_BUILD/log"; touch "$PIPELINE_BUILD/$(cat a)"; cp "$PIPELINE_BUILD"/* "$PIPELINE_OUT"'
-    offline.configure(f"[steps.build]\nrun = '{script}'")
+    offline.configure(f"[steps.build]\nkeep = ['$PIPELINE_BUILD']\nrun = '{script}'")
     assert run(offline.write({"a": "1"}), "build-cpu", verify_cache=True)["build"].verified == "nothing cached"
     outcome(run, offline.write({"a": "2"}))
     output = call(offline, "run", "build-cpu", "--runtime", "host", "--verify-cache", expect=1)

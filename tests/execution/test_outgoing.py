@@ -147,7 +147,7 @@ def test_a_workspace_starts_empty_when_its_secrets_change(offline, run, monkeypa
     script = (
         'for f in $PIPELINE_BUILD/left $PIPELINE_ROOT/ccache/left; do mkdir -p ${f%/*}; echo "${TOKEN:-}" >>$f; done'
     )
-    offline.configure(f"[steps.build]\nsecrets = ['TOKEN']\nrun = '{script}'")
+    offline.configure(f"[steps.build]\nsecrets = ['TOKEN']\nkeep = ['$PIPELINE_BUILD']\nrun = '{script}'")
     monkeypatch.setenv("TOKEN", TOKEN)
     assert [run(offline, "build-cpu")["build"].build for _ in range(2)] == ["clean", "incremental"]
     monkeypatch.setenv("TOKEN", later or "")

@@ -58,6 +58,7 @@ kind = "sdist"
 kind = "wheel"
 env.LABEL = "+{{ matrix.v }}"
 pass-env = ["SALT"]
+keep = ["$PIPELINE_BUILD"]
 [steps.test]
 kind = "scripts"
 needs = ["build"]

@@ -1,4 +1,4 @@
-"""Each real backend rebuilds only what changed, and gives what a clean build would."""
+"""Each real backend compiles only what changed, and gives what a clean build would."""
 
 import hashlib
 import json
@@ -77,8 +77,7 @@ def test_an_edit_to_a_header_compiles_one_file(project, backend):
     assert "the answer is 1" in project.run("use-cpu").output
     ran = project.write({"value.h": "#define VALUE 2\n"}).run("use-cpu")
     assert "the answer is 2" in ran.output
-    # setuptools asks for every object again, and ccache has the unchanged one. Ninja does not even ask.
-    assert ran.step("build-cpu")["ccache"] == [int(backend == "setuptools"), 1]
+    assert (ran.step("build-cpu")["build"], ran.step("build-cpu")["ccache"][1]) == ("clean", 1)
     assert "installed " not in (ran.folder / "logs/build-cpu.log").read_text()
 
 
@@ -100,7 +99,6 @@ def test_a_setting_that_is_removed_from_pyproject_is_gone_from_the_wheel(project
     assert "the answer is 2" in project.configure(CONFIG, files | edits).run("use-cpu").output
     ran = project.write({"pyproject.toml": files["pyproject.toml"]}).run("use-cpu")
     assert "the answer is 1" in ran.output
-    assert "building from a clean folder: pyproject.toml changed" in ran.output
 
 
 RUST = """
@@ -121,7 +119,7 @@ def run_program(project, folder):
     return subprocess.check_output([program], text=True).strip()
 
 
-def test_maturin_builds_vendored_crates_once(project, tmp_path):
+def test_with_keep_maturin_builds_vendored_crates_once(project, tmp_path):
     vendored = {f"vendor/number/{name}": text for name, text in LIBRARY.items()} | {
         "vendor/number/.cargo-checksum.json": '{"files": {}}',
         ".cargo/config.toml": '[source.crates-io]\nreplace-with = "own"\n[source.own]\ndirectory = "vendor"\n',
@@ -129,13 +127,12 @@ def test_maturin_builds_vendored_crates_once(project, tmp_path):
     }
     with serving(tmp_path) as proxy:  # Should cargo go to a registry after all, it ends here.
         project.env["CARGO_HTTP_PROXY"] = proxy.url
-        first = project.configure(RUST, PROGRAM | vendored).run("build-cpu").output
+        first = project.configure(RUST + 'keep = ["$PIPELINE_BUILD"]', PROGRAM | vendored).run("build-cpu").output
     assert "fetching" not in first
     assert re.findall(r"Compiling (\w+)", first) == ["number", "answer"]
     again = project.write({"src/main.rs": PROGRAM["src/main.rs"].replace("1 +", "2 +")}).run("build-cpu").output
     assert re.findall(r"Compiling (\w+)", again) == ["answer"]
     assert run_program(project, tmp_path) == "42"
-    assert "clean folder" not in again
 
 
 def test_a_build_script_runs_again_when_a_file_changes_that_it_did_not_declare(project, tmp_path):
@@ -150,9 +147,6 @@ def test_a_build_script_runs_again_when_a_file_changes_that_it_did_not_declare(p
     project.run("build-cpu")
     project.write({"number.txt": "2"}).run("build-cpu")
     assert run_program(project, tmp_path) == "2"
-    edited = project.write({"build.rs": script.replace("={}", "=3{}")}).run("build-cpu")
-    assert "building from a clean folder: build.rs changed" in edited.output
-    assert run_program(project, tmp_path) == "32"
 
 
 def test_crates_from_a_registry_are_fetched_before_the_build(project, tmp_path):
@@ -167,6 +161,7 @@ def test_crates_from_a_registry_are_fetched_before_the_build(project, tmp_path):
         project.configure(RUST, PROGRAM | {"Cargo.toml": manifest, ".cargo/config.toml": mirror})
         assert "fetching the crates of Cargo.toml" in project.run("build-cpu").output
         assert run_program(project, tmp_path) == "41"
+        assert "fetching" not in project.write({"edit": ""}).run("build-cpu").output
         failed = project.write({"Cargo.toml": manifest + 'absent = "1"'}).run("build-cpu", expect=1)
     assert re.match("fetching the crates of Cargo.toml failed: .*absent", failed.step("build-cpu")["reason"])
 

@@ -34,7 +34,7 @@ def test_it_has_each_compile_however_the_compiler_is_called_and_cache_hits_too(p
 
 def test_an_incremental_build_keeps_the_compiles_that_it_did_not_repeat(run, offline):
     script = "for f in one two; do [ $PIPELINE_BUILD/$f.o -nt $f.c ] || cc -c $f.c -o $PIPELINE_BUILD/$f.o; done"
-    run(offline.configure(f"[steps.build]\nrun = '{script}'", ONE), "build-cpu")
+    run(offline.configure(f"[steps.build]\nkeep = ['$PIPELINE_BUILD']\nrun = '{script}'", ONE), "build-cpu")
     before = recorded(offline)["compiles"]
     assert run(offline.write({"two.c": "int two;"}), "build-cpu")["build"].build == "incremental"
     after = recorded(offline)["compiles"]

@@ -1,4 +1,7 @@
-"""Whether a step starts from the build folders of its last run. Nothing else on the host decides that."""
+"""Whether a step starts from the `keep` folders of its last run. Nothing else decides that.
+
+Nothing can prove that a build in a used folder equals a clean one, so no folder survives unless the user asks for it.
+"""
 
 import os
 from collections.abc import Iterable
@@ -24,7 +27,7 @@ def folder_key(inputs: StepInputs) -> str:
 
 
 class BuildFolders:
-    """PIPELINE_BUILD and the step's `keep` folders. They survive only while that is safe: see the guide on caching."""
+    """PIPELINE_BUILD and the step's `keep` folders. Even those are emptied after a change that build tools miss."""
 
     def __init__(self, workspace: Workspace, inputs: StepInputs) -> None:
         self._workspace, self._inputs = workspace, inputs
@@ -47,7 +50,8 @@ class BuildFolders:
         if not self._last_key.exists() and any(folder.known for folder, _ in synced):
             workspace.run.runtime.remove_orphans()  # A killed run's container may still be writing here.
         self.reused = (
-            not workspace.run.builds_clean
+            bool(self._inputs.kept)
+            and not workspace.run.builds_clean
             and self._last_key.exists()
             and self._last_key.read_text() == folder_key(self._inputs)
             # A checkout on a shared disk may hold objects that another machine compiled for its own processor.
@@ -57,7 +61,7 @@ class BuildFolders:
         )
         self.match_inputs = self.reused or not self._inputs.commits
         self._last_key.unlink(missing_ok=True)
-        if not self.reused:
+        if "build" not in self.kept:
             workspace.empty("build")
 
     def empty_if_checkout_is_stale(self) -> bool:
@@ -68,7 +72,7 @@ class BuildFolders:
         return stale
 
     def drop_staging(self) -> None:
-        for folder in ("build", *self.kept):
+        for folder in self.kept:
             if (self._workspace.root / folder).is_dir() or folder == "build":
                 _drop_staging(real_folder(self._workspace.root, folder))
 
@@ -79,7 +83,7 @@ class BuildFolders:
 
     def _have_leftovers(self) -> bool:
         root, src = self._workspace.root, f"{self._inputs.src}/"
-        for folder in ("build", *self._inputs.kept):
+        for folder in self._inputs.kept:
             if (root / folder).is_dir() and (root / folder).resolve() == root.resolve() / folder:
                 _drop_staging(root / folder)
                 if any(f"{folder}/{p}".removeprefix(src) not in self._inputs.files for p, _ in walk(root / folder)):

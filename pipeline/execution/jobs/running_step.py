@@ -62,7 +62,7 @@ class RunningStep:
         self.cpus, self.in_container = workspace.task.cpus, run.plan.runtime_type.in_container
         self.root = root = workspace.root
         self.src, self.workdir = root / inputs.src, root / inputs.workdir
-        self.kept: Sequence[Path] = [self.workdir / folder for folder in inputs.settings.keep]
+        self.kept: Sequence[Path] = [root / folder for folder in inputs.kept]
         self.build, self.out, self.scratch = root / "build", root / "out", root / "scratch"
         self.needed: Mapping[str, Path] = {name: root / "steps" / name for name in inputs.needed}
         self.mounts: Mapping[str, Path] = {name: Path(job.mounts[name]) for name in inputs.mounts}

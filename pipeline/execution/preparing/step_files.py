@@ -1,4 +1,4 @@
-"""Putting a step's files into its workspace, in such a way that an incremental build gives what a clean one would."""
+"""Putting a step's files into its workspace, in such a way that nothing shows what earlier runs did there."""
 
 import os
 import posixpath
@@ -12,6 +12,7 @@ from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.wording import first_few
 from pipeline.execution.compiling.build_folders import BuildFolders
 from pipeline.execution.preparing import source_changes
+from pipeline.execution.preparing.file_times import file_times
 from pipeline.execution.preparing.spare_checkouts import Checkout
 from pipeline.execution.state import Patched
 from pipeline.execution.workspaces.workspace import Workspace
@@ -40,6 +41,7 @@ class StepFiles:
         self._workspace, self._run, self._inputs = workspace, workspace.run, inputs
         self.build_folders = BuildFolders(workspace, inputs)
         self._kept = inputs.kept
+        self._times = file_times(sees_earlier_builds=not self._run.plan.runtime_type.in_container)
         self._project = workspace.folder(inputs.src)
         self._needed = {f"{name}/{path}": e for name, files in inputs.needed.items() for path, e in files.items()}
         self._steps = workspace.folder("steps")
@@ -58,15 +60,13 @@ class StepFiles:
         )
         ours = {"agent", "build", "ccache", "home", "out", "scratch", "sources", "src", "stage", "steps"}
         ours |= {"venv", "requirements", "watcher"}
+        if not self._run.builds_clean:
+            ours.add("fetched")  # What a kind of step has downloaded, and can use again.
         for child in workspace.root.iterdir():
             if child.name not in ours:
                 remove(child)
         self._drop_unseen_sources()
-        self._place_project()
-        # Only a container has them read-only. A linked file has an old time, which only a clean build can bear.
-        self._steps.sync(self._needed, link=self._run.plan.runtime_type.in_container and not self.build_folders.reused)
-        for name in inputs.needed:
-            real_folder(self._steps.root, name)
+        self._place_project_and_results()
 
     def _drop_unseen_sources(self) -> None:
         seen = [f"sources/{name}" for name in self._inputs.commits]
@@ -74,9 +74,20 @@ class StepFiles:
         for path, _ in list(walk(sources, _within(_below("sources", [*seen, self._inputs.src])))):
             remove(sources / path)
 
-    def _place_project(self) -> None:
-        self._project.sync(self._inputs.files, _within(_below(self._inputs.src, self.build_folders.kept)))
-        self.build_folders.drop_staging()
+    def _place_project_and_results(self) -> None:
+        inputs, folders = self._inputs, self.build_folders
+        is_kept = _within(_below(inputs.src, folders.kept))
+        self._project.sync(inputs.files, is_kept, mtime=self._if_clean(self._times.project))
+        folders.drop_staging()
+        # Only a container has them read-only. A linked file has an old time, which only a clean build can bear.
+        link = self._run.plan.runtime_type.in_container and not folders.reused
+        self._steps.sync(self._needed, link=link, mtime=self._if_clean(self._times.results))
+        for name in inputs.needed:
+            real_folder(self._steps.root, name)
+
+    def _if_clean(self, mtime: int) -> int | None:
+        """In an incremental build, a file's time must tell the build tool whether it has changed."""
+        return None if self.build_folders.reused else mtime
 
     def check_out(self) -> None:
         """The part that does: sources, and the project's history."""
@@ -92,6 +103,7 @@ class StepFiles:
             source_spec(workspace, name, located[name], outputs.patched[target][name])
             | {
                 "keep": _below(f"sources/{name}", self.build_folders.kept),
+                "times": [self._times.upstream, self._times.patched],
                 "spare": [
                     *_below(f"sources/{name}", [inputs.src]),
                     *(path for path, entry in inputs.generated[name].items() if entry.kind != "dir"),
@@ -101,13 +113,14 @@ class StepFiles:
         ]
         history = self._history_spec()
         if specs or history:
-            workspace.call("checkout", "checkout", {"sources": specs, "history": history}, "checking out the sources")
+            spec = {"sources": specs, "history": history, "incremental": self.build_folders.reused}
+            workspace.call("checkout", "checkout", spec, "checking out the sources")
             if self.build_folders.empty_if_checkout_is_stale():
-                self._place_project()
+                self._place_project_and_results()
                 workspace.call("checkout", "checkout", {"sources": [], "history": history}, "adding the history")
         for name, (folder, tree) in self._overlays.items():
             source_changes.delete(folder.root, inputs.deleted[name])
-            folder.add(tree)
+            folder.add(tree, mtime=self._if_clean(self._times.results))
         self.build_folders.match_inputs = True
         if not (workspace.root / inputs.workdir).is_dir():
             raise ConfigError(f"steps.{inputs.id.name}.workdir: there is no folder {inputs.settings.workdir!r}")
@@ -203,6 +216,7 @@ def source_spec(
         "tree": patched.tree,
         "keep": [],
         "spare": [],
+        "times": None,
     }
 
 

@@ -15,7 +15,7 @@ from pipeline.steps.analyze.commands import Command
 from pipeline.steps.analyze.graph import Graph, closure, operator_names
 from pipeline.steps.analyze.settings import AnalyzeStep
 from pipeline.steps.context import AGENT, StepContext
-from pipeline.storage.files import open_inside, real_folder, remove, walk, write_atomically
+from pipeline.storage.files import open_inside, real_folder, walk, write_atomically
 
 _ALL_OBJECTS = ("**/*.o", "**/*.bc")
 
@@ -51,9 +51,6 @@ def run(context: StepContext) -> None:
 
 
 def _analyse(context: StepContext, step: AnalyzeStep) -> analyser.Answer:
-    # An object whose source was deleted would still register its operators. ccache makes starting afresh cheap.
-    for child in context.build.iterdir():
-        remove(child)
     if step.run:
         context.shell(step.run, env=_clang_environment(context, step))
     compiled = _commands(context, step) if step.compiles else []

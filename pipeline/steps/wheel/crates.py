@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.steps.context import BASH, StepContext
-from pipeline.storage.files import walk
+from pipeline.storage.files import real_folder, remove, walk
 
+HOME = "cargo-home"
+"""CARGO_HOME, in the build folder."""
+_DOWNLOADS = ("registry/cache", "registry/index", "git/db")
+"""The parts of it that hold only what was downloaded. Cargo unpacks the crates from these again."""
 _MANIFEST = "Cargo.toml"
 _OFFLINE = """
 command -v cargo >/dev/null || exit 0  # The backend says so, if it cannot do without.
@@ -21,7 +25,12 @@ CARGO_NET_OFFLINE=false CARGO_NET_RETRY=0 cargo fetch "$@"
 
 def fetch(context: StepContext, package: Path, configured: str, env: Mapping[str, str]) -> None:
     """cargo itself says whether the crates are there already, vendored or from the last build."""
-    for manifest in _manifests(package, configured):
+    manifests = _manifests(package, configured)
+    for part in _DOWNLOADS if manifests else ():
+        link = real_folder(context.root, f"build/{HOME}/{os.path.dirname(part)}") / os.path.basename(part)
+        remove(link)
+        link.symlink_to(os.path.relpath(real_folder(context.root, f"fetched/cargo/{part}"), link.parent))
+    for manifest in manifests:
         arguments = ["cargo", f"--manifest-path={manifest}"]
         if not context.run([*BASH, _OFFLINE, *arguments], env=env, workdir=package, output=lambda text: None).ok:
             context.log(f"fetching the crates of {manifest}")

@@ -8,7 +8,6 @@ import msgspec
 
 from pipeline import devices
 from pipeline.common.errors import WorkFailed
-from pipeline.model.trees import digest_of
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements
 from pipeline.steps.wheel.settings import WheelStep
@@ -35,26 +34,17 @@ class Backend:
         check_requirements(found, f"the build backend {self._system.build_backend}")
         return found
 
-    def build(self, environment: str) -> tuple[Path, Observed]:
-        """`environment` identifies the installed build requirements. When it changes, the build starts clean."""
-        context = self._context
-        folders = [context.src, context.root / "sources", context.root / "steps"]
-        observed = self._call(
-            "build",
-            # A build may ask git for its version, so a new commit or tag starts it clean too.
-            f"--environment={digest_of([environment, context.inputs.history, context.inputs.commits])}",
-            *(f"--input={context.inside(folder)}" for folder in folders),
-            *(f"--kept={context.inside(folder)}" for folder in context.kept),
-        )
+    def build(self) -> tuple[Path, Observed]:
+        observed = self._call("build")
         wheel = self._context.out / Path(observed.wheel).name
         if wheel.suffix != ".whl" or wheel.is_symlink() or not wheel.is_file():
             raise WorkFailed(f"the build backend said that it built {observed.wheel!r}, but wrote no such wheel")
         return wheel, observed
 
-    def _call(self, hook: str, *more: str) -> Observed:
+    def _call(self, hook: str) -> Observed:
         context = self._context
         remove(answer := context.scratch / "hook.json")
-        argv = ["python", "-u", f"{AGENT}/wheel_hooks.py", hook, context.inside(answer), *self._arguments(), *more]
+        argv = ["python", "-u", f"{AGENT}/wheel_hooks.py", hook, context.inside(answer), *self._arguments()]
         context.call(argv, env=self._env, workdir=context.workdir / self._step.package_dir)
         with suppress(OSError, msgspec.DecodeError), open_inside(context.root, answer) as file:
             return msgspec.json.decode(file.read(), type=Observed)

@@ -17,7 +17,7 @@ def run(context: StepContext) -> None:
     assert isinstance(step, WheelStep)
     gpu_build = devices.get(context.inputs.target.device).BUILD
     defaults = {
-        "CARGO_HOME": context.inside(context.build / "cargo-home"),
+        "CARGO_HOME": context.inside(context.build / crates.HOME),
         **({} if step.network else {"CARGO_NET_OFFLINE": "true"}),
         **(gpu_build.switches if gpu_build else {}),
     }
@@ -39,7 +39,8 @@ def run(context: StepContext) -> None:
 
     backend = Backend(context, step, system, env)
     requirements = [*system.requires, *backend.dynamic_requirements()]
-    wheel, observed = backend.build(context.require(requirements))
+    context.require(requirements)
+    wheel, observed = backend.build()
     try:
         package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
         # On the host every step has the network, but on macOS no compile can be watched.

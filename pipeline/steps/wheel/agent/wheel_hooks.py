@@ -14,25 +14,20 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .wheel_build_folder import BuildFolder
-else:  # This file runs as a script.
-    from wheel_build_folder import BuildFolder
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ["PIPELINE_BUILD"], "backend")
-"""Where the backend keeps its objects between runs."""
+"""Where the backend builds."""
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("hook", choices=["requires", "build"])
     parser.add_argument("answer", type=Path)
-    for flag in ("--backend", "--environment", "--gpu-module", "--torch-attribute", "--compiler", "--toolkit"):
+    for flag in ("--backend", "--gpu-module", "--torch-attribute", "--compiler", "--toolkit"):
         parser.add_argument(flag, default="")
-    for flag in ("--backend-path", "--setting", "--input", "--kept"):
+    for flag in ("--backend-path", "--setting"):
         parser.add_argument(flag, action="append", default=[])
     parser.add_argument("--assume-gpu", action="store_true")
     return parser.parse_args()
@@ -116,8 +111,8 @@ def main() -> None:
         hook: Any = getattr(backend, "get_requires_for_build_wheel", lambda settings: [])
         answer["requirements"] = list(hook(settings or None))
     else:
-        with BuildFolder(BUILD, arguments.input, arguments.kept).prepared(arguments.environment):
-            answer["wheel"] = backend.build_wheel(os.environ["PIPELINE_OUT"], settings or None)
+        BUILD.mkdir(exist_ok=True)
+        answer["wheel"] = backend.build_wheel(os.environ["PIPELINE_OUT"], settings or None)
     answer["asked_for_gpu"] = note.read_text(errors="replace") if note.exists() else None
     arguments.answer.write_text(json.dumps(answer))
 
