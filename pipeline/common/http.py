@@ -24,10 +24,14 @@ class _Trusting(requests.adapters.HTTPAdapter):
 
 
 def get(url: str, **options: Any) -> requests.Response:
-    """Call it inside `translating_errors`. `options` are those of `requests.get`."""
+    return request("GET", url, **options)
+
+
+def request(method: str, url: str, **options: Any) -> requests.Response:
+    """Call it inside `translating_errors`. `options` are those of `requests.request`."""
     with requests.Session() as session:
         session.mount("https://", _Trusting())
-        return session.get(url, **{"timeout": stall_seconds(), **options})
+        return session.request(method, url, **{"timeout": stall_seconds(), **options})
 
 
 @contextmanager

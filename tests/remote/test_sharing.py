@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from pipeline.storage.remote.bucket import client_settings
 from pipeline.storage.remote.packing import zstd
+from pipeline.storage.remote.stores import client_settings
 from tests.remote.support import CONFIG, FILES, logs, outcomes
 from tests.support.inprocess import call
 from tests.support.s3 import KEY_ID, SECRET

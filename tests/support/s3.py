@@ -5,14 +5,16 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 
 import requests
 from obstore.store import S3Store
 
 from tests.support.projects import wait_for
+from tests.support.stand_ins import answering
 from tests.support.tools import conda_program
 
 KEY_ID, SECRET = "MADEUPKEYID0123456", "made-up-secret-7f3a9c1e5b2d8046"
@@ -44,11 +46,11 @@ class S3:
 
 
 @contextmanager
-def s3_server(folder):
+def s3_server(folder, region=""):
     program, port = conda_program("minio-server", "minio"), free_port()
     Path(folder, "data", BUCKET).mkdir(parents=True)
     env = {"MINIO_ROOT_USER": KEY_ID, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
-    env |= {"HOME": str(folder), "PATH": os.defpath, "MINIO_CI_CD": "1"}
+    env |= {"HOME": str(folder), "PATH": os.defpath, "MINIO_CI_CD": "1", "MINIO_SITE_REGION": region}
     command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", Path(folder, "data")]
 
     def is_ready():
@@ -63,6 +65,25 @@ def s3_server(folder):
             yield S3(port)
         finally:
             server.kill()
+
+
+def relay(port, change):
+    """A server in front of MinIO. `change(request, send)` gives the answer, and `send()` gives MinIO's."""
+
+    def send(request):
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request(request.command, request.path, request.body, dict(request.headers))
+            response = connection.getresponse()
+            return response.status, response.read(), dict(response.headers)
+
+    return answering(lambda request: change(request, lambda: send(request)))
+
+
+def forbidding_what_is_missing(request, send):
+    """As S3 treats a reader who may not list."""
+    answer = send()
+    is_hidden = answer[0] == 404 or "list-type" in request.path
+    return (403, b"<Error><Code>AccessDenied</Code></Error>") if is_hidden else answer
 
 
 class Link:

@@ -3,16 +3,15 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import timedelta
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from threading import Event, Lock
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.common.errors import Cancelled, ConfigError
-from pipeline.common.network import local_path
 from pipeline.model.config.cache import REMOTE_VARIABLE, Cache, check_remote
-from pipeline.storage.remote.credentials import is_anonymous
+from pipeline.storage.remote.stores import cause_of, open_store
 from pipeline.storage.remote.transfers import Deadline, run_all
 
 if TYPE_CHECKING:
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LAYOUT = "v1"
+_MARKER = "README"
+"""Every run that pushes writes this object."""
 _PART = 8 << 20
 _PARTS_AT_ONCE = 4
 _NO_BUCKET = re.compile("<Code>(NoSuchBucket|ContainerNotFound)</Code>")
@@ -38,6 +39,7 @@ class Bucket:
         self._lock = Lock()
         self._opened: ObjectStore | None = None
         self._failed: set[str] = set()
+        self._is_marked = self._has_read_marker = False
 
     def download(self, targets: Mapping[str, Path], cancelled: Event) -> set[str]:
         """Write each object to its file. Returns the names of those that exist."""
@@ -95,41 +97,62 @@ class Bucket:
         assert access == "read" or self.writable
         if self._failed & {"read", access}:
             raise RemoteFailed
-        import obstore  # noqa: F401  Before the clock starts.
+        from obstore.exceptions import PermissionDeniedError
+
+        import pipeline.common.http  # noqa: F401  Before the clock starts.
 
         deadline = Deadline(self._timeout, buffered=_PART * (_PARTS_AT_ONCE + 1) if access == "write" else 0)
 
         def attempt(request: Callable[["ObjectStore", Deadline], T]) -> list[T]:
-            store = self._store()
+            store = self._store(access)
             try:
                 return [request(store, deadline)]
             except FileNotFoundError as error:
                 if access == "write" or _NO_BUCKET.search(str(error)):
                     raise
-                return []
+            except PermissionDeniedError:
+                if access == "write" or not self._may_read(store):
+                    raise
+            return []
 
         try:
             answers = run_all([partial(attempt, request) for request in requests], deadline, cancelled)
         except Cancelled:
             raise
-        except Exception as error:  # obstore raises its own errors, OSError and ValueError.
+        except Exception as error:
             is_first = not self._failed & {"read", access}
             self._failed.add(access)
-            cause = " ".join(str(error).partition("\nDebug source:")[0].split())[:600] or type(error).__name__
             going_on = "goes on without it" if access == "read" else "pushes nothing more"
-            message = f"could not {access} the remote cache {self.url}, so this run {going_on}: {cause}"
+            message = f"could not {access} the remote cache {self.url}, so this run {going_on}: {cause_of(error)}"
             raise RemoteFailed(message if is_first else "") from None
         return [answer for found in answers for answer in found]
 
-    def _store(self) -> "ObjectStore":
-        from obstore.store import LocalStore, from_url
+    def _store(self, access: str) -> "ObjectStore":
+        with self._lock:
+            if self._opened is None:
+                self._opened = open_store(self.url, writable=self.writable)
+            if access == "write" and not self.url.startswith("file:"):
+                self._mark(self._opened)
+            return self._opened
+
+    def _mark(self, store: "ObjectStore") -> None:
+        if not self._is_marked:
+            store.put(_MARKER, b"A remote cache of nox-pipeline.\n")
+            self._is_marked = True
+
+    def _may_read(self, store: "ObjectStore") -> bool:
+        """To a reader who may not list, S3 says "forbidden" for a missing object. So ask for one that is there."""
+        from obstore.exceptions import BaseError
 
         with self._lock:
-            if self._opened is None and self.url.startswith("file:"):
-                self._opened = LocalStore(local_path(self.url), mkdir=self.writable)
-            elif self._opened is None:
-                self._opened = from_url(self.url.rstrip("/"), **client_settings(self.url, os.environ))
-            return self._opened
+            if not self._has_read_marker:
+                with suppress(BaseError):
+                    if self.writable:
+                        self._mark(store)
+                with suppress(BaseError, FileNotFoundError):
+                    store.head(_MARKER)
+                    self._has_read_marker = True
+            return self._has_read_marker
 
 
 def remote_url(settings: Cache) -> str | None:
@@ -147,12 +170,3 @@ def configured_bucket(settings: Cache, *, writable: bool) -> Bucket | None:
     except ValueError as error:
         raise ConfigError(f"{REMOTE_VARIABLE}: {error}") from None
     return Bucket(url, settings.remote_timeout, writable=writable)
-
-
-def client_settings(url: str, env: Mapping[str, str]) -> dict[str, Any]:
-    return {
-        **({"skip_signature": True} if is_anonymous(url.partition(":")[0], env) else {}),
-        # Plain HTTP is used only for an endpoint that the user spelt so. `Deadline` takes the timeout's place.
-        "client_options": {"allow_http": True, "timeout": timedelta(days=1)},
-        "retry_config": {"max_retries": 2},
-    }

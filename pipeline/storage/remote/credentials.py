@@ -1,7 +1,8 @@
-"""What the environment says about the remote cache's credentials. obstore reads the same variables itself."""
+"""What the environment says about a bucket's credentials. obstore reads the same variables itself."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 CLOUD_SECRETS = (
@@ -56,3 +57,17 @@ def is_anonymous(scheme: str, env: Mapping[str, str]) -> bool:
     if scheme == "az" and env.get("AZURE_USE_AZURE_CLI", "").lower() == "true":
         return False
     return not any(all(env.get(name) for name in way.split()) for way in _WAYS_TO_SIGN_IN[scheme])
+
+
+def external_account(env: Mapping[str, str]) -> Callable[[], object] | None:
+    """A source of tokens for the one kind of key file that obstore cannot read. GitHub's OIDC login writes it."""
+    if not (file := env.get("GOOGLE_APPLICATION_CREDENTIALS")):
+        return None
+    key = json.loads(Path(file).read_bytes())
+    if key.get("type") != "external_account":
+        return None
+    from google.auth.identity_pool import Credentials
+    from obstore.auth.google import GoogleCredentialProvider
+
+    scopes = ["https://www.googleapis.com/auth/cloud-platform"]
+    return GoogleCredentialProvider(Credentials.from_info(key, scopes=scopes))  # type: ignore[no-untyped-call]
