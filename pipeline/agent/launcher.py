@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 LOG = "scratch/build-log.jsonl"
-"""Below the workspace. Each line is a `Compile` or a `Switch` of model/build_record.py."""
+"""Below the workspace. Each line is a `Compile`, a `FailedCompile` or a `Switch` of model/build_record.py."""
 STATIC_LIBRARY = b"!<arch>\n"
 ASKS_THE_SYSTEM = (b"getauxval", b"__cpu_model", b"cpuinfo", b"cpu_capability", b"__x86_get_cpu", b"_rtld_global_ro")
 """Symbols by which code learns what the processor has, without the CPUID instruction (0F A2)."""
@@ -164,6 +164,12 @@ def describe(command: list[str], root: str) -> dict[str, object] | None:
     }
 
 
+def describe_failure(command: list[str]) -> dict[str, object]:
+    arguments = list(_expanded(command[1:]))
+    sources = [word for word in arguments if word.lower().endswith(_SOURCES) and not word.startswith("-")]
+    return {"type": "FailedCompile", "sources": sources, "outputs": _values(arguments, "-o")}
+
+
 def main(program: str, command: list[str]) -> None:
     root = os.path.realpath(__file__).rsplit("/", 3)[0]
     env, all_statistics = dict(os.environ), os.environ.get("CCACHE_STATSLOG", os.devnull)
@@ -180,6 +186,8 @@ def main(program: str, command: list[str]) -> None:
         if status == 0 and (entry := describe(command, root)):
             entry.update(seconds=round(seconds, 3), peak_memory=usage.ru_maxrss << 10, cached=b"_cache_hit" in counted)
             append(f"{root}/{LOG}", json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n")
+        elif status != 0:
+            append(f"{root}/{LOG}", json.dumps(describe_failure(command)).encode() + b"\n")
     sys.exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
 
 

@@ -38,6 +38,13 @@ class Compile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
         return next((flag for flag in chosen.values() if "=native" in flag or flag == "-xHost"), None)
 
 
+class FailedCompile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
+    """One run of a compiler or a linker that failed, with its paths as given. A build may go on after it."""
+
+    sources: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
 class Switch(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
     """An environment variable that the project's build code read, or one of its CMake or Meson options."""
 
@@ -54,6 +61,7 @@ class Switch(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
 class BuildRecord(msgspec.Struct, frozen=True, kw_only=True):
     version: int = 1
     compiles: tuple[Compile, ...] = ()
+    failed: tuple[FailedCompile, ...] = ()
     switches: tuple[Switch, ...] = ()
     processor: str | None = None
     """If anything was compiled for the machine's own processor: which kind that is."""

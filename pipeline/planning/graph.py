@@ -73,8 +73,16 @@ class JobGraph:
         """The job that does a step for a target: its own, that of the cell which it shares with, or the project's."""
         step = self._config.steps[name]
         own = self.job(name, PROJECT if step.once else target)
-        sharing = (self.job(name, cell) for cell in self._sharing(own.target, step.shared_across) if not own.skip)
+        cells = self._same_device(own.target) if step.is_trial() else self._sharing(own.target, step.shared_across)
+        sharing = (self.job(name, cell) for cell in cells if not own.skip)
         return next((job for job in sharing if not job.skip), own)
+
+    def _same_device(self, name: str) -> list[str]:
+        """The run's targets with this one's device, in the configuration's order. One trial serves them all."""
+        device, targets = self._config.target(name).device, self._config.targets
+        return [
+            each for each in targets if name != PROJECT and each in self._selected and targets[each].device == device
+        ]
 
     def _sharing(self, name: str, axes: tuple[str, ...]) -> list[str]:
         """The cells that differ from this one only in these axes, the oldest Python first."""

@@ -7,6 +7,8 @@ from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
+from msgspec import structs
+
 from pipeline.common.errors import ConfigError
 from pipeline.common.locations import CONFIG, nearest_project
 from pipeline.common.progress import Progress
@@ -25,6 +27,8 @@ def load(path: Path) -> Project:
         raise ConfigError(f"{path} does not exist. `pipeline init` writes one.")
     with errors_in_file(path):
         config = validate(decode(tomllib.loads(read_text(path), parse_float=Decimal), Config))
+        for name, step in config.steps.items():
+            config = structs.replace(config, steps={**config.steps, **step.implied_steps(name, config.steps)})
     return Project(path.parent.resolve(), config, path.name)
 
 

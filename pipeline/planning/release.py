@@ -34,8 +34,8 @@ def needed_by(job: Job, plan: Plan) -> list[Job]:
 
 def shipping(job: Job, plan: Plan) -> list[Job]:
     """The jobs whose wheels and sdists a publish job takes."""
-    needed = set(job.needed_ids)
-    return [each for each in plan.jobs if each.id in needed and not (is_verifier(each) or publishing([each]))]
+    needed = [each for each in plan.jobs if each.id in job.needed_ids and not each.step.is_trial()]
+    return [each for each in needed if not (is_verifier(each) or publishing([each]))]
 
 
 def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str]) -> Objections:

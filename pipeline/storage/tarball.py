@@ -1,6 +1,7 @@
 """The .tar.gz of a source distribution: making its bytes reproducible, and reading its files."""
 
 import gzip
+import hashlib
 import posixpath
 import tarfile
 import zlib
@@ -61,6 +62,13 @@ def normalize(built: BinaryIO, target: Path) -> None:
                 elif content := tar.extractfile(member):  # A hard link becomes a copy.
                     plain.size = (tar.getmember(member.linkname) if member.islnk() else member).size
                     out.addfile(plain, content)
+
+
+def digests(file: BinaryIO, name: str) -> dict[str, str]:
+    """The SHA-256 of each regular file, by its path below the top folder."""
+    with _opened(file, name) as tar:
+        contents = ((path, tar.extractfile(member)) for path, member in _members(tar, name) if member.isfile())
+        return {path: hashlib.sha256(content.read()).hexdigest() for path, content in contents if content}
 
 
 def files(store: Store, name: str, digest: str) -> Tree:

@@ -15,13 +15,13 @@ from pipeline.execution.compiling import build_options
 from pipeline.execution.state import Run
 from pipeline.execution.workspaces.own_code import CORE, code_digest
 from pipeline.execution.workspaces.workspace import Workspace
-from pipeline.model.build_record import BuildRecord, Compile, Switch
+from pipeline.model.build_record import BuildRecord, Compile, FailedCompile, Switch
 from pipeline.model.ids import StepId
 from pipeline.model.trees import digest_of
 from pipeline.storage.files import open_inside, real_folder, remove, write_atomically
 
 _LAST = "build-record.json"
-_LINE = msgspec.json.Decoder(Compile | Switch)
+_LINE = msgspec.json.Decoder(Compile | FailedCompile | Switch)
 
 
 class BuildWatch:
@@ -61,13 +61,14 @@ class BuildWatch:
         found = [*variables, *build_options.read(root, {each.folder for each in compiles})]
         return BuildRecord(
             compiles=tuple(compiles),
+            failed=tuple(entry for entry in entries if isinstance(entry, FailedCompile)),
             switches=tuple({(switch.kind, switch.name): switch for switch in reversed(found)}.values())[::-1],
             processor=machine.processor() if any(each.native_flag for each in compiles) else None,
         )
 
     def keep(self, record: BuildRecord) -> str | None:
         """For the next incremental build, in the run's folder and in the store. Returns its digest, if it has one."""
-        if not record.compiles:
+        if not (record.compiles or record.failed):
             remove(self._last)
             return None
         write_atomically(self._last, msgspec.json.encode(record))

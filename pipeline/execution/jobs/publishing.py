@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import counted, first_few
 from pipeline.execution.jobs import provenance
+from pipeline.execution.jobs.agreement import require_agreement
 from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.execution.workspaces.workspace import exclusive
 from pipeline.model.plan import Job, Objections
@@ -65,6 +66,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     for why in objections.values():
         task.log(f"warning: {why}")
     files, findings = _released_files(run, job, objections), task.record.findings
+    require_agreement(run, job)
     remarks = [counted(len(files), "file")]
     if untested := [each.name for each in files if each.name.endswith(".whl") and not each.tested_by]:
         task.log(f"warning: no test or check step that {job.id} needs has read {first_few(untested)}")

@@ -1,6 +1,6 @@
 """The value types and base classes of pipeline.toml's tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from importlib import import_module
 from types import ModuleType
@@ -151,6 +151,22 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     def sdist_step(self) -> str | None:
         """The needed step whose sdist this one sees, unpacked, in place of the project's files."""
         return None
+
+    def implied_steps(self, name: str, steps: Mapping[str, "Step"]) -> Mapping[str, "Step"]:
+        """The steps that this one, named `name`, adds to the configuration's or puts in their place."""
+        return {}
+
+    def is_trial(self) -> bool:
+        """Whether its wheel only shows that an sdist builds. A release waits for it, and takes nothing from it."""
+        return False
+
+    def trial_of(self) -> str | None:
+        """For a trial: the step that builds the same wheel from the project's files."""
+        return None
+
+    def optional_files(self) -> tuple[str, ...]:
+        """For a kind that publishes: globs of the files that only some of a project's wheels need have."""
+        return ()
 
     def package_folder(self) -> str | None:
         """For a kind that builds an sdist: the package's folder, relative to the step's workdir."""

@@ -24,6 +24,7 @@ class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
     url: str | None = None
     index_url: str | None = None
     add_to: str | None = None
+    may_differ: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.once or self.cache:
@@ -38,6 +39,9 @@ class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
                 _check_url(key, url)
         if self.url and PASSWORD not in self.secrets:
             force_setattr(self, "secrets", (*self.secrets, PASSWORD))
+
+    def optional_files(self) -> tuple[str, ...]:
+        return self.may_differ
 
     def uploads(self) -> bool:
         return self.url is not None

@@ -8,7 +8,7 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE
 from pipeline.common.network import is_remote
 from pipeline.steps.context import Release
-from pipeline.steps.publish import static_index
+from pipeline.steps.publish import static_index, tags
 from pipeline.steps.publish.distributions import Distribution, describe, require_one_version
 from pipeline.steps.publish.remote_index import Client
 from pipeline.steps.publish.settings import PublishStep
@@ -23,6 +23,7 @@ def run(release: Release) -> None:
         for file in release.files
     ]
     require_one_version(found)
+    found = tags.require_agreement(release, found)
     earlier = () if step.add_to is None else _earlier(release, step.add_to)
     release.add_results(static_index.index_files(static_index.joined(earlier, found, step.add_to or "")))
     if step.url:

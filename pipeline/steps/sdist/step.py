@@ -9,6 +9,7 @@ import msgspec
 from pipeline.common.errors import WorkFailed
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.sdist.settings import SdistStep
+from pipeline.steps.sdist.uncommitted import UncommittedChanges
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements, read_pyproject, require_package
 from pipeline.storage import tarball
 from pipeline.storage.files import open_inside, real_folder, remove
@@ -25,16 +26,28 @@ def run(context: StepContext) -> None:
     require_package(package, context.inputs.id.name)
     system = read_pyproject(context.root, package).build_system
     context.require(system.requires)
+    changes = UncommittedChanges(context, package)
     dynamic = _call(context, step, system, "requires")
     check_requirements(dynamic, f"the build backend {system.build_backend}")
     context.require([*system.requires, *dynamic])
-    name = Path(_call(context, step, system, "build")[0]).name
-    if not (name.endswith(".tar.gz") and (context.scratch / "sdist" / name).is_file()):
-        raise WorkFailed(f"the build backend said that it built {name!r}, but wrote no such .tar.gz file")
-    remove(result := real_folder(context.root, "out") / name)
-    with open_inside(context.root, context.scratch / "sdist" / name) as built:
+    sdist = _build(context, step, system)
+    remove(result := real_folder(context.root, "out") / sdist.name)
+    with open_inside(context.root, sdist) as built:
         tarball.normalize(built, result)
-    context.findings.summary = name
+    try:
+        changes.require_in(result, lambda: _build(context, step, system))
+    except WorkFailed:
+        remove(result)
+        raise
+    context.findings.summary = sdist.name
+
+
+def _build(context: StepContext, step: SdistStep, system: BuildSystem) -> Path:
+    remove(folder := context.scratch / "sdist")
+    name = Path(_call(context, step, system, "build")[0]).name
+    if not (name.endswith(".tar.gz") and (folder / name).is_file()):
+        raise WorkFailed(f"the build backend said that it built {name!r}, but wrote no such .tar.gz file")
+    return folder / name
 
 
 def _call(context: StepContext, step: SdistStep, system: BuildSystem, hook: str) -> list[str]:

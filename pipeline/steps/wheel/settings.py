@@ -25,8 +25,12 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
     local_version: str | None = None
     split_debug: bool = False
     from_sdist: str | None = None
+    trial: bool | str = False
+    """A string names the step whose wheel's files it must have."""
 
     def __post_init__(self) -> None:
+        if self.trial and self.from_sdist is None:
+            raise ValueError("`trial` shows that an sdist builds, so it needs `from-sdist`")
         if self.from_sdist is not None:
             if self.git or self.workdir or self.inputs is not None or self.package_dir != ".":
                 raise ValueError("with `from-sdist`, give `git`, `inputs`, `workdir` or `package-dir` to that step")
@@ -41,6 +45,12 @@ class WheelStep(Step, frozen=True, kw_only=True, tag="wheel"):
 
     def sdist_step(self) -> str | None:
         return self.from_sdist
+
+    def is_trial(self) -> bool:
+        return bool(self.trial)
+
+    def trial_of(self) -> str | None:
+        return self.trial if isinstance(self.trial, str) else None
 
     def wheel_name(self) -> tuple[str | None, object] | None:
         return None if self.prepare else (self.local_version, self.config_settings)

@@ -1,0 +1,112 @@
+"""Whether the wheels of a release agree: none lacks a module that another wheel of its project has."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import permutations
+
+import msgspec
+
+from pipeline.common.errors import ConfigError
+from pipeline.common.wording import first_few
+from pipeline.execution.state import Run
+from pipeline.model.build_record import BuildRecord, parts_of
+from pipeline.model.plan import Job, TargetPlan
+from pipeline.model.trees import matches
+from pipeline.planning.release import shipping
+
+_INSTALLED_AT_THE_TOP = re.compile(r"^[^/]+\.data/((plat|pure)lib/)?")
+_NOT_COMPARED = re.compile(r"^[^/]+\.(dist-info|libs)/|(^|/)(\.dylibs|__pycache__)/|/$")
+"""What a wheel must bundle depends on what it links to, and not on the project."""
+_CODE = re.compile(r"(\.cpython-[^./]+|\.abi3t?)?\.(so(\.\d+)*|dylib)$")
+
+
+@dataclass(frozen=True)
+class _Wheel:
+    project: str
+    maker: Job
+    target: TargetPlan
+    files: dict[str, str]
+    """By a name that is the same for every Python: the member's own name."""
+    record: BuildRecord
+
+
+def require_agreement(run: Run, job: Job) -> None:
+    needed = [each for each in run.plan.jobs if each.id in job.needed_ids]
+    makers = [*shipping(job, run.plan), *(each for each in needed if each.step.is_trial())]
+    wheels = [wheel for maker in makers if maker.id in run.outputs.results for wheel in _wheels(run, maker)]
+    for whole, other in permutations(wheels, 2):
+        if whole.project != other.project or whole.maker.step.is_trial():
+            continue
+        lacking = sorted(name for name in whole.files.keys() - other.files.keys() if not _is_optional(name, whole, job))
+        if lacking and (fault := _fault(lacking, whole, other)):
+            raise ConfigError(f"{job.id} is refused: {fault}. If that is meant, name the files in `may-differ`.")
+
+
+def _is_optional(name: str, wheel: _Wheel, job: Job) -> bool:
+    globs = job.step.optional_files()
+    return bool(globs) and (matches(name, globs) or matches(wheel.files[name], globs))
+
+
+def _wheels(run: Run, maker: Job) -> Iterator[_Wheel]:
+    result = run.outputs.results[maker.id]
+    record = msgspec.json.decode(run.store.read(result.build_record) if result.build_record else "{}", type=BuildRecord)
+    for path, entry in result.files.items():
+        if entry.is_file and path.endswith(".whl"):
+            # The publish step itself reports a wheel that cannot be read.
+            with suppress(zipfile.BadZipFile), zipfile.ZipFile(run.store.path(entry.value)) as archive:
+                members = (_INSTALLED_AT_THE_TOP.sub("", name) for name in archive.namelist())
+                files = {_CODE.sub(".so", name): name for name in members if name and not _NOT_COMPARED.search(name)}
+                project = posixpath.basename(path).partition("-")[0].lower()
+                yield _Wheel(project, maker, run.plan.targets[maker.target], files, record)
+
+
+def _fault(lacking: Sequence[str], whole: _Wheel, other: _Wheel) -> str | None:
+    """Why `other` should have had some of these files of `whole`."""
+
+    def lacks(names: Sequence[str]) -> str:
+        return f"the wheel of {other.maker.id} lacks {first_few(names)}, which that of {whole.maker.id} has"
+
+    if other.maker.step.is_trial():
+        is_twin = whole.target == other.target and other.maker.step.trial_of() == whole.maker.name
+        return f"{lacks(lacking)}. The sdist is incomplete" if is_twin else None
+    compiled = [name for name in lacking if name.endswith(".so")]
+    for name in compiled:
+        if failed := _failed_part(whole.files[name], whole.record, other.record):
+            return f"{lacks([name])}, because it failed to build {failed}. Its log has the compiler's message"
+    if whole.maker.name != other.maker.name or _device(whole.target) != _device(other.target):
+        return None
+    if _system(whole.target) == _system(other.target):
+        modules = [name for name in lacking if name.endswith((".so", ".py"))]
+        return f"{lacks(modules)}, though both are for the same device, Python and platform" if modules else None
+    if compiled and not other.record.compiles:
+        return f"{lacks(compiled)}, and no compile was seen that could show why"
+    return None
+
+
+def _device(target: TargetPlan) -> tuple[object, ...]:
+    return target.device, target.toolkit, target.archs
+
+
+def _system(target: TargetPlan) -> tuple[object, ...]:
+    return target.python, target.platform, target.machine
+
+
+def _failed_part(member: str, whole: BuildRecord, other: BuildRecord) -> str | None:
+    """A file that went into the member in one build, and failed in the other. A failed test for a feature is none.
+
+    Only the files' names are compared, since a build folder is often named after its Python.
+    """
+    by_output, parts = whole.by_output(), {_name(member)}
+    for link in whole.compiles:
+        if _name(member) in map(_name, link.outputs):
+            parts |= {_name(path) for each in parts_of(link, by_output) for path in each.sources}
+    failed = (_name(path) for each in other.failed for path in (*each.sources, *each.outputs))
+    return next((name for name in failed if name in parts), None)
+
+
+def _name(path: str) -> str:
+    return _CODE.sub(".so", posixpath.basename(path))
