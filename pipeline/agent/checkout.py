@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any, Dict, Tuple
 
+from . import lfs
 from .git import GitError
 from .repository import LocalRepository
 
@@ -26,6 +27,8 @@ def checkout(spec: dict[str, Any]) -> None:
         if _attributes(before) != _attributes(after):
             _patched(source).index.unlink(missing_ok=True)  # So that git writes every file again, by the new rules.
         _update(source, after, None if spec.get("incremental") and not stale else source["times"])
+    if spec.get("lfs"):
+        lfs.fill_in(spec)
     if spec["history"]:
         _add_history(spec["history"])
 

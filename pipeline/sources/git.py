@@ -52,8 +52,8 @@ def wait_for_transfer(process: "subprocess.Popen[bytes]", progress: Progress) ->
                 return process.communicate(timeout=0.1)
             except subprocess.TimeoutExpired as waiting:
                 progress.check()
-                if len(waiting.stderr or b"") != received:
-                    received, since = len(waiting.stderr or b""), time.monotonic()
+                if (printed := len(waiting.stdout or b"") + len(waiting.stderr or b"")) != received:
+                    received, since = printed, time.monotonic()
                 elif time.monotonic() - since > stall_seconds():
                     raise GitFailed(f"read timed out: the server sent nothing for {stall_seconds():g} s") from None
     finally:

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline.agent.lfs import object_path
 from pipeline.common.disk import DiskFull, refuses_writes
 from pipeline.common.errors import ConfigError, MachineError, TransientError
 from pipeline.common.masking import without_credentials
@@ -15,7 +16,7 @@ from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.model.trees import digest_of
 from pipeline.sources.git import GitFailed, commit_of, git, try_git
 from pipeline.sources.pin_files import is_commit
-from pipeline.storage.files import remove
+from pipeline.storage.files import file_digest, remove
 from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
 
@@ -66,6 +67,34 @@ class Mirror:
                     raise
                 self._discard()
                 return self._resolve(ref)
+
+    def fetch_lfs(self, commit: str, lacking: Iterable[str]) -> None:
+        """Fetch the content of a commit's Git LFS files. `lacking` are the hashes of those that a step needs."""
+        if try_git(self.path, "lfs", "version") is None:
+            raise MachineError("git-lfs is not installed on this machine")
+        files = {self.path / object_path(oid): oid for oid in lacking}
+        settings = ["-c", f"remote.origin.url={self.url}", "-c", "lfs.forceprogress=true", "-c", "lfs.fetchexclude="]
+        server = try_git(self.path, "--git-dir=.", "config", f"--blob={commit}:.lfsconfig", "lfs.url") or ""
+        if server.startswith(("https://", "http://")):
+            settings += ["-c", f"lfs.url={server}"]
+
+        @translating_errors(self.path, self.url)
+        def fetch() -> None:
+            try:
+                self._transfer(*settings, "lfs", "fetch", "--include=", "origin", commit)
+            except GitFailed:  # It also asks for whatever else looks like a pointer.
+                if not all(file.exists() for file in files):
+                    raise
+
+        with self._locked():
+            for file, oid in files.items():
+                if file.exists() and file_digest(file) != oid:
+                    remove(file)
+            self._store.grew = True
+            try:
+                self._progress.retrying(fetch)
+            finally:
+                remove(self.path / "lfs/logs")  # They can hold the URL's password, and steps see the mirror.
 
     def last_fetched(self, name: str) -> str | None:
         """The commit that a branch, tag or other ref had when it was last fetched."""

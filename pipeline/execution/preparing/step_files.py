@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.wording import first_few
 from pipeline.execution.compiling.build_folders import BuildFolders
-from pipeline.execution.preparing import source_changes
+from pipeline.execution.preparing import lfs_files, source_changes
 from pipeline.execution.preparing.file_times import file_times
 from pipeline.execution.preparing.spare_checkouts import Checkout
 from pipeline.execution.state import Patched
@@ -113,8 +113,11 @@ class StepFiles:
         ]
         history = self._history_spec()
         if specs or history:
-            spec = {"sources": specs, "history": history, "incremental": self.build_folders.reused}
+            lfs = lfs_files.is_wanted(inputs.env)
+            spec = {"sources": specs, "history": history, "incremental": self.build_folders.reused, "lfs": lfs}
             workspace.call("checkout", "checkout", spec, "checking out the sources")
+            if lfs:
+                lfs_files.complete(workspace, located, spec)
             if self.build_folders.empty_if_checkout_is_stale():
                 self._place_project_and_results()
                 workspace.call("checkout", "checkout", {"sources": [], "history": history}, "adding the history")

@@ -1,7 +1,7 @@
 """Runs in every Python of a build, and watches what the project's code asks of its surroundings.
 
 The names of the environment variables that it reads go into the build record. On a GPU target,
-`torch.cuda.is_available()` or its MUSA twin is wrapped.
+`torch.cuda.is_available()` or its MUSA twin is wrapped. And setuptools keeps Python's optimisation beside `CFLAGS`.
 
 With `assume-gpu` the project's code is told that there is a GPU. Without it, a "no" is noted as the likely cause of a
 wheel without device code. PyTorch's own code always gets the true answer, so that it does not try to use a GPU.
@@ -76,13 +76,26 @@ def watch_variables(root: str) -> None:
             entry = {"type": "Switch", "kind": "env", "name": name, "is_set": os.fsencode(name) in environment._data}
             with contextlib.suppress(OSError), open(f"{root}/scratch/build-log.jsonl", "a") as log:
                 log.write(json.dumps({**entry, "value": None if default is None else str(default)}) + "\n")
+        if name in ("CFLAGS", "CXXFLAGS") and caller and "distutils." in caller.f_globals.get("__name__", ""):
+            return with_optimisation(real(environment, name))
         return real(environment, name)
 
     type(os.environ).__getitem__ = read  # type: ignore[method-assign]
 
 
-if "PIPELINE_LAUNCHER" in os.environ:
-    watch_variables(os.path.realpath(os.environ["PIPELINE_LAUNCHER"]).rsplit("/", 3)[0])
+def with_optimisation(flags: str) -> str:
+    """setuptools takes CFLAGS in place of Python's own flags, and would lose their -O. A level in `flags` still wins.
+
+    Only setuptools is given this, since CMake and Meson choose the level by the build type.
+    """
+    import sysconfig
+
+    levels = [flag for flag in (sysconfig.get_config_var("CFLAGS") or "").split() if flag.startswith("-O")]
+    return " ".join([*levels[-1:], flags])
+
+
+if "PIPELINE_ROOT" in os.environ:
+    watch_variables(os.path.realpath(os.environ["PIPELINE_ROOT"]))
 if "PIPELINE_GPU_QUESTION" in os.environ:
     sys.meta_path.insert(0, Watcher(*json.loads(os.environ["PIPELINE_GPU_QUESTION"])))
 
