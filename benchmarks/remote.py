@@ -6,15 +6,23 @@ import random
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.builds import image_of, upstream
 from benchmarks.harness import PIPELINE, measure, medians, verdict
+from pipeline.runtimes.daemon import Daemon
+from tests.remote.support import DATED_CONFIG, DATED_FILES
 from tests.support.diffs import diff
+from tests.support.disks import unmount_engine_data
 from tests.support.projects import Project, commit, git
 from tests.support.s3 import s3_server
 
 BUILD = """
+[cache]
+remote-images = "none"
+
 [sources.up]
 url = "../up.git"
 patches = "patches"
@@ -77,6 +85,39 @@ def machines(folder: Path, files: int) -> None:
         verdict("files that a second machine compiles after one edit", figures, misses, at_most=1)
 
 
+@contextmanager
+def empty_engine(folder: Path) -> Iterator[str]:
+    (daemon := Daemon(folder)).start()
+    try:
+        yield daemon.host
+    finally:
+        daemon.stop()
+        unmount_engine_data(daemon)
+
+
+def image(folder: Path, files: int) -> None:
+    """It needs root. The step does next to nothing, so the times are those of getting the image."""
+    commit(Project(folder / "origin", folder / "unused").configure(DATED_CONFIG, DATED_FILES).root)
+    with s3_server(folder / "s3") as s3, empty_engine(folder / "a") as first, empty_engine(folder / "b") as second:
+
+        def machine(name: str, host: str) -> Project:
+            git(folder, "clone", "origin", name)
+            return Project(folder / name, folder / f"{name}-cache", s3.env("benchmark") | {"DOCKER_HOST": host})
+
+        def seconds(project: Project, *arguments: str) -> float:
+            return measure([*PIPELINE, *arguments], project.root, project.env).seconds
+
+        ci, laptop = machine("ci", first), machine("laptop", second)
+        base, built = seconds(ci, "setup", "--bootstrap"), seconds(ci, "run", "build-cpu")
+        pushed, fetched = seconds(ci, "run", "build-cpu", "--push-cache"), seconds(laptop, "run", "build-cpu")
+        steps = json.loads((laptop.root / ".pipeline/runs/latest/run.json").read_text())["steps"]
+        assert [(step["status"], step["remote"]) for step in steps] == [("cached", "fetched")] * 2, steps
+        assert (laptop.out("build") / "version").read_text() == (ci.out("build") / "version").read_text()
+        size = sum(each["size"] for each in s3.client("benchmark").list("layers").collect())
+        figures = f"{fetched:.0f} s / {base:.0f} s + {built:.0f} s. Pushing {size / 1e6:.0f} MB took {pushed:.0f} s"
+        verdict("a second machine / building the base and the image", figures, fetched / (base + built), at_most=1)
+
+
 def kilobytes(*paths: Path) -> int:
     """It ignores du's complaints about files that a running step has just removed."""
     return int(subprocess.run(["du", "-skc", *paths], capture_output=True).stdout.split()[-2])
@@ -108,9 +149,9 @@ def disk(folder: Path, files: int) -> None:
 
 
 def main() -> None:
-    benchmarks = {each.__name__: each for each in (machines, disk)}
+    benchmarks = {each.__name__: each for each in (machines, image, disk)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="machines|disk", help="default: both")
+    parser.add_argument("names", nargs="*", metavar="machines|image|disk", help="default: all")
     parser.add_argument("--files", type=int, default=200, help="how many are compiled. `disk` has 20 times as many")
     arguments = parser.parse_args()
     measure([*PIPELINE, "setup", "--bootstrap"])

@@ -19,8 +19,8 @@ ROOT = "/pipeline"
 
 CACHE_MARKER = ".nox-pipeline-cache"
 _IN_A_CACHE = (
-    *("blobs", "ccache", "downloads", "environments", "hosts", "images", "lock", "locks", "mirrors", "mounts"),
-    *("projects", "remote-ccache", "results", "templates", "tmp", "workspaces", "written"),
+    *("blobs", "ccache", "downloads", "environments", "hosts", "images", "layers", "lock", "locks", "mirrors"),
+    *("mounts", "projects", "remote-ccache", "results", "templates", "tmp", "workspaces", "written"),
 )
 
 

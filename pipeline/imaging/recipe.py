@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pipeline.common.locations import DATA, PACKAGE
 from pipeline.common.masking import without_credentials
+from pipeline.common.network import HostNetwork
 from pipeline.common.registry import DEVICES
 from pipeline.imaging.requirements import set_files, with_pins
 from pipeline.model.plan import Recipe
@@ -51,6 +52,13 @@ def recipe_digest(recipe: Recipe) -> str:
     urls = [without_credentials(url) for url in (recipe.index_url or "", *recipe.find_links)]
     urls += [f"extra index {without_credentials(url)}" for url in recipe.extra_index_urls]
     return digest_of([recipe.base, recipe.dockerfile + recipe.step_dockerfile, recipe.files, recipe.linked_files, urls])
+
+
+def package_sources(network: HostNetwork) -> list[object]:
+    """The host's settings that decide which packages a build gets."""
+    indexes = [network.index.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")]
+    urls = [without_credentials(url) for url in (*" ".join(indexes).split(), *network.link_urls)]
+    return [urls, {name: file.stat().st_size for name, file in network.linked_files().items()}]
 
 
 def set_names(recipe: Recipe) -> list[str]:

@@ -8,6 +8,7 @@ from msgspec.structs import force_setattr, replace
 
 from pipeline.common.registry import RUNTIMES
 from pipeline.model.config.base import Scalar, Step
+from pipeline.model.config.cache import RemoteImages
 from pipeline.model.config.file import Download
 from pipeline.model.config.kinds import AnyStep, stored_step
 from pipeline.model.ids import PROJECT, StepId
@@ -46,9 +47,12 @@ class Recipe(Data, frozen=True, kw_only=True):
     """The files in the local folders among `find-links`."""
     locked_packages: dict[str, str] = {}
     """The system packages' versions in the lock file, to report those that have changed since."""
+    refresh: float | None = None
+    """After this many seconds its packages are resolved again. A locked image has none."""
     registry: str | None = None
-    """Where the image is looked for before it is built. This and `push` do not change its content."""
+    """Where the image is looked for before it is built. This and the next two do not change its content."""
     push: bool = False
+    remote_images: RemoteImages = "none"
     imported_base: str | None = None
     """`BuiltImage.base` on the machine whose results are imported. Its image is looked for in `registry` first."""
 

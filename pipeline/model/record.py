@@ -90,6 +90,8 @@ class BuiltImage(msgspec.Struct, frozen=True, kw_only=True):
     """What each of the recipe's requirement sets installed, as requirement lines with hashes."""
     digests: tuple[str, ...] = ()
     """Its names in registries, as `repository@sha256:...`."""
+    resolved: float = 0
+    """With `refresh`: when its packages were resolved, in seconds since 1970."""
 
 
 class Record(msgspec.Struct, kw_only=True):

@@ -52,7 +52,9 @@ def make_plan(outline: Outline, facts: Facts) -> tuple[Plan, list[str]]:
         project=facts.project,
         targets={name: replace(target, sources=sources.get(name, {})) for name, target in outline.targets.items()},
         images={
-            key: replace(recipe, registry=flags.registry, push=flags.push)
+            key: replace(
+                recipe, registry=flags.registry, push=flags.push, remote_images=outline.config.cache.remote_images
+            )
             for key, recipe in (facts.images | facts.locked_images).items()
         },
         downloads={

@@ -1,9 +1,11 @@
 """The base class of every runtime."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from pipeline import devices
 from pipeline.common.network import HostNetwork
@@ -12,6 +14,7 @@ from pipeline.common.registry import DEVICES
 from pipeline.devices.base import Gpu
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
+from pipeline.model.shared_image import SharedImage
 from pipeline.storage.store import Store
 
 NO_DEVICE = "nox-pipeline: the GPUs did not reach the container"
@@ -78,14 +81,40 @@ class Command:
 
 
 class Runtime(ABC):
+    SHARES_IMAGES: ClassVar[bool] = False
+    """Whether its images travel through the remote cache. If so, it has the four methods from `named_base` on."""
+
     def __init__(self, store: Store, network: HostNetwork) -> None:
         self._store, self._network = store, network
+        self._began = time.time()
         self.used_images: set[str] = set()
         """The tags of those that count towards `max-image-size`."""
 
     @abstractmethod
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
         """The recipe's image, and whether it had to be built. `refresh` builds it anew in any case."""
+
+    def is_outdated(self, recipe: Recipe, resolved: float) -> bool:
+        """Whether an image from that time was older than `refresh` when the run began. None expires during a run."""
+        return recipe.refresh is not None and self._began - resolved >= recipe.refresh
+
+    def named_base(self, recipe: Recipe, progress: Progress, *, pull: bool) -> str | None:
+        """`BuiltImage.base` for the base that the recipe names. None if it names none, or this machine lacks it."""
+        return None
+
+    def find_shared_image(self, recipe: Recipe, shared: SharedImage, progress: Progress) -> BuiltImage | None:
+        """The remote cache's image, if this machine has it already."""
+        raise NotImplementedError
+
+    def load_shared_image(
+        self, recipe: Recipe, shared: SharedImage, fetch: Callable[[str, Path], None], progress: Progress
+    ) -> BuiltImage:
+        """`fetch(tag, path)` writes the image to a new file, as `docker save` would, and checks its hashes."""
+        raise NotImplementedError
+
+    def save_image(self, image: BuiltImage, archive: Path, progress: Progress) -> None:
+        """Write the image as `docker save` would."""
+        raise NotImplementedError
 
     def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
         """The name by which pipeline.lock pins the base of the recipe's image."""

@@ -67,12 +67,13 @@ class HostRuntime(Runtime):
         name = digest_of([python, sets, recipe.linked_files, recipe.index_url, recipe.extra_index_urls])[:20]
         folder = self._store.folder / "environments" / name
         with locked(self._store.lock_path(name), progress.cancelled):
-            if built := refresh or not (folder / "complete").exists():
+            complete = folder / "complete"
+            if built := refresh or not complete.exists() or self.is_outdated(recipe, complete.stat().st_mtime):
                 remove(folder)
                 links = {f"links/{file}": entry for file, entry in recipe.linked_files.items()}
                 Folder(folder / "context", folder / "files", self._store).sync(sets | links)
                 progress.retrying(lambda: self._install(python, folder, recipe, progress))
-                (folder / "complete").touch()
+                complete.touch()
                 self._store.grew = True
             folder.touch()
         listing = subprocess.run([folder / "venv/bin/python", "-c", _LIST_PACKAGES], capture_output=True, cwd=folder)

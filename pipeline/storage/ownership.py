@@ -37,9 +37,9 @@ SCRATCH = ("work", "memory", "bisect", "replay")
 """The folders in `.pipeline` that hold workspaces and their notes. All that is in them counts as ours."""
 _CACHE_ENTRY = re.compile(
     r"(blobs/H{2}/H{62}|results/H{64}(-H{16}|-failed)?|downloads/H{64}|mirrors/[\w-]*-H{12}|environments/H{20}"
-    r"|remote-ccache/[0-9a-z]{2}/[0-9a-z]{20,80}|ccache/H)(?=/|$)".replace("H", "[0-9a-f]")
+    r"|layers/H{64}|remote-ccache/[0-9a-z]{2}/[0-9a-z]{20,80}|ccache/H)(?=/|$)".replace("H", "[0-9a-f]")
 )
-_CACHE_FOLDERS = ("blobs", "results", "downloads", "mirrors", "environments", "remote-ccache", "ccache")
+_CACHE_FOLDERS = ("blobs", "results", "downloads", "mirrors", "environments", "layers", "remote-ccache", "ccache")
 
 _Seal = dict[bytes, tuple[int, int, int]]
 """By path: size, mtime and mode. These survive a move to another disk."""

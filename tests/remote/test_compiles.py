@@ -9,6 +9,8 @@ from pipeline.storage.folders import fingerprint
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("engine")]
 
 CONFIG = """
+[cache]
+remote-images = "none"
 [steps.build]
 run = 'for f in *.c; do cc -c $f; done; cc *.o -o $PIPELINE_OUT/program; test ! -e broken'
 """

@@ -12,6 +12,8 @@ from tests.support.inprocess import call
 from tests.support.projects import Project, commit
 
 CONFIG = """
+    [cache]
+    remote-images = "none"
     [steps.build]
     inputs = ["source"]
     secrets = ["TOKEN"]

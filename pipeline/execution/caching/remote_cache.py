@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from pipeline.common.errors import MachineError
 from pipeline.common.host_values import fingerprint
 from pipeline.execution.state import Run, RunningTask
 from pipeline.model.inputs import StepInputs, Summary, differences
@@ -13,7 +15,23 @@ from pipeline.storage.remote.bucket import Bucket, RemoteFailed
 from pipeline.storage.remote.cache import RemoteCache
 from pipeline.storage.remote.packing import Damaged
 from pipeline.storage.results import Result
-from pipeline.storage.store import DamagedBlob
+
+
+@contextmanager
+def only_warning(task: RunningTask, url: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except RemoteFailed as failure:
+        _warn(task, str(failure))
+    except Damaged as damage:
+        _warn(task, f"{what} in the remote cache {url} is damaged, and is not used: {damage}")
+    except (OSError, MachineError) as error:
+        _warn(task, f"{what} could not be moved to or from the remote cache {url}: {error}")
+
+
+def _warn(task: RunningTask, text: str) -> None:
+    task.record.remote = "failed"
+    task.log(text and f"warning: {text}")
 
 
 class StepRemote:
@@ -22,21 +40,7 @@ class StepRemote:
         self._cache = RemoteCache(bucket, run.store, run.cancelled)
         self._url, self.pushes = bucket.url, bucket.writable
         self._step = _as_name(str(inputs.id))
-
-    @contextmanager
-    def _only_warning(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except RemoteFailed as failure:
-            self._warn(str(failure))
-        except Damaged as damage:
-            self._warn(f"{what} in the remote cache {self._url} is damaged, and is not used: {damage}")
-        except (OSError, DamagedBlob) as error:
-            self._warn(f"{what} could not be moved to or from the remote cache {self._url}: {error}")
-
-    def _warn(self, text: str) -> None:
-        self._task.record.remote = "failed"
-        self._task.log(text and f"warning: {text}")
+        self._only_warning = partial(only_warning, task, bucket.url)
 
     def fetch(self) -> Result | None:
         with self._only_warning("its result"):
@@ -82,7 +86,8 @@ class StepRemote:
         with self._only_warning("the list of its compiled files"):
             found = self._cache.fetch_compiled(self._build(toolchain), folder)
             if count := len(self._cache.damaged_entries):
-                self._warn(f"{count} compiled files in the remote cache {self._url} are damaged, and are not used")
+                damaged = f"{count} compiled files in the remote cache {self._url} are damaged"
+                _warn(self._task, f"{damaged}, and are not used")
             return found
         return []
 

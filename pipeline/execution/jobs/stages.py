@@ -1,6 +1,7 @@
 """The built-in stages: image, clone, patch and download."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -41,7 +42,14 @@ def image(run: Run, key: str, task: RunningTask) -> Outputs:
     recipe = run.plan.images[key]
     if recipe.registry and (imported := run.outputs.images.get(key)):
         recipe = msgspec.structs.replace(recipe, imported_base=imported.base)
-    found, built = run.runtime.image(recipe, task.progress, refresh=run.refresh_images)
+    find_or_build = partial(run.runtime.image, recipe, task.progress, refresh=run.refresh_images)
+    is_shared = run.runtime.SHARES_IMAGES and recipe.remote_images != "none"
+    if run.remote and is_shared and not run.refresh_images:
+        from pipeline.execution.caching.remote_images import ImageRemote
+
+        found, built = ImageRemote(run, run.remote, task, key).image(find_or_build)
+    else:
+        found, built = find_or_build()
     task.record.image, have = found.tag, found.packages
     if not built:
         _cached(task, "it is built already")

@@ -11,6 +11,7 @@ from pipeline.agent.pins import canonical
 from pipeline.common import host_values
 from pipeline.execution.state import Run, Used
 from pipeline.model.plan import Job
+from pipeline.model.record import BuiltImage
 from pipeline.sources import anonymous
 from pipeline.sources.git import git, split_nul
 from pipeline.sources.uncommitted import uncommitted_paths
@@ -22,7 +23,8 @@ class Privacy:
         self._project_files = {entry.value for entry in run.plan.project.files.values()}
         # Each question goes to a server only once.
         self.of_repository, self.of_download = cache(self._of_repository), cache(self._of_download)
-        self.of_step, self._of_image = cache(lambda step: _first(self._of_job(self._jobs[step]))), cache(self._image)
+        self.of_step = cache(lambda step: _first(self._of_job(self._jobs[step])))
+        self._of_image = cache(lambda key: self.of_image(key, run.outputs.images.get(key)))
 
     def _of_repository(self, url: str) -> str | None:
         if anonymous.serves_repository(url, self._run.checkout):
@@ -48,7 +50,6 @@ class Privacy:
         if result := run.outputs.results.get(job.id):
             yield run.outgoing.why_not_shared(result)
         yield self._of_project
-        yield self._of_network
         yield self._of_image(job.image)
         yield self._of_packages(job.image, run.outputs.used.get(job.id, Used()).wheel_pins)
         yield from map(self.of_download, job.downloads)
@@ -77,8 +78,10 @@ class Privacy:
             return "this machine has a login for a package index or a proxy"
         return None
 
-    def _image(self, key: str) -> str | None:
-        recipe, image = self._run.plan.images[key], self._run.outputs.images.get(key)
+    def of_image(self, key: str, image: BuiltImage | None) -> str | None:
+        recipe = self._run.plan.images[key]
+        if self._of_network:
+            return self._of_network
         if self._has_credentials(recipe.index_url or "", *recipe.extra_index_urls, *recipe.find_links):
             return "its image has a login for a package index"
         if re.search(r"(?im)^\s*FROM\s|--from=", recipe.dockerfile):

@@ -1,11 +1,13 @@
 """The `[cache]` table: size limits, and the remote cache."""
 
 import re
+from typing import Literal
 
 from pipeline.model.config.base import Seconds, Size, Table
 
 REMOTE_VARIABLE = "PIPELINE_REMOTE_CACHE"
 """Overrides `remote`. The value `off` turns the remote cache off."""
+RemoteImages = Literal["public", "all", "none"]
 
 
 class Cache(Table, frozen=True, kw_only=True):
@@ -16,6 +18,7 @@ class Cache(Table, frozen=True, kw_only=True):
     max_image_size: Size = 50 << 30
     remote: str | None = None
     remote_timeout: Seconds = 10
+    remote_images: RemoteImages = "public"
 
     def __post_init__(self) -> None:
         if self.remote is not None:

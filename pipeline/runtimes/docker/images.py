@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import tarfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,20 @@ from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.masking import without_credentials
 from pipeline.common.network import CA_VARIABLES, HostNetwork
 from pipeline.common.progress import Progress
-from pipeline.imaging.recipe import IMAGE_FOLDER, OWN_FOLDER, SETS, recipe_digest, set_names, split_off_step
+from pipeline.imaging.recipe import (
+    IMAGE_FOLDER,
+    OWN_FOLDER,
+    SETS,
+    package_sources,
+    recipe_digest,
+    set_names,
+    split_off_step,
+)
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
+from pipeline.runtimes.base import Runtime
 from pipeline.runtimes.debian import BOOTSTRAPPED, BOOTSTRAPPED_REPOSITORY, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine
 from pipeline.runtimes.docker.layers import claiming_layers
@@ -32,51 +42,92 @@ from pipeline.storage.locks import locked
 from pipeline.storage.store import Store
 
 NAMESPACE = "nox-pipeline"
+_REFRESHES = "nox-pipeline.refreshes"
+"""The label of an image that holds the time at which its packages were resolved."""
 
 
 class Images:
-    def __init__(self, engine: Engine, store: Store, network: HostNetwork, labels: dict[str, str]) -> None:
-        self._engine = engine
+    def __init__(
+        self, engine: Engine, store: Store, network: HostNetwork, labels: dict[str, str], runtime: Runtime
+    ) -> None:
+        self._engine, self._runtime = engine, runtime
         self._store, self._network = store, network
         self._labels = labels
 
     def ensure(
-        self, recipe: Recipe, progress: Progress, *, refresh: bool = False, namespace: str = NAMESPACE
+        self,
+        recipe: Recipe,
+        progress: Progress,
+        *,
+        refresh: bool = False,
+        namespace: str = NAMESPACE,
+        on: BuiltImage | None = None,
     ) -> tuple[BuiltImage, bool]:
+        """For the image of a step, `on` is its target's, if that came from the remote cache."""
         registry = Registry(self._engine, recipe.registry, progress) if recipe.registry else None
+
+        def pulled(tag: str, base: str) -> BuiltImage | None:
+            return self._current(recipe, tag, base) if registry and registry.pull(tag) else None
+
         if registry and recipe.imported_base and not (refresh or recipe.push):
             # This machine's base may differ from that one's, and would then give another tag.
-            tag = self._tag(recipe, recipe.imported_base, namespace)
-            if (self._engine.find_image(tag) or registry.pull(tag)) and (found := self._engine.find_image(tag)):
-                return self.describe(tag, found, recipe.imported_base), False
-        base, identity = self._base(recipe.base, progress)
-        tag = self._tag(recipe, identity, namespace)
+            tag = self.tag(recipe, recipe.imported_base, namespace)
+            if image := self._current(recipe, tag, recipe.imported_base) or pulled(tag, recipe.imported_base):
+                return image, False
+        base, identity = (on.tag, on.base) if on else self._base(recipe.base, progress)
+        tag = self.tag(recipe, identity, namespace)
         built = False
-        if refresh or (found := self._engine.find_image(tag)) is None:
+        if refresh or not (image := self._current(recipe, tag, identity)):
             waiting = f"waiting for another run that builds {tag}"
             with locked(self._store.lock_path(tag.split(":")[1]), progress.cancelled, lambda: progress.log(waiting)):
-                if built := refresh or not (self._engine.find_image(tag) or (registry and registry.pull(tag))):
+                if built := refresh or not (self._current(recipe, tag, identity) or pulled(tag, identity)):
                     rest = recipe
                     if recipe.step_dockerfile:
                         target, rest = split_off_step(recipe)
-                        base = self.ensure(target, progress, namespace=namespace)[0].tag
+                        base = (on or self.ensure(target, progress, namespace=namespace)[0]).tag
                     progress.retrying(lambda: self._build(rest, base, tag, self._network, progress, refresh))
-            if (found := self._engine.find_image(tag)) is None:
-                raise MachineError(f"the engine ended the build of {tag} without an image")
-        if registry and recipe.push and registry.push(tag):
-            found = self._engine.find_image(tag) or found
-        return self.describe(tag, found, identity), built
+            image = self._under(tag, identity)
+        if image is None:
+            raise MachineError(f"the engine ended the build of {tag} without an image")
+        return self.pushed_if_asked(recipe, image, progress), built
+
+    def pushed_if_asked(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> BuiltImage:
+        """With --push, the registry gets the image. It is returned with its name there."""
+        registry = Registry(self._engine, recipe.registry, progress) if recipe.registry and recipe.push else None
+        if registry and registry.push(image.tag, self.tag(recipe, image.base)):
+            return self._under(image.tag, image.base) or image
+        return image
+
+    def _under(self, tag: str, base: str) -> BuiltImage | None:
+        return self.describe(tag, found, base) if (found := self._engine.find_image(tag)) else None
+
+    def _current(self, recipe: Recipe, tag: str, base: str) -> BuiltImage | None:
+        """The image with this tag, unless it is older than `refresh`. Another is then about to take its tag.
+
+        A run may still use the old one, so it gets a second tag, by which `max-image-size` removes it later.
+        """
+        if (image := self._under(tag, base)) is None or not self._runtime.is_outdated(recipe, image.resolved):
+            return image
+        repository, old = tag.split(":")[0], f"outdated-{image.id[-12:]}"
+        with self._engine.translating_errors(f"tagging {repository}:{old}"):
+            self._engine.api.tag(image.id, repository, old)
+        self._runtime.used_images.add(f"{repository}:{old}")
+        return None
+
+    def named_base(self, recipe: Recipe, progress: Progress, *, pull: bool) -> str | None:
+        if recipe.base is None or "sha256:" in recipe.base or repository_of(recipe.base) == BOOTSTRAPPED_REPOSITORY:
+            return None  # The name says all that there is to know.
+        return self._base(recipe.base, progress)[1] if pull or self._engine.find_image(recipe.base) else None
 
     def find(self, recipe: Recipe) -> BuiltImage | None:
         """The recipe's image, if it is built already. Nothing is pulled."""
         if not any(map(self._engine.find_image, [recipe.base] if recipe.base else [BOOTSTRAPPED, DEFAULT_BASE])):
             return None
         _, identity = self._base(recipe.base, Progress())
-        found = self._engine.find_image(tag := self._tag(recipe, identity, NAMESPACE))
-        return self.describe(tag, found, identity) if found else None
+        return self._under(self.tag(recipe, identity), identity)
 
-    def _tag(self, recipe: Recipe, base: str, namespace: str) -> str:
-        parts = [recipe_digest(recipe), base, _package_sources(self._network)]
+    def tag(self, recipe: Recipe, base: str, namespace: str = NAMESPACE) -> str:
+        parts = [recipe_digest(recipe), base, package_sources(self._network)]
         return f"{namespace}/{recipe.device}:{digest_of(parts)[:20]}"
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:
@@ -152,9 +203,10 @@ class Images:
     def _write_context(self, path: Path, recipe: Recipe, base: str, network: HostNetwork) -> None:
         # The builder's layer cache must miss when the packages would come from elsewhere.
         indexes = [without_credentials(url) for url in (recipe.index_url or "", *recipe.extra_index_urls)]
-        origins = digest_of([_package_sources(network), *indexes, recipe.linked_files])
+        origins = digest_of([package_sources(network), *indexes, recipe.linked_files])
         contents = {f"{SETS}/{name}/origins": origins.encode() for name in set_names(recipe)}
         contents[f"{OWN_FOLDER}/base/host-ca.pem"] = network.certificates
+        contents[f"{OWN_FOLDER}/resolved"] = str(time.time()).encode()
         contents["Dockerfile"] = f"FROM {base}\n{recipe.dockerfile}".encode()
         with tarfile.open(path, "w") as archive:
             for name in sorted({*contents, *recipe.files}):
@@ -172,11 +224,11 @@ class Images:
         try:
             inventory = msgspec.json.decode(cache_file.read_bytes(), type=_Inventory)
         except (OSError, msgspec.DecodeError):
-            self._store.write(cache_file, data := self.read(image, f"{IMAGE_FOLDER}/inventory.json"))
-            inventory = msgspec.json.decode(data, type=_Inventory)
-        return BuiltImage(
-            tag=tag, id=image, base=base, packages=inventory.packages, pins=inventory.pins, digests=digests
-        )
+            inventory = msgspec.json.decode(self.read(image, f"{IMAGE_FOLDER}/inventory.json"), type=_Inventory)
+            if _REFRESHES in (found["Config"].get("Labels") or ()):
+                inventory.resolved = float(self.read(image, f"{IMAGE_FOLDER}/resolved") or 0)
+            self._store.write(cache_file, msgspec.json.encode(inventory))
+        return BuiltImage(tag=tag, id=image, base=base, digests=digests, **msgspec.structs.asdict(inventory))
 
     def read(self, image: str, path: str) -> bytes:
         """A file of an image, or nothing if it has none. It uses a container that is created but never started."""
@@ -199,18 +251,12 @@ class Images:
 class _Inventory(msgspec.Struct):
     packages: dict[str, str]
     pins: dict[str, tuple[str, ...]]
+    resolved: float = 0
 
 
 def repository_of(image: str) -> str:
     """Without its tag and digest, and as short as Docker writes it."""
     return re.sub(r":[^/]*$", "", image.partition("@")[0]).removeprefix("docker.io/").removeprefix("library/")
-
-
-def _package_sources(network: HostNetwork) -> list[object]:
-    """The host's settings that decide which packages a build gets."""
-    indexes = [network.index.get(name, "") for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")]
-    urls = [without_credentials(url) for url in (*" ".join(indexes).split(), *network.link_urls)]
-    return [urls, {name: file.stat().st_size for name, file in network.linked_files().items()}]
 
 
 def _build_variables(recipe: Recipe, network: HostNetwork, links: str | None) -> str:

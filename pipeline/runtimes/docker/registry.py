@@ -40,14 +40,14 @@ class Registry:
         self._progress.log(f"pulled {name}")
         return self._engine.find_image(name)
 
-    def push(self, tag: str) -> bool:
+    def push(self, image: str, tag: str) -> bool:
         """Returns whether it was pushed. An image that was pulled from this repository is not pushed again."""
-        digests = (self._engine.find_image(tag) or {}).get("RepoDigests") or ()
+        digests = (self._engine.find_image(image) or {}).get("RepoDigests") or ()
         ours = [digest for digest in digests if digest.startswith(f"{self._repository}@")]
         if any(is_published(self._engine, digest, self._progress, self._options["auth_config"]) for digest in ours):
             return False
         name, options = f"{self._repository}:{_remote_tag(tag)}", self._options
-        self._add_tag(tag, self._repository, _remote_tag(tag))
+        self._add_tag(image, self._repository, _remote_tag(tag))
         try:
             self._progress.retrying(
                 lambda: run_streaming(

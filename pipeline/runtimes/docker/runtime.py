@@ -21,11 +21,13 @@ from pipeline.common.errors import MachineError
 from pipeline.common.locations import ROOT
 from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
+from pipeline.imaging.recipe import recipe_digest, split_off_step
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
+from pipeline.model.shared_image import SharedImage
 from pipeline.runtimes import owner
 from pipeline.runtimes.base import Command, Exit, Runtime
-from pipeline.runtimes.docker import podman
+from pipeline.runtimes.docker import podman, shared_images
 from pipeline.runtimes.docker.accounts import account_files
 from pipeline.runtimes.docker.engine import Engine, connect
 from pipeline.runtimes.docker.images import Images
@@ -43,11 +45,15 @@ _HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
 
 
 class DockerRuntime(Runtime):
+    SHARES_IMAGES = True
+
     def __init__(self, store: Store, network: HostNetwork) -> None:
         super().__init__(store, network)
         self._connecting = Lock()
         self._engine: Engine | None = None
         self._labels = {OWNER: owner.identity()}
+        self._taken: dict[str, BuiltImage] = {}
+        """The images that came from the remote cache, by the hash of their recipe."""
         self._removals = ThreadPoolExecutor(2)  # The next step need not wait for them.
 
     @property
@@ -60,12 +66,35 @@ class DockerRuntime(Runtime):
 
     @property
     def images(self) -> Images:
-        return Images(self.engine, self._store, self._network, self._labels)
+        return Images(self.engine, self._store, self._network, self._labels, self)
 
     def image(self, recipe: Recipe, progress: Progress, *, refresh: bool = False) -> tuple[BuiltImage, bool]:
-        image, built = self.images.ensure(recipe, progress, refresh=refresh)
+        target = self._taken.get(recipe_digest(split_off_step(recipe)[0])) if recipe.step_dockerfile else None
+        image, built = self.images.ensure(recipe, progress, refresh=refresh, on=target)
         self.used_images.add(image.tag)
         return image, built
+
+    def named_base(self, recipe: Recipe, progress: Progress, *, pull: bool) -> str | None:
+        return self.images.named_base(recipe, progress, pull=pull)
+
+    def find_shared_image(self, recipe: Recipe, shared: SharedImage, progress: Progress) -> BuiltImage | None:
+        if image := shared_images.find(self.engine, self.images, recipe, shared):
+            self._taken[recipe_digest(recipe)] = image = self.images.pushed_if_asked(recipe, image, progress)
+            self.used_images.add(image.tag)
+        return image
+
+    def load_shared_image(
+        self, recipe: Recipe, shared: SharedImage, fetch: Callable[[str, Path], None], progress: Progress
+    ) -> BuiltImage:
+        with self._store.temporary() as archive:
+            fetch(tag := shared_images.tag_of(recipe, shared), archive)
+            shared_images.load(self.engine, archive, progress)
+        if (image := self.find_shared_image(recipe, shared, progress)) is None:
+            raise MachineError(f"the engine did not load {tag}")
+        return image
+
+    def save_image(self, image: BuiltImage, archive: Path, progress: Progress) -> None:
+        shared_images.save(self.engine, image, archive, progress)
 
     def base_to_lock(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> str:
         return self.images.base_to_lock(recipe, image, progress)

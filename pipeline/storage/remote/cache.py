@@ -1,4 +1,4 @@
-"""What the remote cache holds, and fetching and pushing each kind of thing.
+"""What the remote cache holds, and fetching and pushing each kind of thing. Images are in images.py.
 
 results/KEY             a step's result, with its files
 inputs/STEP/KEY         a summary of the inputs of that result, for `pipeline why`
@@ -17,7 +17,7 @@ from pipeline.model.inputs import Summary
 from pipeline.storage.archive import first_unsafe_path, is_digest
 from pipeline.storage.files import file_digest
 from pipeline.storage.remote.bucket import Bucket
-from pipeline.storage.remote.packing import Damaged, pack, unpack
+from pipeline.storage.remote.packing import Damaged, fetch_value, push_value
 from pipeline.storage.results import VERSION, Result
 from pipeline.storage.store import Store
 
@@ -94,11 +94,7 @@ class RemoteCache:
         self._push(f"compiled/{build}", listed)
 
     def _fetch(self, name: str, model: type[T]) -> T | None:
-        with self._store.temporary() as file:
-            found = self._bucket.download({name: file}, self._cancelled)
-            return unpack(file, name, model, self._store) if found else None
+        return fetch_value(self._bucket, name, model, self._store, self._cancelled)
 
     def _push(self, name: str, value: object, blobs: Iterable[str] = ()) -> None:
-        with self._store.temporary() as file:
-            pack(file, name, value, blobs, self._store)
-            self._bucket.upload({name: file}, self._cancelled)
+        push_value(self._bucket, name, value, self._store, self._cancelled, blobs)

@@ -9,11 +9,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
+from threading import Event
 from typing import BinaryIO, Generic, TypeVar, cast
 
 import msgspec
 
 from pipeline.storage.archive import is_digest
+from pipeline.storage.remote.bucket import Bucket
 from pipeline.storage.store import Store
 
 if sys.version_info >= (3, 14):
@@ -36,6 +38,19 @@ class _Header(msgspec.Struct, Generic[T]):
     value: T
     sizes: dict[str, int]
     """By SHA-256: the files that follow."""
+
+
+def fetch_value(bucket: Bucket, name: str, model: type[T], store: Store, cancelled: Event) -> T | None:
+    with store.temporary() as file:
+        return unpack(file, name, model, store) if bucket.download({name: file}, cancelled) else None
+
+
+def push_value(
+    bucket: Bucket, name: str, value: object, store: Store, cancelled: Event, blobs: Iterable[str] = ()
+) -> None:
+    with store.temporary() as file:
+        pack(file, name, value, blobs, store)
+        bucket.upload({name: file}, cancelled)
 
 
 def pack(path: Path, name: str, value: object, blobs: Iterable[str], store: Store) -> None:
