@@ -1,4 +1,4 @@
-"""The long form of tests/execution/test_differential.py: is a cached or incremental result ever not the clean one?"""
+"""The long form of tests/execution/test_differential.py: do the caches ever give another result than a clean run?"""
 
 import argparse
 import os

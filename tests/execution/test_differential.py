@@ -1,4 +1,4 @@
-"""After any edit, a cached or incremental run equals one from an empty cache. The long form is a benchmark."""
+"""After any edit, a run with the caches equals one from an empty cache. The long form is a benchmark."""
 
 import random
 
@@ -22,8 +22,16 @@ def test_edits_that_pass_from_step_to_step(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fix", "shape", "edit"), [("tags", "source", "tag"), ("ignore-rules", "project", "ignore_rules")]
+    ("fix", "shape", "edit"),
+    [
+        ("tags", "source", "tag"),
+        ("ignore-rules", "project", "ignore_rules"),
+        ("file-times", "project", "file"),
+        ("empty-folder", "build", "build_option"),
+    ],
 )
 def test_it_finds_a_fault_whose_fix_is_taken_out(run, tmp_path, fix, shape, edit):
     with WITHOUT_FIX[fix]():
-        assert f"({edit}): look gave" in next(faults(tmp_path, run, shape, 1, [edit] * 20))
+        assert f"({edit}): {'build' if shape == 'build' else 'look'} gave" in next(
+            faults(tmp_path, run, shape, 1, [edit] * 20)
+        )

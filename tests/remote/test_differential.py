@@ -14,11 +14,10 @@ def totals(*arguments):
 
 
 @pytest.mark.slow
-def test_an_incremental_result_that_is_wrong_reaches_no_other_machine(run, team):
-    edits = ["header", "c_file", "hiding_header", "option"]
+def test_builds_from_the_remote_equal_clean_ones(run, team):
+    edits = ["header", "module", "hiding_header", "option"]
     counts, faults = totals(team.folder, run, "build", 1, edits, team.env)
     assert not faults
-    assert counts["make missed a new header, and the result was marked incremental"]
     assert counts["cached, clean, remote: fetched"] >= 3
 
 

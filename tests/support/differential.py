@@ -1,4 +1,4 @@
-"""Random edits to a small C project. After each, a run with the cache must equal a run in a copy with an empty one."""
+"""Random edits to a small C and C++ project. After each, a run with the cache must equal a run in a copy with an empty one."""
 
 import os
 import random
@@ -10,6 +10,7 @@ from unittest import mock
 
 import msgspec
 
+from pipeline.execution.preparing.step_files import StepFiles
 from pipeline.model.inputs import StepInputs
 from pipeline.sources.mirrors import Mirror
 from tests.support.diffs import diff
@@ -30,8 +31,12 @@ run = '. "$PIPELINE_SRC/port.sh"'
 """
 BUILD = """
 [steps.build]
-inputs = ["Makefile", "src"]
-run = 'make -s; "$PIPELINE_BUILD/program" > "$PIPELINE_OUT/printed"'
+inputs = ["Makefile", "CMakeLists.txt", "src"]
+run = '''
+cmake -S . -B "$PIPELINE_BUILD/cmake" > /dev/null
+make -s
+("$PIPELINE_BUILD/program"; ls "$PIPELINE_BUILD/cmake/generated") > "$PIPELINE_OUT/printed"
+'''
 """
 LOOK = """
 [steps.look]
@@ -40,13 +45,29 @@ run = ". ./look.sh"
 """
 WITH_GIT = 'git = true\nfail-if-dirty = true\nmounts.data = "../data"\n'
 AFTER_PORT = 'needs = ["port"]\n'
+CMAKE = """
+cmake_minimum_required(VERSION 3.18)
+project(p NONE)
+option(SWITCH "" %s)
+configure_file(src/switch.h.in switch.h)
+file(STRINGS src/operators names)
+foreach(name ${names})
+  file(WRITE ${CMAKE_BINARY_DIR}/generated/${name}.h "#define HAS_${name} 1\\n")
+endforeach()
+"""
+INTERFACE = "export module limits;\nexport inline constexpr int limit = %d;\n"
 FILES = {
+    "CMakeLists.txt": CMAKE % "OFF",
     "Makefile": b"""B = $(PIPELINE_BUILD)
 UP = $(or $(PIPELINE_SOURCE_UP),src/no-up)
-$B/program: $(patsubst src/%.c,$B/%.o,$(wildcard src/*.c))
+INCLUDES = -Isrc/first -Isrc/second -I$(UP) -I$B/cmake
+$B/program: $(patsubst src/%.c,$B/%.o,$(wildcard src/*.c)) $B/limits.o $B/importer.o
 \t$(CC) $^ -o $@
 $B/%.o: src/%.c
-\t$(CC) -MMD -MP -DLEVEL=$(PIPELINE_OPTION_LEVEL) -Isrc/first -Isrc/second -I$(UP) -c $< -o $@
+\t$(CC) -MMD -MP -DLEVEL=$(PIPELINE_OPTION_LEVEL) $(INCLUDES) -c $< -o $@
+$B/%.o: src/%.cpp
+\tcd $B && $(CXX) -std=c++20 -fmodules-ts -c $(CURDIR)/$< -o $@
+$B/importer.o: $B/limits.o
 -include $(wildcard $B/*.d)
 """,
     "src/main.c": """
@@ -55,9 +76,26 @@ $B/%.o: src/%.c
         #include "up.h"
         #include "patched.h"
         #include "generated.h"
-        int printf(const char *, ...);
-        int main(void) { printf("%d %d %d %d %d %d", CONFIG, LINKED, UP, PATCHED, GENERATED, LEVEL); }
+        #include "switch.h"
+        #include <iso646.h>
+        #if __has_include("generated/mul.h")
+        #include "generated/mul.h"
+        #else
+        #define HAS_mul 0
+        #endif
+        #ifndef HIDDEN
+        #define HIDDEN 0
+        #endif
+        int printf(const char *, ...), imported(void);
+        int main(void) {
+          printf("%d %d %d %d %d %d ", CONFIG, LINKED, UP, PATCHED, GENERATED, LEVEL);
+          printf("%d %d %d %d ", SWITCH, HAS_mul, HIDDEN, imported());
+        }
     """,
+    "src/switch.h.in": "#cmakedefine01 SWITCH\n",
+    "src/operators": "add\nmul\n",
+    "src/limits.cpp": INTERFACE % 0,
+    "src/importer.cpp": 'import limits;\nextern "C" int imported() { return limit; }\n',
     "src/second/config.h": "#define CONFIG 0\n",
     "src/no-up/up.h": "#define UP 0\n#define PATCHED 0\n#define GENERATED 0\n",
     "src/no-up/patched.h": "",
@@ -73,6 +111,8 @@ $B/%.o: src/%.c
           find . -name .git -prune -o -printf '%P %y %m %l\\n' -type f -exec cksum {} + | sort
           if test -e .git; then git show-ref --head -d; git describe --tags --always; git status --short; fi
         ) done > "$PIPELINE_OUT/seen"
+        find notes src "${PIPELINE_SOURCE_UP-src}" -name .git -prune -o -type f -printf '%T@ %P\\n' | sort |
+          awk '{ print ($1 "" != last ? "newer" : "as old"), $2; last = $1 "" }' >> "$PIPELINE_OUT/seen"
         echo "$PIPELINE_OPTION_LEVEL" >> "$PIPELINE_OUT/seen"
         touch look.log
     """,
@@ -96,7 +136,7 @@ class Shape(NamedTuple):
 
 ANYWHERE = ("mode", "link", "index_flag")
 OF_GIT = ("tag", "attributes", "submodule")
-OF_BUILD = ("c_file", "header", "hiding_header", "option")
+OF_BUILD = ("c_file", "header", "hiding_header", "option", "build_option", "generated_file", "module")
 OF_PROJECT = ("file", "commit", "ignore_rules", "mount")
 OF_SOURCE = ("upstream", "patch", "ref")
 SHAPES = {
@@ -119,7 +159,6 @@ class World:
         self.folder, self.chance, self.number = folder, random.Random(seed), 100
         self.up, self.root = folder / "up", folder / "project"
         self.flags = {}
-        self.hid_a_header = False
         commit(folder / "lib", {"lib.txt": "0\n"})
         write(folder, {"data/table": "0"})
         self.project = Project(self.root, folder / "cache").configure(self.config, FILES)
@@ -157,9 +196,24 @@ class World:
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     def edit_hiding_header(self, pick, number):
-        """make does not notice a new header that comes earlier on the include path."""
-        self._toggle("project/src/first/config.h", f"#define CONFIG {number}\n")
-        self.hid_a_header = (self.root / "src/first/config.h").exists()
+        """Earlier on the include path than another: one of the project's, a generated one or the compiler's."""
+        macros = {"config.h": "CONFIG", "switch.h": "SWITCH", "patched.h": "PATCHED", "iso646.h": "HIDDEN"}
+        name = pick(list(macros))
+        folder = "src/first" if name == "iso646.h" else pick(["src", "src/first"])
+        self._toggle(f"project/{folder}/{name}", f"#define {macros[name]} {number}\n")
+
+    def edit_build_option(self, pick, number):
+        was_on = (self.root / "CMakeLists.txt").read_text() == CMAKE % "ON"
+        write(self.root, {"CMakeLists.txt": CMAKE % ("OFF" if was_on else "ON")})
+
+    def edit_generated_file(self, pick, number):
+        """CMake writes one file for each line."""
+        names = {*(self.root / "src/operators").read_text().split()} ^ {pick(["mul", "mul", "div"])}
+        write(self.root, {"src/operators": "".join(f"{name}\n" for name in sorted(names))})
+
+    def edit_module(self, pick, number):
+        """The file that imports it stays as it is."""
+        write(self.root, {"src/limits.cpp": INTERFACE % pick([0, 1, number, number])})
 
     def edit_mode(self, pick, number):
         file = self._any_of("project/src/one.h", "up/b.txt", "data/table")
@@ -286,11 +340,7 @@ def compare(folder, run, shape, seed, edits, remote=None):
             step = cached[name]
             counts[", ".join(filter(None, [step.status, step.build, step.remote and f"remote: {step.remote}"]))] += 1
             ours, theirs = _observed(project, step), _observed(fresh, clean[name])
-            if ours == theirs:
-                continue
-            if name == "build" and world.hid_a_header and step.build == "incremental" and project is world.project:
-                counts["make missed a new header, and the result was marked incremental"] += 1
-            else:
+            if ours != theirs:
                 where = f"{shape}, seed {seed}, {project.root.name}, edit {number} ({kind})"
                 faults.append(f"{where}: {name} gave {ours}, and from empty {theirs}")
         yield counts, faults
@@ -303,5 +353,7 @@ def _without_ignore_rules(inputs, key=StepInputs.key.fget):
 WITHOUT_FIX = {
     "tags": lambda: mock.patch.object(Mirror, "update_tags"),
     "ignore-rules": lambda: mock.patch.object(StepInputs, "key", property(_without_ignore_rules)),
+    "empty-folder": lambda: mock.patch.object(StepInputs, "kept", ["build"]),
+    "file-times": lambda: mock.patch.object(StepFiles, "_if_clean", return_value=None),
 }
 """Each puts one fault back, to show that the comparison finds it."""
