@@ -6,6 +6,6 @@ if [ ! -e "$library" ] && getconf GNU_LIBC_VERSION >/dev/null 2>&1; then
     2>/dev/null && mv "$library.new" "$library"
 fi
 if [ -e "$library" ] && PIPELINE_LAUNCHER_PYTHON=$(command -v python); then
-  export LD_AUDIT="$library" PIPELINE_LAUNCHER="${0%/*}/launcher.py" PIPELINE_LAUNCHER_PYTHON
+  export LD_AUDIT="$library" PIPELINE_LAUNCHER="${0%/*}/launch.py" PIPELINE_LAUNCHER_PYTHON
 fi
 exec "$@"

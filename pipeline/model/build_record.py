@@ -22,7 +22,7 @@ class Compile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     static_libraries: dict[str, tuple[str, ...]] = {}
     """By path: the hashes of the object files inside."""
     outputs: dict[str, str] = {}
-    """By path: the hash that `code_digest` in agent/launcher.py gives."""
+    """By path: the hash that `code_digest` in agent/compile_description.py gives."""
     may_test_processor: bool = False
     """False if the code that it compiled has no test of the processor's features."""
     seconds: float = 0.0

@@ -9,7 +9,7 @@ from pipeline.storage.results import read_result
 from pipeline.storage.store import Store
 
 COMPILER_SHARE = 4
-"""ccache's own size limit is the cache's limit divided by this."""
+"""The compiler cache's own size limit is the cache's limit divided by this."""
 
 
 def size_of(path: Path) -> int:

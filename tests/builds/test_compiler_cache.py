@@ -1,4 +1,4 @@
-"""A hit of the compiler cache equals a compile. Each case runs the image's real ccache and compilers."""
+"""A hit of the compiler cache equals a compile. Each case runs the image's real compilers."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.projects import IMAGE
 
-# For each case: compile twice, make the edit and compile again, and then compile without ccache.
+# For each case: compile twice, make the edit and compile again, and then compile without the cache.
 DRIVER = """
     import json, os, pathlib, subprocess
 
@@ -15,6 +15,7 @@ DRIVER = """
         log.write_text("")
         env = {**os.environ, "CCACHE_STATSLOG": str(log), **env}
         done = subprocess.run(case["compile"] + " -o main.o", shell=True, env=env)
+        print(os.getcwd(), log.read_text().splitlines()[-1:])
         made = done.returncode or subprocess.check_output(case["show"], shell=True)
         return made, "cache_hit" in log.read_text()
 
@@ -43,17 +44,15 @@ C_CASES = {
         "echo '#define VALUE 2' >a/value.h",
     ),
     "has-include": case("cc -c main.c", {"main.c": '#if __has_include("new.h")\nint found;\n#endif'}, "touch new.h"),
-    "incbin": case("cc -c main.c", {"main.c": r'asm(".incbin\t\"data\"");', "data": "1"}, "echo 2 >data", hit=False),
-    "incbin-in-parts": case(
-        "cc -c main.c", {"main.c": r'asm(".INC" "BIN \"data\"");', "data": "1"}, "echo 2 >data", hit=False
-    ),
+    "incbin": case("cc -c main.c", {"main.c": r'asm(".incbin\t\"data\"");', "data": "1"}, "echo 2 >data"),
+    "incbin-in-parts": case("cc -c main.c", {"main.c": r'asm(".INC" "BIN \"data\"");', "data": "1"}, "echo 2 >data"),
     "an-assembler-on-the-path": case("chmod +x as; PATH=$PWD:$PATH cc -c main.c", OWN_ASSEMBLER, "sed -i s/A=/B=/ as"),
-    "an-assembler-by-a-flag": case("chmod +x as; cc -B./ -c main.c", OWN_ASSEMBLER, "sed -i s/A=/B=/ as", hit=False),
+    "an-assembler-by-a-flag": case("chmod +x as; cc -B./ -c main.c", OWN_ASSEMBLER, "sed -i s/A=/B=/ as"),
     "assembler-include": case(
-        "cc -c main.S", {"main.S": '.include "a.inc"\n', "a.inc": ".byte 1\n"}, "echo .byte 2 >a.inc", hit=False
+        "cc -c main.S", {"main.S": '.include "a.inc"\n', "a.inc": ".byte 1\n"}, "echo .byte 2 >a.inc"
     ),
     "plain-assembly": case(
-        "cc -c main.s", {"main.s": '.include "a.inc"\n', "a.inc": ".byte 1\n"}, "echo .byte 2 >a.inc", hit=False
+        "cc -c main.s", {"main.s": '.include "a.inc"\n', "a.inc": ".byte 1\n"}, "echo .byte 2 >a.inc"
     ),
     "a-comment-silenced-a-warning": case(
         "cc -Wextra -Werror -c main.c",
@@ -66,32 +65,115 @@ C_CASES = {
         {"main.c": VALUE, "value.h": "#define VALUE 1", "other.h": "#define VALUE 2"},
         "cc other.h -o value.h.gch",
     ),
+    "a-precompiled-header-by-a-flag": case(
+        "cc -c -xc-header value.h -o pch.h.gch && cc -include pch.h -c main.c",
+        {"main.c": "int x = VALUE;", "value.h": "#define VALUE 1"},
+        "sed -i s/1/2/ value.h",
+    ),
+    "a-module": case(
+        "test -e gcm.cache || sh make; c++ -std=c++20 -fmodules-ts -c main.cpp",
+        {
+            "make": "c++ -std=c++20 -fmodules-ts -c limits.cpp",
+            "limits.cpp": "export module limits;\nexport inline constexpr int limit = 1;",
+            "main.cpp": "import limits;\nint x = limit;",
+        },
+        "sed -i s/1/2/ limits.cpp; sh make",
+    ),
+    "a-response-file": case(
+        "cc @outer", {"outer": "-c main.c @inner", "inner": "-DX=1", "main.c": "int x = X;"}, "echo -DX=2 >inner"
+    ),
+    "specs": case(
+        "cc -specs=specs -c main.c", {"specs": "*cc1:\n+ -DX=1\n", "main.c": "int x = X;"}, "sed -i s/=1/=2/ specs"
+    ),
+    "a-plug-in": case(
+        "test -e p.so || sh make; cc -fplugin=./p.so -c main.c 2>said",
+        {
+            "make": "cc -shared -fPIC plugin.c -o p.so",
+            "plugin.c": """
+                #include <stdio.h>
+                int plugin_is_GPL_compatible;
+                int plugin_init(void) { fputc(fgetc(fopen("word", "r")), stderr); return 0; }
+            """,
+            "word": "a",
+            "main.c": "int x;",
+        },
+        "echo b >word",
+        show="cat said",
+    ),
+    "a-link-to-system-headers": case(
+        "test -e l || ln -s a l; cc -isystem $PWD/././l -c main.c",
+        {"main.c": VALUE, "a/value.h": "#define VALUE 1", "b/value.h": "#define VALUE 2"},
+        "ln -sfn b l",
+    ),
+    "a-new-folder-of-headers": case(
+        "cc -Inew/include -Ib -c main.c",
+        {"main.c": VALUE, "b/value.h": "#define VALUE 1"},
+        "mkdir -p new/include; echo '#define VALUE 2' >new/include/value.h",
+    ),
+    "an-edit-that-keeps-size-and-time": case(
+        "cc -c main.c",
+        {"main.c": VALUE, "value.h": "#define VALUE 1"},
+        "touch -r value.h then; printf '#define VALUE 2' >value.h; touch -r then value.h",
+    ),
+    "a-variable-of-the-compiler": case(
+        "CPATH=$(cat n) BUILD_NUMBER=$$ cc -c main.c",
+        {"main.c": VALUE, "a/value.h": "#define VALUE 1", "b/value.h": "#define VALUE 2", "n": "a"},
+        "echo b >n",
+    ),
+    "a-variable-of-a-script": case(
+        "chmod +x as; SYMBOL=$(cat n) PATH=$PWD:$PATH cc -c main.c",
+        {"main.c": "int x;", "as": '#!/bin/sh\nexec /usr/bin/as --defsym $SYMBOL=1 "$@"', "n": "a"},
+        "echo b >n",
+    ),
+    "another-path": case(
+        "chmod +x own/as; PATH=/nowhere/$$:$(cat n):$PATH cc -c main.c",
+        {"main.c": "int x;", "own/as": OWN_ASSEMBLER["as"], "n": "/none"},
+        "echo $PWD/own >n",
+    ),
+    "other-outputs": case(
+        "rm -f main.*[do]; cc -MD -g -gsplit-dwarf -pipe -c main.c",
+        {"main.c": VALUE, "value.h": "#define VALUE 1"},
+        "echo '#include <stdio.h>\n#define VALUE 1' >value.h",
+        show="cat main.d main.dwo",
+    ),
+    "a-compiler-by-its-path": case("/usr/bin/gcc -march=native -c main.c", {"main.c": "int x;"}, "echo >main.c"),
+    "no-library-watches": case("env -u LD_AUDIT cc -c main.c", {"main.c": "int x;"}, "echo >main.c"),
+    "standard-input": case(
+        "cc -include /dev/stdin -c main.c <n", {"main.c": "", "n": "int a;"}, "echo 'int b;' >n", hit=False
+    ),
     "the-date": case(
-        "SOURCE_DATE_EPOCH=$(cat now) cc -march=native -c main.c",
-        {"main.c": "char built[] = __DATE__ __TIME__;", "now": "0"},
+        "SOURCE_DATE_EPOCH=$(cat now) cc -c main.c",
+        {"main.c": "#define JOIN(a, b) a##b\nchar built[] = JOIN(__DA, TE__);", "now": "0"},
         "echo 100000 >now",
+        hit=False,
+    ),
+    "a-header-is-written-during-the-compile": case(
+        "chmod +x as; PATH=$PWD:$PATH cc -c main.c",
+        {
+            "main.c": VALUE,
+            "value.h": "#define VALUE 1",
+            "as": '#!/bin/sh\necho "#define VALUE 2" >value.h; exec /usr/bin/as "$@"',
+        },
+        "true",
+        hit=False,
     ),
     "an-unknown-compiler": case(
         "chmod +x mcc; ccache ./mcc -c main.c",
-        {
-            "main.c": "int x = DEVICE;",
-            "mcc": '#!/bin/sh\n/usr/bin/gcc -DDEVICE=$(case "$*" in *-E*) echo 0;; *) cat n;; esac) "$@"',
-            "n": "1",
-        },
+        {"main.c": "int x = DEVICE;", "mcc": '#!/bin/sh\n/usr/bin/gcc -DDEVICE=$(cat n) "$@"', "n": "1"},
         "echo 2 >n",
-        hit=False,
     ),
 }
 
-NVCC = "nvcc -gencode arch=compute_80,code=compute_80 -gencode arch=compute_90,code=compute_90 --no-compress"
+ARCHS = "-gencode arch=compute_80,code=compute_80 -gencode arch=compute_90,code=compute_90 --no-compress"
 
 
-def cuda_case(condition, flags="-c"):
+def cuda_case(condition, flags="-c", compiler="nvcc"):
     """The header is read only under the condition. nvcc's objects hold random names, so the test looks for a mark."""
     source = f'#if {condition}\n#include "mark.h"\n#else\n#define MARK "none"\n#endif\n'
     source += 'const char *host = MARK;\n__global__ void kernel() { asm volatile(".pragma \\"" MARK "\\";"); }\n'
     files = {"main.cu": source, "mark.h": '#define MARK "mark_1"'}
-    return case(f"{NVCC} {flags} main.cu", files, "sed -i s/1/2/ mark.h", show="grep -ao 'mark_[12]' main.o | sort -u")
+    command = f"{compiler} {ARCHS} {flags} main.cu"
+    return case(command, files, "sed -i s/1/2/ mark.h", show="grep -ao 'mark_[12]' main.o | sort -u")
 
 
 CUDA_CASES = {
@@ -100,6 +182,10 @@ CUDA_CASES = {
     "the-host": cuda_case("!defined(__CUDA_ARCH__)"),
     "several-threads": cuda_case("__CUDA_ARCH__ == 800", "-c --threads 4"),
     "relocatable-code": cuda_case("defined(__CUDACC_RDC__)", "-dc"),
+    "the-flags-of-older-pytorch": cuda_case(
+        "__CUDA_ARCH__ == 800", "--generate-dependencies-with-compile --dependency-output main.o.d -c"
+    ),
+    "called-by-its-path": cuda_case("__CUDA_ARCH__ == 800", compiler="/usr/local/cuda/bin/nvcc"),
 }
 
 
@@ -107,7 +193,7 @@ def check(project, cases, target):
     files = {f"{name}/{path}": text for name, each in cases.items() for path, text in each["files"].items()}
     config = f'{IMAGE}[targets.{target}]\ndevice = "{target}"\n' + "archs = [80]\n" * (target == "cuda")
     files |= {"driver.py": DRIVER, "cases.json": json.dumps(cases)}
-    project.configure(config + '[steps.build]\nrun = "python driver.py"', files).run(f"build-{target}")
+    print(project.configure(config + '[steps.build]\nrun = "python driver.py"', files).run(f"build-{target}").output)
     assert json.loads((project.out("build", target) / "results.json").read_text()) == {
         name: {"built": True, "hit": each["hit"], "edit matters": True, "right": True} for name, each in cases.items()
     }
@@ -120,9 +206,3 @@ def test_a_hit_equals_a_compile(project):
 @pytest.mark.slow
 def test_nvcc_hits_only_when_no_pass_of_the_preprocessor_changed(project):
     check(project, CUDA_CASES, "cuda")
-
-
-def test_an_entry_that_was_stored_with_looser_settings_is_not_used(project):
-    script = "env -u CCACHE_PREFIX_CPP -u CCACHE_NODIRECT cc -c a.c; cc -c a.c; cc -DUNUSED -c a.c"
-    project.configure(f'[steps.build]\nrun = "{script}"', {"a.c": "int a;"})
-    assert project.run("build-cpu").step("build-cpu")["ccache"] == [1, 2]

@@ -26,7 +26,7 @@ def test_it_has_each_compile_however_the_compiler_is_called_and_cache_hits_too(p
         project.run("build-cpu", *flags)
         one, two, link = recorded(project)["compiles"]
         assert (one["sources"], one["flags"]) == (["src/one.c"], ["-c", "-O1", "-DFROM_A_FILE"])
-        assert (one.get("cached", False), two.get("cached", False)) == (cached, False)
+        assert (one.get("cached", False), two.get("cached", False)) == (cached, cached)
         assert link["objects"] == [one["outputs"]["src/one.o"], two["outputs"]["src/other.o"]]
         assert two["seconds"] > 0
         assert two["peak_memory"] > 1 << 20

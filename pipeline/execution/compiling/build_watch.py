@@ -7,7 +7,7 @@ from functools import cached_property
 
 import msgspec
 
-from pipeline.agent.launcher import LOG
+from pipeline.agent.compile_description import LOG
 from pipeline.common import machine
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT

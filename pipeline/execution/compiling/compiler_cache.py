@@ -1,4 +1,4 @@
-"""ccache in a step's workspace: its settings and its statistics."""
+"""The compiler cache of agent/compile_cache.py in a step's workspace: its settings and its statistics."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from pipeline.agent.compile_cache import ENTRY, HIT, LIMIT_VARIABLE, MISS, SWITCHED_ON
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.execution.workspaces.own_code import CORE
@@ -29,31 +30,14 @@ _PART_OF_PYTHON = re.compile(
 """An interpreter and what conda-forge installs with it. None of it compiles, so cells for all Pythons share objects."""
 
 
-def _exact_settings(agent: str) -> dict[str, str]:
-    """The variables that make a hit equal a compile. `agent` is the path of pipeline/agent where ccache runs."""
-    return {
-        # These two modes look only at the headers that the last compile read, and miss a new one that hides another.
-        "CCACHE_NODIRECT": "1",
-        "CCACHE_NODEPEND": "1",
-        "CCACHE_PREFIX_CPP": f"/bin/sh {agent}/ccache_preprocess.sh",
-        "CCACHE_COMPILERCHECK": f"/bin/sh {agent}/ccache_check_compiler.sh %compiler%",
-        # The defaults, so that one project's `ccache --set-config` does not loosen the cache for all the others.
-        "CCACHE_CPP2": "1",
-        "CCACHE_SLOPPINESS": "",
-    }
-
-
 def toolchain(image: BuiltImage) -> str:
-    """ccache hashes the compiler's driver alone, not the programs that it starts, such as cc1plus, as and ptxas."""
+    """Images that share this name are likely to share compiles."""
     tools = {name: v for name, v in image.packages.items() if not name.startswith("pip:") or "nvidia-" in name}
     return digest_of({name: v for name, v in tools.items() if not _PART_OF_PYTHON.fullmatch(name)})[:16]
 
 
 def link_entries(lender: Store, borrower: Store) -> Path | None:
-    """Link each entry of one compiler cache into another. Returns the folder that steps must have, read-only.
-
-    ccache cannot use a read-only folder as its own: it stores each hit of its remote storage there, or fails.
-    """
+    """Link each entry of one compiler cache into another. Returns the folder that steps must have, read-only."""
     if not (folder := lender.folder / "ccache").is_dir():
         return None
     for parent, _, names in os.walk(folder):  # Unlike our `walk`, it bears files that a running build removes.
@@ -76,20 +60,26 @@ def set_up(workspace: Workspace, *, shared: bool) -> None:
         {
             "CCACHE_DIR": f"{ROOT}/{'shared-ccache' if shared else 'ccache'}",
             "CCACHE_STATSLOG": f"{ROOT}/{_LOG}",
-            "CCACHE_NAMESPACE": toolchain(workspace.template.image),
-            "CCACHE_TEMPDIR": f"{ROOT}/scratch",
-            "CCACHE_MAXSIZE": f"{max(run.cache_limit // COMPILER_SHARE >> 10, 1)}Ki",
-            **_exact_settings(f"{ROOT}/agent/{CORE}"),
+            "CCACHE_DISABLE": SWITCHED_ON,
+            LIMIT_VARIABLE: str(run.cache_limit // COMPILER_SHARE),
         }
     )
-    if " " in str(workspace.root) and not run.plan.runtime_type.in_container:  # ccache would split the commands there.
-        workspace.set({"CCACHE_DISABLE": "1"})
+    if run.plan.runtime_type.in_container:  # On the host, ccache would split a path with a space.
+        workspace.set({"CCACHE_PREFIX": f"/bin/sh {ROOT}/agent/{CORE}/launcher.sh"})
+
+
+def _log_lines(root: Path) -> list[str]:
+    with suppress(OSError, WorkFailed), open_inside(root, root / _LOG) as file:
+        return os.fsdecode(file.read()).splitlines()
+    return []
 
 
 def hits_and_misses(root: Path) -> tuple[int, int] | None:
-    """Of the step whose workspace is at `root`. None if ccache looked nothing up."""
-    with suppress(OSError, WorkFailed), open_inside(root, root / _LOG) as file:
-        counts = Counter(line.strip() for line in file if not line.startswith(b"#"))
-        hits = counts[b"direct_cache_hit"] + counts[b"preprocessed_cache_hit"]
-        return (hits, counts[b"cache_miss"]) if hits or counts[b"cache_miss"] else None
-    return None
+    """Of the step whose workspace is at `root`. None if nothing was looked up."""
+    counts = Counter(_log_lines(root))
+    return (counts[HIT], counts[MISS]) if counts[HIT] or counts[MISS] else None
+
+
+def used_entries(root: Path) -> set[str]:
+    """The names of the entries that the step has stored or used so far."""
+    return {match[1] for line in _log_lines(root) if (match := re.fullmatch(ENTRY + "([0-9a-f]{64})", line))}

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pipeline.agent.launcher import STATIC_LIBRARY, code_digest, member_digests
+    from pipeline.agent.compile_description import STATIC_LIBRARY, code_digest, member_digests
 else:  # This file runs as a script.
-    from nox_pipeline_core.launcher import STATIC_LIBRARY, code_digest, member_digests
+    from nox_pipeline_core.compile_description import STATIC_LIBRARY, code_digest, member_digests
 
 ROOT = os.environ["PIPELINE_ROOT"]
 _IMAGE = ("/usr/lib", "/usr/lib64", "/usr/local", "/usr/bin", "/opt")
