@@ -70,7 +70,9 @@ def render(project: Project, name: str) -> str:
         "remote_cache": _remote_cache(config),
         "has_later_stages": any(step.once or step.shared_across for step in config.steps.values()),
         "publishes_nightly": bool(ci.nightly) and any(config.steps[name].PUBLISHES for name in nightly),
-        "secrets": sorted({name for step in config.steps.values() for name in step.secrets}),
+        "secrets": sorted({name for step in config.steps.values() if not step.PUBLISHES for name in step.secrets}),
+        "publish_secrets": sorted({name for step in config.steps.values() if step.PUBLISHES for name in step.secrets}),
+        "writes_to_repository": any(step.writes_to_repository() for step in config.steps.values()),
         "tests_have_secrets": _tests_have_secrets(config),
         "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),
     }
@@ -84,7 +86,7 @@ def _uses_lfs(repository: Path) -> bool:
 def _remote_cache(config: Config) -> RemoteCacheAccess | None:
     access = config.ci.remote_cache or (RemoteCacheAccess() if config.cache.remote else None)
     own = {*access.read_secrets, *access.write_secrets} if access else set()
-    for name, step in config.steps.items():
+    for name, step in ((name, step) for name, step in config.steps.items() if not step.PUBLISHES):
         for variable in sorted(own & {*step.secrets, *step.secret_files, *step.pass_env}):
             raise ConfigError(f"ci.remote-cache sets {variable}, so steps.{name} would get the cache's credentials")
     return access

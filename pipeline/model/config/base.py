@@ -196,6 +196,10 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     def uploads(self) -> bool:
         return self.PUBLISHES
 
+    def writes_to_repository(self) -> bool:
+        """Whether its CI job needs that permission."""
+        return False
+
     def script(self) -> str:
         """The user's bash script, where that is all that the step runs."""
         return ""
