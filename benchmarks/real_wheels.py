@@ -1,9 +1,10 @@
-"""The static checks on 50 popular wheels, beside auditwheel, abi3audit, readelf and macholib."""
+"""The checks on 50 popular wheels, beside auditwheel, abi3audit, readelf and macholib."""
 
 import argparse
 import importlib.machinery
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,15 @@ GROUPS = {
 EXCUSED = ("dependency", "driver", "allowed", "preloaded")
 """Where a library may come from although auditwheel calls it external."""
 _OLD_TAGS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+_LOAD = """
+import importlib.metadata, sys
+own = importlib.metadata.distribution(sys.argv[1])
+for module in {file.parts[0] for file in own.files if file.parts[1:] == ("__init__.py",)}:
+    __import__(module)
+for point in own.entry_points.select(group="console_scripts"):
+    point.load()
+assert sys.float_info.min / 2 > 0
+"""
 
 
 def version_of(tag: str) -> tuple[int, ...]:
@@ -99,6 +109,9 @@ class Peers:
     def confirms(self, check: str, fault: str) -> bool:
         name, *words = (word.rstrip(":,") for word in fault.split())
         match check, self.is_macos:
+            case "copies", _:
+                with zipfile.ZipFile(self.wheel) as opened:
+                    return len({opened.read(each) for each in fault.partition(" are copies")[0].split(", ")}) == 1
             case "stable-abi", _:
                 return self.breaks_stable_abi
             case "dependencies", False:
@@ -125,6 +138,20 @@ class Peers:
                 suffix = "." + Path(name).name.partition(".")[2]
                 return sys.version_info[:2] == (3, 11) and suffix not in importlib.machinery.EXTENSION_SUFFIXES
         return False
+
+    def mentions(self, library: str) -> bool:
+        """Whether any licence file has the library's name, by unzip and grep."""
+        word = re.split(r"[-.]", Path(library).name)[0].removeprefix("lib")
+        texts = subprocess.run(["unzip", "-pC", self.wheel, "*licen[sc]e*", "*copying*"], capture_output=True).stdout
+        return subprocess.run(["grep", "-qiwE", f"(lib)?{re.escape(word)}"], input=texts).returncode == 0
+
+    def fails_to_load(self) -> bool:
+        """Whether a plain installation's entry points fail, or its imports turn on flush-to-zero."""
+        venv.create(self.scratch / "venv")
+        python, name = self.scratch / "venv/bin/python", self.wheel.name.partition("-")[0]
+        pip = [sys.executable, "-m", "pip", "--python", python, "install", "-qq", "--no-compile", self.wheel]
+        subprocess.run(pip, check=True)
+        return subprocess.run([python, "-I", "-c", _LOAD, name]).returncode != 0
 
     def missed(self, checks: dict[str, Any]) -> Iterator[str]:
         failed = {name for name, result in checks.items() if result["status"] == "failed"}
@@ -166,10 +193,22 @@ def judge(peers: Peers) -> Counter[str]:
     assert done.returncode == bool(faults), done.stderr
     doubted = [fault for name, fault in faults if not peers.confirms(name, fault)]
     missed = list(peers.missed(checks))
+    unnamed = checks["licenses"]["facts"].get("unnamed", []) if "licenses" in checks else []
+    doubted += [f"no licence names {library}" for library in unnamed if peers.mentions(library)]
     print("failed" if faults else "passed", peers.wheel.name, *dict.fromkeys(name for name, _ in faults), flush=True)
+    if unnamed:
+        print("    no licence names", *(Path(library).name for library in unnamed), flush=True)
     for line in (*(f"not confirmed: {fault}" for fault in doubted), *(f"missed: {fault}" for fault in missed)):
         print("   ", line, flush=True)
     return Counter(wheels=1, failed=bool(faults), faults=len(faults), doubted=len(doubted), missed=len(missed))
+
+
+def judge_loading(peers: Peers) -> Counter[str]:
+    command = [*PIPELINE, "check", "--runtime=host", "--only=entry-points,float-mode", "--json", peers.wheel]
+    checks = json.loads(subprocess.run(command, capture_output=True).stdout)["checks"]
+    print("   ", *(f"{each['name']} {each['status']}: {each['detail']}." for each in checks), flush=True)
+    ours, theirs = any(each["status"] == "failed" for each in checks), peers.fails_to_load()
+    return Counter(doubted=ours and not theirs, missed=theirs and not ours)
 
 
 def main() -> int:
@@ -183,7 +222,10 @@ def main() -> int:
         subprocess.run([scratch / "peers/bin/pip", "install", "-qq", "abi3audit"], check=True)
         for group in arguments.groups or GROUPS:
             for wheel in download(group, (arguments.keep or scratch) / group):
-                totals += judge(Peers(wheel, scratch / wheel.stem, scratch / "peers/bin/abi3audit"))
+                totals += judge(peers := Peers(wheel, scratch / wheel.stem, scratch / "peers/bin/abi3audit"))
+                if group == "glibc":
+                    totals += judge_loading(peers)
+                shutil.rmtree(peers.scratch, ignore_errors=True)
     summary = f"{totals['faults']} faults in {totals['failed']} of {totals['wheels']} wheels"
     verdict("faults that no other tool confirms", summary, totals["doubted"], at_most=0)
     verdict("faults of auditwheel or abi3audit that we miss", f"{totals['wheels']} wheels", totals["missed"], at_most=0)

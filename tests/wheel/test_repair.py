@@ -13,7 +13,7 @@ from packaging.version import Version
 from pipeline.steps.wheel.agent import wheel_archive
 from tests.support.inprocess import call
 from tests.support.packages import make_wheel
-from tests.support.projects import REPOSITORY
+from tests.support.projects import REPOSITORY, commit
 
 TAG = f"manylinux_2_28_{platform.machine()}"
 BACKEND = """
@@ -151,3 +151,48 @@ def test_the_bytes_depend_only_on_the_files_and_the_version_is_as_packaging_spel
         assert f"Version: {expected}\n" in archive.read(f"pkg-{expected}.dist-info/METADATA").decode()
         assert archive.read(f"pkg-{expected}.data/scripts/tool") == b"4"
         assert len(archive.read(f"pkg-{expected}.dist-info/RECORD").splitlines()) == len(archive.namelist())
+
+
+def test_a_bundled_library_brings_its_licence_or_the_step_says_that_it_lacks_one(run, offline, tmp_path):
+    commit(tmp_path / "up", {"lib/up.c": "int up() { return 1; }", "COPYING": "The terms of upstream."})
+    script = """
+        mkdir -p sdk/lib made && echo "The terms of the vendor." >sdk/EULA.txt
+        library sdk/lib/libsdk.so.1 'int sdk;'
+        library made/libstray.so.1 'int stray;'
+        cc -shared own.c -o made/libown.so
+        cc -shared "$PIPELINE_SOURCE_UP/lib/up.c" -o made/libup.so
+        library pkg/_ext.so 'int ext;' -Lmade -lown -lup made/libstray.so.1 sdk/lib/libsdk.so.1 -l:libbz2.so.1.0 \\
+          -Wl,-rpath,"$PWD/made:$PWD/sdk/lib"
+    """
+    project = configure(offline, script, f"{CONFIG}[sources.up]\nurl = '../up'")
+    step = run(
+        project.write({"own.c": "int own() { return 2; }", "LICENSE": "The terms of the project."}), "build-cpu"
+    )["build"]
+    assert (step.status, step.reason) == ("passed", None)
+    with zipfile.ZipFile(next(offline.out("build").glob("*.whl"))) as wheel:
+        names = [name for name in wheel.namelist() if "/licenses/" in name]
+        texts = {name.rpartition("/")[2].partition("-")[0]: wheel.read(name).decode() for name in names}
+    assert sorted(texts) == ["libbz2", "libown", "libsdk", "libup"]
+    assert "Julian" in texts["libbz2"]
+    assert "this project's own sources" in texts["libown"]
+    assert texts["libsdk"].endswith("The terms of the vendor.\n")
+    assert texts["libup"].endswith("The terms of upstream.")
+    log = (offline.root / ".pipeline/runs/latest" / step.log).read_text()
+    assert "warning: no licence file of the wheel names the bundled libstray.so.1. Unless" in log
+
+
+def test_a_wheel_that_links_to_torch_uses_its_renamed_openmp(run, offline, tmp_path):
+    made = "library libc10.so 'int c10;'; library libgomp-1a2b3c4d.so.1 'void GOMP_parallel() {}'"
+    subprocess.run(["bash", "-c", LIBRARY + made], cwd=tmp_path, check=True)
+    files = {f"torch/lib/{path.name}": path.read_bytes() for path in tmp_path.glob("lib*.so*")}
+    make_wheel(offline.root / "wheels", "torch", "2.5.0", files=files)
+    script = """
+        torch=$(python -c 'import torch; print(torch.__path__[0])')/lib
+        library pkg/_ext.so 'int ext;' "$torch/libc10.so" -lgomp
+    """
+    keys = "install = ['wheels']\nenv.REQUIRES = 'torch==2.5.0'\n[steps.wheels]\nrun = 'cp wheels/* $PIPELINE_OUT'"
+    step = run(configure(offline, script, CONFIG + keys), "build-cpu")["build"]
+    assert (step.status, step.reason) == ("passed", None)
+    with zipfile.ZipFile(next(offline.out("build").glob("*.whl"))) as wheel:
+        assert not [name for name in wheel.namelist() if "gomp" in name]
+        assert "[libgomp-1a2b3c4d.so.1]" in output("readelf", "-d", wheel.extract("pkg/_ext.so", tmp_path))

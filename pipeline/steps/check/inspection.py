@@ -18,7 +18,7 @@ from pipeline.steps.check.static.subject import Subject
 if TYPE_CHECKING:
     from pipeline.steps.check.probes.probe_planner import ProbePlanner
 
-_PARTS = {"symbols": "dependencies", "extensions": "imports"}
+_PARTS = {"symbols": "dependencies", "extensions": "imports", "float-mode": "imports"}
 """Checks that complete another. Each is reported as part of that one, unless it has a verdict of its own to report."""
 
 

@@ -9,7 +9,7 @@ from pipeline.steps.check import formats
 from pipeline.steps.check.formats.base import Library
 from pipeline.steps.check.packages.model import Package
 
-_LIBRARY = re.compile(r"lib(torch|c10)(_\w+)?(-[0-9a-f]+)?\.(so|dylib)")
+LIBRARY = re.compile(r"lib(torch|c10)(_\w+)?(-[0-9a-f]+)?\.(so|dylib)")
 _CXX_SYMBOL = re.compile(r"_Z[A-Z]*(2at|3c10|5torch|6caffe2)\d")
 _STABLE_SYMBOLS = ("aoti_torch_", "torch_")
 """PyTorch's stable ABI is these C functions."""
@@ -17,14 +17,14 @@ _STABLE_SYMBOLS = ("aoti_torch_", "torch_")
 
 def tied_library(package: Package) -> Library | None:
     """A library of the wheel that uses more of libtorch than its stable ABI, unless the wheel has its own libtorch."""
-    if any(map(_LIBRARY.fullmatch, package.binary_names)):
+    if any(map(LIBRARY.fullmatch, package.binary_names)):
         return None
     return next(filter(_is_tied, package.binaries), None)
 
 
 def _is_tied(library: Library) -> bool:
     names = [symbol.name for symbol in formats.imports(library)]
-    links = any(_LIBRARY.fullmatch(needed.rpartition("/")[2]) for needed in library.needed)
+    links = any(LIBRARY.fullmatch(needed.rpartition("/")[2]) for needed in library.needed)
     return any(map(_CXX_SYMBOL.match, names)) or (links and not any(name.startswith(_STABLE_SYMBOLS) for name in names))
 
 

@@ -1,5 +1,6 @@
 """What is done to a wheel after the backend's build: the host's side of `agent/wheel_finish.py`."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +9,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.model.build_record import parts_of
 from pipeline.steps.check import torch_version
 from pipeline.steps.check.packages import open_package
-from pipeline.steps.check.packages.model import Package
+from pipeline.steps.check.packages.model import LIBRARY_NAME, Package
 from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.check.static import dependencies, platform_tag, providers
+from pipeline.steps.check.static import dependencies, licenses, platform_tag, providers
 from pipeline.steps.check.static.subject import Subject
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel.settings import WheelStep
@@ -44,12 +46,29 @@ def finish(
             context.require([*build_requirements, *suppliers])
         options += [f"--platform={platform}", *(f"--driver={glob}" for glob in providers.drivers())]
         options += [f"--needed-step={context.inside(folder)}" for folder in context.needed.values()]
+        options.append(f"--sources={context.inside(_sources_of_libraries(context))}")
     if not options:
         return package
     answer = context.scratch / "finished"
     script = ["python", "-u", f"{AGENT}/wheel_finish.py"]
     context.call([*script, context.inside(package.path), context.inside(answer), *options])
-    return open_wheel(context, context.out / Path(read_inside(context.root, answer).decode()).name)
+    finished = open_wheel(context, context.out / Path(read_inside(context.root, answer).decode()).name)
+    if licenses.bundled(finished) and (result := licenses.check(Subject(finished, CheckStep()))).status != "passed":
+        context.log(f"warning: {result.detail}")
+    return finished
+
+
+def _sources_of_libraries(context: StepContext) -> Path:
+    """A file from which the repair learns whose code a library is that this step or a needed one compiled."""
+    by_output = context.build_record(with_needed=True).by_output()
+    sources = {
+        digest: [path for part in parts_of(link, by_output) for path in part.sources]
+        for digest, link in by_output.items()
+        if any(map(LIBRARY_NAME.search, link.outputs))
+    }
+    remove(file := context.scratch / "sources.json")
+    file.write_text(json.dumps(sources))
+    return file
 
 
 def _torch_requirement(context: StepContext, package: Package, torch: str | None) -> list[str]:

@@ -7,9 +7,11 @@ import importlib
 import importlib.machinery
 import json
 import os
+import platform
 import runpy
 import shutil
 import site
+import struct
 import subprocess
 import sys
 import traceback
@@ -96,6 +98,53 @@ def _find_other_build(file: str, package: str, suppliers: list[str], opened: lis
     return None
 
 
+def run_entry_point(probe: Probe, modules: list[str]) -> dict[str, Any]:
+    """A command must work with the wheel's own requirements. A plug-in may count on the program that loads it."""
+    from importlib.metadata import EntryPoint
+
+    group, value, *optional = probe["arguments"]
+    is_command, sys.argv = group in ("console_scripts", "gui_scripts"), [probe["text"].partition(" = ")[0]]
+    if not (parts := EntryPoint.pattern.match(value)):
+        assert not is_command, "it names no function"
+        return {"detail": "it names no Python object"}
+    try:
+        loaded = EntryPoint(sys.argv[0], value, group).load()
+    except ImportError as error:
+        own = parts["module"].partition(".")[0]
+        missing = _missing_package(error)
+        is_of_an_extra = missing and any(missing.lower().replace("_", "-") in name for name in optional)
+        if missing and (missing != own or is_of_an_extra) and (not is_command or parts["extras"] or is_of_an_extra):
+            return {"detail": f"it needs {missing}, which is not installed"}
+        raise
+    assert callable(loaded) or not is_command, "it cannot be called"
+    return {}
+
+
+def _missing_package(error: BaseException | None) -> str | None:
+    """The top-level package for whose lack an import failed, also where it was reported in other words."""
+    while error and not (isinstance(error, ModuleNotFoundError) and error.name):
+        error = error.__cause__ or error.__context__
+    return error.name if isinstance(error, ModuleNotFoundError) and "." not in (error.name or "") else None
+
+
+def float_mode() -> dict[str, object]:
+    """Results that show the mode, each under the words for what a change of it does."""
+    tiny, one, small = sys.float_info.min, float(1), sys.float_info.epsilon
+    mode: dict[str, object] = {
+        "flush tiny numbers to zero. Link without -ffast-math and -Ofast": struct.pack("d", tiny / 2 * one),
+        "round in another direction": (one + small / 4, one + small * 0.75, -one - small * 0.75),
+    }
+    if platform.machine() in ("x86_64", "i686"):
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).fegetenv(environment := ctypes.create_string_buffer(64))
+            mode["compute `long double` with another precision. Link without -mpc32 and -mpc64"] = (
+                environment.raw[1] & 3
+            )
+    return mode
+
+
 def run_assertion(probe: Probe, modules: list[str]) -> dict[str, Any]:
     """If the code ends in an expression, that must be true. A call may also return None, as `assert_close` does."""
     tree = ast.parse(probe["text"].strip(), "<assertion>")
@@ -142,6 +191,7 @@ def run_locate(probe: Probe, modules: list[str]) -> dict[str, Any]:
 KINDS = {
     "import": run_import,
     "extension": run_extension,
+    "entry-point": run_entry_point,
     "assertion": run_assertion,
     "script": run_script,
     "function": run_function,
@@ -169,7 +219,9 @@ def main(work_file: str, answers_file: str) -> None:
         site.addsitedir(folder)
     start, environment, worker = os.getcwd(), dict(os.environ), os.getpid()
     for probe in work["probes"]:
+        before = float_mode()
         found = answer(probe, work["modules"])
+        found["float_mode"] = next((change for change, value in float_mode().items() if value != before[change]), "")
         if os.getpid() != worker:  # The probe forked, and this is its child.
             os._exit(0 if found["ok"] else 1)
         with open(answers_file, "a") as answers:

@@ -3,8 +3,13 @@
 import platform
 import re
 import sys
+import zipfile
 from fnmatch import fnmatchcase
+from importlib.metadata import EntryPoint, PathDistribution
 from pathlib import PurePosixPath
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from pipeline.common.errors import ConfigError
 from pipeline.model.runtime_type import runtime_type
@@ -80,6 +85,22 @@ def extensions(package: Package) -> dict[str, Library]:
         if is_module and all(part.isidentifier() for part in parts) and parts[0] not in _NOT_THE_PRODUCT:
             found[".".join(parts).removesuffix(".__init__")] = library
     return found
+
+
+def entry_points(package: Package) -> list[EntryPoint]:
+    names = [name for name in package.members if re.fullmatch(r"[^/]+\.dist-info/entry_points\.txt", name)]
+    if package.kind != "wheel" or not names:
+        return []
+    with zipfile.ZipFile(package.path) as wheel:
+        try:
+            return list(PathDistribution(zipfile.Path(wheel, names[0]).parent).entry_points)  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            raise ConfigError(f"{package.path.name} has a corrupt {names[0]}") from None
+
+
+def optional_requirements(package: Package) -> list[str]:
+    names = {canonicalize_name(Requirement(line).name) for line in package.metadata.requires_dist}
+    return sorted(names - package.metadata.requires.keys())
 
 
 def build(package: Package, consumer: Consumer, abi: Abi | None, *, in_project: bool) -> ProgramBuild:

@@ -11,7 +11,7 @@ from pipeline.steps.check import formats, results
 from pipeline.steps.check.formats.base import Malformed
 from pipeline.steps.check.formats.demangle import demangle
 from pipeline.steps.check.packages.model import Package
-from pipeline.steps.check.probes.probe_planner import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI
+from pipeline.steps.check.probes.probe_planner import CONSUMER, DEPENDENCY_ABI, FLOAT_MODE, LIBRARIES, WRONG_ABI
 from pipeline.steps.check.probes.protocol import Outcome, Probe
 from pipeline.steps.check.static import abi_symbols, providers
 from pipeline.steps.check.static.subject import Subject, named_by
@@ -26,7 +26,7 @@ _UNDEFINED = re.compile(r"undefined (?:reference to|symbol:) [`']?(.*?)'?$")
 def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool, allowed: Sequence[str]) -> CheckResult:
     failures = [(probe, outcome) for probe, outcome in seen if not outcome.ok]
     excused = [] if has_gpu else [pair for pair in failures if _lacks_driver(pair[1])]
-    absent = [pair for pair in failures if pair[0].kind == "extension" and _lacks(pair[1], allowed)]
+    absent = [pair for pair in failures if pair[0].kind in ("extension", "entry-point") and _lacks(pair[1], allowed)]
     if faults := [_fault(*pair) for pair in failures if pair not in excused + absent]:
         return results.failed(name, faults)
     if excused:
@@ -37,12 +37,31 @@ def of_probes(name: str, seen: Sequence[tuple[Probe, Outcome]], has_gpu: bool, a
     if probe.kind == "extension":
         remarks = [outcome.detail for _, outcome in seen if outcome.detail]
         return results.passed(name, "\n".join([f"loaded {results.few(probe.text for probe, _ in seen)}", *remarks]))
+    if probe.kind == "entry-point":
+        loaded = [probe.text for probe, outcome in seen if not outcome.detail]
+        remarks = [f"not verified: {probe.text}: {outcome.detail}" for probe, outcome in seen if outcome.detail]
+        if not loaded:
+            return results.skipped(name, "\n".join(remarks))
+        return results.passed(name, "\n".join([f"loaded {results.few(loaded)}", *remarks]))
     if probe.kind == "assertion":
         return results.passed(name, f"{counted(len(seen), 'assertion')} held")
     if probe.kind in ("import", "script"):
         return results.passed(name, ", ".join(probe.text for probe, _ in seen))
     return results.passed(
         name, "\n".join(filter(None, ["compiled, linked and ran" if probe.build else "", outcome.detail]))
+    )
+
+
+def of_float_mode(seen: Sequence[tuple[Probe, Outcome]]) -> CheckResult:
+    faults = [
+        f"loading {probe.text} makes the whole process {outcome.float_mode}"
+        for probe, outcome in seen
+        if outcome.float_mode
+    ]
+    if not (faults or any(outcome.ok for _, outcome in seen)):
+        return results.skipped(FLOAT_MODE, "no module was loaded")
+    return results.judged(
+        FLOAT_MODE, list(dict.fromkeys(faults)), "loading it leaves the floating-point mode as it was"
     )
 
 

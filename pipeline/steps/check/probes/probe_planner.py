@@ -19,8 +19,10 @@ Planned = list[Probe] | str
 
 CONSUMER, WRONG_ABI = "consumer", "consumer-wrong-abi"
 LIBRARIES, DEPENDENCY_ABI = "dependency-libraries", "dependency-abi"
-EXTENSIONS = "extensions"
-GENERAL = ("imports", EXTENSIONS, "assertions", "scripts", LIBRARIES, DEPENDENCY_ABI, CONSUMER, WRONG_ABI)
+EXTENSIONS, ENTRY_POINTS, FLOAT_MODE = "extensions", "entry-points", "float-mode"
+LOADING = ("imports", EXTENSIONS, ENTRY_POINTS)
+"""The checks from whose probes `float-mode` is judged."""
+GENERAL = (*LOADING, FLOAT_MODE, "assertions", "scripts", LIBRARIES, DEPENDENCY_ABI, CONSUMER, WRONG_ABI)
 
 
 def names(settings: CheckStep) -> list[str]:
@@ -45,6 +47,8 @@ class ProbePlanner:
         has_consumer = self.settings.consumer or self.profile
         optional = {
             EXTENSIONS: any(installation.extensions(subject.package) for subject in self.subjects),
+            ENTRY_POINTS: self.entry_points,
+            FLOAT_MODE: self.loading and (self.modules or self.package.extensions),
             "assertions": self.settings.assertions,
             "scripts": self.settings.scripts,
             LIBRARIES: self.external,
@@ -60,6 +64,8 @@ class ProbePlanner:
         planners: dict[str, Callable[[], Planned]] = {
             "imports": self._imports,
             EXTENSIONS: self._extensions,
+            ENTRY_POINTS: lambda: self.entry_points or "it has no entry point",
+            FLOAT_MODE: list,
             "assertions": self._assertions,
             "scripts": self._scripts,
             LIBRARIES: partial(self._locate, LIBRARIES),
@@ -77,6 +83,21 @@ class ProbePlanner:
         if self.settings.imports is not None:
             return list(self.settings.imports)
         return [module for subject in self.subjects for module in installation.modules(subject.package)]
+
+    @property
+    def loading(self) -> list[str]:
+        return [name for name in LOADING if name not in self.settings.skip]
+
+    @cached_property
+    def entry_points(self) -> list[Probe]:
+        """The arguments are the group, the object's name, and the packages that only the wheel's extras bring."""
+        probes = []
+        for package in (subject.package for subject in self.subjects):
+            optional = installation.optional_requirements(package)
+            for point in installation.entry_points(package):
+                text, arguments = f"{point.name} = {point.value}", [point.group, point.value, *optional]
+                probes.append(Probe(check=ENTRY_POINTS, kind="entry-point", text=text, arguments=arguments))
+        return probes
 
     @cached_property
     def abi(self) -> Abi | None:

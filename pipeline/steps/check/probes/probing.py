@@ -10,7 +10,14 @@ from pipeline.common.errors import WorkFailed
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.probes import installation, interpretation
-from pipeline.steps.check.probes.probe_planner import CONSUMER, DEPENDENCY_ABI, LIBRARIES, WRONG_ABI, ProbePlanner
+from pipeline.steps.check.probes.probe_planner import (
+    CONSUMER,
+    DEPENDENCY_ABI,
+    FLOAT_MODE,
+    LIBRARIES,
+    WRONG_ABI,
+    ProbePlanner,
+)
 from pipeline.steps.check.probes.protocol import Outcome, Probe, ProbeRequest
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.storage.files import open_inside
@@ -20,7 +27,8 @@ Seen = dict[str, list[tuple[Probe, Outcome]]]
 
 def run(context: StepContext, planner: ProbePlanner, names: Sequence[str], root: str | None) -> list[CheckResult]:
     """`root` is the container's path of a package that is not a wheel."""
-    plans = {name: planner.plan(name) for name in (*names, *([CONSUMER] if WRONG_ABI in names else []))}
+    implied = {WRONG_ABI: [CONSUMER], FLOAT_MODE: planner.loading}
+    plans = {each: planner.plan(each) for name in names for each in (name, *implied.get(name, ()))}
     probes = [probe for plan in plans.values() if isinstance(plan, list) for probe in plan]
     seen: Seen = {}
     for probe, outcome in zip(probes, _outcomes(context, planner, probes, root) if probes else [], strict=True):
@@ -71,6 +79,8 @@ def _read(context: StepContext, file: Path) -> list[Outcome]:
 
 
 def _judge(name: str, seen: Seen, planner: ProbePlanner, workspace: Path) -> CheckResult:
+    if name == FLOAT_MODE:
+        return interpretation.of_float_mode([pair for each in planner.loading for pair in seen.get(each, ())])
     outcome = seen[name][0][1]
     if name == WRONG_ABI:
         return interpretation.of_wrong_abi(outcome, seen[CONSUMER][0][1])

@@ -17,7 +17,9 @@ class ProgramBuild(msgspec.Struct, kw_only=True):
 
 class Probe(msgspec.Struct, kw_only=True):
     check: str
-    kind: Literal["import", "extension", "assertion", "script", "function", "locate", "program", "wrong-abi"]
+    kind: Literal[
+        "import", "extension", "entry-point", "assertion", "script", "function", "locate", "program", "wrong-abi"
+    ]
     text: str = ""
     """The module, code, file or `file:function`."""
     arguments: list[str] = []
@@ -44,6 +46,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     ok: bool
     detail: str = ""
     stage: str = ""
+    float_mode: str = ""
+    """How the probe changed the process's floating-point mode."""
     undefined: list[str] = []
     """The linker's lines about undefined symbols."""
     files: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """The checks that need no engine or GPU, and run none of the artifact's code."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Malformed
 from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.check.static import stable_abi
+from pipeline.steps.check.static import bundled, licenses, stable_abi
 from pipeline.steps.check.static.subject import Subject
 
 _NOT_OF_LIBRARIES = ("size", "files")
@@ -22,11 +23,20 @@ def names(settings: CheckStep) -> list[str]:
 def applicable(subject: Subject) -> list[str]:
     """The checks that run unless `only` chooses others."""
     settings = subject.settings
-    optional = {
+    optional: dict[str, object] = {
         stable_abi.NAME: stable_abi.libraries(subject.package),
         "size": settings.max_size or settings.max_unpacked_size,
         "files": settings.require_files,
     }
+    found = {
+        bundled.DRIVER: bundled.drivers,
+        bundled.OPENMP: bundled.openmp_runtimes,
+        bundled.COPIES: bundled.copies,
+        licenses.NAME: licenses.bundled,
+    }
+    for name, find in found.items():
+        with suppress(Malformed):  # The check itself then reports that.
+            optional[name] = find(subject.package)
     return [name for name in names(settings) if optional.get(name, True)]
 
 

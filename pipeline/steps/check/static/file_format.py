@@ -13,6 +13,7 @@ NAME = "format"
 
 _FORMATS = {"linux": "ELF", "macos": "Mach-O"}
 _EXTENSION = re.compile(r"\.cpython-(\d\d+t?)[dmu]*(?:-(\w+)-linux-\w+|-\w+)?\.so$")
+_FREE_THREADED_SYMBOLS = ("_Py_DecRefShared", "_Py_MergeZeroLocalRefcount")
 _SPELLINGS = {"i386": "i686", "arm": "armv7l", "powerpc64le": "ppc64le", "powerpc64": "ppc64"}
 
 
@@ -24,7 +25,7 @@ def check(subject: Subject) -> CheckResult:
     faults += _stated_python_faults(subject)
     for library in package.binaries:
         found = (*_machine_faults(library, subject), *_python_faults(library, subject), *_refusals(library, subject))
-        faults += [f"{library.path}: {fault}" for fault in dict.fromkeys(found)]
+        faults += [f"{library.path}: {fault}" for fault in dict.fromkeys((*found, *_gil_faults(library, subject)))]
     machines = sorted({machine for library in package.binaries for machine in library.machines})
     kind = _FORMATS[package.binaries[0].system]
     detail = f"{results.binaries(package, f'whole {kind} ')} for {' and '.join(machines)}"
@@ -90,6 +91,23 @@ def _python_faults(library: Library, subject: Subject) -> Iterator[str]:
         yield f"only Python {dotted(python)} imports it, but the package is tagged for other versions too"
     elif wanted and not metadata.pythons and not _fits(python, wanted):
         yield f"only Python {dotted(python)} imports it, not {dotted(wanted)}"
+
+
+def _gil_faults(library: Library, subject: Subject) -> Iterator[str]:
+    """A free-threaded Python lays objects out differently, and so counts references with functions of its own."""
+    package = subject.package
+    pythons = package.metadata.pythons or (_wanted(subject) or "",)
+    python = next((python for python in pythons if python.endswith("t")), None)
+    if not python or library not in package.extensions or extension_python(library) not in (None, python):
+        return
+    preferred = f"{library.path.removesuffix('.so').removesuffix('.abi3')}.cpython-{python}-"
+    if any(other.path.startswith(preferred) for other in package.libraries):
+        return
+    counts_with_gil = library.holds_name("_Py_Dealloc") and not any(map(library.holds_name, _FREE_THREADED_SYMBOLS))
+    if library.name.endswith(".abi3.so"):
+        yield f"it is an abi3 module, which the free-threaded Python {dotted(python)} cannot load"
+    elif counts_with_gil and not library.name.endswith(".abi3t.so"):
+        yield f"it was compiled for a Python with the GIL, so the free-threaded Python {dotted(python)} cannot load it"
 
 
 def _has_other_builds(library: Library, subject: Subject) -> bool:

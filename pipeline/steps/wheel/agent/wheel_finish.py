@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import mmap
 import platform
 import subprocess
@@ -26,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--platform", default="")
     parser.add_argument("--driver", action="append", default=[])
     parser.add_argument("--needed-step", action="append", default=[], type=Path)
+    parser.add_argument("--sources", type=Path, help="JSON: the sources of each library, by the hash of its code")
     return parser.parse_args()
 
 
@@ -66,7 +68,8 @@ def main() -> None:
         split_debug(folder, out / "debug")
     if arguments.platform:
         tag = f"{arguments.platform}_{platform.machine()}"
-        folder, name = wheel_repair.repair(folder, name, tag, arguments.driver, arguments.needed_step)
+        sources = json.loads(arguments.sources.read_bytes())
+        folder, name = wheel_repair.repair(folder, name, tag, arguments.driver, arguments.needed_step, sources)
     wheel_archive.pack(folder, out / name)
     arguments.answer.write_text(name, encoding="utf-8")
 

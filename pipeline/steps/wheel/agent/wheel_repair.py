@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from pipeline.agent.from_image import with_requirements
     from pipeline.agent.pins import canonical
 
-    from . import wheel_archive
+    from . import wheel_archive, wheel_licenses
 else:
     import wheel_archive
+    import wheel_licenses
     from nox_pipeline_core.from_image import with_requirements
     from nox_pipeline_core.pins import canonical
 
@@ -42,8 +43,10 @@ def _header(path: Path) -> bytes:
         return file.read(20)
 
 
-def repair(folder: Path, name: str, tag: str, drivers: list[str], needed_steps: list[Path]) -> tuple[Path, str]:
-    """Returns the repaired wheel's folder and file name."""
+def repair(
+    folder: Path, name: str, tag: str, drivers: list[str], needed_steps: list[Path], sources: dict[str, list[str]]
+) -> tuple[Path, str]:
+    """Returns the repaired wheel's folder and file name. `sources` are those of the libraries that were compiled."""
     _merge_platlib(folder)
     if not (binaries := binaries_in(folder)):
         return folder, _retag(folder, name, tag)
@@ -51,16 +54,21 @@ def repair(folder: Path, name: str, tag: str, drivers: list[str], needed_steps: 
     supplied = _libraries_of_dependencies(folder, {library for names in needs.values() for library in names})
     inside = {binary.name: binary.parent.relative_to(folder) for binary in binaries}
     supplied = {library: place for library, place in supplied.items() if library not in inside}
+    if "libgomp.so.1" not in inside:
+        _share_openmp_with_torch(needs, supplied)
     build_folders = []
     for binary, names in needs.items():
         build_folders += _set_run_path(folder, binary, names, {**supplied, **inside})
     if left_out := sorted({library for names in needs.values() for library in names} & supplied.keys()):
         print("left to the wheel's dependencies:", *left_out)
     wheel_archive.pack(folder, wheel := folder.with_name(name), compress=False)
-    repaired = _auditwheel(wheel, tag, [*drivers, *supplied], _search_path(build_folders, needed_steps))
+    search_path = _search_path(build_folders, needed_steps)
+    repaired = _auditwheel(wheel, tag, [*drivers, *supplied], search_path)
     wheel_archive.unpack(repaired, result := folder.with_name("repaired"))
-    if bundled := [path.name for path in binaries_in(result) if path.name not in inside]:
-        print("bundled:", *bundled)
+    if bundled := [path for path in binaries_in(result) if path.name not in inside]:
+        print("bundled:", *(path.name for path in bundled))
+        originals = {*wheel_licenses.loaded_by(binaries, search_path)}
+        wheel_licenses.add(bundled, originals, sources, wheel_archive.dist_info(result))
     return result, repaired.name
 
 
@@ -94,6 +102,18 @@ def _libraries_of_dependencies(folder: Path, needed: set[str]) -> dict[str, Path
         names |= with_requirements([("torch", "")], installed)
     files = (file for each in sorted(names) for file in installed[each].files or ())
     return {file.name: Path(file.parent) for file in files if _LIBRARY.search(file.name) and "stubs" not in file.parts}
+
+
+def _share_openmp_with_torch(needs: dict[Path, list[str]], supplied: dict[str, Path]) -> None:
+    """Some releases of torch have libgomp under a name of their own. A wheel that links to torch can use that name."""
+    renamed = [name for name, place in supplied.items() if name.startswith("libgomp-") and place.match("torch/lib")]
+    links_to_torch = any(_OF_TORCH.fullmatch(name) for names in needs.values() for name in names)
+    for binary, names in needs.items():
+        if renamed and links_to_torch and "libgomp.so.1" in names and "libgomp.so.1" not in supplied:
+            subprocess.check_call(
+                ["patchelf", "--replace-needed", "libgomp.so.1", renamed[0], binary], env={"PATH": _PATH}
+            )
+            names[names.index("libgomp.so.1")] = renamed[0]
 
 
 def _set_run_path(folder: Path, binary: Path, needed: list[str], places: dict[str, Path]) -> list[str]:
