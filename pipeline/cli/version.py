@@ -6,7 +6,6 @@ from importlib import metadata
 
 from pipeline.common.errors import MachineError
 from pipeline.common.locations import PACKAGE
-from pipeline.sources.git import git
 
 
 def describe() -> str:
@@ -18,6 +17,9 @@ def describe() -> str:
     else:
         version, origin = installed.version, json.loads(installed.read_text("direct_url.json") or "{}")
     commit = origin.get("vcs_info", {}).get("commit_id")
-    with suppress(MachineError):  # Without --git-dir, git could find the project that contains our virtualenv.
-        commit = git(PACKAGE.parent, "--git-dir=.git", "rev-parse", "--verify", "HEAD")
+    with suppress(MachineError):  # The import raises it where there is no git.
+        from pipeline.sources.host_git import HostGit
+
+        # Without GIT_DIR, git could find the project that contains our virtualenv.
+        commit = HostGit(PACKAGE.parent, {"GIT_DIR": ".git"}).rev_parse("HEAD", verify=True)
     return f"{version} (commit {commit[:12]})" if commit else version

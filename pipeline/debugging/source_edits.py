@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from pipeline.agent.git import GitError, run_git
+from pipeline.agent.git import GitError
 from pipeline.agent.repository import LocalRepository
 from pipeline.common.errors import PipelineError
 from pipeline.execution.preparing import source_changes
@@ -18,6 +18,8 @@ from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.inputs import StepInputs
 from pipeline.reports.console import shown
 from pipeline.sources import editing
+from pipeline.sources.git import GitFailed, split_nul
+from pipeline.sources.host_git import HostGit
 from pipeline.sources.mirrors import mirror_name
 from pipeline.storage import ownership
 from pipeline.storage.files import real_folder
@@ -46,34 +48,33 @@ class _Source:
         self._name, self._run, self._inputs, self._patch_folders = name, workspace.run, inputs, patch_folders
         self._plan = self._run.outputs.sources[str(inputs.id.target)][name]
         self._copy = real_folder(workspace.root, f"sources/{name}")
-        self._checkout = LocalRepository(self._run.state / "edit" / name)
-        self._with_own_index = LocalRepository(self._checkout.folder, workspace.private / "edits.index")
+        folder = self._run.state / "edit" / name
+        self._checkout = HostGit(folder, env := LocalRepository(folder).environment())
+        own = {"GIT_WORK_TREE": str(self._copy), "GIT_INDEX_FILE": str(workspace.private / "edits.index")}
+        self._in_copy = HostGit(folder, env | own)
+        """The checkout's repository, with the shell's files and an index of their own."""
         self._lock = self._run.state / "locks" / f"edit-{name}"
         self._start: str | None = None
         """The commit of the checkout that the shell started with, if that is more than the patches."""
 
     def add_unsaved_commits(self) -> None:
-        with locked(self._lock), suppress(PipelineError, GitError):  # The folder may be no checkout of ours.
+        with locked(self._lock), suppress(PipelineError):  # The folder may be no checkout of ours.
             if not (editing.has_unsaved_work(self._checkout.folder) and (patched := self._patched_commit())):
                 return
-            head = self._checkout.git("rev-parse", "HEAD")
-            differences = ("diff-tree", "-r", "-z", "--name-only", patched, head)
-            source_changes.delete(self._copy, self._checkout.git(*differences, "--diff-filter=D").split("\0")[:-1])
-            self._with_own_index.git("read-tree", head)
-            written = self._checkout.git_bytes(*differences, "--diff-filter=d")
-            self._in_copy("checkout-index", "--force", "-z", "--stdin", stdin=written)
+            head = self._checkout.rev_parse("HEAD")
+            differences = partial(self._checkout.diff_tree, patched, head, r=True, z=True, name_only=True)
+            source_changes.delete(self._copy, split_nul(differences(diff_filter="D")))
+            self._in_copy.read_tree(head)
+            self._in_copy.checkout_index("--force", "-z", "--stdin", istream=os.fsencode(differences(diff_filter="d")))
             self._start = head
             _tell(f"{self._name} has the commits of {shown(self._checkout.folder)} that are not saved yet.")
 
     def _patched_commit(self) -> str | None:
         """The checkout's commit that has the files of this run's patched source."""
-        log = partial(self._checkout.git, "log", "--format=%H %T")
+        log = partial(self._checkout.log, "--format=%H %T")
         lines = [*log("HEAD", "refs/pipeline/series", "^upstream").splitlines(), log("-1", "upstream")]
         wanted = self._inputs.patched[self._name]  # A tree, or the upstream's commit if nothing changes that.
         return next((line.split()[0] for line in lines if wanted in line.split()), None)
-
-    def _in_copy(self, *arguments: str, stdin: bytes) -> None:
-        self._with_own_index.git(f"--work-tree={self._copy}", *arguments, stdin=stdin)
 
     def keep(self, changes: Mapping[str, str]) -> None:
         """`changes` are those of all sources."""
@@ -100,12 +101,10 @@ class _Source:
 
     def _ignored(self, paths: Sequence[str]) -> set[str]:
         mirror = self._run.store.folder / "mirrors" / mirror_name(self._plan.repositories[0].url)
-        where = {"GIT_DIR": str(mirror), "GIT_WORK_TREE": str(self._copy)}
-        with suppress(GitError):  # git exits with 1 when nothing is ignored.
-            asked = os.fsencode("".join(f"./{path}\0" for path in paths))
-            found = run_git(self._copy, ["check-ignore", "--no-index", "-z", "--stdin"], where, asked)
-            return {path.removeprefix("./") for path in os.fsdecode(found).split("\0")}
-        return set()
+        git = HostGit(self._copy, {"GIT_DIR": str(mirror), "GIT_WORK_TREE": str(self._copy)})
+        asked = os.fsencode("".join(f"./{path}\0" for path in paths))
+        found = git.check_ignore("--no-index", "-z", "--stdin", istream=asked, with_exceptions=False)
+        return {path.removeprefix("./") for path in split_nul(found)}
 
     def _commit(self, paths: Sequence[str]) -> str:
         """Returns what to tell the user."""
@@ -114,19 +113,19 @@ class _Source:
         if not (self._start or editing.has_unsaved_work(checkout.folder)):
             editing.check_out(self._plan, patch_folders, checkout.folder, self._run.store)
         if not (parent := self._start or self._patched_commit()):
-            raise GitError(f"{folder} has unsaved work on another commit of the upstream, or on other patches")
-        self._with_own_index.git("read-tree", parent)
+            raise GitFailed(f"{folder} has unsaved work on another commit of the upstream, or on other patches")
+        self._in_copy.read_tree(parent)
         listing = os.fsencode("".join(f"{path}\0" for path in paths))
-        self._in_copy("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=listing)
-        tree = self._with_own_index.git("write-tree")
-        if not (edited := checkout.git("diff-tree", "-r", "-z", "--name-only", parent, tree).split("\0")[:-1]):
+        self._in_copy.update_index("--add", "--remove", "--replace", "-z", "--stdin", istream=listing)
+        tree = self._in_copy.write_tree()
+        if not (edited := split_nul(checkout.diff_tree(parent, tree, r=True, z=True, name_only=True))):
             return f"No file of {name} has changed."
         subject = f"Edit {Path(edited[0]).name}" + (f" and {len(edited) - 1} more" if edited[1:] else "")
-        commit = checkout.git("commit-tree", tree, "-p", parent, stdin=os.fsencode(subject))
+        commit = checkout.commit_tree(tree, p=parent, istream=os.fsencode(subject))
         try:
-            checkout.git("merge", "--quiet", "--ff-only", "--no-overwrite-ignore", commit)
-        except GitError:
-            checkout.git("branch", "--force", branch := f"develop-{commit[:8]}", commit)
+            checkout.merge("--quiet", "--ff-only", "--no-overwrite-ignore", commit)
+        except GitFailed:
+            checkout.branch("--force", branch := f"develop-{commit[:8]}", commit)
             return f"{folder} has other changes, so your edits to {name} are on a branch: `git cherry-pick {branch}`."
         advice = f"`pipeline patches save {name}` makes a patch of it."
         if not self._patch_folders:

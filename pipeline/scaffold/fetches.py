@@ -16,7 +16,6 @@ from pipeline.common.progress import Progress
 from pipeline.scaffold.cmake import Command
 from pipeline.scaffold.files import Files, table
 from pipeline.scaffold.notes import Notes
-from pipeline.sources.git import git
 
 
 @dataclass
@@ -85,8 +84,10 @@ def _public(url: str) -> str:
 
 def _source(files: Files, url: str, ref: str) -> dict[str, str | bool]:
     if not re.fullmatch(r"[0-9a-f]{7,40}", ref):
+        from pipeline.sources.host_git import HostGit
+
         ref, env = "HEAD" if ref == "head" else ref.removeprefix("origin/"), {"GIT_PROTOCOL_FROM_USER": "0"}
-        listing = git(files.root, "ls-remote", "--", _public(url), ref, f"{ref}^{{}}", env=env, progress=Progress())
+        listing = str(HostGit(files.root, env, Progress()).ls_remote("--", _public(url), ref, f"{ref}^{{}}"))
         commits = {name: commit for commit, name in map(str.split, listing.splitlines())}
         names = [
             name for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref) if name in commits

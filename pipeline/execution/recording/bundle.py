@@ -15,8 +15,7 @@ from pipeline.model.plan import Plan, Repository, SourcePlan
 from pipeline.model.record import Findings, Record
 from pipeline.model.trees import Entry, Tree
 from pipeline.planning.release import needed_by
-from pipeline.sources.git import git, split_nul, try_git
-from pipeline.sources.mirrors import mirror_name
+from pipeline.sources.mirrors import Mirror
 from pipeline.sources.resolve import Resolver, is_local
 from pipeline.storage import archive
 from pipeline.storage.pruning import size_of
@@ -63,9 +62,7 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 def write(run: Run, plan: Plan, record: Record) -> None:
     store, plan = run.store, _completed(plan, run)
-    ancestors = (
-        (try_git(run.checkout, "rev-list", "--max-count=200", "HEAD") or "").split() if plan.project.commit else []
-    )
+    ancestors = _ancestors(run.checkout) if plan.project.commit else []
     wheels = {path: entry for files in run.wheelhouses.values() for path, entry in files.items()}
     manifest = Manifest(
         plan=plan,
@@ -134,9 +131,17 @@ def _size(tree: Tree, store: Store) -> int:
     return sum(os.path.getsize(store.path(entry.value)) for entry in tree.values() if entry.is_file)
 
 
+def _ancestors(checkout: Path) -> list[str]:
+    from pipeline.sources.host_git import HostGit
+
+    return str(HostGit(checkout).rev_list("HEAD", max_count=200, with_exceptions=False)).split()
+
+
 def _in_git(run: Run) -> dict[str, str]:
     """By content, not by git's status: a filter, such as LFS, makes a clean file differ from its object."""
-    committed = set(split_nul(git(run.checkout, "ls-tree", "-r", "-z", "--format=%(objectname)", "HEAD")))
+    from pipeline.sources.host_git import HostGit
+
+    committed = set(HostGit(run.checkout).ls_tree("HEAD", r=True, format="%(objectname)").split())
     found = {}
     for digest in {entry.value for entry in run.plan.project.files.values() if entry.is_file}:
         with open(path := run.store.path(digest), "rb") as file:
@@ -151,20 +156,16 @@ def _packs(plan: Plan, store: Store) -> Iterator[tuple[str, str]]:
     if plan.project.history and plan.project.rebased_onto:
         yield _pack(plan.project.history, [f"^{plan.project.rebased_onto}"], store)
     for repositories in {s.repositories[0].commit: s.repositories for s in plan.sources() if s.repositories}.values():
-        mirrors = [_mirror(repository, store) for repository in repositories]
+        mirrors = [Mirror(repository.url, store, Progress()).path for repository in repositories]
         is_whole = not any((mirror / "shallow").exists() for mirror in mirrors)
         if is_whole and all(is_local(r.url) for r in repositories) and sum(map(size_of, mirrors)) <= _LOCAL_UPSTREAM:
             yield from (_pack(repository, list(repository.tags.values()), store) for repository in repositories)
-
-
-def _mirror(repository: Repository, store: Store) -> Path:
-    return store.folder / "mirrors" / mirror_name(repository.url)
 
 
 def _pack(repository: Repository, revisions: list[str], store: Store) -> tuple[str, str]:
     with store.temporary() as folder:
         folder.mkdir()
         wanted = "".join(f"{revision}\n" for revision in (repository.commit, *revisions)).encode()
-        arguments = ["--git-dir=.", "pack-objects", "--quiet", "--revs", str(folder / "all")]
-        name = git(_mirror(repository, store), *arguments, stdin=wanted)
+        git = Mirror(repository.url, store, Progress()).git()
+        name = git.pack_objects(folder / "all", quiet=True, revs=True, istream=wanted)
         return repository.commit, store.add_file(folder / f"all-{name}.pack")

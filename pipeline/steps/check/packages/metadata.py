@@ -52,8 +52,6 @@ def conda_environment(folder: Path) -> Path | None:
 
 
 def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
-    from email.parser import HeaderParser
-
     from packaging.metadata import parse_email
     from packaging.tags import parse_tag
     from packaging.utils import canonicalize_name, parse_wheel_filename
@@ -63,9 +61,7 @@ def _wheel(metadata: str, wheel: str, path: Path) -> Metadata:
         if path.suffix == ".whl" and path.name.count("-") >= 4:  # Installers go by the name.
             tags = set(parse_wheel_filename(path.name)[3])
         else:
-            tags = {
-                tag for text in HeaderParser().parsestr(wheel).get_all("Tag", []) for tag in parse_tag(text.strip())
-            }
+            tags = {tag for text in parse_email(wheel)[1].get("tag", []) for tag in parse_tag(text.strip())}
         requires = _requirements(fields.get("requires_dist", []))
     except ValueError as error:
         raise ConfigError(f"{path.name} has a wrong name or wrong metadata: {error}") from None
