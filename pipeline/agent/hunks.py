@@ -240,13 +240,14 @@ def _refuse_ignored_changes(lines: list[bytes], start: int, end: int) -> None:
         if found:
             problems[start + text.count(b"\n", 0, found.start())] = problem
     continues_hunk = True
-    for at in range(start, end) if start else ():
-        line = lines[at]
-        if _END_OF_DIFFS.match(line):
-            break
-        continues_hunk &= line.startswith((b" ", b"+", b"-", b"\\")) or not line.strip()
-        if line.startswith(b"+") or (continues_hunk and re.match(rb"-(?!--\s*$|-{7})", line)):
-            problems.setdefault(at, "is outside every hunk. Correct the line counts in the @@ line above it")
+    if start:
+        for at in range(start, end):
+            line = lines[at]
+            if _END_OF_DIFFS.match(line):
+                break
+            continues_hunk &= line.startswith((b" ", b"+", b"-", b"\\")) or not line.strip()
+            if line.startswith(b"+") or (continues_hunk and re.match(rb"-(?!--\s*$|-{7})", line)):
+                problems.setdefault(at, "is outside every hunk. Correct the line counts in the @@ line above it")
     if problems:
         at = min(problems)
         raise GitError(f"line {at + 1} ({lines[at].strip().decode(errors='replace')}) {problems[at]}")

@@ -116,10 +116,10 @@ def _find_base(upstream: Upstream, change: Change, text: bytes) -> tuple[bytes |
         named = text if blob_hash(text).startswith(change.old_blob) else upstream.blobs([change.old_blob])[0]
     if change.is_binary:
         return named, None if named is None else _apply_binary(upstream, change, named)
-    for exact in (True, False) if named is not None else ():
-        patched = change.applied_to(named or b"", exact)
-        if patched is not None:
-            return named, patched
+    if named is not None:
+        for exact in (True, False):
+            if (patched := change.applied_to(named, exact)) is not None:
+                return named, patched
 
     def is_before(version: bytes) -> bool:
         """Where lines repeat, a patch also fits its own result."""

@@ -59,8 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
         analyser.AnalysisRequest(bitcode=bitcode, torch_include=arguments.torch_include), step
     )
     graph = answer.depends
-    for warning in () if step.strict else answer.warnings:
-        print(f"pipeline: warning: {warning}", file=sys.stderr)
+    if not step.strict:
+        for warning in answer.warnings:
+            print(f"pipeline: warning: {warning}", file=sys.stderr)
     if starts:
         _write(arguments.closure_output, formats.closure_to_yaml(closure(graph, starts, base_ops)))
     if arguments.output or not (starts or arguments.expected or arguments.bazel or arguments.dot):

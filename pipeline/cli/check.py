@@ -122,7 +122,9 @@ def _default_artifact(inspection: Inspection) -> Path:
 
 
 def _show(found: Sequence[CheckResult], arguments: argparse.Namespace) -> None:
-    for result in () if arguments.json else found:
+    if arguments.json:
+        return
+    for result in found:
         print(results.line(result), flush=True)
         if arguments.list:
             print(results.listing(result), end="")

@@ -10,8 +10,9 @@ from pathlib import Path
 
 def _limits(controller: str, name: str, root: Path) -> Iterator[list[str]]:
     """The fields of a cgroup file, for our group and each ancestor. An empty controller means cgroup v2."""
-    listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
+    if not (listing := root / "proc/self/cgroup").exists():
+        return
+    for line in listing.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
             for folder in (Path(group), *Path(group).parents):

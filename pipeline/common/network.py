@@ -55,7 +55,9 @@ def _pip_settings() -> dict[str, str]:
     user = Path(os.environ.get("XDG_CONFIG_HOME", "~/.config")) / "pip/pip.conf"
     files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", user, f"{sys.prefix}/pip.conf", chosen]
     parser = configparser.RawConfigParser(strict=False)
-    for file in [] if chosen == os.devnull else map(os.path.expanduser, map(str, files)):
+    if chosen == os.devnull:  # With that, pip reads no file at all.
+        files = []
+    for file in map(os.path.expanduser, map(str, files)):
         try:
             parser.read(file, encoding="utf-8-sig")
         except (configparser.Error, UnicodeError):  # Their messages quote a line, which may hold a password.

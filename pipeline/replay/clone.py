@@ -48,8 +48,9 @@ class Clone:
     def _texts(self) -> Iterator[str | None]:
         with suppress(ConfigError):
             yield read_text(self.root / self.file)
-        for branch in _MAIN_BRANCHES if self.top else ():
-            yield HostGit(self.root).cat_file("blob", f"{branch}:./{self.file}", with_exceptions=False)
+        if self.top:
+            for branch in _MAIN_BRANCHES:
+                yield HostGit(self.root).cat_file("blob", f"{branch}:./{self.file}", with_exceptions=False)
 
     def source_urls(self, name: str) -> list[str]:
         urls = (config.sources[name].url for config in self.configs if name in config.sources)

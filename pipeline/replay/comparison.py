@@ -99,7 +99,7 @@ def _failure_lines(step: StepRecord) -> list[str]:
     suite = step.findings.tests
     found = [f"{check.name} failed: {check.detail}" for check in step.findings.checks if check.status == "failed"]
     found += [problem.partition("\n")[0] for problem in suite.problems] if suite else []
-    for test in suite.tests if suite else ():
+    for test in step.tests:
         if test.fails_step and test.failure:
             raised = re.match(r"[\w.]+(Error|Exception)\b|.*\bSIG[A-Z]+\b", test.failure.message)
             found.append(f"{test.id} {test.verdict}" + (f" ({raised[0]})" if raised else ""))
@@ -109,6 +109,5 @@ def _failure_lines(step: StepRecord) -> list[str]:
 
 def _normalized(step: StepRecord, line: str) -> tuple[str, str, str]:
     """The failure without what varies between two runs. A test's id is kept as it is."""
-    tests = step.findings.tests.tests if step.findings.tests else ()
-    test = next((each.id for each in tests if each.fails_step and line.startswith(f"{each.id} ")), "")
+    test = next((each.id for each in step.tests if each.fails_step and line.startswith(f"{each.id} ")), "")
     return str(step.id), test, _VARYING.sub(lambda match: match["kept"] or "#", line.removeprefix(test))

@@ -58,7 +58,9 @@ class Fetcher:
 
     def _project_files(self) -> None:
         missing = {digest: name for digest, name in self.manifest.in_git.items() if not self.store.has(digest)}
-        for folder in self._project_repositories() if missing else ():
+        if not missing:
+            return
+        for folder in self._project_repositories():
             for data in HostGit(folder).objects(list(missing.values())):
                 missing.pop(self.store.add_bytes(data), None)
             if not missing:
@@ -113,13 +115,14 @@ class Fetcher:
 
     def _fetch(self, urls: Sequence[str | None], commit: str, what: str, advice: str) -> Mirror:
         problem: ConfigError | MachineError = ConfigError("this clone has no URL for it")
-        for url in filter(None, urls) if is_commit(commit) else ():
-            self._copy_users_mirror(url)
-            try:
-                (mirror := Mirror(url, self.store, self.progress)).fetch(commit)
-                return mirror
-            except (ConfigError, MachineError) as error:
-                problem = error
+        if is_commit(commit):
+            for url in filter(None, urls):
+                self._copy_users_mirror(url)
+                try:
+                    (mirror := Mirror(url, self.store, self.progress)).fetch(commit)
+                    return mirror
+                except (ConfigError, MachineError) as error:
+                    problem = error
         raise type(problem)(f"the replay needs commit {commit[:12]} of {what}: {problem}\n{advice}")
 
     def _copy_users_mirror(self, url: str) -> None:

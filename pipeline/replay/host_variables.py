@@ -17,7 +17,9 @@ def filled_in(plan: Plan, clone: Clone, options: ReplayOptions) -> Plan:
 
     def allowed(job: Job) -> Iterator[str]:
         yield from options.secrets
-        for config in clone.configs if options.allow_credentials or not options.allow_network else ():
+        if options.allow_network and not options.allow_credentials:
+            return
+        for config in clone.configs:
             if job.name in config.steps:
                 yield from passed_variables(config.steps[job.name], config, os.environ)
 

@@ -82,7 +82,7 @@ class ReplayRuntime(DockerRuntime):
         if re.fullmatch(r"sha256:[0-9a-f]{64}", recorded.id) and (found := self.engine.find_image(recorded.id)):
             return found
         registry = self._clone.registry()
-        for name in recorded.digests if registry else ():
+        for name in recorded.digests:
             if registry and re.fullmatch(rf"{re.escape(registry)}@sha256:[0-9a-f]{{64}}", name):
                 return Registry(self.engine, registry, progress).fetch(name)
         return None

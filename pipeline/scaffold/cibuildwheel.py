@@ -23,8 +23,9 @@ class Cibuildwheel:
         general = table(self._files.toml("cibuildwheel.toml"), "tool", "cibuildwheel") or general
         self._settings = general | table(general, "linux")
         build = f"cp{package.python.replace('.', '')}-manylinux_{platform.machine()}"
-        overrides = general.get("overrides")
-        for override in map(table, overrides if isinstance(overrides, list) else ()):
+        if not isinstance(overrides := general.get("overrides"), list):
+            return
+        for override in map(table, overrides):
             if any(_selects(pattern, build) for pattern in " ".join(strings(override.get("select"))).split()):
                 for key, value in override.items():
                     self._settings[key] = _inherit(self._settings.get(key), value, table(override, "inherit").get(key))

@@ -99,7 +99,7 @@ def find_tests(files: Files, package: str, scripts: dict[str, str], notes: Notes
     patterns += dict.fromkeys("test*.py" if name.startswith("test") else name for name in missed)
     options += ["-o", f"python_files={' '.join(patterns)}"] if patterns != usual else []
     folder = runs[0].folder if len({run.folder for run in runs}) == 1 else "."
-    lacking = _without_helpers(files, tests)
+    lacking = _without_helpers(files, tests) if files.has("PKG-INFO") else {}
     for path, helper in lacking.items():
         notes.add(path, f"import {helper}", "this sdist lacks that helper module, so the test step ignores the file")
         options.append(f"--ignore={posixpath.relpath(path, folder)}")
@@ -167,7 +167,7 @@ def _without_helpers(files: Files, tests: list[str]) -> dict[str, str]:
     """
     present = {PurePosixPath(part).stem for path in files.named(".py") for part in path.split("/")}
     found = {}
-    for path in tests if files.has("PKG-INFO") else ():
+    for path in tests:
         tree = parse(files, path)
         imported = set(filter(_HELPER.fullmatch, top_level_imports([tree], optional=False)))
         if not files.has(str(PurePosixPath(path).with_name("__init__.py"))):  # It could define these names.

@@ -52,7 +52,9 @@ def workflow_script(files: Files) -> str:
         except (yaml.YAMLError, OSError):
             continue  # GitHub does not run it either.
         for job in map(table, table(workflow, "jobs").values()):
-            for step in map(table, () if re.match("windows|macos", str(job.get("runs-on"))) else job.get("steps", ())):
+            if re.match("windows|macos", str(job.get("runs-on"))):
+                continue
+            for step in map(table, job.get("steps", ())):
                 folder = (table(job, "defaults", "run") | step).get("working-directory", ".")
                 env = table(workflow, "env") | table(job, "env") | table(step, "env")
                 lines += ["cd", f"cd {folder}", shlex.join(["export", *(f"{name}={env[name]}" for name in env)])]

@@ -128,7 +128,9 @@ class Resolver:
             folder = root / (path := pending.pop())
             repositories.append(repository := replace(self.history(folder), path=path))
             edits |= {posixpath.join(path, name): self._entry(folder / name) for name in _edited(folder)}
-            for name, _, _ in _declared_submodules(folder, repository) if source.submodules else ():
+            if not source.submodules:
+                break
+            for name, _, _ in _declared_submodules(folder, repository):
                 if (folder / name / ".git").exists():
                     pending.append(posixpath.join(path, name))
                 else:

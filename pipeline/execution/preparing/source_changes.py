@@ -41,7 +41,8 @@ def refuse_conflicts(run: Run, job: Job, source: str) -> None:
         changes = {**dict.fromkeys(result.deleted.get(source, ())), **result.generated.get(source, {})}
         changes = {p: entry for p, entry in changes.items() if not {"__pycache__", ".pytest_cache"} & {*p.split("/")}}
         lost = {last[p][0]: p for p, entry in changes.items() if p in last and last[p][1] != entry}
-        for other in lost.keys() - set(_earlier_steps(run, run.jobs[step], source)) if lost else ():
+        if lost and (unaware := lost.keys() - set(_earlier_steps(run, run.jobs[step], source))):
+            other = min(unaware, key=str)
             advice = f"Make one need the other, or leave {source} out of the `sources` of {job.name}."
             raise ConfigError(f"{other} and {step} both changed {source}/{lost[other]}. {advice}")
         last |= {path: (step, entry) for path, entry in changes.items()}

@@ -180,9 +180,9 @@ def _matching(key: str, rule: Mapping[str, Any], cells: Sequence[Cell]) -> list[
     axes = {axis for each in known for axis in each}
     for axis in sorted(wanted.keys() - axes):
         raise BadKey(key, f"unknown axis {axis!r}. {suggest(axis, axes)}")
-    for axis, values in wanted.items():
+    for axis, (whole, *alternatives) in wanted.items():
         there = {each[axis] for each in known if axis in each}
-        for value in sorted(values[1:] and {*values[1:]} - there if values[0] not in there else ()):
+        if whole not in there and (value := min({*alternatives} - there, default=None)) is not None:
             raise BadKey(key, f"it matches no cell: {axis} is never {value!r}. {suggest(value, there)}")
     found = [n for n, each in enumerate(known) if all(each.get(axis) in values for axis, values in wanted.items())]
     if not (found and wanted):

@@ -25,6 +25,8 @@ def run(context: StepContext) -> None:
 def _portable_wheels(context: StepContext) -> Iterator[Path]:
     """Those among its results that are tagged for other machines."""
     for folder, patterns in ((context.out, ["."]), (context.workdir, context.inputs.settings.outputs)):
-        for path, status in walk(real_folder(context.root, str(folder.relative_to(context.root)))) if patterns else ():
+        if not patterns:
+            continue
+        for path, status in walk(real_folder(context.root, str(folder.relative_to(context.root)))):
             if re.search(r"(many|musl)linux[^/]*\.whl$", path) and S_ISREG(status.st_mode) and matches(path, patterns):
                 yield folder / path

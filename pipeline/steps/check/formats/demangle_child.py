@@ -12,9 +12,10 @@ def main() -> None:
         runtime = ctypes.CDLL("libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")
     except OSError:
         sys.exit(3)
-    for kind, limit in _LIMITS.items() if sys.platform == "linux" else ():
-        if resource.getrlimit(kind)[0] == resource.RLIM_INFINITY:
-            resource.setrlimit(kind, (limit, resource.RLIM_INFINITY))
+    if sys.platform == "linux":
+        for kind, limit in _LIMITS.items():
+            if resource.getrlimit(kind)[0] == resource.RLIM_INFINITY:
+                resource.setrlimit(kind, (limit, resource.RLIM_INFINITY))
     convert, free = runtime["__cxa_demangle"], runtime["free"]
     convert.restype = ctypes.c_void_p
     free.argtypes = [ctypes.c_void_p]

@@ -60,8 +60,10 @@ def _note_surroundings(package: Package) -> None:
     if environment := metadata.conda_environment(package.root):
         package.prefix = os.path.relpath(environment, package.root)
     package.installed = bool(environment or metadata.installed_by(package.root))
+    if not package.installed:
+        return
     leaving = [name for name, member in package.members.items() if member.link and not follow(package.members, name)]
-    for name in leaving if package.installed else ():
+    for name in leaving:
         target = (package.root / name).resolve()
         if target.is_file():
             package.members[name] = Member(target.stat().st_size, target)

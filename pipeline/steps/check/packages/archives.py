@@ -157,7 +157,9 @@ class _Unpacker:
     def make_links(self) -> None:
         """Links come last, so that no file is written through one."""
         links = {name: member.link for name, member in self.members.items() if member.link is not None}
-        for name in self.members if links else ():
+        if not links:
+            return
+        for name in self.members:
             parent = name
             while parent := parent.rpartition("/")[0]:
                 if parent in links:

@@ -76,9 +76,10 @@ class Flows:
         if variable not in self._held:
             self._held[variable] = frozenset()  # A global may point to itself.
             facts = set(initial_facts(variable))
-            for user in variable.users if variable.kind == "variable" else ():
-                if user.kind == "function":
-                    facts.update(self._from_callers(user, self[user].written_to(variable)))
+            if variable.kind == "variable":
+                for user in variable.users:
+                    if user.kind == "function":
+                        facts.update(self._from_callers(user, self[user].written_to(variable)))
             self._held[variable] = frozenset(facts)
         return self._held[variable]
 
@@ -91,8 +92,8 @@ class Flows:
             if fact.kind != PARAMETER:
                 yield fact
                 continue
-            for caller in function.users:
-                for call in self[caller].calls.get(function, ()) if caller.kind == "function" else ():
+            for caller in (user for user in function.users if user.kind == "function"):
+                for call in self[caller].calls.get(function, ()):
                     new = {(caller, passed) for passed in self[caller].substitute([fact], call)} - seen
                     seen |= new
                     pending.extend(new)
