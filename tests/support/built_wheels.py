@@ -12,9 +12,9 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
         import runpy
         runpy.run_path("settings.py")
     subprocess.check_call(["bash", "-e", "build.sh"])
-    files = {str(path): path.read_bytes() for path in pathlib.Path("demo").iterdir()} or {"demo/__init__.py": ""}
+    files = {str(path): path.read_bytes() for path in pathlib.Path("demo").rglob("*") if path.is_file()}
     about = json.load(open("about.json"))
-    wheel = make_wheel(wheel_directory, "demo", files=files, requires=about["requires"])
+    wheel = make_wheel(wheel_directory, "demo", files=files or {"demo/__init__.py": ""}, requires=about["requires"])
     return wheel.rename(wheel.with_name(f"demo-1.0-py3-none-{about['platform']}.whl")).name
 """
 PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
