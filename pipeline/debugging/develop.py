@@ -12,8 +12,8 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import ROOT
 from pipeline.debugging import checkout, editable, gpus, source_edits
 from pipeline.debugging.instead import one_step, run_instead, set_up
-from pipeline.debugging.wheel_build import StoppingStep
 from pipeline.execution.jobs import terminal
+from pipeline.execution.jobs.running_step import RunningStep
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspaces.workspace import Workspace, exclusive
 from pipeline.model.config.file import Config
@@ -29,6 +29,7 @@ from pipeline.planning.jobs import make_job, with_needs
 from pipeline.planning.upstreams import patch_folders
 from pipeline.steps.context import BASH
 from pipeline.steps.wheel.settings import WheelStep
+from pipeline.steps.wheel.step import up_to_build
 from pipeline.storage.ownership import rescue_source_edits
 
 _INSTALL_WHEELS = """
@@ -108,7 +109,7 @@ def _prepare(
     with exclusive(run, task, name):
         rescue_source_edits(run.state, run.state / "work" / job.target, f"{name}-{'?' * 8}")
         network = network or bool(named.step.network)
-        step = set_up(run, job, task, name, StoppingStep, network=network)
+        step = set_up(run, job, task, name, RunningStep, network=network)
         workspace = step.workspace
         step.prepare()
         step.build_folders.mark_reusable()
@@ -139,7 +140,7 @@ def _prepare(
     task.used.shell = open_shell
 
 
-def _define_rebuild(workspace: Workspace, step: StoppingStep, named: Job) -> tuple[list[str], str]:
+def _define_rebuild(workspace: Workspace, step: RunningStep, named: Job) -> tuple[list[str], str]:
     """Installs what `rebuild` needs. Returns lines of bash, and a sentence about them for the user."""
     settings, workdir = step.inputs.settings, step.inputs.workdir
     tools = named.step.tools().pip if named.step.RUNS_TESTS else ()
@@ -149,11 +150,11 @@ def _define_rebuild(workspace: Workspace, step: StoppingStep, named: Job) -> tup
             script = f"(\n{settings.script()}\n){_INSTALL_WHEELS}"
             return [terminal.function("rebuild", workdir, [*BASH, script])], "`rebuild` runs the step's script."
         step.inputs = replace(step.inputs, settings=(settings := WheelStep(network=settings.network)))
-    build = step.up_to_build()
-    editable.make_environment(workspace, step, [*editable.requirements(step, build, named.step.extras), *tools])
-    workspace.set(build.env)
-    package = str(build.package.relative_to(step.root))
-    lines = [terminal.function("rebuild", package, editable.command(step, build, "build"))]
+    backend = up_to_build(step).backend
+    editable.make_environment(workspace, step, [*editable.requirements(step, backend, named.step.extras), *tools])
+    workspace.set(backend.env)
+    package = str(backend.package.relative_to(step.root))
+    lines = [terminal.function("rebuild", package, editable.command(step, backend, "build"))]
     lines += editable.after_a_switch(workspace.run.state, workspace.private, package)
     advice = "`rebuild` builds the package and installs it editable."
     if settings.prepare:  # It was written for a copy, and may not be safe to repeat.

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from pipeline.common.errors import WorkFailed
 from pipeline.debugging import gpus
 from pipeline.debugging.instead import one_step, run_instead, set_up
-from pipeline.debugging.wheel_build import StoppingStep
 from pipeline.execution.jobs import terminal
+from pipeline.execution.jobs.running_step import RunningStep
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspaces import shell_edits
 from pipeline.execution.workspaces.workspace import exclusive
@@ -18,7 +18,6 @@ from pipeline.model.plan import Job
 from pipeline.model.project import Project
 from pipeline.steps.by_hand import MainCommand
 from pipeline.steps.context import BASH
-from pipeline.steps.wheel.settings import WheelStep
 
 
 def open_step_shell(project: Project, session: str, flags: Flags, *, network: bool, gpu_count: int | None) -> int:
@@ -30,7 +29,7 @@ def _prepare(network: bool, gpu_count: int | None, run: Run, job: Job, task: Run
     name, leaving = f".shell-{job.name}", ExitStack()
     job = replace(job, gpus=gpus.for_shell(job, run.plan.targets[job.target].device, gpu_count, task.log))
     with exclusive(run, task, name):
-        step = set_up(run, job, task, name, StoppingStep, network=network)
+        step = set_up(run, job, task, name, RunningStep, network=network)
         greeting = f"This is {job.id}, before it runs. Changes here do not reach your checkout."
         try:
             step.prepare()
@@ -50,13 +49,9 @@ def _prepare(network: bool, gpu_count: int | None, run: Run, job: Job, task: Run
     task.used.shell = open_shell
 
 
-def _startup(step: StoppingStep, leaving: ExitStack) -> list[str]:
+def _startup(step: RunningStep, leaving: ExitStack) -> list[str]:
     """Does what the step's kind does before its main command. Returns lines of bash, which define `rerun`."""
     settings, workdir = step.inputs.settings, step.inputs.workdir
-    if isinstance(settings, WheelStep):
-        build = step.up_to_build()
-        step.workspace.set(build.env)
-        return [terminal.function("rerun", str(build.package.relative_to(step.root)), build.argv)]
     if not hasattr(kind := settings.module(), "main_command"):
         return [terminal.function("rerun", workdir, [*BASH, settings.script()])] if settings.script() else []
     command: MainCommand = kind.main_command(step, leaving)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pipeline import devices
 from pipeline.common.errors import WorkFailed
 from pipeline.devices.base import GpuBuild
 from pipeline.model.build_record import BuildRecord
@@ -15,30 +16,33 @@ from pipeline.steps.check.static import gpu_archs
 from pipeline.steps.check.static.subject import Subject
 from pipeline.steps.context import StepContext
 from pipeline.steps.wheel import switches
+from pipeline.steps.wheel.device_sources import DeviceSources
 from pipeline.steps.wheel.hooks import Observed
 
 _ARCHITECTURE_FLAG = re.compile(r"(?<!\S)--?(?:gencode|generate-code|arch|gpu-architecture|offload-arch)[ =]\S+")
 
 
 def require(
-    context: StepContext, package: Package, sources: Sequence[str], build: GpuBuild, observed: Observed, backend: str
+    context: StepContext, package: Package, device_sources: DeviceSources, observed: Observed, backend: str
 ) -> str | None:
-    """Returns what device code the wheel has, in a few words. `sources` are the GPU sources that belong to it."""
+    """Returns what device code the wheel has, in a few words."""
     archs = context.inputs.target.archs
     # Whether every kernel has every architecture is for a check step to judge.
     result = gpu_archs.check(Subject(package, CheckStep(archs=archs, partial_archs=archs)))
     if result.status == "passed":
         return result.detail.splitlines()[0]
+    build, record = devices.get(context.inputs.target.device).BUILD, context.build_record()
+    assert build
     if result.facts.get("source_files"):
         headline = f"{package.path.name} lacks code for the target's `archs`: {result.detail}"
-        raise WorkFailed("\n".join([headline, *_own_architectures(context.build_record(), build, result.facts)]))
-    if not sources:
+        raise WorkFailed("\n".join([headline, *_own_architectures(record, build, result.facts)]))
+    if not (sources := device_sources.of_the_wheel(record)):
         return None
     raise WorkFailed(
         "\n".join(
             [
                 f"{package.path.name} has no {build.name} code, although it has device sources ({few(sources)}).",
-                *_likely_cause(context, sources, build, observed, backend),
+                *_likely_cause(context, record, sources, build, observed, backend),
                 "If the project compiles them at run time, or they are not for this wheel, set "
                 f"`require-device-code = false` under [steps.{context.inputs.id.name}].",
             ]
@@ -56,7 +60,7 @@ def _own_architectures(record: BuildRecord, build: GpuBuild, facts: dict[str, An
 
 
 def _likely_cause(
-    context: StepContext, sources: Sequence[str], build: GpuBuild, observed: Observed, backend: str
+    context: StepContext, record: BuildRecord, sources: Sequence[str], build: GpuBuild, observed: Observed, backend: str
 ) -> Iterator[str]:
     inputs, step = context.inputs, context.inputs.id.name
     if left_out := [source for source in sources if source in inputs.left_out_of_sdist]:
@@ -74,6 +78,6 @@ def _likely_cause(
             f"{', '.join(build.switches)}. Set it in `env` or `config-settings` under [steps.{step}]."
         )
     given = [*inputs.env, *build.switches, *build.compiler_variables]
-    if lines := switches.for_gpu_code(context.build_record().switches, inputs.target.device, given, backend):
+    if lines := switches.for_gpu_code(record.switches, inputs.target.device, given, backend):
         yield f"The build consulted these switches. Add the one that fits under [steps.{step}]:"
         yield from (f"  {line}" for line in lines)

@@ -11,7 +11,7 @@ from pipeline.common.errors import WorkFailed
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel.build_system import BuildSystem, check_requirements
 from pipeline.steps.wheel.settings import WheelStep
-from pipeline.storage.files import open_inside, remove
+from pipeline.storage.files import read_inside, remove
 
 
 class Observed(msgspec.Struct):
@@ -27,11 +27,13 @@ class Observed(msgspec.Struct):
 
 class Backend:
     def __init__(self, context: StepContext, step: WheelStep, system: BuildSystem, env: Mapping[str, str]) -> None:
-        self._context, self._step, self._system, self._env = context, step, system, env
+        self._context, self._step, self._system, self.env = context, step, system, env
+        self.name, self.package = system.build_backend, context.workdir / step.package_dir
+        self._answer = context.scratch / "hook.json"
 
     def dynamic_requirements(self) -> list[str]:
         found = self._call("requires").requirements
-        check_requirements(found, f"the build backend {self._system.build_backend}")
+        check_requirements(found, f"the build backend {self.name}")
         return found
 
     def build(self) -> tuple[Path, Observed]:
@@ -41,17 +43,19 @@ class Backend:
             raise WorkFailed(f"the build backend said that it built {observed.wheel!r}, but wrote no such wheel")
         return wheel, observed
 
-    def _call(self, hook: str) -> Observed:
-        context = self._context
-        remove(answer := context.scratch / "hook.json")
-        argv = ["python", "-u", f"{AGENT}/wheel_hooks.py", hook, context.inside(answer), *self._arguments()]
-        context.call(argv, env=self._env, workdir=context.workdir / self._step.package_dir)
-        with suppress(OSError, msgspec.DecodeError), open_inside(context.root, answer) as file:
-            return msgspec.json.decode(file.read(), type=Observed)
-        raise WorkFailed(f"the build backend {self._system.build_backend} ended without an answer")
+    def command(self, hook: str) -> list[str]:
+        return ["python", "-u", f"{AGENT}/wheel_hooks.py", hook, self._context.inside(self._answer), *self.options()]
 
-    def _arguments(self) -> Iterator[str]:
-        yield f"--backend={self._system.build_backend}"
+    def _call(self, hook: str) -> Observed:
+        remove(self._answer)
+        self._context.call(self.command(hook), env=self.env, workdir=self.package)
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(read_inside(self._context.root, self._answer), type=Observed)
+        raise WorkFailed(f"the build backend {self.name} ended without an answer")
+
+    def options(self) -> Iterator[str]:
+        """What tells the agent of the backend and its settings."""
+        yield f"--backend={self.name}"
         yield from (f"--backend-path={path}" for path in self._system.backend_path)
         for key, values in self._step.config_settings.items():
             assert isinstance(values, tuple)

@@ -9,7 +9,7 @@ from pipeline.steps.check.packages.model import Package
 from pipeline.steps.check.results import few
 from pipeline.steps.context import AGENT, StepContext
 from pipeline.steps.wheel import switches
-from pipeline.storage.files import open_inside, remove
+from pipeline.storage.files import read_inside, remove
 
 
 def require(context: StepContext, package: Package, record: BuildRecord, backend: str, began: int) -> None:
@@ -48,5 +48,4 @@ def _not_given(context: StepContext, unknown: dict[str, str], began: int) -> lis
     file.write_text(json.dumps(unknown))
     kept = [context.inside(folder) for folder in context.kept]
     context.call(["python", f"{AGENT}/wheel_origins.py", context.inside(file), str(began), *kept])
-    with open_inside(context.root, file) as answer:
-        return [unknown[digest] for digest in json.load(answer)]
+    return [unknown[digest] for digest in json.loads(read_inside(context.root, file))]

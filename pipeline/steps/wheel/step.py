@@ -1,9 +1,12 @@
 """Running a wheel step: build requirements, crates, the backend's build, the repair, and judging what was built."""
 
-from contextlib import suppress
+import shlex
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from pipeline import devices
 from pipeline.common.errors import WorkFailed
+from pipeline.steps.by_hand import MainCommand
 from pipeline.steps.context import StepContext
 from pipeline.steps.wheel import baseline, crates, device_code, finishing, origins
 from pipeline.steps.wheel.build_system import read_pyproject, require_package
@@ -12,7 +15,15 @@ from pipeline.steps.wheel.hooks import Backend
 from pipeline.steps.wheel.settings import WheelStep
 
 
-def run(context: StepContext) -> None:
+class Ready(NamedTuple):
+    backend: Backend
+    requirements: list[str]
+    sources: DeviceSources | None
+    began: int
+
+
+def up_to_build(context: StepContext) -> Ready:
+    """`prepare`, the build requirements and the crates, but no compiling."""
     step = context.inputs.settings
     assert isinstance(step, WheelStep)
     gpu_build = devices.get(context.inputs.target.device).BUILD
@@ -40,21 +51,32 @@ def run(context: StepContext) -> None:
     backend = Backend(context, step, system, env)
     requirements = [*system.requires, *backend.dynamic_requirements()]
     context.require(requirements)
+    return Ready(backend, requirements, sources, began)
+
+
+def main_command(context: StepContext, leaving: ExitStack) -> MainCommand:
+    backend = up_to_build(context).backend
+    return MainCommand(f'{shlex.join(backend.command("build"))} "$@"', backend.package, backend.env)
+
+
+def run(context: StepContext) -> None:
+    step = context.inputs.settings
+    assert isinstance(step, WheelStep)
+    backend, requirements, sources, began = up_to_build(context)
     wheel, observed = backend.build()
     try:
         package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
         # On the host every step has the network, but on macOS no compile can be watched.
         if could_download := step.network if context.in_container else context.watches_compiles:
-            origins.require(context, package, record, system.build_backend, began)
+            origins.require(context, package, record, backend.name, began)
         gpu_code, built = None, len(package.binaries)
-        if gpu_build and sources and step.require_device_code:
-            own = sources.of_the_wheel(context.build_record())
-            gpu_code = device_code.require(context, package, own, gpu_build, observed, system.build_backend)
+        if sources and step.require_device_code:
+            gpu_code = device_code.require(context, package, sources, observed, backend.name)
         package = finishing.finish(context, step, package, requirements, observed.torch)
         wheel = package.path
         if could_download and len(package.binaries) > built:  # The repair has bundled libraries.
-            origins.require(context, package, record, system.build_backend, began)
-        baseline.require(context, package, record, system.build_backend)
+            origins.require(context, package, record, backend.name, began)
+        baseline.require(context, package, record, backend.name)
     except WorkFailed:
         with suppress(FileNotFoundError):  # It is there to be looked at, but no `*.whl` may pick it up.
             wheel.rename(wheel.with_suffix(".whl.refused"))
