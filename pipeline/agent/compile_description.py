@@ -9,10 +9,8 @@ import hashlib
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-
-from .compile_inputs import read
 
 LOG = "scratch/build-log.jsonl"
 """Below the workspace. Each line is a `Compile`, a `FailedCompile` or a `Switch` of model/build_record.py."""
@@ -35,7 +33,7 @@ def _code(data: bytes) -> list[bytes]:
             data[start : start + size]
             for wanted in (b".text", b".rodata")
             for name, start, size in sections
-            if size and data.startswith(wanted, names + name)
+            if size and data[names + name : names + name + len(wanted)] == wanted
         ]
     return []
 
@@ -62,6 +60,17 @@ def member_digests(library: bytes) -> list[str]:
             found.append(code_digest(library[at + 60 : at + 60 + size]))
         at += 60 + size + size % 2
     return found
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def append(path: str, data: bytes) -> None:
+    """In one write, since compiles run in parallel."""
+    with open(path, "ab", buffering=0) as file:
+        file.write(data)
 
 
 def expanded(arguments: list[str]) -> Iterator[str]:
@@ -120,7 +129,7 @@ def _instruction_sets(tool: str, flags: list[str], scratch: str) -> list[str]:
     return read(note).decode().split()
 
 
-def describe(command: list[str], root: str) -> dict[str, object] | None:
+def describe(command: list[str], root: str, cost: Mapping[str, object]) -> dict[str, object] | None:
     """None for a command that made nothing, such as `cc --version`."""
     tool, *arguments = expanded(command[1:] if os.path.basename(command[0]) in ("ccache", "sccache") else command)
     words = [part for word in arguments for part in (word.split(",") if word.startswith("-Wl,") else [word])]
@@ -154,6 +163,7 @@ def describe(command: list[str], root: str) -> dict[str, object] | None:
         "static_libraries": {named(path): members for path, members in libraries.items()},
         "outputs": {named(path): code_digest(data) for path, data in made.items()},
         "may_test_processor": bool(sources) and any(map(_may_test_processor, made.values())),
+        **cost,
     }
 
 

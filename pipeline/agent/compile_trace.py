@@ -5,12 +5,17 @@ from __future__ import annotations
 import os
 import re
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
-from .compile_inputs import ELF, LOOKED_AT, MISSING, ON_PATH, PROCESSOR, READ, read, stamp, which
+from .compile_description import read
 
 _LOOKS, _READS, _RUNS, _CREATES, _MODIFIES, _REMOVES, _UNKNOWN = "lrxcmd?"
+"""The uses of a path in the log."""
+LOOKED_AT, READ, PROGRAM, ON_PATH, PROCESSOR = "lrxpc"
+"""The first letter of an input's name, as in input_states.h."""
+MISSING, ELF = "-", b"\x7fELF"
 _NO_INPUT = re.compile(
     r"/dev/(null|zero|u?random|tty)$|/sys/(devices/system|fs/cgroup|kernel/mm)/"
     r"|/proc/(meminfo|stat|sys/.*|(self|\d+)/(exe|maps|stat|statm|status|auxv|cgroup|mountinfo))$"
@@ -27,36 +32,29 @@ class Unprovable(Exception):
     """Nothing can show that a later compile would give the same."""
 
 
-def tracer(scratch: str, env: dict[str, str]) -> str | None:
-    """The program of trace_files.c, built at the run's first miss. None where it cannot be built."""
-    if not os.path.exists(program := f"{scratch}/trace-files"):
-        import subprocess
-
-        env = {"PATH": f"/usr/bin:{env.get('PATH', '')}", "CCACHE_DISABLE": "1"}
-        source, new = os.path.join(os.path.dirname(__file__), "trace_files.c"), f"{program}.{os.getpid()}"
-        command = [which("cc", env) or "gcc", "-std=gnu99", "-o", new, source]
-        with suppress(OSError):
-            subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-            os.replace(new, program)
-    return program if os.path.exists(program) else None
+def _stamp(status: os.stat_result) -> str:
+    """As trace_files.c writes it."""
+    return f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}"
 
 
 class Trace:
     def __init__(self, log: bytes, command: list[str], env: dict[str, str]) -> None:
         records = [line.split(" ", 3) for line in dict.fromkeys(os.fsdecode(log).split("\0")[:-1])]
-        if not records or any(use == _UNKNOWN for use, *_ in records):
-            raise Unprovable("it could not be traced, or used more than files")
+        if not records:
+            raise Unprovable("ptrace or seccomp is not available to it")
+        if any(use == _UNKNOWN for use, *_ in records):
+            raise Unprovable("it used more than files, such as its standard input or the network")
         self._env = env
         self._found: dict[str, str] = {}
         """By input: the stamp of what the compile found there."""
         self.outputs: list[str] = []
         self._sort([record for record in records if not _NO_INPUT.match(record[3])])
         files = [name[1:] for name in self._found if name[0] == READ and os.path.isfile(name[1:])]
-        self.programs = [path for path in files if not _SOURCE_TEXT.search(path) or os.access(path, os.X_OK)]
+        self._programs = {path for path in files if not _SOURCE_TEXT.search(path) or os.access(path, os.X_OK)}
         """The files that are not plainly source code: programs, libraries, scripts, specs and response files."""
         settings = os.fsencode(" ".join([*command, *env.values()]))
         self._refuse_the_clock(records, settings, files)
-        self._is_native = _mentioned(_NATIVE, settings, self.programs)
+        self._is_native = _mentioned(_NATIVE, settings, self._programs)
 
     def _sort(self, records: list[list[str]]) -> None:
         """Into inputs and outputs. A temporary file is neither."""
@@ -80,7 +78,7 @@ class Trace:
             if real not in made and not temporary.startswith(f"{path.rstrip('/')}/"):
                 self._found.setdefault((READ if use in (_READS, _RUNS) else LOOKED_AT) + path, found)
         for path, found in made.values():
-            if os.path.isfile(path) and stamp(os.stat(path)) == found:
+            if os.path.isfile(path) and _stamp(os.stat(path)) == found:
                 raise Unprovable(f"it failed to make {path}")
             if os.path.lexists(path):
                 self.outputs.append(path)
@@ -103,7 +101,7 @@ class Trace:
             raise Unprovable("it may have asked for the date or the time")
 
     def inputs(self) -> list[str]:
-        on_path = {os.path.join(os.getcwd(), each).rstrip("/") for each in self._env["PATH"].split(":")}
+        on_path = {os.path.join(os.getcwd(), each).rstrip("/") for each in self._env.get("PATH", os.defpath).split(":")}
         names = [PROCESSOR + "/proc/cpuinfo"] if self._is_native else []
         exists = lru_cache(None)(os.path.lexists)
         for name, found in self._found.items():
@@ -118,7 +116,7 @@ class Trace:
                     path, folder = folder, folder.rpartition("/")[0]
                 names.append(LOOKED_AT + path)
             elif kind == READ or READ + path not in self._found:
-                names.append(name)
+                names.append(PROGRAM + path if path in self._programs else name)
         return list(dict.fromkeys(names))
 
     def require_unchanged(self) -> None:
@@ -127,14 +125,14 @@ class Trace:
             now = MISSING
             with suppress(OSError):
                 status = os.stat(name[1:])
-                now = stamp(status) if name[0] == READ or stat.S_ISREG(status.st_mode) else "+"
+                now = _stamp(status) if name[0] == READ or stat.S_ISREG(status.st_mode) else "+"
                 if name[0] == READ and not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
                     raise Unprovable(f"it read from the pipe or device {name[1:]}")
             if now != found and name[1:] != "/proc/cpuinfo":
                 raise Unprovable(f"{name[1:]} changed while it ran")
 
 
-def _mentioned(pattern: re.Pattern[bytes], settings: bytes, files: list[str]) -> bool:
+def _mentioned(pattern: re.Pattern[bytes], settings: bytes, files: Iterable[str]) -> bool:
     """In the command, its variables or a file that is no binary program."""
 
     def text(path: str) -> bytes:

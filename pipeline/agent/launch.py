@@ -1,4 +1,4 @@
-"""launch.py PROGRAM ARGV0 ARGUMENTS...: starts launcher.py as a part of this package, so that its bytecode is kept."""
+"""launch.py KEY PROGRAM ARGV0 ARGUMENTS...: starts launcher.py as a module, so that its bytecode is kept."""
 
 import os
 import sys
@@ -6,4 +6,4 @@ import sys
 if __name__ == "__main__":
     folder, package = os.path.split(os.path.dirname(__file__))
     sys.path.append(folder)
-    sys.exit(__import__(f"{package}.launcher", fromlist=["main"]).main(sys.argv[1], sys.argv[2:]))
+    sys.exit(__import__(f"{package}.launcher", fromlist=["main"]).main(sys.argv[1], sys.argv[2], sys.argv[3:]))

@@ -1,3 +1,5 @@
-# CCACHE_PREFIX: hands ccache's command to launcher.py where watch_build.c has not, as with musl or in a shell.
-command -v python >/dev/null || exec "$@"
-exec python -I -S "${0%/*}/launch.py" "$1" "$@"
+# CCACHE_PREFIX: takes over ccache's command where watch_build.c has not, as with musl or in a shell.
+PIPELINE_LAUNCHER_PYTHON=$(command -v python) || exec "$@"
+export PIPELINE_LAUNCHER="${0%/*}/launch.py" PIPELINE_LAUNCHER_PYTHON
+[ ! -x "$PIPELINE_COMPILER_TOOLS/look_up" ] || exec "$PIPELINE_COMPILER_TOOLS/look_up" "$1" "$@"
+exec python -I -S "$PIPELINE_LAUNCHER" - "$1" "$@"

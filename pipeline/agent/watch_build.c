@@ -1,4 +1,4 @@
-/* Hands every compiler that a build starts to launcher.py, by whatever path it was called.
+/* Hands every compiler that a build starts to look_up.c, by whatever path it was called.
 
    glibc's loader runs this in each new process, because LD_AUDIT names it. Unlike a preloaded library, it is dropped
    before the program starts, so neither ldd nor a sanitizer sees it. It does without the C library, because loading a
@@ -42,16 +42,23 @@ static int is_compiler(char *path) {
 
 __attribute__((constructor)) static void launch(int argc, char **argv, char **envp) {
   if (argc < 2 || !is_compiler(argv[0])) return;
-  char *command[argc + 6], **variable = envp, *python = 0, *launcher = 0, *program = 0;
+  char *command[argc + 7], **variable = envp, *python = 0, *launcher = 0, *tools = 0, *program = 0;
   for (; *variable; variable++) {
     python = python ? python : after(*variable, "PIPELINE_LAUNCHER_PYTHON=");
     launcher = launcher ? launcher : after(*variable, "PIPELINE_LAUNCHER=");
+    tools = tools ? tools : after(*variable, "PIPELINE_COMPILER_TOOLS=");
   }
   for (Elf64_auxv_t *entry = (Elf64_auxv_t *)(variable + 1); entry->a_type != AT_NULL; entry++)
     if (entry->a_type == AT_EXECFN) program = (char *)entry->a_un.a_val;
-  if (!python || !launcher || !program) return;
-  command[0] = python, command[1] = "-I", command[2] = "-S", command[3] = launcher, command[4] = program;
-  for (int i = 0; i <= argc; i++) command[5 + i] = argv[i];
+  if (!python || !launcher || !tools || !program) return;
+  char look_up[4200], *end = look_up;
+  while (*tools && end < look_up + 4096) *end++ = *tools++;
+  for (const char *name = "/look_up"; (*end++ = *name++);) continue;
+  command[4] = look_up, command[5] = program;
+  for (int i = 0; i <= argc; i++) command[6 + i] = argv[i];
+  execve(look_up, command + 4, envp);
+  /* It is not built yet, which launcher.py mends. */
+  command[0] = python, command[1] = "-I", command[2] = "-S", command[3] = launcher, command[4] = "-";
   execve(python, command, envp);
 }
 

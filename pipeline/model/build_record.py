@@ -29,7 +29,7 @@ class Compile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     peak_memory: int = 0
     """In bytes, of its largest process."""
     cached: bool = False
-    """ccache had the result, so the time and the memory are those of the look-up."""
+    """The compiler cache had the result. The time and the memory are those of the compile that it stored."""
 
     @property
     def native_flag(self) -> str | None:

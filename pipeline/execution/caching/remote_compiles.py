@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from pipeline.agent.compile_cache import FETCHED_VARIABLE, entry_path
+from pipeline.agent.compile_cache import entry_path
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.execution.compiling.compiler_cache import toolchain, used_entries
@@ -38,7 +38,7 @@ class RemoteCompiles:
     def hand_over(self) -> None:
         if self._has_fetched:
             self._workspace.mount(self._folder, _FETCHED)
-            self._workspace.set({FETCHED_VARIABLE: f"{ROOT}/{_FETCHED}"})
+            self._workspace.set({"PIPELINE_FETCHED_COMPILES": f"{ROOT}/{_FETCHED}"})
 
     def push(self) -> None:
         if not (self._remote and self._remote.pushes):
@@ -47,10 +47,11 @@ class RemoteCompiles:
         with store.temporary() as copies:  # Other steps can write to the cache meanwhile, and could put links there.
             copies.mkdir()
             for name in used_entries(self._workspace.root):
-                path = store.folder / "ccache" / entry_path(name)
+                relative, own = f"{name[:2]}/{name[2:]}", store.folder / "ccache" / entry_path(name)
+                path = own if own.exists() else self._folder / relative
                 with suppress(FileNotFoundError, WorkFailed), open_inside(store.folder, path) as entry:
                     with (copies / name).open("wb") as copy:
                         shutil.copyfileobj(entry, copy)
-                    used[f"{name[:2]}/{name[2:]}"] = copies / name
+                    used[relative] = copies / name
             if used:
                 self._remote.push_compiled(toolchain(self._workspace.template.image), used)

@@ -12,13 +12,13 @@ from pipeline.common import machine
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.execution.compiling import build_options
+from pipeline.execution.compiling.compiler_cache import tools_folder
 from pipeline.execution.state import Run
-from pipeline.execution.workspaces.own_code import CORE, code_digest
+from pipeline.execution.workspaces.own_code import CORE
 from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.build_record import BuildRecord, Compile, FailedCompile, Switch
 from pipeline.model.ids import StepId
-from pipeline.model.trees import digest_of
-from pipeline.storage.files import open_inside, real_folder, remove, write_atomically
+from pipeline.storage.files import open_inside, remove, write_atomically
 
 _LAST = "build-record.json"
 _LINE = msgspec.json.Decoder(Compile | FailedCompile | Switch)
@@ -32,11 +32,7 @@ class BuildWatch:
     @cached_property
     def _library(self) -> str:
         """Where the workspace keeps the build of watch_build.c for this image."""
-        name = f"{digest_of([self._workspace.template.image.id, code_digest()])[:16]}.so"
-        for other in real_folder(self._workspace.root, "watcher").iterdir():
-            if other.name != name:
-                remove(other)
-        return f"watcher/{name}"
+        return f"{tools_folder(self._workspace)}/watch_build.so"
 
     def watched(self, argv: Sequence[str]) -> list[str]:
         return ["sh", f"{ROOT}/agent/{CORE}/watch_build.sh", f"{ROOT}/{self._library}", *argv]

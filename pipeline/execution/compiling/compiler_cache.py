@@ -6,14 +6,14 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.agent.compile_cache import ENTRY, HIT, LIMIT_VARIABLE, MISS, SWITCHED_ON
+from pipeline.agent.compile_cache import ENTRY, HIT, LIMIT_VARIABLE, MISS, SWITCHED_ON, TOOLS_VARIABLE
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
-from pipeline.execution.workspaces.own_code import CORE
+from pipeline.execution.workspaces.own_code import CORE, agent_files
 from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
-from pipeline.storage.files import open_inside, real_folder
+from pipeline.storage.files import open_inside, real_folder, remove
 from pipeline.storage.pruning import COMPILER_SHARE
 from pipeline.storage.store import Store
 
@@ -49,6 +49,16 @@ def link_entries(lender: Store, borrower: Store) -> Path | None:
     return folder
 
 
+def tools_folder(workspace: Workspace) -> str:
+    """Where the workspace keeps the agent's C programs, built for this image, and their notes about files."""
+    name = digest_of([workspace.template.image.id, agent_files(workspace.run.store)])[:16]
+    for other in real_folder(workspace.root, "watcher").iterdir():
+        if other.name != name:
+            remove(other)
+    real_folder(workspace.root, f"watcher/{name}")
+    return f"watcher/{name}"
+
+
 def set_up(workspace: Workspace, *, shared: bool) -> None:
     """Give the workspace the cache that all projects share, or else one of its own."""
     run = workspace.run
@@ -61,6 +71,7 @@ def set_up(workspace: Workspace, *, shared: bool) -> None:
             "CCACHE_DIR": f"{ROOT}/{'shared-ccache' if shared else 'ccache'}",
             "CCACHE_STATSLOG": f"{ROOT}/{_LOG}",
             "CCACHE_DISABLE": SWITCHED_ON,
+            TOOLS_VARIABLE: f"{ROOT}/{tools_folder(workspace)}",
             LIMIT_VARIABLE: str(run.cache_limit // COMPILER_SHARE),
         }
     )
