@@ -3,13 +3,13 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pipeline.agent import patching
 from pipeline.agent.git import GitError
 from pipeline.agent.hunks import Change, Hunk, lines_of, read_changes
-from pipeline.agent.three_way import Merge, merge, new_file_content
+from pipeline.agent.three_way import Merge, merge, merge_texts, new_file_content
 from pipeline.agent.upstream import File, Upstream
 from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
@@ -22,6 +22,14 @@ FINISHED = "refs/pipeline/finished"
 _UNKNOWN = b"(the version that the patch was written for is unknown)\n"
 
 
+class Unresolved(ConfigError):
+    """The edit checkout has a conflict that the user has yet to resolve."""
+
+    def __init__(self, patch: str, message: str) -> None:
+        super().__init__(message)
+        self.patch = patch
+
+
 @dataclass
 class Sides:
     """The files to change in the upstream to get the merge's base, and then to get the patch's side."""
@@ -29,16 +37,24 @@ class Sides:
     before: dict[str, File | None] = field(default_factory=dict)
     after: dict[str, File | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    hunks: list[str] = field(default_factory=list)
+    """The hunks that conflict, as far as that is known, each with its file."""
+    has_rejects: bool = False
 
     @property
     def has_conflicts(self) -> bool:
         return bool(self.before)
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.has_conflicts or self.has_rejects)
 
     def reject(self, path: str, text: bytes) -> None:
         """For what git cannot show as a conflict."""
         name = f"{Path(path).name}.rej"
         earlier = self.after.get(name)
         self.after[name] = File("100644", (earlier.text if earlier else b"") + text)
+        self.has_rejects = True
         self.notes.append(f"{path} cannot be merged, so the commit has the rejected part as {name}")
 
 
@@ -88,7 +104,9 @@ def _add(upstream: Upstream, sides: Sides, found: Merge) -> bool:
             base, text = _guess_sides(change, current.text if current else None)
         if base == text:
             return False
-        sides.before[path] = File(mode, base)
+        if not current or base != current.text:
+            sides.before[path] = File(mode, base)
+            sides.hunks += _conflicting_hunks(upstream, found)
     if text is None:
         return False
     if target != path:
@@ -98,6 +116,17 @@ def _add(upstream: Upstream, sides: Sides, found: Merge) -> bool:
             sides.after.setdefault(path, None)
     sides.after[target] = File(change.mode or mode, text)
     return True
+
+
+def _conflicting_hunks(upstream: Upstream, found: Merge) -> list[str]:
+    """Each hunk is merged alone. One that only has other lines around it now is no conflict."""
+    current, named = found.current.text if found.current else b"", []
+    for number, hunk in enumerate(found.change.hunks, 1):
+        base = current if found.base is None else found.base
+        patched = replace(found.change, steps=[[hunk]]).applied_to(base, exact=False)
+        if patched is None or merge_texts(upstream.repository, base, current, patched) is None:
+            named.append(f"{found.change.path}: hunk #{number} (line {hunk.old_start + 1})")
+    return named
 
 
 def _is_blocked(upstream: Upstream, sides: Sides, path: str) -> bool:
@@ -143,12 +172,13 @@ def start_rebase(git: HostGit, todo: list[tuple[str, str]]) -> None:
 
 
 def finish_rebase(git: HostGit) -> None:
-    """Continue the rebase if its conflicts are resolved. Raises ConfigError unless it has reached its end."""
+    """Continue the rebase if its conflicts are resolved. Raises an error unless it has reached its end."""
     is_resolved = git.ls_files("--resolve-undo") and not _unmerged(git)
     if _is_rebasing(git) and is_resolved and not git.for_each_ref(FINISHED):
         _rebase(git, "--continue")
     if lines := advice(git):
-        raise ConfigError("\n".join([f"{git.folder} has an unfinished rebase.", *lines]))
+        stopped_at = git.log("-1", "--format=%(trailers:key=Patch,valueonly)").strip().rpartition("\n")[2]
+        raise Unresolved(stopped_at, "\n".join([f"{git.folder} has an unfinished rebase.", *lines]))
     if not git.for_each_ref(FINISHED):
         raise ConfigError(
             f"the rebase in {git.folder} was abandoned, so some patches have no commit, and saving would "
@@ -167,17 +197,17 @@ def advice(git: HostGit) -> list[str]:
 
 
 def require_resolved(name: str, diff: bytes, original: bytes) -> None:
-    """Raises ConfigError if a commit adds conflict markers or a .rej file that its patch did not have."""
+    """Raises Unresolved if a commit adds conflict markers or a .rej file that its patch did not have."""
     known, path = set(original.splitlines()), ""
     for line in diff.splitlines():
         if line.startswith(b"+++ "):
             path = line[4:].strip(b'"\t').decode(errors="replace").removeprefix("b/")
             if path.endswith(".rej") and line not in known:
-                raise ConfigError(
-                    f"the commit of {name} still contains {path}. Apply it by hand, delete it, and amend."
+                raise Unresolved(
+                    name, f"the commit of {name} still contains {path}. Apply it by hand, delete it, and amend."
                 )
         elif re.match(rb"\+(<{7}|>{7})( |$)", line) and line not in known:
-            raise ConfigError(f"the commit of {name} has conflict markers in {path}. Resolve them, and amend.")
+            raise Unresolved(name, f"the commit of {name} has conflict markers in {path}. Resolve them, and amend.")
 
 
 def _rebase(git: HostGit, *arguments: str) -> None:

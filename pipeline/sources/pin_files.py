@@ -3,7 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from pipeline.common.errors import ConfigError
+from pipeline.model.plan import SourcePlan
 
 _FORMS = "a full commit hash, a branch, tags/NAME, pull/N/head or #N for a pull request"
 
@@ -31,6 +34,16 @@ def parse_ref(text: str, where: str) -> Pin:
     if not is_ref(text):
         raise ConfigError(f"{where}: {text[:80]!r} is not {_FORMS}")
     return Pin(ref=text.lower() if is_commit(text) else text)
+
+
+def at_ref(source: SourcePlan, text: str, where: str) -> SourcePlan:
+    """The source at a ref that the user gave. A pull request stands in for the source's own ref until it is merged."""
+    pin = parse_ref(text, where)
+    return replace(source, ref=pin.ref or source.ref, pull_request=pin.pull_request)
+
+
+def pin_of(source: SourcePlan) -> str:
+    return f"#{source.pull_request}" if source.pull_request else source.ref
 
 
 def parse_pin(text: str, where: str) -> Pin:

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.wording import first_few
 from pipeline.model.plan import Patch
 from pipeline.storage.files import read_text
 from pipeline.storage.ownership import write_file
@@ -25,6 +27,48 @@ def read_series(root: Path, folder: str, store: Store) -> list[Patch]:
         Patch(name=os.path.normpath(f"{folder}/{name}"), digest=store.add_file(here / name), strip=strip)
         for name, strip in listed.items()
     ]
+
+
+def require_no_stray_patch(root: Path, folder: str, configured: Collection[str]) -> None:
+    """Raises ConfigError for a patch below the folder that no series takes. `configured` are all patch folders."""
+    known = {Path(os.path.normpath(root / each)) for each in configured}
+    found = list(_not_taken_by_name(root / folder, known))
+    for other in (other for other in known if found and (other / "series").exists()):
+        names = _mentioned(other / "series")
+        found = [file for file in found if not _is_among(os.path.relpath(file, other), names)]
+    if found:
+        raise ConfigError(
+            f"no series would apply {first_few(sorted(os.path.relpath(file, root) for file in found))}. Patches are "
+            f"the {' and '.join(SUFFIXES)} files directly in a folder that `patches` names, or those in its `series` "
+            "file. To leave out a patch or a subfolder, write '# NAME' or '# NAME/' in that file."
+        )
+
+
+def _not_taken_by_name(folder: Path, patch_folders: Collection[Path]) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for file in (Path(parent, name) for name in files):
+            if Path(os.path.normpath(parent)) not in patch_folders if is_patch(file) else _is_misnamed_patch(file):
+                yield file
+
+
+def _is_misnamed_patch(file: Path) -> bool:
+    """A name such as `fix.patch.orig` or `fix.patch.disabled` says that the file is not meant."""
+    if file.name.startswith(".") or any(suffix in file.name.lower() for suffix in SUFFIXES) or not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return re.match(rb"From [0-9a-f]{40} |diff -|--- .*\n\+\+\+ ", opened.read(1000)) is not None
+
+
+def _mentioned(series: Path) -> list[str]:
+    """The lines of a `series` file, without the # of those that are left out."""
+    return [line.strip().lstrip("# \t").removeprefix("./") for line in read_text(series).splitlines()]
+
+
+def _is_among(name: str, lines: Collection[str]) -> bool:
+    """Whether a line starts with this whole name, or with that of one of its folders and a slash."""
+    names = [name, *(f"{folder}/" for folder in Path(name).parents[:-1])]
+    return any(re.match(rf"{re.escape(each)}[:,]?(\s|$)", line) for each in names for line in lines)
 
 
 def write_series(folder: Path, order: list[str]) -> bool:
@@ -58,9 +102,8 @@ def is_patch(file: Path) -> bool:
 
 
 def _listed(series: Path, present: list[str]) -> dict[str, int]:
-    text = read_text(series)
     listed: dict[str, int] = {}
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(read_text(series).splitlines(), 1):
         match = _LINE.fullmatch(line.strip())
         if not match:
             continue
@@ -70,9 +113,8 @@ def _listed(series: Path, present: list[str]) -> dict[str, int]:
         if not (series.parent / name).is_file():
             raise ConfigError(f"{series}:{number}: there is no patch {name!r}")
         listed[name] = int(match[2] or 1)
-    comments = (re.fullmatch(r"#[#\s]*(.*)", line.strip()) for line in text.splitlines())
-    left_out = [comment[1].removeprefix("./") for comment in comments if comment]
+    left_out = _mentioned(series)
     for name in present:
-        if name not in listed and not any(re.match(rf"{re.escape(name)}[:,]?(\s|$)", each) for each in left_out):
+        if name not in listed and not _is_among(name, left_out):
             raise ConfigError(f"{series} does not mention {name}. List it, or write '# {name}' to leave it out")
     return listed

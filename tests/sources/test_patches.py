@@ -260,3 +260,16 @@ def test_edit_leaves_a_folder_that_it_did_not_make(patched):
     patched.write({"patches/1.patch": FIRST, ".pipeline/edit/up/mine": "mine"})
     assert "Move it away" in call(patched, "patches", "edit", "--force", expect=2)
     assert (patched.root / ".pipeline/edit/up/mine").read_text() == "mine"
+
+
+def test_check_covers_each_series_that_a_target_a_cell_or_a_switch_gives(patched):
+    folders = {"cell": "python == '3.12'", "switch": "options.fp64", "never": "options.mode == 'other'"}
+    listed = "".join(f', {{ path = "patches/{name}", when = "{when}" }}' for name, when in folders.items())
+    config = "[options]\nfp64 = false\nmode = 'plain'\n[targets.cpu]\nmatrix.python = ['3.10', '3.11', '3.12']\n"
+    patched.configure(f'{config}[sources.up]\nurl = "../up.git"\npatches = ["patches"{listed}]')
+    patched.write({"patches/1.patch": FIRST} | {f"patches/{name}/2.patch": diff("b.txt", ONE, TWO) for name in folders})
+    output = call(patched, "patches", "check", expect=1)
+    assert output.count("applies  patches/1.patch") == 4
+    assert set(re.findall(r"FAILS +patches/(\w+)", output)) == {"cell", "switch"}
+    assert "patches/never was not checked" in output
+    assert "1 of 1" in call(patched, "patches", "check", "--target=cpu-py3.10", "--set=fp64=false")
