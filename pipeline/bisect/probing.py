@@ -9,14 +9,15 @@ from msgspec.structs import replace
 
 from pipeline.bisect.journal import Journal
 from pipeline.bisect.search import Probe
-from pipeline.bisect.subjects import Question, Subject
+from pipeline.bisect.subjects import Subject
 from pipeline.bisect.trials import Trial, from_record
 from pipeline.common.errors import Cancelled, InternalError, MachineError
 from pipeline.common.progress import Progress
 from pipeline.execution.runner import Outcome, execute, make_invocation
-from pipeline.execution.state import Prepared
+from pipeline.execution.state import Invocation, Prepared
 from pipeline.execution.workspaces import secrets
-from pipeline.model.plan import SourcePlan
+from pipeline.model.plan import Plan, SourcePlan
+from pipeline.model.project import Project
 from pipeline.model.trees import digest_of
 from pipeline.reports.base import Reporter
 from pipeline.runtimes import open_runtime
@@ -24,20 +25,19 @@ from pipeline.sources.resolve import Resolver
 
 
 class Prober:
-    def __init__(self, question: Question, subject: Subject, journal: Journal, state: Path, progress: Progress) -> None:
-        """`state` takes the place of `.pipeline`, so that the user's results and build folders stay as they are."""
-        self._question, self._subject, self._journal = question, subject, journal
+    def __init__(self, subject: Subject, journal: Journal, state: Path, progress: Progress) -> None:
+        self._question, self._subject, self._journal = subject.question, subject, journal
         self._state, self._progress = state, progress
 
-    def run(self, probe: Probe, at_bad_end: Trial) -> Trial:
+    def run(self, probe: Probe) -> Trial:
         """A fault of the machine says nothing about the commit, so it is retried, and then raised."""
-        return self._progress.retrying(lambda: self._run_once(probe, at_bad_end), after=MachineError)
+        return self._progress.retrying(lambda: self._run_once(probe), after=MachineError)
 
-    def _run_once(self, probe: Probe, at_bad_end: Trial) -> Trial:
+    def _run_once(self, probe: Probe) -> Trial:
         question, asked = self._question, set[str]()
-        flags = dataclasses.replace(question.flags, no_cache=question.flags.no_cache or probe.clean, keep_going=True)
+        flags = dataclasses.replace(question.flags, keep_going=True)
         invocation = make_invocation(question.project, [question.session], flags)
-        invocation = dataclasses.replace(invocation, state=self._state)
+        invocation = dataclasses.replace(invocation, state=self._state, always_clean=True)
 
         @contextmanager
         def prepare(progress: Progress) -> Iterator[Prepared]:
@@ -45,22 +45,15 @@ class Prober:
             asked.update(question.asked_steps(project, plan))
             plan = plan.with_sources(lambda name, source: self._pinned(name, source, progress))
             # A repeated result must not come from the cache.
-            repeated = asked if probe.purpose == "confirm" and not flags.no_cache else ()
+            repeated = asked if probe.purpose == "confirm" else ()
             jobs = tuple(replace(job, cache=False) if job.name in repeated else job for job in plan.jobs)
-            yield Prepared(
-                plan=replace(plan, jobs=jobs, selection=replace(plan.selection, seed=self._journal.seed)),
-                runtime=open_runtime(plan.runtime, invocation.store, invocation.network),
-                masker=secrets.project_masker(project, flags, invocation.network),
-                checkout=project.root,
-                tree=project.tree,
-            )
+            plan = replace(plan, jobs=jobs, selection=replace(plan.selection, seed=self._journal.seed))
+            yield prepared(project, plan, invocation)
 
         outcome = execute(invocation, prepare, Reporter())
         _raise_unless_about_the_commit(outcome)
         record = outcome.record
-        return from_record(
-            probe.commit, flags.no_cache, record, asked, str(self._state / "runs" / record.id), at_bad_end
-        )
+        return from_record(probe.commit, record, asked, str(self._state / "runs" / record.id))
 
     def _pinned(self, name: str, source: SourcePlan, progress: Progress) -> SourcePlan:
         """Each ref of the other sources is resolved once, so that no branch moves between two probes."""
@@ -70,6 +63,16 @@ class Prober:
         if key not in pins:
             pins[key] = Resolver(self._question.store, progress).resolve(source).commit
         return replace(source, ref=pins[key], pull_request=None)
+
+
+def prepared(project: Project, plan: Plan, invocation: Invocation) -> Prepared:
+    return Prepared(
+        plan=plan,
+        runtime=open_runtime(plan.runtime, invocation.store, invocation.network),
+        masker=secrets.project_masker(project, invocation.flags, invocation.network),
+        checkout=project.root,
+        tree=project.tree,
+    )
 
 
 def _raise_unless_about_the_commit(outcome: Outcome) -> None:

@@ -1,28 +1,21 @@
 """`pipeline bisect`: find the first commit of an upstream, or of the project, at which a session fails."""
 
 import argparse
-import signal
 import sys
 from functools import partial
-from pathlib import Path
 
 from pipeline.bisect import search
-from pipeline.bisect.bisection import Bisection
+from pipeline.bisect.bisection import RUNS, Bisection, Options, own_folder
 from pipeline.bisect.graph import History
-from pipeline.bisect.journal import Journal
-from pipeline.bisect.probing import Prober
+from pipeline.bisect.moved_pins import follow_pins
 from pipeline.bisect.repositories import commits_named, read_history
 from pipeline.bisect.subjects import ProjectSubject, Question, Subject, UpstreamSubject
-from pipeline.common.errors import Cancelled, ConfigError, MachineError
+from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import cache_folder
 from pipeline.common.masking import mask_urls
 from pipeline.common.progress import Progress
 from pipeline.model.flags import Flags, add_run_flags, assignment, positive
 from pipeline.planning.loading import find, rebased
-from pipeline.reports.console import shown
-from pipeline.storage.locks import locked_if_free
-from pipeline.storage.ownership import remove_scratch
-from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
 
 _REFUSED = ("dry_run", "shell_on_failure", "update_expected", "verify_cache")
@@ -38,8 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--skip", action="append", default=[], metavar="REF", help="do not test this commit, or this range A..B")
     add("--first-parent", action="store_true", help="test only the main line, not the branches merged into it")
     add(
-        "--runs", type=positive, default=3, metavar="N", help="how often the answer and its parent are run (default: 3)"
+        "--carry", action="append", default=[], metavar="PATH", help="put this file, such as a new test, in each commit"
     )
+    what = "how often the answer and its parent are run (default: %(default)s)"
+    add("--runs", type=positive, default=RUNS, metavar="N", help=what)
     add("--restart", action="store_true", help="forget the results of an interrupted bisection")
     add_run_flags(parser, local_sources=False)
     parser.epilog = "Other arguments, such as `-k expr` or a test's path, go to the test runner."
@@ -51,18 +46,20 @@ def run(arguments: argparse.Namespace) -> int:
     for name in (name for name in _REFUSED if getattr(flags, name)):
         raise ConfigError(f"--{name.replace('_', '-')} cannot be used in a bisection")
     progress = Progress(lambda text: print(mask_urls(text), file=sys.stderr, flush=True))
-    state = state_folder(project.root)
-    with locked_if_free(state / "locks/pipeline-bisect") as free:
-        if not free:
-            raise MachineError("another bisection is running in this checkout. Try again when it has ended.")
-        with store.in_use(), rebased(project, flags.rebase_onto, store, progress) as project:
-            question, folder = Question(project, arguments.sessions[0], flags, store), state / "bisect"
-            subject: Subject
-            if source is None:
-                subject = ProjectSubject(folder / "project", question, progress)
-            else:
-                subject = UpstreamSubject(source, question, progress)
-            return _bisect(question, subject, folder, arguments, progress)
+    with (
+        own_folder(project.root) as folder,
+        store.in_use(),
+        rebased(project, flags.rebase_onto, store, progress) as project,
+    ):
+        question = Question(project, arguments.sessions[0], flags, store)
+        options = Options(folder, progress, arguments.runs, arguments.restart, arguments.first_parent)
+        if source is None:
+            return _bisect(ProjectSubject(folder / "project", question, progress), options, arguments)
+        if source not in project.config.sources:
+            raise ConfigError(f"--source: unknown source {source!r}. {suggest(source, project.config.sources)}")
+        return _bisect(
+            UpstreamSubject(source, question, question.plan(project, progress), progress), options, arguments
+        )
 
 
 def _split_sources(words: list[str]) -> tuple[str | None, list[tuple[str, str]]]:
@@ -85,24 +82,22 @@ def _history(subject: Subject, arguments: argparse.Namespace) -> History:
     return history
 
 
-def _bisect(
-    question: Question, subject: Subject, folder: Path, arguments: argparse.Namespace, progress: Progress
-) -> int:
+def _bisect(subject: Subject, options: Options, arguments: argparse.Namespace) -> int:
     history, resolve = _history(subject, arguments), partial(subject.resolve, flag="--skip")
     skipped = [commit for each in arguments.skip for commit in commits_named(subject.repository, each, resolve)]
-    file = folder / f"journal-{subject.identity[:16]}.json"
-    journal = Journal() if arguments.restart else Journal.read(file)
-    progress.log(f"bisecting {len(history.parents)} commits. Logs: {shown(folder / 'runs/latest/logs')}")
-    if journal.trials:
-        progress.log(f"resuming after {len(journal.trials)} runs. --restart would forget them.")
-    bisection = Bisection(subject.repository, history, journal, skipped)
-    # A script's background job starts with SIGINT ignored. Each probe obeys it, so the time between them must too.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        conclusion = bisection.run(Prober(question, subject, journal, folder, progress), arguments.runs, file, progress)
-    except (Cancelled, MachineError, KeyboardInterrupt):
-        progress.log("The same command resumes the bisection. --skip REF leaves a commit out.")
-        raise
-    remove_scratch(folder.parent, file)
-    print("\n".join(bisection.describe(conclusion)))
-    return 0 if isinstance(conclusion, search.Found) else 1
+    for path in (path for path in arguments.carry if not subject.carry(path, history.bad)):
+        raise ConfigError(f"--carry: {f'{subject.source} at --bad' if subject.source else 'the project'} has no {path}")
+    bisection = Bisection(subject, history, options, skipped)
+    conclusion = bisection.run()
+    text = "\n".join(bisection.describe(conclusion))
+    if isinstance(conclusion, search.WrongEnd):
+        flag = "--bad" if conclusion.commit == history.bad else "--good"
+        raise ConfigError("\n".join([f"{flag}: {text}", *bisection.advice(conclusion)]))
+    print(text, flush=True)
+    if not isinstance(conclusion, search.Found):
+        return 1
+    if isinstance(subject, ProjectSubject) and (parents := history.parents[conclusion.commit]):
+        for line in follow_pins(subject, conclusion.commit, parents[0], options):
+            print(line, flush=True)
+    print(conclusion.commit)
+    return 0

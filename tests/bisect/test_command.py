@@ -1,5 +1,6 @@
 """`pipeline bisect` on the host runtime, in the tests' own Python."""
 
+import re
 import signal
 import sys
 
@@ -140,3 +141,58 @@ def test_patches_check_names_the_commit_at_which_each_patch_stops_applying(offli
     ]
     output = call(offline, "patches", "check", "--ref=main", "--good=main~2", expect=1)
     assert f"patches/b.patch does not apply at {commits[2][:12]} Change 2 either" in output
+
+
+PINNED = """
+[sources.up]
+url = "../up"
+pin-file = "pin"
+patches = "patches"
+[steps.test]
+workdir = "up"
+run = "grep -q toy device && ! grep -q bad state"
+"""
+
+
+@pytest.mark.parametrize(
+    ("bad_from", "new_patch", "said"),
+    [
+        pytest.param(1, "toy", "  {1}\n", marks=pytest.mark.slow),
+        (3, "toy", "  {3}\n"),
+        (2, "toy", "so neither is blamed"),
+        pytest.param(9, "wrong", "so neither is blamed", marks=pytest.mark.slow),
+    ],
+    ids=["before the conflict", "after it", "at it", "the patch is at fault"],
+)
+def test_the_search_follows_a_moved_pin_into_the_upstream(offline, tmp_path, bad_from, new_patch, said):
+    files = [{"state": "bad" if n >= bad_from else "fine", "device": "new\n" if n >= 2 else "old\n"} for n in range(4)]
+    up = [commit(tmp_path / "up", each) for each in files]
+    commit(offline.configure(PINNED).root, {"pin": up[0], "patches/1.patch": diff("device", "old\n", "old toy\n")})
+    bump = commit(offline.root, {"pin": up[3], "patches/1.patch": diff("device", "new\n", f"new {new_patch}\n")})
+    output = call(offline, *BISECT, "test-cpu", "--good=HEAD~1")
+    assert re.search(said.format(*up), output), output
+    assert output.splitlines()[-1] == bump
+
+
+@pytest.mark.parametrize("in_upstream", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_new_test_is_carried_to_the_older_commits(offline, tmp_path, in_upstream):
+    step = "[steps.test]\nkind = 'pytest'\nworkers = 1\n"
+    offline.configure(f'{step}workdir = "up"\n[sources.up]\nurl = "../up"' if in_upstream else step)
+    folder = tmp_path / "up" if in_upstream else offline.root
+    commit(folder, {"tests/test_old.py": "def test(): pass"})
+    commits = history(folder, "fine", "bad")
+    commit(folder, {"tests/test_new.py": "def test(): assert 'fine' in open('state').read()"})
+    command = (*BISECT, "test-cpu", "--good=v1", *(["--source=up"] if in_upstream else []))
+    assert "add --carry" in call(offline, *command, expect=2)
+    assert "has no tests/none" in call(offline, *command, "--carry=tests/none", expect=2)
+    assert call(offline, *command, "--carry=tests/test_new.py").splitlines()[-1] == commits[1]
+
+
+def test_a_patch_is_merged_into_the_commits_that_it_does_not_apply_to(offline, tmp_path):
+    up, text = tmp_path / "up", "1\n2\n3\nold\n"
+    git(up, "tag", "v1", commit(up, {"device": text, "state": "fine"}))
+    commit(up, {"device": text.replace("1", "one")})
+    culprit = commit(up, {"state": "bad"})
+    commit(up)
+    offline.configure(PINNED, {"pin": "v1", "patches/1.patch": diff("device", text, text.replace("old", "toy"))})
+    assert call(offline, *BISECT, "test-cpu", "--source=up").splitlines()[-1] == culprit

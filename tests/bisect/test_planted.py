@@ -29,7 +29,7 @@ def test_the_planted_commit_is_found_past_untestable_stretches_and_an_interrupti
     assert re.search(r"skip in \S+: build-cpu failed", log)
     assert re.search(r"skip in \S+: patch-cpu failed: a patch does not apply", progress)
     for commit in commits[PLANTED - 1 : PLANTED + 1]:
-        assert f"confirming with a clean build: {commit[:12]}" in progress
+        assert f"confirming: {commit[:12]}" in progress
     assert progress.count("] testing") < 16
 
     bundle = re.search(r"^bundle: (.*)", answer, re.MULTILINE)[1]

@@ -20,17 +20,15 @@ def with_merges(rng, size):
 
 
 def bisect(history, result_of, runs=1):
-    """`result_of` is given the commit, and whether the build is clean."""
     seen = []
     while isinstance(step := search.advance(history, seen, runs), search.Probe):
-        clean = step.clean or not seen or (step.purpose == "confirm" and seen[-1].commit == step.commit)
-        seen.append(search.Observation(step.commit, result_of(step.commit, clean), step.clean, not clean))
+        seen.append(search.Observation(step.commit, result_of(step.commit)))
         assert len(seen) < 1000
     return step, seen
 
 
 def planted(history, culprit, untestable=()):
-    def result_of(commit, clean=True):
+    def result_of(commit):
         contained = history.ancestors(commit, history.parents)
         return "skip" if commit in untestable else "bad" if culprit in contained else "good"
 
@@ -44,13 +42,12 @@ def test_the_answer_is_the_planted_commit_or_the_smallest_range_that_can_be_know
         culprit = rng.choice(list(history.parents))
         untestable = {commit for commit in history.parents if rng.random() < 0.2} - {history.bad}
         truth = planted(history, culprit, untestable)
-        answer, seen = bisect(history, truth)
+        answer, _ = bisect(history, truth)
         testable = [commit for commit in history.parents if commit not in untestable]
         possible = {c for c in history.parents if all(planted(history, c)(each) == truth(each) for each in testable)}
         kinds.add(type(answer))
         if isinstance(answer, search.Found):
             assert possible == {answer.commit} == {culprit}
-            assert any(each.commit == culprit and each.clean for each in seen)
         else:
             assert possible <= set(answer.commits)
             assert set(answer.commits[:-1]) <= untestable
@@ -74,17 +71,6 @@ def test_a_long_stretch_beside_the_answer_is_not_walked_commit_by_commit():
         assert (answer, len(seen) <= 25) == (search.Found(culprit), True), len(seen)
 
 
-def test_wrong_incremental_builds_never_decide_the_answer():
-    rng, history = random.Random(2), linear(40)
-    for _ in range(200):
-        truth = planted(history, culprit := str(rng.randint(1, 40)))
-
-        def result_of(commit, clean, truth=truth):
-            return truth(commit) if clean or rng.random() < 0.6 else rng.choice(["good", "bad", "skip"])
-
-        assert bisect(history, result_of)[0] == search.Found(culprit)
-
-
 def test_a_coin_toss_is_almost_always_called_flaky():
     rng = random.Random(3)
     answers = [bisect(linear(40), lambda *_: rng.choice(["good", "bad"]), runs=3)[0] for _ in range(200)]
@@ -94,5 +80,5 @@ def test_a_coin_toss_is_almost_always_called_flaky():
 
 def test_a_good_end_on_a_branch_that_fixed_an_older_fault():
     history = History("release", "2", {"1": ["base"], "2": ["1"]})
-    answer, _ = bisect(history, lambda commit, _: "good" if commit == "release" else "bad")
+    answer, _ = bisect(history, lambda commit: "good" if commit == "release" else "bad")
     assert answer == search.FixedInBetween("base", "release")
