@@ -19,6 +19,7 @@ from pipeline.common.locations import CONFIG, DATA
 from pipeline.model.config.ci import Event, RemoteCacheAccess
 from pipeline.model.config.file import Config
 from pipeline.model.project import Project
+from pipeline.planning.choosing import resolve
 from pipeline.planning.jobs import with_needs
 from pipeline.sources.host_git import HostGit
 from pipeline.storage.files import read_text
@@ -70,6 +71,7 @@ def render(project: Project, name: str) -> str:
         "remote_cache": _remote_cache(config),
         "has_later_stages": any(step.once or step.shared_across for step in config.steps.values()),
         "publishes_nightly": bool(ci.nightly) and any(config.steps[name].PUBLISHES for name in nightly),
+        "update": _update_job(project, own),
         "secrets": sorted({name for step in config.steps.values() if not step.PUBLISHES for name in step.secrets}),
         "publish_secrets": sorted({name for step in config.steps.values() if step.PUBLISHES for name in step.secrets}),
         "writes_to_repository": any(step.writes_to_repository() for step in config.steps.values()),
@@ -77,6 +79,18 @@ def render(project: Project, name: str) -> str:
         "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),
     }
     return workflow_file.with_header(_fill(project, variables), own)
+
+
+def _update_job(project: Project, own: Path) -> dict[str, object] | None:
+    ci = project.config.ci
+    if not (ci.nightly and ci.nightly.update):
+        return None
+    try:
+        resolve(project.config, [ci.nightly.update], [])
+    except ConfigError as error:
+        raise ConfigError(f"{project.file}: ci.nightly.update: {error}") from None
+    words = ["pipeline", "update", "--all", ci.nightly.update, f"--config={own}", *ci.flags_for("nightly")]
+    return {"command": shlex.join(words), "runner": runners.for_github(ci.nightly.update_runs_on or ci.runs_on)}
 
 
 def _uses_lfs(repository: Path) -> bool:

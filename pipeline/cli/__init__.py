@@ -23,6 +23,7 @@ COMMANDS = {
     "devcontainer": "write a devcontainer.json for a target's image",
     "lock": "write pipeline.lock",
     "patches": "check, edit and save a patch series",
+    "update": "move a source to a newer commit with its patches, or find the commit that is in the way",
     "bisect": "find the first commit of an upstream, or of the project, that fails a session",
     "check": "check a wheel, archive, folder or library",
     "analyze": "find which operator calls which, from LLVM bitcode",

@@ -23,7 +23,11 @@ CHOICES = {
     "registry": ["", 'ci.registry = "ghcr.io/owner/images"', 'ci.registry = "images.example.invalid/x"'],
     "runner": ["", 'ci.runs-on = ["self-hosted", "linux"]', 'ci.runs-on = ["group:big", "x64"]'],
     "forks": ["", "ci.pull-request = { approve-forks = false, select = { device = 'cpu' } }"],
-    "nightly": ["", "ci.nightly.cron = '0 3 * * *'", "ci.nightly = { cron = '0 3 * * *', sessions = 'publish' }"],
+    "nightly": [
+        "",
+        "ci.nightly = { cron = '0 3 * * *', update = 'ci-cpu' }",
+        "ci.nightly = { cron = '0 3 * * *', sessions = 'publish' }",
+    ],
     "release": ["", "ci.release = {}"],
     "call": ["", "ci.workflow-call = true"],
     "token": ["", "ci.git-token = 'UPSTREAM_TOKEN'"],

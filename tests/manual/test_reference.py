@@ -44,7 +44,7 @@ def test_the_documented_commands_are_the_real_ones():
     assert set(re.findall(r"^\| `pipeline (\w+)", COMMANDS.read_text(), re.MULTILINE)) == set(cli.COMMANDS)
 
 
-@pytest.mark.parametrize("command", sorted(set(cli.COMMANDS) - {"why", "bisect"}))
+@pytest.mark.parametrize("command", sorted(set(cli.COMMANDS) - {"why", "bisect", "update"}))
 def test_the_documented_flags_of_a_command_are_its_real_ones(command):
     assert documented_flags(command) == flags_of(command)
 
@@ -54,8 +54,9 @@ def test_why_takes_the_flags_of_run_except_those_that_the_manual_names():
     assert flags_of("why") == flags_of("run") - set(re.findall(FLAG, row))
 
 
-def test_bisect_takes_its_own_flags_and_those_of_run():
-    assert flags_of("bisect") == flags_of("why") | documented_flags("bisect")
+@pytest.mark.parametrize("command", ["bisect", "update"])
+def test_a_command_that_runs_a_session_takes_its_own_flags_and_those_of_run(command):
+    assert flags_of(command) == flags_of("why") | documented_flags(command)
 
 
 def test_every_command_line_in_the_manual_parses():

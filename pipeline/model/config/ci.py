@@ -34,6 +34,8 @@ class Nightly(Table, frozen=True, kw_only=True):
     flags: tuple[str, ...] = ()
     sessions: OneOrMany = ()
     environment: str = "nightly"
+    update: str | None = None
+    update_runs_on: OneOrMany = ()
 
     def __post_init__(self) -> None:
         if not re.fullmatch(rf"{_CRON_FIELD}( +{_CRON_FIELD}){{4}}", self.cron, re.ASCII):

@@ -1,0 +1,1 @@
+"""`pipeline update`: moving a source to another commit, with its patches."""
