@@ -24,7 +24,7 @@ from tests.support.projects import Project
 from tests.support.s3 import s3_server
 
 EDITS_PER_SEED = 50
-SHAPE_BY_SEED = ("whole", *("source", "project", "build") * 3)
+SHAPE_BY_SEED = ("whole", "build", *("source", "build", "project", "build") * 4, "source", "build")
 
 
 def in_containers(project: Project, session: str, **flags: object) -> dict[str, StepRecord]:
@@ -63,7 +63,7 @@ def main() -> None:
                         sys.exit(f"found after {done} edits")
             print(f"seed {seed} ({shape}): {done} edits in {time.monotonic() - began:.0f} s", flush=True)
     for what, count in sorted(totals.items()):
-        print(f"{count:6} steps: {what}")
+        print(f"{count:6} {what}")
     verdict("results that differ from a run with an empty cache", f"after {done} edits", wrong, at_most=0)
     sys.exit(bool(wrong))
 

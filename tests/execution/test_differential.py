@@ -14,7 +14,9 @@ def faults(*arguments):
 @pytest.mark.parametrize("shape", ["build", "project", "source"])
 def test_every_kind_of_edit(run, tmp_path, shape):
     kinds = SHAPES[shape].edits
-    assert not list(faults(tmp_path, run, shape, 1, random.Random(1).sample(kinds, len(kinds))))
+    results = list(compare(tmp_path, run, shape, 1, random.Random(1).sample(kinds, len(kinds))))
+    assert not [fault for _, found in results for fault in found]
+    assert shape != "build" or sum(counts["compiler cache hits"] for counts, _ in results) > len(kinds)
 
 
 def test_edits_that_pass_from_step_to_step(run, tmp_path):

@@ -35,7 +35,7 @@ def test_a_run_only_reads_unless_it_is_told_to_push(team):
 
 def test_an_incremental_result_is_built_clean_before_it_is_pushed(team):
     config = "[steps.build]\nrun = 'cat value >> $PIPELINE_BUILD/all; cp $PIPELINE_BUILD/all $PIPELINE_OUT/'"
-    ci, laptop = team.start(config, FILES)
+    ci, laptop = team.start(f"{config}\nkeep = ['$PIPELINE_BUILD']", FILES)
     team.run(ci)
     assert team.run(ci.write({"value": "2"}))["build"].build == "incremental"
     pushed = team.run(ci, push_cache=True)["build"]

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import subprocess
 from collections import Counter
 from itertools import product
 from typing import NamedTuple
@@ -29,14 +30,15 @@ options = []
 workdir = "up"
 run = '. "$PIPELINE_SRC/port.sh"'
 """
-BUILD = """
-[steps.build]
-inputs = ["Makefile", "CMakeLists.txt", "src"]
-run = '''
+BUILD_SCRIPT = """
 cmake -S . -B "$PIPELINE_BUILD/cmake" > /dev/null
 make -s
 ("$PIPELINE_BUILD/program"; ls "$PIPELINE_BUILD/cmake/generated") > "$PIPELINE_OUT/printed"
-'''
+"""
+BUILD = f"""
+[steps.build]
+inputs = ["Makefile", "CMakeLists.txt", "src"]
+run = '''{BUILD_SCRIPT}'''
 """
 LOOK = """
 [steps.look]
@@ -305,6 +307,15 @@ class World:
         shutil.copytree(self.root, root, symlinks=True, ignore=shutil.ignore_patterns(".pipeline"))
         return Project(root, cache)
 
+    def built_by_hand(self):
+        """What the build step must give: its script in a copy, with the bare compiler and nothing of ours."""
+        root = self.copy().root
+        level = dict(self.flags.get("settings", {})).get("level", "0")
+        env = {"PATH": os.environ["PATH"], "CCACHE_DISABLE": "1", "PIPELINE_OPTION_LEVEL": level}
+        env |= {"PIPELINE_BUILD": str(root / "build"), "PIPELINE_OUT": str(root)}
+        subprocess.run(["bash", "-ec", BUILD_SCRIPT], cwd=root, env=env, check=True)
+        return "passed", {"printed": (root / "printed").read_text()}
+
 
 def _observed(project, step):
     files = {file.name: file.read_text() for file in project.out(step.name).glob("*")} if step.succeeded else {}
@@ -326,21 +337,29 @@ def compare(folder, run, shape, seed, edits, remote=None):
             raise KeyboardInterrupt  # The run took the signal that was meant for us.
         return steps
 
+    def from_empty():
+        if shape == "build":
+            return {"build": world.built_by_hand()}
+        clean = session(fresh := world.copy())
+        steps = [clean[name] for name in ("port", "build", "look") if name in clean]
+        for step in steps:
+            assert (step.build, step.remote) == ("clean", None), step
+            assert step.status == "passed" or "look.log (added)" in step.reason, step
+        return {step.name: _observed(fresh, step) for step in steps}
+
     session(world.project, remote, push_cache=bool(remote))
     for number, kind in enumerate(edits, 1):
         world.edit(kind)
-        fresh, counts, faults = world.copy(), Counter(), []
+        counts, faults = Counter(), []
         compared = [(world.project, session(world.project, remote, push_cache=bool(remote and number % 3)))]
         if remote:
             compared.append((second := world.copy("second"), session(second, remote)))
-        clean = session(fresh)
-        for name, (project, cached) in product((name for name in ("port", "build", "look") if name in clean), compared):
-            assert (clean[name].build, clean[name].remote) == ("clean", None), clean
-            assert clean[name].status == "passed" or "look.log (added)" in clean[name].reason, clean[name]
+        for (name, theirs), (project, cached) in product(from_empty().items(), compared):
             step = cached[name]
             counts[", ".join(filter(None, [step.status, step.build, step.remote and f"remote: {step.remote}"]))] += 1
-            ours, theirs = _observed(project, step), _observed(fresh, clean[name])
-            if ours != theirs:
+            if step.ccache and step.status != "cached":
+                counts.update({"compiler cache hits": step.ccache[0], "compiler cache misses": step.ccache[1]})
+            if (ours := _observed(project, step)) != theirs:
                 where = f"{shape}, seed {seed}, {project.root.name}, edit {number} ({kind})"
                 faults.append(f"{where}: {name} gave {ours}, and from empty {theirs}")
         yield counts, faults
