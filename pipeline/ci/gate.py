@@ -1,8 +1,7 @@
-"""The last job of a workflow run: it checks that every planned job ran, and writes the reports."""
+"""The last job of a workflow run: it checks that every job ran as it was planned, and writes the reports."""
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,15 +9,22 @@ from pipeline.ci.matrix import Matrix
 from pipeline.ci.merging import Merged
 from pipeline.ci.stored_runs import StoredRun
 from pipeline.common.locations import cache_folder
+from pipeline.common.wording import first_lines
+from pipeline.model.receipts import compare
+from pipeline.model.record import IMPORTED
 from pipeline.reports import github, html
 from pipeline.reports.annotations import Annotation
 from pipeline.reports.html_data import ReportedRun
 
+_MOST_DIFFERENCES = 20
+
 
 def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Matrix | None, output: Path) -> None:
-    """Write the reports. If a job of the `expected` matrix uploaded no run, first mark the merged record failed."""
+    """Write the reports. If the runs are not the jobs of the `expected` matrix, first mark the record failed."""
     record = merged.record
-    if expected and (lost := [*_missing_jobs(expected, runs), *_unapproved_jobs(expected)]):
+    if expected and (
+        lost := [*_missing_jobs(expected, runs), *_unapproved_jobs(expected), *_differences(expected, runs)]
+    ):
         record.status, record.exit_code = "failed", 1
         record.reason = "\n".join([*lost, *filter(None, [record.reason])])
     if expected and expected.skipped and not runs:
@@ -44,21 +50,32 @@ def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
     if not (matrix.before_gate or matrix.awaiting_approval or matrix.skipped):
         yield "no job was planned"
     seen: dict[tuple[str, tuple[int, int]], bool] = {}
-    commands = [set(shlex.split(job.command)) for job in matrix.before_gate]
     for run in runs:
         if run.plan is None:  # It has failed the report already, and it has no commit and no steps.
             continue
         if run.record.commit != matrix.commit:
             yield f"{_name(run)} ran at a different commit from the one that was planned"
-        for step in run.record.steps:
-            used = step.findings.tests.filter if step.findings.tests else ""
-            if used and not any(set(shlex.split(used)) <= command for command in commands):
-                yield f"{step.id} may have run only some of its tests: it was filtered by {used}"
         for step in (step for step in run.record.steps if str(step.id) in run.record.sessions):
             seen[str(step.id), run.plan.selection.shard] = step.status != "skipped" or run.record.exit_code != 0
     for job in matrix.before_gate:
         if missing := [step for step in job.steps if not seen.get((step, job.shard))]:
             yield f"the job {job.name} is lost: no run has a result for {', '.join(missing)}"
+
+
+def _differences(matrix: Matrix, runs: Sequence[StoredRun]) -> list[str]:
+    """A step that did not pass has no receipt, and has failed the report already."""
+    found, receipts = [], []
+    for run in runs:
+        jobs = {job.id for job in run.plan.jobs if not job.step.PUBLISHES} if run.plan else set()
+        for step in (step for step in run.record.steps if step.id in jobs and step.succeeded):
+            if matrix.receipts is None:
+                if step.findings.tests and step.findings.tests.filter:
+                    found.append(f"{step.id} may have run only some of its tests: it was filtered")
+            elif step.receipt:
+                receipts.append(step.receipt)
+            elif step.reason != IMPORTED:
+                found.append(f"{step.id} has no receipt, since an older nox-pipeline ran it")
+    return first_lines([*found, *(each.text for each in compare(matrix.receipts or {}, receipts))], _MOST_DIFFERENCES)
 
 
 def _name(run: StoredRun) -> str:

@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from pipeline.ci import runners
 from pipeline.ci.matrix import STAGES, CiJob, Matrix, Stage
 from pipeline.ci.repository import locate
@@ -11,6 +13,8 @@ from pipeline.model.flags import Flags
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Plan
 from pipeline.model.project import Project
+from pipeline.model.receipts import Receipt
+from pipeline.planning.receipts import planned_receipt
 from pipeline.runtimes.debian import BOOTSTRAPPED_REPOSITORY
 
 FOR_EVERY_JOB = (
@@ -22,6 +26,7 @@ FOR_EVERY_JOB = (
 
 def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Batch]], flags: Flags) -> Matrix:
     config, nox, matrix = project.config, locate(project).nox, Matrix(commit=plan.project.commit)
+    matrix.receipts = _receipts(plan, dict(flags.pins))
     planned = {job.id: job for job in plan.jobs}
     run_by: dict[StepId, list[str]] = {}
     for batch in (batch for batches in stages.values() for batch in batches):
@@ -52,6 +57,16 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
             )
         )
     return matrix
+
+
+def _receipts(plan: Plan, pins: Mapping[str, str]) -> dict[str, Receipt]:
+    """No filter is ever planned, even if this machine's variables hold one."""
+    pinned = plan.with_sources(lambda name, source: replace(source, ref=pins[name]))
+    receipts = [planned_receipt(pinned, job) for job in plan.jobs if not (job.skip or job.step.PUBLISHES)]
+    return {
+        each.step: replace(each, objections={name: why for name, why in each.objections.items() if name != "filtered"})
+        for each in receipts
+    }
 
 
 def _arguments(batch: Batch, stage: Stage, prefix: str, flags: Flags) -> list[str]:

@@ -7,6 +7,7 @@ import msgspec
 
 from pipeline.ci.runners import Runner
 from pipeline.common.errors import ConfigError
+from pipeline.model.receipts import Receipt
 from pipeline.storage.files import read_text
 
 FILE = "matrix.json"
@@ -56,6 +57,8 @@ class Matrix(msgspec.Struct, kw_only=True, rename="kebab"):
     """Left out of the stages, because a pull request from a fork may not start them yet."""
     skipped: str | None = None
     """Why there are no jobs, if there is no need for any."""
+    receipts: dict[str, Receipt] | None = None
+    """By step: what the gate holds its receipts against. An older release wrote none."""
 
     def stage(self, name: Stage) -> list[CiJob]:
         jobs: list[CiJob] = getattr(self, name)

@@ -5,20 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pipeline.ci.stored_runs import StoredRun
 from pipeline.common.locations import STATE
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
+from pipeline.model.receipts import BUILD_ONCE, Receipt, compare
 from pipeline.model.record import IMPORTED, Findings, Record, StepRecord
-from pipeline.planning.definitions import define
+from pipeline.model.trees import digest_of
+from pipeline.planning.definitions import export_hashes
+from pipeline.planning.receipts import project_commit
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.suite_recorder import failure_reasons
 from pipeline.steps.testing.whole_suite import concatenate, missing_tests, scripts_without_tests
 
-_BUILD_ONCE = (
-    "Unless a build is reproducible, its results differ each time that it runs, even from the same files. "
-    "Build once with --export FOLDER, and run every shard with --import FOLDER."
-)
 _OLD_RUNS = (
     "Every run in a folder counts, also one that was repeated later. "
     "To leave out old runs, name only the runs that you want, or delete the old runs' folders."
@@ -48,35 +49,32 @@ class Shard:
         asked = self.job.step.measures_coverage() or self.plan.selection.coverage
         return asked and (self.step.succeeded or coverage_folder.exists(self.results / coverage_folder.NAME))
 
-    def identity(self) -> dict[str, object]:
-        """What must be equal in all shards of a suite. The image's id and the number of workers may differ."""
-        plan, target = self.plan, self.plan.targets[self.job.target]
-        sources = [source for name, source in sorted(target.sources.items()) if name in self.job.sources]
-        return {
-            "commit": _commit(plan),
-            **define(plan, self.job).parts(),
-            "project's files": plan.project.files,  # All of them: the steps that it needs read other files.
+    def receipt(self, files: str) -> Receipt:
+        """Its own, with `asked` and `results` read from its run: a failed shard or an older release leaves none.
+
+        `files` is what messages call the project's files. All count, since the steps that it needs read other files.
+        """
+        plan, selection = self.plan, self.plan.selection
+        sources = [plan.targets[self.job.target].sources[name] for name in self.job.sources]
+        more = {
+            "commit": project_commit(plan),
+            files: plan.project.files,
             "upstream commits": [(each.commit, source.edits) for source in sources for each in source.repositories],
-            "filter": plan.selection.args,
-            "durations file": plan.selection.durations,
-            "--coverage": plan.selection.coverage,
+            "filter": selection.args,
+            "durations file": selection.durations,
+            "--coverage": selection.coverage,
             "number of shards": self.number[1],
         }
-
-    def builds(self) -> dict[StepId, str | None]:
-        """The digests of the results that it was given to test, by the step that made them."""
-        return {step.id: step.result for step in self.run.record.steps if step.id in self.job.needed_ids}
+        asked = export_hashes(plan, self.job) | {name: digest_of(value) for name, value in more.items()}
+        read = {str(step.id): step.result or "" for step in self.run.record.steps if step.id in self.job.needed_ids}
+        own = self.step.receipt or Receipt(step=str(self.job.id))
+        return replace(own, shard=self.number, asked=asked, results=read, objections={})
 
 
 @dataclass
 class Merged:
     record: Record
     shards: dict[StepId, list[Shard]] = field(default_factory=dict)
-
-
-def _commit(plan: Plan) -> str | None:
-    """With --rebase-onto, each machine makes a different commit, so the commit that it rebased onto is used."""
-    return plan.project.rebased_onto or plan.project.commit
 
 
 def merge(runs: Sequence[StoredRun]) -> Merged:
@@ -99,7 +97,7 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
         for run in runs
         if not run.passed and (run.record.reason or not any(_rank(step) == 2 for step in run.record.steps))
     ]
-    if not reasons and len({_commit(run.plan) for run in runs if run.plan}) > 1:
+    if not reasons and len({project_commit(run.plan) for run in runs if run.plan}) > 1:
         reasons.append("the runs are from different commits")
     if reasons and _may_be_old(runs):
         reasons.append(_OLD_RUNS)
@@ -162,20 +160,22 @@ def _name(part: Shard) -> str:
 def _mismatches(parts: Sequence[Shard]) -> Iterator[str]:
     tested = [part for part in parts if part.step.findings.tests]
     for first, part in ((tested[0], part) for part in tested[1:]):
-        expected = first.identity()
-        if differing := [what for what, value in part.identity().items() if value != expected[what]]:
-            files = part.plan.project.files.items() ^ first.plan.project.files.items()
-            example = f" (such as {min(path for path, _ in files)})" if files else ""
-            kind = "commit" if "commit" in differing else "plan"
-            yield (
-                f"shard {_name(part)} is from another {kind} than shard {_name(first)}: they differ in the "
-                f"{', the '.join(differing)}{example}\n{part.run.folder} and {first.run.folder}"
-            )
-        elif rebuilt := [str(step) for step, digest in part.builds().items() if digest != first.builds().get(step)]:
-            yield (
-                f"shards {_name(first)} and {_name(part)} tested different builds: the results of "
-                f"{', '.join(rebuilt)} differ. {_BUILD_ONCE}\n{first.run.folder} and {part.run.folder}"
-            )
+        changed = part.plan.project.files.items() ^ first.plan.project.files.items()
+        files = f"project's files (such as {min(path for path, _ in changed)})" if changed else "project's files"
+        expected = first.receipt(files)
+        planned = Receipt(step=expected.step, asked=expected.asked)
+        for kind, names, text, _ in compare({expected.step: planned}, [expected, part.receipt(files)]):
+            if kind == "asked":
+                text = (
+                    f"shard {_name(part)} is from another {'commit' if 'commit' in names else 'plan'} than shard "
+                    f"{_name(first)}: they differ in the {', the '.join(names)}"
+                )
+            elif kind == "results":
+                text = (
+                    f"shards {_name(first)} and {_name(part)} tested different builds: the results of "
+                    f"{', '.join(names)} differ. {BUILD_ONCE}"
+                )
+            yield f"{text}\n{part.run.folder} and {first.run.folder}"
     for part in parts:
         if part.plan.selection.replay:
             yield f"{part.run.folder} is a replay, not a shard"

@@ -37,6 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
         hold_for_approval(planned)
     data = msgspec.json.format(msgspec.json.encode(planned)) + b"\n"
     if arguments.export:
+        if not arguments.export.exists() and arguments.export.resolve().is_relative_to(project.root):
+            write_file(arguments.export / ".gitignore", b"*\n")  # Or the jobs would see other files than were planned.
         write_file(arguments.export / matrix.FILE, data)
         with writing_into(arguments.export) as new:
             test_durations.save(new / durations.DEFAULT_FILE)

@@ -15,7 +15,7 @@ from pipeline.execution.logs import Log
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Data, Job, Objections, Plan, Repository, SourcePlan
+from pipeline.model.plan import Data, Job, Plan, Repository, SourcePlan
 from pipeline.model.record import BuiltImage, StepRecord
 from pipeline.model.trees import Tree
 from pipeline.planning.release import publishing
@@ -86,7 +86,6 @@ class Imported:
     result: Result
     image: BuiltImage
     wheel_pins: tuple[str, ...]
-    objections: Objections = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
 
 

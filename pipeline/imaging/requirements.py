@@ -23,18 +23,24 @@ class LargePackages(NamedTuple):
     has_hashes: bool
 
 
-def read_requirements(file: Path, included_by: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The file's lines, with `-r` and `-c` files expanded. Comments are dropped, so editing one rebuilds nothing."""
+def read_requirements(
+    file: Path, opened: list[Path] | None = None, included_by: tuple[Path, ...] = ()
+) -> Iterator[str]:
+    """The file's lines, with `-r` and `-c` files expanded. Comments are dropped, so editing one rebuilds nothing.
+
+    Each file that is read is added to `opened`.
+    """
     if file.resolve() in included_by:
         raise ConfigError(f"{file} includes itself")
+    if opened is not None:
+        opened.append(file)
     for raw in read_text(file).replace("\\\n", " ").splitlines():
         line = " ".join(re.sub(r"(^|\s)#.*", "", raw).split())
         include = re.fullmatch(r"(-r|-c|--requirement|--constraint)[ =]?(.+)", line)
         if include and "://" not in include[2]:
             mark = CONSTRAINT if include[1] in ("-c", "--constraint") else ""
-            yield from (
-                mark + found for found in read_requirements(file.parent / include[2], (*included_by, file.resolve()))
-            )
+            included = read_requirements(file.parent / include[2], opened, (*included_by, file.resolve()))
+            yield from (mark + found for found in included)
         elif line:
             yield line
 

@@ -39,6 +39,8 @@ class Recipe(Data, frozen=True, kw_only=True):
     """What adds a step's own tools, on top of the image that `dockerfile` makes."""
     asked: str = ""
     """The hash of what the user asked for, which a lock file holds."""
+    locked: str = ""
+    """A hash of the base and the pins that the lock file gave it."""
     index_url: str | None = None
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
@@ -112,6 +114,10 @@ class SourcePlan(Data, frozen=True, kw_only=True):
     """What `ref` resolved to. Empty until the clone stage has run; a filled one is never resolved again."""
     edits: dict[str, Entry | None] = {}
     """A local checkout's uncommitted changes. None is a deletion."""
+    asked: str = ""
+    """A hash of the URL and the ref that the configuration and the pin file name, whatever then pins the commit."""
+    unpinned: tuple[str, int | None] | None = None
+    """The ref and pull request in whose place --import gave a commit, if nothing else pins one."""
 
     @property
     def commit(self) -> str:

@@ -6,6 +6,7 @@ import msgspec
 
 from pipeline.common.registry import RUNTIMES
 from pipeline.model.ids import StepId
+from pipeline.model.receipts import Receipt
 from pipeline.model.verdicts import Suite, TestResult
 
 VERSION = 1
@@ -59,6 +60,8 @@ class StepRecord(msgspec.Struct, kw_only=True):
     remote: Literal["fetched", "pushed", "failed"] | None = None
     """Whether its result came from the remote cache or went there. `failed` if the remote could not be used."""
     findings: Findings = msgspec.field(default_factory=Findings)
+    receipt: Receipt | None = None
+    """Only for a job that passed in this run, or came from the cache."""
 
     @property
     def id(self) -> StepId:

@@ -48,9 +48,10 @@ def define(plan: Plan, job: Job) -> StepDefinition:
     )
 
 
-def export_hashes(plan: Plan, job: Job) -> dict[str, str]:
+def export_hashes(plan: Plan, job: Job, definition: StepDefinition | None = None) -> dict[str, str]:
     """What the user asked of a job, part by part. Neither our own variables nor the defaults of keys are in it."""
-    parts = replace(define(plan, job), env=user_variables(plan, job)).parts()
+    definition = definition or define(plan, job)
+    parts = replace(definition, env=user_variables(plan, replace(job, env=definition.env))).parts()
     chosen = {"sources": job.sources, "mounts": sorted(job.mounts), "matrix values": plan.targets[job.target].matrix}
     return parts | {name: digest_of(value) for name, value in chosen.items() if value}
 

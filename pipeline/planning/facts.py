@@ -64,6 +64,11 @@ def _gather(project: Project, outline: Outline, store: Store, use_lock: bool, im
 
         parse(data := read_text(file).encode(), str(file))
         durations = store.add_bytes(data)
+    uncommitted: Sequence[str] = ()
+    if state.commit and publishing(outline.jobs):
+        from pipeline.planning.files_read import files_read
+
+        uncommitted = uncommitted_paths(project.tree, state.files, files_read(project, outline, sources), store)
     return Facts(
         project=state,
         images={key: locked.get(key) or make_recipe(request, store) for key, request in requests.items()},
@@ -71,7 +76,7 @@ def _gather(project: Project, outline: Outline, store: Store, use_lock: bool, im
         lock=lock,
         locked_images={key: recipe for key, recipe in locked.items() if recipe},
         imported_commits=imported,
-        uncommitted=uncommitted_paths(project.tree, store) if state.commit and publishing(outline.jobs) else (),
+        uncommitted=uncommitted,
         durations=durations,
         seed=int.from_bytes(os.urandom(3)) + 1,
     )

@@ -75,5 +75,10 @@ def locked_image(lock: Lock, key: str, request: ImageRequest, store: Store) -> R
     entry = lock.images.get(key)
     # `lock --target` keeps other targets' entries, so a file of any version may hold a hash of version 1.
     if entry and any(entry.asked == digest(request, store) for digest in (request_digest, released.lock_hash)):
-        return replace(make_recipe(request, store, entry.pip), base=entry.base, locked_packages=entry.system)
+        return replace(
+            make_recipe(request, store, entry.pip),
+            base=entry.base,
+            locked=digest_of([entry.base, entry.pip]),
+            locked_packages=entry.system,
+        )
     return None

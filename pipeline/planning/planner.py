@@ -116,6 +116,8 @@ def _source(name: str, source: SourcePlan, outline: Outline, facts: Facts) -> So
     ref = pin or source.ref
     if imported is not None and (not is_commit(imported) or (is_commit(ref) and ref != imported)):
         raise ConfigError(f"--import: the export was built with {name} at {imported[:12]}, not at {ref[:12]}")
+    if imported and not pin and (source.pull_request or not is_commit(ref)):
+        source = replace(source, unpinned=(ref, source.pull_request))
     return replace(source, ref=imported or ref, pull_request=None) if imported or pin else source
 
 

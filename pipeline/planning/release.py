@@ -1,4 +1,4 @@
-"""What stands against publishing, as far as the plan can tell."""
+"""What stands against publishing, as far as the plan can tell. The receipts have the last word."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import first_few
 from pipeline.model.config.file import Config
-from pipeline.model.ids import StepId
+from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, Objections, Plan
-from pipeline.model.trees import matches
 from pipeline.planning.definitions import evaluated_settings
 from pipeline.planning.graph import JobGraph
-from pipeline.steps.testing.filters import filter_in
+from pipeline.planning.receipts import objections_to
+from pipeline.steps.testing.filters import arguments_in
 
 
 def publishing(jobs: Iterable[Job]) -> list[Job]:
@@ -38,41 +38,27 @@ def shipping(job: Job, plan: Plan) -> list[Job]:
     return [each for each in needed if not (is_verifier(each) or publishing([each]))]
 
 
+def installs_for_tests(test: Job, maker: StepId) -> bool:
+    return test.step.RUNS_TESTS and any(maker in test.ids_of(name) for name in test.install)
+
+
 def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str]) -> Objections:
-    """The jobs that a publish job should wait for and does not. `whole` is the graph without any flag."""
+    """What a publish job should wait for and does not. `whole` is the graph without any flag."""
     needed, found = {each.id: each for each in graph.with_needs([job])}, Objections()
-    in_whole = whole.with_needs([whole.job(job.name, job.target)])
-    if missing := [each.id for each in in_whole if each.id not in needed and not each.skip]:
+    wheels = [
+        need for need in job.needed_ids if needed[need].step.BUILDS == ".whl" and not needed[need].step.is_trial()
+    ]
+    if untested := [each for each in wheels if not any(installs_for_tests(test, each) for test in needed.values())]:
+        wheel, others = untested[-1], (other for target in (*targets, PROJECT) for other in graph.jobs_of(target))
+        test = next((other.name for other in others if not other.skip and installs_for_tests(other, wheel)), None)
+        advice = f"Add {test!r} to `needs`" if test else f'It takes a test step with `install = ["{wheel.name}"]`'
+        found["untested"] = f"nothing that it needs tests {wheel}. {advice}"
+    in_whole = [each for each in whole.with_needs([whole.job(job.name, job.target)]) if not each.skip]
+    for each in (each for each in in_whole if each.step.RUNS_TESTS and each.id in needed):
+        if (words := arguments_in(needed[each.id].env)) != arguments_in(each.env):
+            found["filtered"] = f"--set changes what the variables of {each.id} tell its runner: {' '.join(words)}"
+    if missing := [each.id for each in in_whole if each.id not in needed]:
         found["narrowed"] = f"this run leaves out {first_few(missing)}"
-    tested = {need for each in needed.values() if each.step.RUNS_TESTS for need in each.needed_ids}
-    checked = {need for each in needed.values() if each.step.CHECKS_FILES for need in each.needed_ids}
-    untested = {need for need in job.needed_ids if needed[need].step.BUILDS == ".whl"} - tested
-    for other in (other for target in targets for other in graph.jobs_of(target) if is_verifier(other)):
-        unverified = untested if other.step.RUNS_TESTS else untested - checked  # A check runs no test.
-        if other.step.default and not other.skip and (wheels := unverified.intersection(other.needed_ids)):
-            found["untested"] = f"nothing that it needs tests {min(map(str, wheels))}. Add {other.name!r} to `needs`"
-    return found
-
-
-def objections_to_flags(plan: Plan, jobs: Sequence[Job]) -> Objections:
-    """How the flags and the checkout of a run make these jobs' results unfit for a release."""
-    found, selection = Objections(), plan.selection
-    read = {flag for job in jobs for flag in job.step.FLAGS}
-    if "args" in read and (used := filter_in(selection.args)):
-        found["filtered"] = f"the tests are filtered by {used}"
-    if "update_expected" in read and selection.update_expected:
-        found["filtered"] = "--update-expected makes a check pass whatever it finds"
-    if selection.without_gpu:
-        found["without-gpu"] = "--without-gpu may skip tests"
-    sources = {name: plan.targets[job.target].sources[name] for job in jobs for name in job.sources}
-    if local := [name for name, source in sources.items() if source.local]:
-        found["uncommitted"] = f"--source takes {first_few(local)} from a folder on disk"
-    if plan.project.rebased_onto:
-        found["uncommitted"] = "--rebase-onto builds a commit that no repository has"
-    seen = [job.step.inputs for job in jobs if not (job.skip or is_verifier(job))]
-    pointers = [path for path in plan.project.lfs_pointers if any(s is None or matches(path, s) for s in seen)]
-    if seen and (lacking := [*pointers, *plan.project.empty_submodules]):
-        found["incomplete"] = f"the build gets only a Git LFS pointer or an empty submodule for {first_few(lacking)}"
     return found
 
 
@@ -81,7 +67,8 @@ def with_objections(plan: Plan, config: Config, uncommitted: Sequence[str]) -> P
     jobs = {job.id: job for job in plan.jobs}
     for job in publishing(plan.jobs):
         _require_distinct_wheels(job, plan, config)
-        found = job.objections | objections_to_flags(plan, needed_by(job, plan))
+        needed = [each for each in needed_by(job, plan) if not each.skip]
+        found = job.objections | {name: why for each in needed for name, why in objections_to(plan, each).items()}
         if plan.project.commit is None:
             found["uncommitted"] = "the project is not in a git repository with a commit"
         elif uncommitted:

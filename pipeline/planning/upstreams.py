@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pipeline.model.config.file import PatchFolder
 from pipeline.model.expressions import holds
 from pipeline.model.plan import Patch, SourcePlan, TargetPlan
 from pipeline.model.project import Project
+from pipeline.planning.lockfile import source_request
 from pipeline.planning.variables import at_key, target_variables
 from pipeline.sources.pin_files import parse_pin, parse_ref
 from pipeline.sources.resolve import is_local
@@ -27,17 +30,18 @@ def make_source(name: str, target: TargetPlan, project: Project, checkout: str |
     with at_key(f"sources.{name}.patches"):
         for folder in patch_folders(name, target, project):
             patches += read_series(project.tree, folder, store)
-    if checkout is not None:
-        url = str(Path(checkout).expanduser().resolve())
-        return SourcePlan(url=url, ref="HEAD", local=True, submodules=source.submodules, patches=tuple(patches))
     pin = default = parse_ref(source.ref.strip(), f"{project.root / project.file}: sources.{name}.ref")
     if source.pin_file and (file := project.tree / source.pin_file).exists():
         pin = parse_pin(read_text(file), str(file))
     is_path = is_local(source.url) and "://" not in source.url
-    return SourcePlan(
+    planned = SourcePlan(
         url=str((project.root / Path(source.url).expanduser()).resolve()) if is_path else source.url,
         ref=pin.ref or default.ref or "HEAD",
         pull_request=pin.pull_request,
         submodules=source.submodules,
         patches=tuple(patches),
     )
+    planned = replace(planned, asked=source_request(source.url, planned))
+    if checkout is None:
+        return planned
+    return replace(planned, url=str(Path(checkout).expanduser().resolve()), ref="HEAD", pull_request=None, local=True)

@@ -35,7 +35,10 @@ class ReleasedFile:
     """Its content, under another name."""
     built_from: dict[str, Any]
     tested_by: dict[str, str]
-    """By test or check job that read it: that job's summary."""
+    """This and the fields below are those of the manifest."""
+    checked_by: dict[str, str]
+    test_runs: dict[str, Any]
+    gpu_code: str
 
 
 @dataclass(frozen=True, kw_only=True)

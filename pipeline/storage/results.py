@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from pipeline.model.receipts import Receipt
 from pipeline.model.record import Findings
 from pipeline.model.trees import Tree, digest_of
 from pipeline.storage.store import Store
@@ -43,6 +44,12 @@ class Result(msgspec.Struct, kw_only=True):
     """The digest of its `BuildRecord`, if it compiled anything."""
     processor: str | None = None
     """As in `BuildRecord`. No other kind of processor reuses the result."""
+    installed: dict[str, str] = {}
+    """As in `Receipt`."""
+    gpus: tuple[str, ...] = ()
+    """As in `Hardware`."""
+    receipts: tuple[Receipt, ...] = ()
+    """One, or one for each shard. They are not cached, since they also say what the run's plan asked for."""
 
     @property
     def may_leave_the_machine(self) -> bool:

@@ -137,7 +137,7 @@ def test_a_wheel_that_holds_a_secret_is_not_published(offline, run, monkeypatch,
     steps = f'[steps.build]\nkind = "wheel"\n{given}\n[steps.publish]\nkind = "publish"\nneeds = ["build"]\n[image]'
     commit(offline.configure(steps, files).root)
     monkeypatch.setenv("SALT", TOKEN)
-    (refused,) = (step for step in run(offline, "publish").values() if step.failed)
+    (refused,) = (step for step in run(offline, "publish", publish_despite=["untested"]).values() if step.failed)
     assert ("a secret" in refused.reason, "demo-1.0-py3-none-any.whl" in refused.reason) == (True, True)
     assert not (offline.root / ".pipeline/out/publish/dist").exists()
 

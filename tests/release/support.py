@@ -61,7 +61,7 @@ pass-env = ["SALT"]
 keep = ["$PIPELINE_BUILD"]
 [steps.test]
 kind = "scripts"
-needs = ["build"]
+install = ["build"]
 when = "not options.quick or matrix.v == 'a'"
 scripts = { one.run = "true", two.run = "true" }
 [steps.publish]

@@ -66,7 +66,7 @@ def test_a_cell_may_lack_a_module_only_if_it_differs_and_did_not_fail_to_build_i
         "probe.c": "#include <absent.h>",
     }
     commit(offline.configure(CONFIG.format(cell=cell, keys=keys) + more, files).root)
-    step = run(offline, "publish")["publish"]
+    step = run(offline, "publish", publish_despite=["untested"])["publish"]
     assert refusal in step.reason if refusal else step.status == "passed", step.reason
 
 

@@ -79,7 +79,8 @@ def test_a_release_reaches_the_index_whole_or_not_at_all(project, index, api):
     wheels = [f"wordcount-1.0-{python}-{python}-{tag}.whl" for python in ("cp311", "cp312")]
     assert sorted(contents(stored)) == [*wheels, "wordcount-1.0.tar.gz"]
     assert contents(stored) == contents(out / "dist")
-    assert list(manifest(out)[wheels[1]]["tested_by"]) == ["test-cpu-py3.12", "check-cpu-py3.12"]
+    assert list(manifest(out)[wheels[1]]["tested_by"]) == ["test-cpu-py3.12"]
+    assert list(manifest(out)[wheels[1]]["checked_by"]) == ["check-cpu-py3.12"]
     subprocess.run([sys.executable, "-m", "twine", "check", "--strict", *stored.iterdir()], check=True)
     for wheel in wheels:
         shown = subprocess.check_output([sys.executable, "-m", "auditwheel", "show", stored / wheel], text=True)

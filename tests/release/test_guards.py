@@ -55,7 +55,9 @@ def test_a_check_does_not_stand_in_for_a_forgotten_test(demo):
 def test_a_wheel_that_passed_no_test_is_refused(run, demo, tmp_path):
     in_a = 'two.run = "test $PIPELINE_MATRIX_V = a"'
     project = demo(edit=('one.run = "true", two.run = "true" }', f'one.run = "false", {in_a} }}\nquarantine = ["*"]'))
-    why = "no test of build-t-b passed (test-t-b: 2 quarantined). To publish anyway, add --publish-despite untested."
+    why = (
+        f"no test of {RELEASED[1]} passed (test-t-b: 2 quarantined). To publish anyway, add --publish-despite untested"
+    )
     assert why in run(project, "publish")["publish"].reason
     assert (run.record.exit_code, project.out("publish", "").exists()) == (2, False)
     run(project, "ci-t", export=tmp_path / "built")
@@ -94,7 +96,7 @@ def test_one_failing_shard_of_one_cell_leaves_the_index_untouched(run, demo, ind
     assert run(project, "publish", keep_going=True)["publish"].reason == "it needs test-t-b, which failed"
     call(project, "repro", "--runtime=host", "--allow-network", "--allow-credentials", expect=1)
     jobs, codes = tmp_path / "jobs", []
-    run(project, "build-t", "sdist", export=jobs / "build")
+    run(project, "build-t", "wheel-from-sdist-t-a", export=jobs / "build")
     for shard in (1, 2):
         run(project, "test-t", shard=(shard, 2), imports=[jobs / "build"], export=jobs / str(shard), keep_going=True)
         codes.append(run.record.exit_code)
@@ -115,7 +117,7 @@ def test_imported_results_keep_their_flaws_and_their_tests(run, demo, tmp_path, 
     assert "image" not in steps
     assert "builds build-t-a anew" in refusal(project, "build-t", "publish", imports=[tmp_path / "whole"])
     run(project, "ci-t", export=tmp_path / "partial", without_gpu=True)
-    assert "imported from a run where --without-gpu" in refusal(project, imports=[tmp_path / "partial"])
+    assert "is from a run where --without-gpu" in refusal(project, imports=[tmp_path / "partial"])
 
 
 def test_an_incremental_result_is_built_and_tested_again(run, demo):
@@ -141,17 +143,9 @@ def test_files_that_do_not_fit_together_are_named(run, demo):
     assert "are different versions of one project" in reason
 
 
-def test_a_filter_that_shows_only_when_the_tests_run_is_refused(run, demo):
-    scripts = 'kind = "scripts"\nneeds = ["build"]'
-    project = demo(edit=(scripts, 'kind = "pytest"\nneeds = ["build"]\npass-env = ["PYTEST_ADDOPTS"]'))
-    text = (project.root / "pipeline.toml").read_text().replace("scripts = ", "# ").replace('"a", "b"', '"a"')
-    project.write({"pipeline.toml": text, "test_it.py": "def test_good(): pass\ndef test_bad(): assert False"})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTEST_ADDOPTS", "-k good")
-        steps = run(project, "publish")
-    assert steps["test"].status == "passed"
-    assert "test-t-a was filtered by -k good" in steps["publish"].reason
-    assert not project.out("publish", "").exists()
+def test_a_filter_in_the_callers_variables_is_refused(demo, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k good")
+    assert "filtered by -k good" in refusal(demo(edit=("scripts = {", 'pass-env = ["PYTEST_*"]\nscripts = {')))
 
 
 def test_only_its_name_starts_it(run, demo, index, monkeypatch):

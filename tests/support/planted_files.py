@@ -73,7 +73,7 @@ COMMANDS = {
     "run patch": f"run patch-cpu {HOST}",
     "run --export": f"run build-cpu {HOST} --export ../export",
     "run --import": f"run test-cpu {HOST} --import ../export",
-    "run publish": f"run publish {HOST}",
+    "run publish": f"run publish {HOST} --publish-despite untested",
     "why": f"why build-cpu {HOST}",
     "shell": f"shell build-cpu {HOST}",
     "compdb": f"compdb compile-cpu {HOST}",

@@ -1,37 +1,46 @@
 """A publish job: the guards before and after the steps that it needs, and the `Release` that its kind gets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
+from pipeline import devices
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import counted, first_few
 from pipeline.execution.jobs import provenance
 from pipeline.execution.jobs.agreement import require_agreement
+from pipeline.execution.jobs.upstream_refs import moved_refs
 from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.execution.workspaces.workspace import exclusive
 from pipeline.model.plan import Job, Objections
+from pipeline.model.receipts import ShippedFile, compare
 from pipeline.model.trees import Entry, Tree, digest_of
-from pipeline.model.verdicts import Suite
 from pipeline.planning.definitions import evaluated_settings
-from pipeline.planning.release import is_verifier, needed_by, shipping
-from pipeline.steps.context import Release, ReleasedFile
+from pipeline.planning.receipts import planned_receipt
+from pipeline.planning.release import installs_for_tests, needed_by, publishing, shipping
+from pipeline.steps.context import Release
 from pipeline.storage import ownership
 from pipeline.storage.folders import Folder
 from pipeline.storage.results import Result
 
 
-def refuse_if_objections(run: Run, job: Job) -> Objections:
-    """Called before any step starts, and again when all have passed. Returns the objections that were overruled."""
+def refuse_if_objections(run: Run, job: Job, wheels: Sequence[ShippedFile] = ()) -> Objections:
+    """Called before any step starts, and with the wheels when all have passed. Returns what was overruled."""
+    results = {**{step: each.result for step, each in run.imported.items()}, **run.outputs.results}
+    needed = [each for each in needed_by(job, run.plan) if each.id in results and not publishing([each])]
+    planned = {
+        str(each.id): replace(
+            planned_receipt(run.plan, each), objections={}, results={str(each.id): digest_of(results[each.id].files)}
+        )
+        for each in needed
+    }
     found = dict(job.objections)
-    for each in needed_by(job, run.plan):
-        if imported := run.imported.get(each.id):
-            found |= {
-                name: f"{each.id} is imported from a run where {why}" for name, why in imported.objections.items()
-            }
-        if (result := run.outputs.results.get(each.id)) and result.findings.tests and result.findings.tests.filter:
-            found["filtered"] = f"{each.id} was filtered by {result.findings.tests.filter}"
-    found |= _without_a_passing_test(run, job)
+    for difference in compare(planned, [receipt for each in needed for receipt in results[each.id].receipts], wheels):
+        if difference.despite is None:
+            raise ConfigError(f"{job.id} is refused: {difference.text}")
+        found.setdefault(difference.despite, difference.text)
     allowed = {*run.flags.publish_despite, *([] if job.step.uploads() else ["uncommitted"])}
     if standing := {name: why for name, why in found.items() if name not in allowed}:
         flags = " ".join(f"--publish-despite {name}" for name in standing)
@@ -39,22 +48,17 @@ def refuse_if_objections(run: Run, job: Job) -> Objections:
     return found
 
 
-def _without_a_passing_test(run: Run, job: Job) -> Objections:
-    """A test step also passes if its tests all fail in quarantine, or fail as expected."""
-    needed, results = needed_by(job, run.plan), run.outputs.results
-    ran = [(each, suite) for each in needed if each.id in results and (suite := results[each.id].findings.tests)]
-    for maker in shipping(job, run.plan):
-        suites = {each.id: suite for each, suite in ran if maker.id in each.needed_ids}
-        if suites and not any(map(_has_a_pass, suites.values())) and any(_files(maker, results[maker.id].files)):
-            verdicts = first_few([f"{name}: {suite.summary()}" for name, suite in suites.items()])
-            return {"untested": f"no test of {maker.id} passed ({verdicts})"}
-    return {}
-
-
-def _has_a_pass(suite: Suite) -> bool:
-    """For a script that reported test cases, those count instead of the script."""
-    scripts = {test.script for test in suite.tests}
-    return any(test.verdict in ("passed", "xpassed", "flaky") for test in suite.tests if test.id not in scripts)
+def _lacked_only_a_gpu(run: Run, job: Job, maker: Job, wheel: ShippedFile) -> bool:
+    """Whether it is untested because of --without-gpu, which is an objection of its own."""
+    results = run.outputs.results
+    for test in (each for each in needed_by(job, run.plan) if installs_for_tests(each, maker.id)):
+        if test.id not in results:
+            return True
+        if any(
+            "without-gpu" in each.objections and each.passed_with(wheel.sha256) for each in results[test.id].receipts
+        ):
+            return True
+    return False
 
 
 def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
@@ -62,14 +66,17 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
         task.record.status, task.record.reason = "skipped", "it would run"
         task.record.why = ["a publish step always runs"]
         return None
-    objections = refuse_if_objections(run, job)
-    for why in objections.values():
+    shipped, findings = _shipped(run, job), task.record.findings
+    wheels = [
+        file for maker, file in shipped if file.name.endswith(".whl") and not _lacked_only_a_gpu(run, job, maker, file)
+    ]
+    objections = refuse_if_objections(run, job, wheels)
+    for why in (*objections.values(), *moved_refs(run, task.progress)):
         task.log(f"warning: {why}")
-    files, findings = _released_files(run, job, objections), task.record.findings
+    files = [provenance.released_file(run, job, maker, file, objections) for maker, file in shipped]
     require_agreement(run, job)
     remarks = [counted(len(files), "file")]
     if untested := [each.name for each in files if each.name.endswith(".whl") and not each.tested_by]:
-        task.log(f"warning: no test or check step that {job.id} needs has read {first_few(untested)}")
         remarks.append(f"{len(untested)} untested")
     dist = {f"dist/{each.name}": Entry("file", each.sha256) for each in files}
     results: Tree = {}
@@ -107,11 +114,12 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     return Outputs(results={job.id: Result(files=results, findings=findings, had_secret=run.had_secret(job))})
 
 
-def _released_files(run: Run, job: Job, objections: Objections) -> list[ReleasedFile]:
+def _shipped(run: Run, job: Job) -> list[tuple[Job, ShippedFile]]:
+    """Each file of the release, with the job that made it."""
     results, needed = run.outputs.results, needed_by(job, run.plan)
     if incremental := [each.id for each in needed if each.id in results and results[each.id].incremental]:
         raise ConfigError(f"{job.id} is refused: {first_few(incremental)} did not start from empty build folders")
-    found: dict[str, tuple[Job, ReleasedFile]] = {}
+    found: dict[str, tuple[Job, ShippedFile]] = {}
     for maker in shipping(job, run.plan):
         if maker.id not in results:
             if maker.step.BUILDS:
@@ -120,24 +128,19 @@ def _released_files(run: Run, job: Job, objections: Objections) -> list[Released
         files = sorted(set(_files(maker, results[maker.id].files)))
         marked = [path for path in results[maker.id].files_with_secrets if PurePosixPath(path).name in dict(files)]
         run.outgoing.refuse(marked, f"{job.id} is refused")
-        readers = [each for each in needed if is_verifier(each) and maker.id in each.needed_ids and each.id in results]
-        readers = [each for each in readers if not (suite := results[each.id].findings.tests) or _has_a_pass(suite)]
-        if len({name.partition("-")[0] for name, _ in files}) < len(files):  # Tests install one wheel of a project.
-            readers = [each for each in readers if each.step.CHECKS_FILES]
-        tested_by = {str(each.id): run.outgoing.masked(results[each.id].findings.summary) for each in readers}
+        for_gpu = devices.get(run.plan.targets[maker.target].device).HAS_GPUS
         for name, digest in files:
             if name in found and found[name][1].sha256 != digest:
                 raise ConfigError(
                     f"{found[name][0].id} and {maker.id} give different files with the name {name}. Give them a "
                     '`local-version` each. For one wheel that serves every Python, set `shared-across = "python"`.'
                 )
-            if name not in found:
-                origin, path = provenance.built_from(run, maker, objections), run.store.path(digest)
-                found[name] = maker, ReleasedFile(name=name, sha256=digest, path=path, built_from=origin, tested_by={})
-            found[name][1].tested_by.update(tested_by)
+            if name not in found or (found[name][1].for_gpu and not for_gpu):
+                # A file that a CPU target builds too has no GPU code.
+                found[name] = maker, ShippedFile(name, digest, for_gpu and name.endswith(".whl"))
     if not found:
         raise ConfigError(f"{job.id} has nothing to publish. Name the steps that build wheels or an sdist in `needs`.")
-    return [each for _, (_, each) in sorted(found.items())]
+    return [found[name] for name in sorted(found)]
 
 
 def _files(maker: Job, result: Tree) -> Iterator[tuple[str, str]]:

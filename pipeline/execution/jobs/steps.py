@@ -22,6 +22,7 @@ from pipeline.execution.jobs.terminal import open_shell
 from pipeline.execution.preparing import source_changes, wheelhouse
 from pipeline.execution.preparing.inputs import gather, mount_digests
 from pipeline.execution.preparing.step_files import StepFiles
+from pipeline.execution.recording import receipts
 from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.execution.workspaces import secrets
 from pipeline.execution.workspaces.workspace import Workspace, exclusive, use_workspace
@@ -64,8 +65,8 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
             write_atomically(run.state / "work" / f"{job.id.folder}.inputs", msgspec.json.encode(inputs.summary()))
     if run.flags.export:
         run.outgoing.refuse(run.outgoing.secrets_in(result), "its results cannot be exported")
-    record.result = digest_of(result.files)
-    return Outputs(results={job.id: result})
+    record.result, record.receipt = digest_of(result.files), receipts.receipt_for(run, job, inputs, result)
+    return Outputs(results={job.id: replace(result, receipts=(record.receipt,))})
 
 
 def take_imported(run: Run, job: Job, task: RunningTask) -> Outputs:
@@ -199,6 +200,9 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
             files.require_clean(inputs.ignore_rules)
         result = _collect(workspace, job, files)
         result.required = step.environments.required
+        built_wheels = {workspace.root / path: entry.value for path, entry in wheels.items()}
+        result.installed = {path.name: built_wheels[path] for path in step.wheels if path in built_wheels}
+        result.gpus = receipts.gpus_that_passed(step.findings.tests, inputs.target.device)
         result.build_record, result.processor = step.watch.keep(built := step.build_record()), built.processor
     except PipelineError as raised:
         restore_access(workspace.root)

@@ -1,58 +1,36 @@
 """--export and --import: what one CI job leaves for another, which is the results of its steps and its run folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
 from pipeline.execution.recording.export_folder import RESULTS
+from pipeline.execution.recording.export_format import VERSION, Export, Exported
+from pipeline.execution.recording.old_exports import receipt_of_old_export
 from pipeline.execution.recording.shards import joined
 from pipeline.execution.state import Imported, Origin, Run
 from pipeline.execution.workspaces.own_code import code_digest
 from pipeline.model.config.ci import CI_JOB
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Job, Objections, Plan
+from pipeline.model.plan import Job, Plan
+from pipeline.model.receipts import Receipt, compare
 from pipeline.model.record import BuiltImage, Record
 from pipeline.model.trees import Entry, Tree, digest_of
-from pipeline.planning import released
-from pipeline.planning.definitions import export_hashes
-from pipeline.planning.release import needed_by, objections_to_flags, publishing
+from pipeline.planning.receipts import RUNTIME, planned_receipt
+from pipeline.planning.release import needed_by, publishing
 from pipeline.storage import archive
 from pipeline.storage.results import Result
 from pipeline.storage.store import Store
 
-VERSION = 3
 _WHAT = "an export of nox-pipeline"
 _NO_IMAGE = BuiltImage(tag="", id="", base="")
 
 
-class Exported(msgspec.Struct, kw_only=True):
-    result: Result
-    made_from: dict[str, str]
-    """`export_hashes`. An import compares these and not the cache key, which differs with each image built."""
-    image: BuiltImage
-    wheel_pins: tuple[str, ...]
-    """This and `image` are for the bundle of a later job that fails."""
-    read: dict[str, str] | None = None
-    """By needed job: a hash of the result that this one was given."""
-    shard: tuple[int, int] = (1, 1)
-    objections: Objections | None = None
-    """What its run's flags have against publishing. An older export does not say."""
-    commit: str | None = None
-    """The project's."""
-    origin: Origin = Origin()
-
-
-class Export(msgspec.Struct, kw_only=True):
-    version: int = VERSION
-    jobs: dict[str, Exported]
-    commits: dict[str, str]
-    """By source."""
-    shards: dict[str, Exported] = {}
-    """Kept apart from `jobs`, since one shard's pass must never stand for the step's."""
+_Parts = Sequence[tuple[Export, Exported]]
+"""A step's whole results or else its shards, each with the export that holds it."""
 
 
 def export_results(run: Run, record: Record, folder: Path) -> None:
@@ -65,15 +43,11 @@ def export_results(run: Run, record: Record, folder: Path) -> None:
             continue  # A filtered run's pass must never stand for the step's.
         shard = run.plan.selection.shard if job.step.RUNS_TESTS else (1, 1)
         (export.shards if shard[1] > 1 else export.jobs)[str(job.id)] = Exported(
-            read={str(need): digest_of(results[need].files) for need in job.needed_ids if need in results},
             shard=shard,
-            objections=objections_to_flags(run.plan, [job]),
-            commit=run.plan.project.commit,
             result=result,
-            made_from=export_hashes(run.plan, job),
             image=_NO_IMAGE if publishing([job]) else run.outputs.images[job.image],
             wheel_pins=run.outputs.used[job.id].wheel_pins,
-            origin=msgspec.structs.replace(origin_of(job.id, run, record), program=code_digest()),
+            origin=replace(origin_of(job.id, run, record), program=code_digest()),
         )
         content |= files_of(job.id, result)
     run.outgoing.write_archive(folder / RESULTS, export, content)
@@ -117,12 +91,42 @@ def imported_commits(exports: Sequence[Export]) -> dict[str, str]:
     return commits
 
 
+def first_unsafe_path(result: Result) -> str | None:
+    entries = [item for tree in (result.files, *result.generated.values()) for item in tree.items()]
+    deleted = [(path, None) for paths in result.deleted.values() for path in paths]
+    return archive.first_unsafe_path([*entries, *deleted])
+
+
 def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[StepId, Imported]:
     """The steps that the asked sessions need, once it is certain that the exports hold those very steps."""
     imported: dict[StepId, Imported] = {}
-    publishes = bool(publishing(plan.jobs))
+    planned, receipts = dict[str, Receipt](), list[Receipt]()
+    for job, parts in _find(exports, plan):
+        if publishing(plan.jobs) and (rebuilt := [need for need in job.needed_ids if need not in imported]):
+            raise ConfigError(f"--import: {job.id} would be imported, but this run builds {rebuilt[0]} anew, untested")
+        results = [_result(plan, job, export, found, imported, store) for export, found in parts]
+        first = parts[0][1]
+        if first.shard[1] > 1:
+            result = joined(job, {found.shard: each for (_, found), each in zip(parts, results, strict=True)})
+        elif job.step.RUNS_TESTS or all(each.files == results[0].files for each in results):
+            result = replace(results[0], receipts=tuple(receipt for each in results for receipt in each.receipts))
+        else:
+            raise ConfigError(f"--import: two exports hold different results of {job.id}. Import only one of them.")
+        result = replace(result, had_secret=any(_had_secret(job, export, found) for export, found in parts))
+        imported[job.id] = Imported(result, first.image, first.wheel_pins, first.origin)
+        planned[str(job.id)] = replace(planned_receipt(plan, job), results={str(job.id): digest_of(result.files)})
+        receipts += [receipt for each in results for receipt in each.receipts]
+    # A publish job judges the objections and the runtime. Any other may build on such results, and its own say so.
+    lenient = [_with_runtime_of(planned[each.step], each) for each in receipts]
+    if found := [each.text for each in compare(planned, lenient) if not each.despite]:
+        raise ConfigError(f"--import: {found[0]}")
+    return imported
+
+
+def _find(exports: Sequence[Export], plan: Plan) -> list[tuple[Job, _Parts]]:
+    chosen: list[tuple[Job, _Parts]] = []
     in_ci = {target for target in plan.targets if str(StepId("ci", target)) in plan.sessions}
-    run_here = _may_lack_exports(plan) if publishes else set()
+    run_here = _may_lack_exports(plan) if publishing(plan.jobs) else set()
     for job in (job for job in plan.jobs if not job.skip and str(job.id) not in plan.sessions):
         whole = [(export, found) for export in exports if (found := export.jobs.get(str(job.id)))]
         parts = whole or [(export, found) for export in exports if (found := export.shards.get(str(job.id)))]
@@ -135,24 +139,8 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
                 f"--import: the export has no results of {job.id}, which did not pass in that run"
                 + (", or ran only some of its tests" if job.step.RUNS_TESTS else "")
             )
-        for export, found in parts:
-            _require_same_step(plan, job, export.version, found, imported)
-            _require_intact(job, found.result, store)
-            if publishes:
-                _require_fit_to_publish(plan, job, found, imported)
-        first = parts[0][1]
-        if whole and not job.step.RUNS_TESTS and any(e.result.files != first.result.files for _, e in whole):
-            raise ConfigError(f"--import: two exports hold different results of {job.id}. Import only one of them.")
-        result = first.result if whole else joined(job, {found.shard: found.result for _, found in parts})
-        result = replace(result, had_secret=any(_had_secret(job, export, found) for export, found in parts))
-        objections = {name: why for _, found in parts for name, why in (found.objections or {}).items()}
-        imported[job.id] = Imported(result, first.image, first.wheel_pins, objections, first.origin)
-    return imported
-
-
-def _had_secret(job: Job, export: Export, found: Exported) -> bool:
-    """Version 1 does not always say, so there it is enough that the step names a secret."""
-    return found.result.had_secret or (export.version == 1 and bool(job.step.secrets or job.step.secret_files))
+        chosen.append((job, parts))
+    return chosen
 
 
 def _may_lack_exports(plan: Plan) -> set[StepId]:
@@ -164,36 +152,23 @@ def _may_lack_exports(plan: Plan) -> set[StepId]:
     return found
 
 
-def _require_same_step(plan: Plan, job: Job, version: int, found: Exported, imported: dict[StepId, Imported]) -> None:
-    expected = released.export_hashes(plan, job, version) if version <= 2 else export_hashes(plan, job)
-    if differing := [what for what in expected | found.made_from if found.made_from.get(what) != expected.get(what)]:
-        raise ConfigError(f"--import: {job.id} was built from something else: the {', the '.join(differing)} differ")
-    if found.read is None:
-        return
-    if other := sorted(found.read.keys() ^ set(map(str, job.needed_ids))):
-        raise ConfigError(f"--import: {job.id} ran for other cells than this run has, such as {other[0]}")
-    for need in (need for need in job.needed_ids if need in imported):
-        if found.read[str(need)] != digest_of(imported[need].result.files):
-            raise ConfigError(f"--import: {job.id} ran with another result of {need} than the one that is imported")
-
-
-def _require_fit_to_publish(plan: Plan, job: Job, found: Exported, imported: dict[StepId, Imported]) -> None:
-    if found.objections is None:
-        raise ConfigError(
-            f"--import: an older nox-pipeline exported {job.id}, so it cannot be published. Run it again."
-        )
-    if rebuilt := [need for need in job.needed_ids if need not in imported]:
-        raise ConfigError(f"--import: {job.id} would be imported, but this run builds {rebuilt[0]} anew, untested")
-    if job.step.git and found.commit != plan.project.commit:
-        raise ConfigError(f"--import: {job.id} reads git's history, and was built at another commit")
-
-
-def first_unsafe_path(result: Result) -> str | None:
-    entries = [item for tree in (result.files, *result.generated.values()) for item in tree.items()]
-    deleted = [(path, None) for paths in result.deleted.values() for path in paths]
-    return archive.first_unsafe_path([*entries, *deleted])
-
-
-def _require_intact(job: Job, result: Result, store: Store) -> None:
+def _result(
+    plan: Plan, job: Job, export: Export, found: Exported, imported: Mapping[StepId, Imported], store: Store
+) -> Result:
+    result = found.result
     if first_unsafe_path(result) is not None or not all(map(store.has, result.blobs())):
         raise ConfigError(f"--import: the export is damaged: the files of {job.id} are not as listed")
+    if export.version < 4:
+        return replace(result, receipts=(receipt_of_old_export(plan, job, export, found, imported),))
+    if {(each.step, each.shard) for each in result.receipts} != {(str(job.id), found.shard)}:
+        raise ConfigError(f"--import: the export is damaged: {job.id} lacks its receipt")
+    return result
+
+
+def _with_runtime_of(planned: Receipt, receipt: Receipt) -> Receipt:
+    return replace(receipt, asked=receipt.asked | {RUNTIME: planned.asked[RUNTIME]})
+
+
+def _had_secret(job: Job, export: Export, found: Exported) -> bool:
+    """Version 1 does not always say, so there it is enough that the step names a secret."""
+    return found.result.had_secret or (export.version == 1 and bool(job.step.secrets or job.step.secret_files))

@@ -66,7 +66,7 @@ class Privacy:
         run = self._run
         if run.plan.project.commit is None:
             return "the project is not in a git repository"
-        if paths := uncommitted_paths(run.checkout, run.store):
+        if paths := uncommitted_paths(run.checkout, run.plan.project.files, (), run.store):
             return f"{paths[0]} is not committed"
         each = 'printf "%s\\0" "$(git config remote.origin.url || echo "$displaypath")"'
         return _first(map(self.of_repository, split_nul(git(run.checkout, *_EACH_SUBMODULE, each))))

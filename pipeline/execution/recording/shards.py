@@ -32,5 +32,6 @@ def joined(job: Job, shards: Mapping[tuple[int, int], Result]) -> Result:
         files={path: entry for folder in folders for path, entry in folder.items()},
         incremental=any(result.incremental for result in shards.values()),
         had_secret=any(result.had_secret for result in shards.values()),
+        receipts=tuple(receipt for _, result in ordered for receipt in result.receipts),
         findings=Findings(summary=whole.summary(), tests=whole),
     )

@@ -32,7 +32,12 @@ class Distribution(msgspec.Struct, frozen=True, kw_only=True):
     requires_python: str | None = None
     built_from: dict[str, Any] = {}
     tested_by: dict[str, str] = {}
-    """By test or check job that read it: that job's summary."""
+    """By test job that counts as its test: that job's summary."""
+    checked_by: dict[str, str] = {}
+    test_runs: dict[str, Any] = {}
+    """By test job that passed with it installed: the hardware."""
+    gpu_code: str = "unknown"
+    """`ran`, `not run` or `none`. An older release did not say."""
 
     @property
     def is_wheel(self) -> bool:

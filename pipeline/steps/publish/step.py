@@ -19,7 +19,14 @@ def run(release: Release) -> None:
     step = release.settings
     assert isinstance(step, PublishStep)
     found = [
-        replace(describe(file.name, file.path, file.sha256), built_from=file.built_from, tested_by=file.tested_by)
+        replace(
+            describe(file.name, file.path, file.sha256),
+            built_from=file.built_from,
+            tested_by=file.tested_by,
+            checked_by=file.checked_by,
+            test_runs=file.test_runs,
+            gpu_code=file.gpu_code,
+        )
         for file in release.files
     ]
     require_one_version(found)

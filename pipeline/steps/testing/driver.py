@@ -16,7 +16,7 @@ from pipeline.steps.testing import durations, last_failures, sharding
 from pipeline.steps.testing.cases import ALL_GPUS, Case, Unit, apply_settings, into_units
 from pipeline.steps.testing.coverage.measure import Measurement
 from pipeline.steps.testing.environment import Environment
-from pipeline.steps.testing.filters import filter_in
+from pipeline.steps.testing.filters import filter_of
 from pipeline.steps.testing.pool import Launch, Pool, reserve_gpus
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.settings import TestStep
@@ -64,7 +64,8 @@ class Driver:
         assert isinstance(context.inputs.settings, TestStep)
         self.context, self.step, self.selection = context, context.inputs.settings, context.inputs.selection
         self._replay = self.selection.replay.get(str(context.inputs.id))
-        suite = Suite(runner=self.step.kind, shard=self.selection.shard, filter=self._filter())
+        used = filter_of(self.step, context.inputs.env, self.selection.args)
+        suite = Suite(runner=self.step.kind, shard=self.selection.shard, filter=used)
         context.findings.tests = suite
         self.recorder = SuiteRecorder(suite, context.mask, context.mask_test_id, context.log)
         self.environment = Environment(context)
@@ -79,12 +80,6 @@ class Driver:
         self._last_failures = last_failures.LastFailures.load(context.memory / "tests.json")
         self.retries_left = self.step.retries
         self.one_worker = False
-
-    def _filter(self) -> str:
-        """The caller's PYTEST_ADDOPTS is as much a part of the command line as the arguments are."""
-        passed = self.step.kind == "pytest" and self.step.passes("PYTEST_ADDOPTS")
-        inherited = self.context.inputs.env.get("PYTEST_ADDOPTS", "").split() if passed else []
-        return filter_in([*inherited, *self.selection.args])
 
     def plan(self, collected: Sequence[Case], last_failed: last_failures.Use = "") -> None:
         """Choose this machine's tests from all that there are."""
