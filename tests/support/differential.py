@@ -1,4 +1,4 @@
-"""Random edits to a small C and C++ project. After each, a run with the cache must equal a run in a copy with an empty one."""
+"""Random edits to a small project. After each, a run with the caches must equal a build in a copy that has none."""
 
 import os
 import random
