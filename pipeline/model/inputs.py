@@ -113,7 +113,7 @@ class StepInputs(StepDefinition, frozen=True, kw_only=True):
     """The definition, plus what earlier tasks made for the step. It contains no path or time of this machine."""
 
     code: str
-    """A hash of all of nox-pipeline's own code."""
+    """A hash of the code of nox-pipeline and its plug-ins that can affect the step."""
     runtime: str
     image: dict[str, str]
     """Hashes of the image's recipe and base."""

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from pipeline.common import registry
 from pipeline.execution.jobs import steps
 from pipeline.execution.preparing import inputs
-from pipeline.execution.workspaces import own_code
 from pipeline.model.inputs import StepInputs
 from tests.support.diffs import diff
 from tests.support.packages import make_wheel
@@ -117,7 +116,7 @@ def file(path):
 
 
 def other_code(world, number):
-    world.monkeypatch.setattr(inputs, "code_digest", lambda *plugins: str(number))
+    world.monkeypatch.setattr(inputs, "step_digest", lambda *_: str(number))
 
 
 def shallow(world, _):
@@ -244,12 +243,3 @@ def test_a_copy_elsewhere_with_other_times_and_inodes_has_the_same_keys(world, t
     os.utime(moved / "models/weights", (0, 0))
     world.folder, world.project = moved, Project(moved / "project", moved / "cache")
     assert world.keys() == before
-
-
-def test_any_file_of_ours_is_in_the_key(tmp_path, monkeypatch):
-    monkeypatch.setattr(own_code, "PACKAGE", tmp_path)
-    digests = set()
-    for name in ("model/verdicts.py", "steps/new/data.toml", "model/__pycache__/verdicts.pyc"):
-        write(tmp_path, {name: "x"})
-        digests.add(own_code.code_digest.__wrapped__())
-    assert len(digests) == 2

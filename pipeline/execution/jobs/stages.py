@@ -9,7 +9,7 @@ import msgspec
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.execution.preparing.step_files import source_spec
 from pipeline.execution.state import Outputs, Patched, Run, RunningTask
-from pipeline.execution.workspaces.own_code import code_digest
+from pipeline.execution.workspaces.step_code import stage_digest
 from pipeline.execution.workspaces.workspace import Workspace, exclusive
 from pipeline.model.plan import SourcePlan
 from pipeline.model.trees import Entry, Tree, digest_of
@@ -98,7 +98,7 @@ def _apply(run: Run, task: RunningTask, name: str, source: SourcePlan) -> tuple[
     if not (source.patches or source.edits or source.repositories[1:]):
         return Patched(source.repositories[0].commit), [], False
     commits = [(repository.path, repository.commit) for repository in source.repositories]
-    key = digest_of(["patch", commits, source.edits, source.patches, code_digest()])
+    key = digest_of(["patch", commits, source.edits, source.patches, stage_digest(__name__)])
     # The cells of a matrix ask at the same time. One patches, and the others take its result.
     with locked(run.store.lock_path(f"patch-{key[:2]}"), run.cancelled):
         result = None if run.flags.no_cache or run.flags.verify_cache else run.cache.get(key)

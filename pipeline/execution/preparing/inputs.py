@@ -8,11 +8,10 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
-from pipeline.common.registry import DEVICES, RUNTIMES
 from pipeline.execution.preparing import source_changes, wheelhouse
 from pipeline.execution.preparing.needed import files_of_sdist, left_out_of_sdist, needed_files
 from pipeline.execution.state import Run, RunningTask
-from pipeline.execution.workspaces.own_code import code_digest
+from pipeline.execution.workspaces.step_code import step_digest
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job, Repository, Selection
@@ -32,18 +31,13 @@ def gather(run: Run, job: Job, task: RunningTask) -> tuple[StepInputs, Tree]:
     selection = Selection(**{name: getattr(own, name) for name in step.FLAGS})
     history = outputs.history[job.target] if step.git else None
     changes = {source: source_changes.inherited(run, job, source) for source in job.sources}
-    packages = [
-        *step.plugin_packages(),
-        DEVICES.package_of(definition.target.device),
-        RUNTIMES.package_of(plan.runtime),
-    ]
     left_out: Tree = {}
     if sdist := step.sdist_step():
         definition = replace(definition, files=files_of_sdist(run, job, sdist))
         left_out = left_out_of_sdist(run, job, sdist, definition.files)
     inputs = StepInputs(
         **asdict(definition),
-        code=code_digest(*filter(None, packages)),
+        code=step_digest(step, definition.target.device, plan.runtime),
         runtime=plan.runtime,
         image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base, "architecture": platform.machine()},
         packages=image.packages,
