@@ -64,7 +64,10 @@ def _clean_project(state: Path, targets: list[str], store: Store) -> int:
             raise MachineError(f"a run is active in {where}. Try again when it has ended.")
         scratch = [state / "work" / name for name in targets] or [state / name for name in ownership.SCRATCH]
         others = [state / name for name in ("out", "runs", ownership.BACKUPS)]
-        before = _size([*others, *scratch])
+        caches = [] if targets else ownership.step_caches(store.folder, state.parent)
+        before = _size([*others, *scratch, *(store.folder / entry for entry in caches)])
+        for entry in caches:
+            ownership.remove_cache_entry(store.folder, entry)
         for target in targets or [""]:
             ownership.remove_results(state, target, store)
         if not targets:

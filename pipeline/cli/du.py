@@ -20,6 +20,7 @@ _CACHE_PARTS = {
     **dict.fromkeys(("blobs", "results"), "step results"),
     **dict.fromkeys(("ccache", "remote-ccache"), "compiler cache"),
     **{name: name for name in ("mirrors", "downloads", "environments")},
+    "caches": "steps' caches",
     "layers": "fetched layers of images",
 }
 _PROJECT_PARTS = {"work": "workspaces", "out": "results", "runs": "runs", "replay": "replays", "bisect": "bisections"}

@@ -39,7 +39,10 @@ def _widened(node: Any) -> Any:
         return [_widened(each) for each in node]
     if not isinstance(node, dict):
         return node
-    wider = {"size": "string", "version": "number", "architecture": "number", "one or many": "string"}
+    wider = dict.fromkeys(["size", "duration", "one or many"], "string") | {
+        "version": "number",
+        "architecture": "number",
+    }
     extra = wider.get(node["title"]) if isinstance(node.get("title"), str) else None
     widened = {key: _widened(value) for key, value in node.items()}
     return widened | {"type": [node["type"], extra]} if extra and isinstance(node.get("type"), str) else widened

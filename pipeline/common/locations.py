@@ -19,7 +19,19 @@ ROOT = "/pipeline"
 
 CACHE_MARKER = ".nox-pipeline-cache"
 _IN_A_CACHE = (
-    *("blobs", "ccache", "downloads", "environments", "hosts", "images", "layers", "lock", "locks", "mirrors"),
+    *(
+        "blobs",
+        "caches",
+        "ccache",
+        "downloads",
+        "environments",
+        "hosts",
+        "images",
+        "layers",
+        "lock",
+        "locks",
+        "mirrors",
+    ),
     *("mounts", "projects", "remote-ccache", "results", "templates", "tmp", "workspaces", "written"),
 )
 

@@ -42,6 +42,7 @@ class Renderer:
     def __init__(self, request: ImageRequest, store: Store, pins: Pins | None = None) -> None:
         self.files: Tree = {}
         self._request, self._store, self._pins = request, store, pins or {}
+        self.refresh = request.refresh if pins is None else None
         target, data = request.target, self._data()
         for key, needed in (("toolkit", "default-toolkit"), ("components", "components")):
             if getattr(target, key) and not data.get(needed):
@@ -74,9 +75,10 @@ class Renderer:
             gcc=data.get("newest-gcc", {}).get(".".join((toolkit or "").split(".")[:2]), _GCC),
             is_debian=is_debian(self.base),
             packages=request.image.packages,
-            pip=request.image.pip,
-            large=large_packages(with_pins(request.image.pip, self._pins.get("project"))),
-            tools=request.tools,
+            pip=(pip := _with_pre(request.image.pip, request.image.pre)),
+            large=large_packages(with_pins(pip, self._pins.get("project"))),
+            tools=replace(request.tools, pip=_with_pre(request.tools.pip, request.image.pre)),
+            refreshes=self.refresh is not None,
             data=data,
             requirement_set=self._requirement_set,
             scripts=self._scripts,
@@ -154,6 +156,10 @@ class Renderer:
         return found
 
 
+def _with_pre(lines: tuple[str, ...], pre: bool | None) -> tuple[str, ...]:
+    return ("--pre", *lines) if pre and lines else lines
+
+
 def _vendor_base(data: dict[str, Any], toolkit: str | None) -> str | None:
     if not (toolkit and "base" in data):
         return None
@@ -177,6 +183,7 @@ def make_recipe(request: ImageRequest, store: Store, pins: Pins | None = None) -
         extra_index_urls=image.extra_index_url,
         find_links=image.find_links,
         linked_files=request.linked_files,
+        refresh=renderer.refresh,
     )
 
 

@@ -32,6 +32,9 @@ _OWN_LAYERS = "LABEL nox-pipeline.replay=true\n"
 
 
 class ReplayRuntime(DockerRuntime):
+    SHARES_IMAGES = False
+    """The remote cache has the newest image of a recipe, which need not be the recorded one."""
+
     def __init__(
         self,
         store: Store,

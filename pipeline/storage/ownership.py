@@ -26,7 +26,15 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import STATE, cache_folder
 from pipeline.common.wording import first_few
 from pipeline.model.trees import Tree, digest_of, matches
-from pipeline.storage.files import file_digest, partial_path, remove, remove_half_written, walk, write_atomically
+from pipeline.storage.files import (
+    file_digest,
+    partial_path,
+    remove,
+    remove_half_written,
+    restore_access,
+    walk,
+    write_atomically,
+)
 from pipeline.storage.folders import Folder
 from pipeline.storage.store import Store
 
@@ -37,9 +45,20 @@ SCRATCH = ("work", "memory", "bisect", "replay")
 """The folders in `.pipeline` that hold workspaces and their notes. All that is in them counts as ours."""
 _CACHE_ENTRY = re.compile(
     r"(blobs/H{2}/H{62}|results/H{64}(-H{16}|-failed)?|downloads/H{64}|mirrors/[\w-]*-H{12}|environments/H{20}"
-    r"|layers/H{64}|remote-ccache/[0-9a-z]{2}/[0-9a-z]{20,80}|ccache/H)(?=/|$)".replace("H", "[0-9a-f]")
+    r"|caches/H{16}/[\w.-]+-H{16}|layers/H{64}"
+    r"|remote-ccache/[0-9a-z]{2}/[0-9a-z]{20,80}|ccache/H)(?=/|$)".replace("H", "[0-9a-f]")
 )
-_CACHE_FOLDERS = ("blobs", "results", "downloads", "mirrors", "environments", "layers", "remote-ccache", "ccache")
+_CACHE_FOLDERS = (
+    "blobs",
+    "results",
+    "downloads",
+    "mirrors",
+    "environments",
+    "caches",
+    "layers",
+    "remote-ccache",
+    "ccache",
+)
 
 _Seal = dict[bytes, tuple[int, int, int]]
 """By path: size, mtime and mode. These survive a move to another disk."""
@@ -270,6 +289,7 @@ def rescue_source_edits(state: Path, folder: Path, pattern: str) -> None:
 def cache_entries(cache: Path) -> Counter[str]:
     """The size of each entry, by its path in the cache folder. Other files there are not ours to count or remove."""
     sizes = Counter[str]()
+    restore_access(cache / "caches")  # Steps write there.
     for kind in (kind for kind in _CACHE_FOLDERS if (cache / kind).is_dir()):
         for name, status in walk(cache / kind):
             if entry := _CACHE_ENTRY.match(f"{kind}/{name}"):
@@ -280,6 +300,17 @@ def cache_entries(cache: Path) -> Counter[str]:
 def remove_cache_entry(cache: Path, entry: str) -> None:
     assert _CACHE_ENTRY.fullmatch(entry)
     remove(cache / entry)
+
+
+def step_caches_of(cache: Path, checkout: Path) -> Path:
+    """The folder with the `caches` of that checkout's steps."""
+    return cache / "caches" / digest_of(os.fsencode(checkout.resolve()))[:16]
+
+
+def step_caches(cache: Path, checkout: Path) -> list[str]:
+    """The entries in that folder."""
+    restore_access(folder := step_caches_of(cache, checkout))
+    return list(filter(_CACHE_ENTRY.fullmatch, (str(each.relative_to(cache)) for each in folder.glob("*"))))
 
 
 def drop_unneeded_notes(cache: Path) -> None:

@@ -21,6 +21,7 @@ from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
 from pipeline.execution.compiling import compiler_cache
 from pipeline.execution.compiling.build_watch import BuildWatch
+from pipeline.execution.preparing import lasting_caches
 from pipeline.execution.preparing.environments import Environments
 from pipeline.execution.preparing.step_files import StepFiles
 from pipeline.execution.workspaces import secrets
@@ -88,6 +89,7 @@ class RunningStep:
         # What is compiled with a secret at hand stays out of the shared cache.
         compiler_cache.set_up(workspace, shared=not inputs.secrets)
         workspace.set(dict.fromkeys(_JOBS, str(self.cpus)) | inputs.env)
+        lasting_caches.hand_over(step, workspace)
         secrets.hand_over(step, workspace)
         memory, device = self.job.step.memory, inputs.target.device
         workspace.template = replace(workspace.template, workdir=inputs.workdir, memory=memory, device=device)

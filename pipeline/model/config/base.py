@@ -19,6 +19,8 @@ Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
 Size = Annotated[int, Meta(ge=1, title="size")]
 """Bytes. The file may also say "512m" or "4 GB"."""
+Duration = Annotated[int, Meta(ge=1, title="duration")]
+"""Seconds. The file may also say "12h" or "1d"."""
 Version = Annotated[str, Meta(title="version")]
 Arch = Annotated[str, Meta(title="architecture")]
 RelativePath = Annotated[str, Meta(title="relative path")]
@@ -47,6 +49,8 @@ class Image(Table, frozen=True, kw_only=True):
     index_url: str | None = None
     extra_index_url: OneOrMany = ()
     find_links: tuple[str, ...] = ()
+    pre: bool | None = None
+    refresh: Duration | None = None
 
 
 class Tools(Table, frozen=True, kw_only=True):
@@ -107,6 +111,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     secrets: tuple[str, ...] = ()
     secret_files: tuple[str, ...] = ()
     mounts: dict[str, str] = {}
+    caches: dict[str, str] = {}
 
     network: bool | str = False
     proxy: bool | str = True

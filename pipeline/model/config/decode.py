@@ -48,6 +48,12 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
 
 
+def _duration(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smhdw])", text.strip().lower())):
+        raise ValueError(f'{text!r} is not a duration such as "12h" or "1d"')
+    return round(float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}[match[2]])
+
+
 def _version(value: object) -> object:
     if isinstance(value, Decimal) and re.fullmatch(r"\d+\.[1-9]0", str(value)):
         raise ValueError(f'TOML reads {value} as the number {float(value)}. Quote it: "{value}"')
@@ -71,6 +77,8 @@ def _normalize(value: object, title: str | None) -> object:
     match title, value:
         case "size", str(text):
             return parse_size(text)
+        case "duration", str(text):
+            return _duration(text)
         case "version", _:
             return _version(value)
         case "axis value", _:

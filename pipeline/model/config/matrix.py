@@ -162,15 +162,18 @@ def _cell(key: str, name: str, target: Target, chosen: Mapping[str, tuple[str, A
             except BadKey as error:
                 raise BadKey(f"{key}.matrix.{axis}", str(error).removeprefix(f"{axis}: ")) from None
             old = settings[_KEYS[own]]
-            settings[_KEYS[own]] = _merged(old, new) if own == "image" else old | new if own in _TABLE_KEYS else new
+            settings[_KEYS[own]] = (
+                merged_images(old, new) if own == "image" else old | new if own in _TABLE_KEYS else new
+            )
     values, labels = {axis: v for axis, (_, v) in chosen.items()}, {axis: label for axis, (label, _) in chosen.items()}
     return Cell(**settings, cell_of=name, values=values, labels=labels)
 
 
-def _merged(first: Image, second: Image) -> Image:
+def merged_images(first: Image, second: Image) -> Image:
     """Lists are joined, and any other value of `second` wins."""
     pairs = ((key, getattr(first, key), value) for key, value in asdict(second).items())
-    return Image(**{key: old + new if isinstance(old, tuple) else new or old for key, old, new in pairs})
+    given = {key: old + new if isinstance(old, tuple) else new for key, old, new in pairs if new not in (None, "")}
+    return replace(first, **given)
 
 
 def _matching(key: str, rule: Mapping[str, Any], cells: Sequence[Cell]) -> list[int]:
@@ -232,7 +235,7 @@ def rendered(key: str, image: ImageOrTools, variables: Mapping[str, object]) -> 
 def with_templates_filled(key: str, name: str, target: Target, common: Image) -> Target:
     """`common` holds the templates of `[image]`, which give each target its own values."""
     variables = template_variables(name, target, matrix_values(target))
-    image = _merged(rendered("image", common, variables), rendered(f"{key}.image", target.image, variables))
+    image = merged_images(rendered("image", common, variables), rendered(f"{key}.image", target.image, variables))
     try:
         runs_on = tuple(filter(None, (render(label, variables) for label in target.runs_on)))
     except ConfigError as error:

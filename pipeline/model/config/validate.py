@@ -19,7 +19,7 @@ _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name may have only letters, digits, '-
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name may have only letters, digits and '_'"
 _VARIABLES = r"[*?]*[A-Za-z_][A-Za-z0-9_*?]*", "a variable's name, or a glob with a part of one, such as SLURM_*"
 _PACKAGE = r"[a-z0-9][A-Za-z0-9+.:=~*/_-]*", "one package per entry, as NAME or NAME=VERSION"
-_REQUIREMENT = r"[^-\r\n][^\r\n]*", "one requirement per entry; pip's options have keys of their own"
+_REQUIREMENT = r"[^-\r\n][^\r\n]*", "one requirement per entry; pip's options have keys of their own, such as `pre`"
 _INDEX = r"https?://\S+", "an index is an http(s) URL. For a folder of wheels, use `find-links`"
 _IMAGE = r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*", "an image is named like debian:12 or registry/name@sha256:..."
 _PYTHON = r"3\.([89]|\d\d)(\.\d+)?|3\.(1[3-9]|[2-9]\d)(\.\d+)?t"
@@ -117,6 +117,12 @@ def _check_step(key: str, step: Step, config: Config) -> None:
         _require_match(f"{key}.{field}", getattr(step, field.replace("-", "_")), _VARIABLE)
     _require_match(f"{key}.mounts", step.mounts, _NAME)
     _require_distinct(f"{key}.mounts", step.mounts, names.variable, "give the same variable name")
+    _require_match(f"{key}.caches", step.caches, _NAME)
+    _require_match(f"{key}.caches", step.caches.values(), _VARIABLE)
+    taken = [*step.caches.values(), *step.env, *step.pass_env, *step.secrets, *step.secret_files]
+    for name, variable in step.caches.items():
+        if taken.count(variable) > 1 or variable.startswith("PIPELINE_"):
+            raise BadKey(f"{key}.caches.{name}", f"the step gets {variable} in another way already")
     for secret in sorted({*step.secrets, *step.secret_files} & {*step.pass_env, *step.env}):
         raise BadKey(f"{key}.secrets", f"{secret} is a secret, so it cannot also be in env or pass-env")
     start = (step.workdir or "").split("/")[0]
