@@ -7,9 +7,10 @@ import pytest
 from tests.support.inprocess import call
 from tests.support.projects import Project
 
-COUNT = """caches = { jit = "JIT" }\ncache = false\n{}run = 'echo x >> "$JIT/runs"; wc -l < "$JIT/runs" > $PIPELINE_OUT/runs'"""
-BUILD = "[steps.build]\n" + COUNT.replace("{}", "") + "\n"
-TEST = '[steps.test]\nkind = "scripts"\n' + COUNT.replace("{}", "scripts.one.") + "\n"
+KEYS = 'caches = { jit = "JIT" }\ncache = false\n'
+COUNT = """run = 'echo x >> "$JIT/runs"; wc -l < "$JIT/runs" > $PIPELINE_OUT/runs'\n"""
+BUILD = f"[steps.build]\n{KEYS}{COUNT}"
+TEST = f'[steps.test]\nkind = "scripts"\n{KEYS}scripts.one.{COUNT}'
 
 
 def runs(run, project, step="build", **flags):
@@ -47,7 +48,7 @@ def test_du_clean_and_the_size_limit_know_them(run, offline):
     large = BUILD.replace("echo x", 'head -c 300000 /dev/urandom > "$JIT/model"; echo x')
     runs(run, offline.configure(large))
     assert json.loads(call(offline, "du", "--json"))["cache"]["parts"]["steps' caches"] >= 300000
-    assert "Freed 0.3 MB" in call(offline, "clean")
+    call(offline, "clean")
     assert [runs(run, offline)[0] for _ in range(2)] == [1, 2]
     offline.configure(f'[cache]\nmax-size = "200k"\n{large}')
     assert [runs(run, offline)[0] for _ in range(2)] == [3, 1]

@@ -25,6 +25,7 @@ sources/conflicts.py sources/editing.py sources/private_clone.py sources/rebase.
 
 # The cache, and the private engine's folder.
 sources/downloads.py sources/mirrors.py storage/projects.py storage/results.py storage/store.py runtimes/daemon.py
+execution/preparing/lasting_caches.py
 
 # A run's new folder, or a temporary one.
 execution/logs.py replay/bundle_lookup.py reports/html.py reports/junit.py runtimes/docker/images.py runtimes/links.py

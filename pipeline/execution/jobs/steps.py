@@ -19,7 +19,7 @@ from pipeline.execution.caching.step_cache import StepCache, why_never_cached
 from pipeline.execution.compiling import build_watch, compiler_cache
 from pipeline.execution.jobs.running_step import RunningStep, workspace_name
 from pipeline.execution.jobs.terminal import open_shell
-from pipeline.execution.preparing import source_changes, wheelhouse
+from pipeline.execution.preparing import lasting_caches, source_changes, wheelhouse
 from pipeline.execution.preparing.inputs import gather, mount_digests
 from pipeline.execution.preparing.step_files import StepFiles
 from pipeline.execution.recording import receipts
@@ -218,7 +218,8 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
             _write_results(run, job, _store(workspace, job, "out", dict(walk(real_folder(workspace.root, "out")))))
         raise error from None
     finally:
-        incremental = step.build_folders.reused or any(run.outputs.results[need].incremental for need in job.needed_ids)
+        saw_leftovers = step.build_folders.reused or lasting_caches.make_incremental(job.step, run)
+        incremental = saw_leftovers or any(run.outputs.results[need].incremental for need in job.needed_ids)
         task.record.build = _build(incremental)
         task.record.ccache = compiler_cache.hits_and_misses(step.root)
     result.incremental, result.cacheable = incremental, step.cacheable
