@@ -61,7 +61,7 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
     jobs = _with_whole_suites(graph.with_needs(job for word in asked for job in _jobs(word, graph, config)), ids, flags)
     for job in publishing(jobs):
         whole = JobGraph(config, root, Flags(), env, list(config.targets))
-        jobs[jobs.index(job)] = replace(job, objections=left_out(job, graph, whole, config.targets))
+        jobs[jobs.index(job)] = replace(job, objections=left_out(job, graph, whole, config))
     shells = [str(each.target) for each in ids if each.name == SHELL]
     if shells[1:]:
         raise ConfigError(f"a shell opens in one cell. Name it, as in shell-{shells[0]}, or add --select AXIS=VALUE.")

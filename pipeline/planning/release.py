@@ -7,11 +7,13 @@ from msgspec.structs import replace
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import first_few
 from pipeline.model.config.file import Config
+from pipeline.model.expressions import holds
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, Objections, Plan
 from pipeline.planning.definitions import evaluated_settings
 from pipeline.planning.graph import JobGraph
 from pipeline.planning.receipts import objections_to
+from pipeline.planning.variables import at_key, job_variables
 from pipeline.steps.testing.filters import arguments_in
 
 
@@ -42,14 +44,17 @@ def installs_for_tests(test: Job, maker: StepId) -> bool:
     return test.step.RUNS_TESTS and any(maker in test.ids_of(name) for name in test.install)
 
 
-def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str]) -> Objections:
+def left_out(job: Job, graph: JobGraph, whole: JobGraph, config: Config) -> Objections:
     """What a publish job should wait for and does not. `whole` is the graph without any flag."""
     needed, found = {each.id: each for each in graph.with_needs([job])}, Objections()
     wheels = [
         need for need in job.needed_ids if needed[need].step.BUILDS == ".whl" and not needed[need].step.is_trial()
     ]
     if untested := [each for each in wheels if not any(installs_for_tests(test, each) for test in needed.values())]:
-        wheel, others = untested[-1], (other for target in (*targets, PROJECT) for other in graph.jobs_of(target))
+        wheel, others = (
+            untested[-1],
+            (other for target in (*config.targets, PROJECT) for other in graph.jobs_of(target)),
+        )
         test = next((other.name for other in others if not other.skip and installs_for_tests(other, wheel)), None)
         advice = f"Add {test!r} to `needs`" if test else f'It takes a test step with `install = ["{wheel.name}"]`'
         found["untested"] = f"nothing that it needs tests {wheel}. {advice}"
@@ -57,8 +62,24 @@ def left_out(job: Job, graph: JobGraph, whole: JobGraph, targets: Iterable[str])
     for each in (each for each in in_whole if each.step.RUNS_TESTS and each.id in needed):
         if (words := arguments_in(needed[each.id].env)) != arguments_in(each.env):
             found["filtered"] = f"--set changes what the variables of {each.id} tell its runner: {' '.join(words)}"
+        if off := _true_conditions(each, whole, config) - _true_conditions(needed[each.id], graph, config):
+            found["narrowed"] = f"--set leaves out the tests of {each.id} that run when {min(off)}"
     if missing := [each.id for each in in_whole if each.id not in needed]:
         found["narrowed"] = f"this run leaves out {first_few(missing)}"
+    return found
+
+
+def _true_conditions(job: Job, graph: JobGraph, config: Config) -> set[str]:
+    """Of those inside the step, such as a script's `when`."""
+    variables, found = job_variables(job, graph.target(job.target), config.downloads), set[str]()
+
+    def note(condition: str) -> bool:
+        if holds(condition, variables):
+            found.add(condition)
+        return condition in found
+
+    with at_key(f"steps.{job.name}"):
+        job.step.evaluated(str, note)
     return found
 
 

@@ -80,6 +80,14 @@ def take_over_history(config: Any) -> str:
     return wanted
 
 
+def quit_tracing_at_end_of_input(config: Any) -> None:
+    """With `--trace`, pdb would leave a test's body at the end of its input, and pytest would call that a pass."""
+    if vars(config.option).get("trace"):
+        import pdb
+
+        pdb.Pdb.do_EOF = lambda self, arg: self.do_quit(arg)  # type: ignore[method-assign]
+
+
 def separate_processes(config: Any, process: str) -> None:
     """Give each process its own `--basetemp`, which pytest empties, and all the same random seed."""
     options = vars(config.option)

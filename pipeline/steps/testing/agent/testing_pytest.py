@@ -93,6 +93,7 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Wrapper
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: Any) -> Wrapper:
     _asked["ids"] = OPTIONS.replace_configured_paths(config, _asked["arguments"])
+    OPTIONS.quit_tracing_at_end_of_input(config)
     OPTIONS.separate_processes(config, os.path.basename(FOLDER))
     _asked.update(distribution=OPTIONS.take_over_xdist(config), last_failed=OPTIONS.take_over_history(config))
     yield
