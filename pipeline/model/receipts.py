@@ -12,7 +12,7 @@ BUILD_ONCE = (
     "Unless a build is reproducible, its results differ each time that it runs, even from the same files. "
     "Build once with --export FOLDER, and run every later step and shard with --import FOLDER."
 )
-_ADVICE = {"image": " Let all jobs pull one image, with --registry or with `registry` under [ci]."}
+_ADVICE = {"image": " Let all jobs pull one image, with --registry or [ci] `registry`, and remove older copies of it."}
 """By the first word of a name in `Receipt.shared`."""
 
 

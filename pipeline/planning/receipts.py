@@ -72,18 +72,22 @@ def receipt_for_inputs(plan: Plan, job: Job, inputs: StepInputs) -> Receipt:
     planned = planned_receipt(plan, job, definition)
     shared = {f"commit of {name}": repositories[0].commit for name, repositories in inputs.commits.items()}
     shared |= {f"patched tree of {name} for {job.target or 'the project'}": t for name, t in inputs.patched.items()}
+    comparable = _comparable(plan, job, inputs)
     if plan.runtime_type.builds_images:  # Otherwise the image is the machine, and jobs have different ones.
-        shared[f"image {job.image or 'of the project'}"] = digest_of([inputs.image, inputs.packages])
-    saw = {part_name(field): digest_of(value)[:32] for field, value in _comparable(plan, job, inputs).items()}
+        shared[f"image {job.image or 'of the project'}"] = digest_of([inputs.image, comparable["packages"]])
+    saw = {part_name(field): digest_of(value)[:32] for field, value in comparable.items()}
     return replace(planned, shared=shared, saw=saw | {RECIPE: inputs.image["recipe"]})
 
 
 def _comparable(plan: Plan, job: Job, inputs: StepInputs) -> Mapping[str, object]:
     """Every field, less what rightly differs between two machines that run the same step."""
+    drifting = plan.images[job.image].locked_packages
     return asdict(inputs) | {
         "env": {name: value for name, value in inputs.env.items() if not job.step.passes(name)},
         "selection": replace(inputs.selection, shard=(1, inputs.selection.shard[1]), workers=None),
         "image": inputs.image if plan.runtime_type.builds_images else inputs.image | {"base": ""},
+        # A lock cannot pin the distribution's packages. The image stage reports those that have drifted.
+        "packages": {name: version for name, version in inputs.packages.items() if name not in drifting},
         # A tag may be pushed while the jobs run.
         "commits": {name: [each.commit for each in found] for name, found in inputs.commits.items()},
         "history": inputs.history and (plan.project.rebased_onto or inputs.history.commit),

@@ -4,9 +4,11 @@ import json
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from pipeline.devices.base import Gpu
 from pipeline.model.receipts import Receipt, compare
+from pipeline.planning.receipts import receipt_for_inputs
 from pipeline.steps.testing.filters import filter_of
 from pipeline.steps.testing.settings import PytestStep
 from tests.release.split_release import CONFIG, SplitRelease
@@ -74,6 +76,17 @@ def test_an_import_must_be_of_the_ref_and_the_image_that_are_asked_for_now(relea
     assert "moved" not in release.publish(0)
 
 
+def test_under_a_lock_only_the_distributions_packages_may_differ(release):
+    run, job, inputs, _ = release.seen["cpu"]
+    plan = replace(run.plan, images={"cpu": replace(run.plan.images["cpu"], locked_packages={"deb:gcc": "12"})})
+    locked, drifted, other = (
+        receipt_for_inputs(plan, job, replace(inputs, packages={"deb:gcc": gcc, "pip:six": six}))
+        for gcc, six in (("12", "1"), ("13", "1"), ("12", "2"))
+    )
+    assert compare({locked.step: locked}, [drifted]) == []
+    assert [each.names for each in compare({locked.step: locked}, [other])] == [("image cpu",)]
+
+
 def test_an_entry_that_the_comparison_does_not_know_is_a_difference():
     plan = {"a": Receipt(step="a", asked={"old": "1"})}
     assert compare(plan, [plan["a"]]) == []
@@ -105,10 +118,20 @@ def test_what_is_not_known_to_be_harmless_spoils_a_test_run(env, arguments, spoi
         ('install = ["build"]', 'needs = ["build"]', [], "untested"),
         ("not options.quick or ", "", [], "untested"),
         ("scripts = {", "env.GTEST_FILTER = '{{ options.quick }}'\nscripts = {", ["--set=quick=true"], "filtered"),
+        ('two.run = "true"', 'two = { run = "true", when = "not options.quick" }', ["--set=quick=true"], "narrowed"),
     ],
 )
 def test_the_plan_shows_what_would_stay_untested(demo, old, new, flags, reason):
-    assert f"against publishing ({reason})" in call(demo(edit=(old, new)), "run", "publish", "--dry-run", *flags)
+    project = demo(edit=(old, new))
+    if flags:  # So that they leave out no whole job.
+        project.write({"pipeline.toml": (project.root / "pipeline.toml").read_text().replace('"a", "b"', '"a"')})
+        assert f"({reason})" not in call(project, "run", "publish", "--dry-run")
+    assert f"against publishing ({reason})" in call(project, "run", "publish", "--dry-run", *flags)
+
+
+def test_a_test_whose_debugger_has_no_input_does_not_pass(run, offline):
+    offline.configure("[steps.test]\nkind = 'pytest'\nargs = ['--trace']", {"test_a.py": "def test_a():\n    1 / 0"})
+    assert run(offline, "test-cpu")["test"].status == "failed"
 
 
 def test_a_wheel_is_tested_only_by_a_step_that_installed_its_bytes(run, offline):

@@ -1,6 +1,7 @@
 """Today's program opens and runs the files that the released one stored."""
 
 import gzip
+import io
 import json
 import re
 import shutil
@@ -8,8 +9,10 @@ import tarfile
 import zipfile
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 
+from pipeline.steps.publish import static_index
 from tests.released import sample
 from tests.released.support import FIRST, SECOND, each_release, lost, read
 from tests.support.inprocess import call
@@ -165,6 +168,35 @@ def test_an_export_is_published_with_every_field_of_the_manifest(offline):
     call(offline, "run", "publish", "--import", SECOND / "release/results.tar")
     old, new = read(SECOND / "release/manifest.json"), read(offline.out("publish", "") / "manifest.json")
     assert lost(old, new, {"nox_pipeline", "recipe"}) == []
+
+
+@pytest.mark.parametrize(
+    ("config", "manifest", "reason"),
+    [
+        (("\nkind = ", "\ninputs = ['greeter']\nkind = "), ("", ""), "which refs and which image were asked for"),
+        (("", ""), ('"cacheable":true', '"cacheable":false'), "that its tests ran without --trace"),
+        (("", ""), ('"objections":{},', ""), "the flags of its run"),
+    ],
+)
+def test_an_export_that_proves_too_little_is_not_published(offline, tmp_path, config, manifest, reason):
+    sample.commit_upstream(offline.root, 1)
+    sample.commit(offline.root, sample.FILES | {"pipeline.toml": sample.RELEASE.replace(*config, 2)})
+    with tarfile.open(SECOND / "release/results.tar") as old, tarfile.open(tmp_path / "results.tar", "w") as new:
+        for member in old:
+            data = old.extractfile(member).read()
+            if member.name == "manifest.json":
+                member.size = len(data := data.decode().replace(*manifest).encode())
+            new.addfile(member, io.BytesIO(data))
+    output = call(offline, "run", "publish", "--import", tmp_path / "results.tar", expect=2)
+    assert f"cannot be published: the export does not show {reason}" in output
+
+
+def test_a_released_manifest_opens_whole(offline):
+    (site := offline.root / "site").mkdir(parents=True)
+    shutil.copy(SECOND / "release/manifest.json", site)
+    (kept,) = msgspec.to_builtins(static_index.read_earlier("site", offline.root, None))
+    assert lost(read(site / "manifest.json")["files"], [kept]) == []
+    assert kept["gpu_code"] == "unknown"
 
 
 def test_the_workflows_checksum_tells_whether_it_was_edited(offline):
