@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError, WorkFailed
+from pipeline.common.progress import Progress
 from pipeline.common.wording import first_few
 from pipeline.execution.compiling.build_folders import BuildFolders
 from pipeline.execution.preparing import lfs_files, source_changes
@@ -20,8 +21,8 @@ from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import IgnoreRules, Repository
 from pipeline.model.trees import matches
 from pipeline.sources import ignore_rules, snapshot
-from pipeline.sources.git import split_nul, try_git
-from pipeline.sources.mirrors import mirror_name
+from pipeline.sources.git import split_nul
+from pipeline.sources.mirrors import Mirror
 from pipeline.storage.files import real_folder, remove, walk
 from pipeline.storage.store import LARGE_FILE
 
@@ -156,9 +157,9 @@ class StepFiles:
         """The files that the step's git must call unchanged. `prefix` is the part of the commit at `folder`."""
         if (patterns := self._inputs.git_shows) is None:
             return list(repository.overlooked)
-        mirror = self._run.store.folder / "mirrors" / mirror_name(repository.url)
-        listing = try_git(mirror, "--git-dir=.", "ls-tree", "-r", "-z", "--name-only", f"{repository.commit}:{prefix}")
-        outside = (path for path in split_nul(listing or "") if not matches(posixpath.join(folder, path), patterns))
+        git = Mirror(repository.url, self._run.store, Progress()).git()
+        listing = git.ls_tree("-r", "-z", "--name-only", f"{repository.commit}:{prefix}", with_exceptions=False)
+        outside = (path for path in split_nul(listing) if not matches(posixpath.join(folder, path), patterns))
         return [*repository.overlooked, *outside]
 
     def drop_copies(self) -> None:

@@ -25,8 +25,9 @@ CARGO_NET_OFFLINE=false CARGO_NET_RETRY=0 cargo fetch "$@"
 
 def fetch(context: StepContext, package: Path, configured: str, env: Mapping[str, str]) -> None:
     """cargo itself says whether the crates are there already, vendored or from the last build."""
-    manifests = _manifests(package, configured)
-    for part in _DOWNLOADS if manifests else ():
+    if not (manifests := _manifests(package, configured)):
+        return
+    for part in _DOWNLOADS:
         link = real_folder(context.root, f"build/{HOME}/{os.path.dirname(part)}") / os.path.basename(part)
         remove(link)
         link.symlink_to(os.path.relpath(real_folder(context.root, f"fetched/cargo/{part}"), link.parent))

@@ -100,7 +100,9 @@ def of_dependency_abi(external: ExternalLibraries, files: Mapping[str, Path]) ->
             abi_symbols.find_evidence(package, namespaces).abi
             or abi_symbols.find_evidence(package, subject.settings.namespaces).abi
         )
-        for name in sorted(needs.keys() & files.keys()) if ours else ():
+        if not ours:
+            continue
+        for name in sorted(needs.keys() & files.keys()):
             try:
                 theirs = abi_symbols.find_evidence(_alone(files[name]), namespaces)
             except Malformed as error:

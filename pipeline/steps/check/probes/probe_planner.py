@@ -74,8 +74,9 @@ class ProbePlanner:
             WRONG_ABI: partial(self._consumer, WRONG_ABI),
         }
         planned = planners.get(name, partial(self._of_profile, name))()
-        for probe in planned if isinstance(planned, list) else ():
-            probe.timeout = probe.timeout or self.settings.check_timeout
+        if isinstance(planned, list):
+            for probe in planned:
+                probe.timeout = probe.timeout or self.settings.check_timeout
         return planned
 
     @cached_property
