@@ -11,20 +11,12 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from pipeline.steps.wheel.agent import wheel_archive
+from tests.support.built_wheels import package
 from tests.support.inprocess import call
 from tests.support.packages import make_wheel
-from tests.support.projects import REPOSITORY, commit
+from tests.support.projects import commit
 
 TAG = f"manylinux_2_28_{platform.machine()}"
-BACKEND = """
-import os, pathlib, subprocess
-from packages import make_wheel
-
-def build_wheel(folder, *_):
-    subprocess.check_call(["bash", "-e", "make.sh"])
-    files = {str(path): path.read_bytes() for path in pathlib.Path("pkg").rglob("*") if path.is_file()}
-    return make_wheel(folder, "pkg", requires=os.environ.get("REQUIRES", "").split(), files=files).name
-"""
 LIBRARY = """
 library() {  # PATH CODE FLAGS...
   mkdir -p "$(dirname "$1")"
@@ -34,14 +26,8 @@ library() {  # PATH CODE FLAGS...
 CONFIG = '[targets.cpu]\nplatform = "manylinux_2_28"\n[steps.build]\nkind = "wheel"\n'
 
 
-def configure(project, script, config=CONFIG):
-    files = {
-        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
-        "backend.py": BACKEND,
-        "packages.py": (REPOSITORY / "tests/support/packages.py").read_bytes(),
-        "make.sh": LIBRARY + script,
-    }
-    return project.configure(config, files)
+def configure(project, script, config=CONFIG, requires=()):
+    return project.configure(config, package(LIBRARY + script, platform="any", requires=requires))
 
 
 def output(*command):
@@ -58,48 +44,47 @@ def test_it_bundles_only_what_neither_the_driver_nor_a_dependency_has(run, offli
         big=$(python -c 'import holder; print(holder.__path__[0])')/lib
         library stubs/libcuda.so.1 'int driver() { return 0; }'
         library made/libzed.so.1 'int zed() { return 1; }' stubs/libcuda.so.1
-        library pkg/lib/libown.so 'int own() { return 2; }'
-        library pkg/_ext.so 'int sum() { return zed() + own() + big(); }' made/libzed.so.1 pkg/lib/libown.so \
-          "$big/libbig.so" -Wl,-rpath,"$PWD/stubs:$PWD/made:$PWD/pkg/lib:$big"
+        library demo/lib/libown.so 'int own() { return 2; }'
+        library demo/_ext.so 'int sum() { return zed() + own() + big(); }' made/libzed.so.1 demo/lib/libown.so \
+          "$big/libbig.so" -Wl,-rpath,"$PWD/stubs:$PWD/made:$PWD/demo/lib:$big"
     """
     keys = """
         install = ["wheels"]
-        env.REQUIRES = "middle pyzed"
         local-version = "{{ device }}-01"
         split-debug = true
         [steps.wheels]
         run = 'cp wheels/* "$PIPELINE_OUT"'
     """
-    step = run(configure(offline, script, CONFIG + keys), "build-cpu")["build"]
+    step = run(configure(offline, script, CONFIG + keys, ["middle", "pyzed"]), "build-cpu")["build"]
     assert (step.status, step.reason) == ("passed", None)
     (wheel,) = offline.out("build").glob("*.whl")
-    assert wheel.name == step.findings.summary == f"pkg-1.0+cpu.1-py3-none-{TAG}.whl"
+    assert wheel.name == step.findings.summary == f"demo-1.0+cpu.1-py3-none-{TAG}.whl"
 
     site = tmp_path / "site"
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "-f", offline.root / "wheels", "-t", site]
     subprocess.run([*install, wheel], check=True)
-    assert [path.name.partition("-")[0] for path in (site / "pkg.libs").iterdir()] == ["libzed"]
-    assert "[$ORIGIN/lib:$ORIGIN/../holder/lib:$ORIGIN/../pkg.libs]" in output("readelf", "-d", site / "pkg/_ext.so")
+    assert [path.name.partition("-")[0] for path in (site / "demo.libs").iterdir()] == ["libzed"]
+    assert "[$ORIGIN/lib:$ORIGIN/../holder/lib:$ORIGIN/../demo.libs]" in output("readelf", "-d", site / "demo/_ext.so")
     driver = next(offline.root.rglob("libcuda.so.1"))
-    load = f"from ctypes import CDLL; CDLL({str(driver)!r}); print(CDLL({str(site / 'pkg/_ext.so')!r}).sum())"
+    load = f"from ctypes import CDLL; CDLL({str(driver)!r}); print(CDLL({str(site / 'demo/_ext.so')!r}).sum())"
     assert output(sys.executable, "-c", load) == "7"
     call(offline, "check", wheel, "--only", "platform-tag,rpath")
 
-    assert ".debug_info" not in output("readelf", "-S", site / "pkg/_ext.so")
-    (offline.out("build") / "debug/pkg/_ext.so.debug").replace(site / "pkg/_ext.so.debug")
-    address = next(line for line in output("nm", "-D", site / "pkg/_ext.so").splitlines() if line.endswith(" sum"))
-    assert output("addr2line", "-e", site / "pkg/_ext.so", address.split()[0]).endswith("<stdin>:1")
+    assert ".debug_info" not in output("readelf", "-S", site / "demo/_ext.so")
+    (offline.out("build") / "debug/demo/_ext.so.debug").replace(site / "demo/_ext.so.debug")
+    address = next(line for line in output("nm", "-D", site / "demo/_ext.so").splitlines() if line.endswith(" sum"))
+    assert output("addr2line", "-e", site / "demo/_ext.so", address.split()[0]).endswith("<stdin>:1")
 
 
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        ("library pkg/a.so 'f() { gettid(); }'", "pkg/a.so needs GLIBC_2.30 for gettid"),
+        ("library demo/a.so 'f() { gettid(); }'", "demo/a.so needs GLIBC_2.30 for gettid"),
         (
-            "library x/libnew.so 'f() { gettid(); }'; library pkg/a.so '' x/libnew.so -Wl,-rpath,$PWD/x",
+            "library x/libnew.so 'f() { gettid(); }'; library demo/a.so '' x/libnew.so -Wl,-rpath,$PWD/x",
             "The cause is a library that it must bundle",
         ),
-        ("library x/liblost.so ''; library pkg/a.so '' x/liblost.so", '"liblost.so" could not be located'),
+        ("library x/liblost.so ''; library demo/a.so '' x/liblost.so", '"liblost.so" could not be located'),
     ],
     ids=["its own code is too new", "a bundled library is too new", "a library is not found"],
 )
@@ -114,15 +99,15 @@ def test_the_name_of_nvccs_temporary_file_does_not_change_the_wheel(run, offline
     wheels = []
     for process in ("00000007", "00000024"):
         name = f"tmpxft_{process}_00000000-6_k.cudafe1.c"
-        script = f"mkdir pkg; echo 'static int v;' >{name}; cc -shared -Wl,--build-id=none {name} -o pkg/k.so"
+        script = f"echo 'static int v;' >{name}; cc -shared -Wl,--build-id=none {name} -o demo/k.so"
         run(configure(offline, script, '[steps.build]\nkind = "wheel"\nlocal-version = "a"'), "build-cpu")
         wheels += [wheel.read_bytes() for wheel in offline.out("build").glob("*+a-*.whl")]
     assert wheels[0] == wheels[1]
 
 
 def test_a_pure_wheel_keeps_its_tag(run, offline):
-    step = run(configure(offline, "mkdir pkg; touch pkg/__init__.py"), "build-cpu")["build"]
-    assert step.findings.summary == "pkg-1.0-py3-none-any.whl"
+    step = run(configure(offline, "touch demo/__init__.py"), "build-cpu")["build"]
+    assert step.findings.summary == "demo-1.0-py3-none-any.whl"
 
 
 def test_a_label_that_no_version_can_have_is_refused(run, offline):
@@ -161,7 +146,7 @@ def test_a_bundled_library_brings_its_licence_or_the_step_says_that_it_lacks_one
         library made/libstray.so.1 'int stray;'
         cc -shared own.c -o made/libown.so
         cc -shared "$PIPELINE_SOURCE_UP/lib/up.c" -o made/libup.so
-        library pkg/_ext.so 'int ext;' -Lmade -lown -lup made/libstray.so.1 sdk/lib/libsdk.so.1 -l:libbz2.so.1.0 \\
+        library demo/_ext.so 'int ext;' -Lmade -lown -lup made/libstray.so.1 sdk/lib/libsdk.so.1 -l:libbz2.so.1.0 \\
           -Wl,-rpath,"$PWD/made:$PWD/sdk/lib"
     """
     project = configure(offline, script, f"{CONFIG}[sources.up]\nurl = '../up'")
@@ -188,11 +173,11 @@ def test_a_wheel_that_links_to_torch_uses_its_renamed_openmp(run, offline, tmp_p
     make_wheel(offline.root / "wheels", "torch", "2.5.0", files=files)
     script = """
         torch=$(python -c 'import torch; print(torch.__path__[0])')/lib
-        library pkg/_ext.so 'int ext;' "$torch/libc10.so" -lgomp
+        library demo/_ext.so 'int ext;' "$torch/libc10.so" -lgomp
     """
-    keys = "install = ['wheels']\nenv.REQUIRES = 'torch==2.5.0'\n[steps.wheels]\nrun = 'cp wheels/* $PIPELINE_OUT'"
-    step = run(configure(offline, script, CONFIG + keys), "build-cpu")["build"]
+    keys = "install = ['wheels']\n[steps.wheels]\nrun = 'cp wheels/* $PIPELINE_OUT'"
+    step = run(configure(offline, script, CONFIG + keys, ["torch==2.5.0"]), "build-cpu")["build"]
     assert (step.status, step.reason) == ("passed", None)
     with zipfile.ZipFile(next(offline.out("build").glob("*.whl"))) as wheel:
         assert not [name for name in wheel.namelist() if "gomp" in name]
-        assert "[libgomp-1a2b3c4d.so.1]" in output("readelf", "-d", wheel.extract("pkg/_ext.so", tmp_path))
+        assert "[libgomp-1a2b3c4d.so.1]" in output("readelf", "-d", wheel.extract("demo/_ext.so", tmp_path))
