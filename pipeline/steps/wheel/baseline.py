@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePath
 
-from pipeline.agent.launcher import ASKS_THE_SYSTEM, code_digest
+from pipeline.agent.compile_description import ASKS_THE_SYSTEM
 from pipeline.common.errors import WorkFailed
 from pipeline.model.build_record import BuildRecord, Compile, parts_of
 from pipeline.steps.check.formats import instructions
@@ -25,7 +25,7 @@ _GPU_COMPILERS = ("nvcc", "mcc")
 class _Binary:
     def __init__(self, library: Library, by_output: Mapping[str, Compile], allowed: frozenset[str]) -> None:
         self.library, self._allowed = library, allowed
-        self.link = by_output.get(code_digest(library.file.read_bytes()))
+        self.link = by_output.get(library.digest)
         linked = {"": self.link.objects, **self.link.static_libraries} if self.link else {}
         # CUDA's static runtime tests the processor, but only for itself.
         parts = {part for path, own in linked.items() if "/libcuda" not in path for part in own}

@@ -2,7 +2,6 @@
 
 import json
 
-from pipeline.agent.launcher import code_digest
 from pipeline.common.errors import WorkFailed
 from pipeline.model.build_record import BuildRecord, parts_of
 from pipeline.steps.check.packages.model import Package
@@ -16,8 +15,8 @@ def require(context: StepContext, package: Package, record: BuildRecord, backend
     """`began` is the file system's time before the project's code first ran."""
     by_output, unknown = record.by_output(), {}
     for binary in package.binaries:
-        if (link := by_output.get(digest := code_digest(binary.file.read_bytes()))) is None:
-            unknown[digest] = binary.path
+        if (link := by_output.get(binary.digest)) is None:
+            unknown[binary.digest] = binary.path
             continue
         for path, members in (item for each in parts_of(link, by_output) for item in each.static_libraries.items()):
             if members and not by_output.keys() & members:

@@ -6,8 +6,11 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
+
+from pipeline.agent.compile_description import code_digest
 
 Data = bytes | mmap.mmap
 System = Literal["linux", "macos"]
@@ -82,6 +85,12 @@ class Library:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @cached_property
+    def digest(self) -> str:
+        """Its name in a build record. Of an ELF file only the code and constants are read."""
+        with mapped(self.file) as data:
+            return code_digest(cast(bytes, data))
 
     def holds_name(self, name: str) -> bool:
         """Whether some name that the dynamic loader can see ends in this one."""

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from pipeline.agent.launcher import code_digest
+    from pipeline.agent.compile_description import code_digest
 else:
-    from nox_pipeline_core.launcher import code_digest
+    from nox_pipeline_core.compile_description import code_digest
 
 _LICENSE_FILE = re.compile(r"(?i)(^|/)(licen[cs]es/|(un)?licen[cs]e|copying|copyright|notice|eula)")
 _COMMON_LICENSES = Path("/usr/share/common-licenses")
