@@ -12,9 +12,7 @@ import time
 from contextlib import suppress
 
 from .compile_cache import NewEntry, build_tools, cacheable_sources
-from .compile_description import ASKS_THE_SYSTEM, LOG, append, code_digest, describe, describe_failure, read
-
-__all__ = ["ASKS_THE_SYSTEM", "code_digest", "main"]
+from .compile_description import LOG, append, describe, describe_failure, read
 
 _NOT_LOOKED_UP = "-"
 """In place of the key, while look_up.c is not built. An empty key means that the cache is off."""
