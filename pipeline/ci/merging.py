@@ -84,8 +84,8 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
     for run in runs:
         recorded = {step.id: step for step in run.record.steps}
         imported = {step.id for step in run.record.steps if step.reason == IMPORTED}
-        for job in run.plan.jobs if run.plan else ():
-            if run.plan and job.step.RUNS_TESTS and job.id not in imported:
+        if run.plan:
+            for job in (job for job in run.plan.jobs if job.step.RUNS_TESTS and job.id not in imported):
                 missing = StepRecord(name=job.name, target=job.target, status="cancelled", reason="it never started")
                 shards[job.id].append(Shard(run, run.plan, job, recorded.get(job.id, missing)))
         for step in run.record.steps:

@@ -142,7 +142,9 @@ def _check_outline(template: nodes.Template, jinja: jinja2.Environment, file: st
     for node in template.body:
         if isinstance(node, nodes.Block) and node.name not in known:
             raise ConfigError(f"{file}:{node.lineno}: there is no block {node.name!r}. {suggest(node.name, known)}")
-        for text in node.find_all(nodes.TemplateData) if isinstance(node, nodes.Output) else ():
+        if not isinstance(node, nodes.Output):
+            continue
+        for text in node.find_all(nodes.TemplateData):
             if re.search(r"^\s*[^\s#]", text.data, re.MULTILINE):
                 raise ConfigError(f"{file}:{text.lineno}: this text is in no block, so it would be left out")
 
