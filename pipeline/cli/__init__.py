@@ -28,6 +28,7 @@ COMMANDS = {
     "check": "check a wheel, archive, folder or library",
     "analyze": "find which operator calls which, from LLVM bitcode",
     "report": "merge the results of all shards, and fail if any failed or is missing",
+    "history": "show since which commit a test or step fails, how often it is flaky, and how its time moved",
     "matrix": "print the CI jobs",
     "workflow": "write the GitHub Actions workflow",
     "repro": "replay a recorded failure",

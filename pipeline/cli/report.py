@@ -5,16 +5,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pipeline.ci import gate
+from pipeline.ci import gate, merged_history
 from pipeline.ci.matrix import read_matrix
 from pipeline.ci.merging import Merged, merge
 from pipeline.ci.stored_runs import find_runs
 from pipeline.common.errors import WorkFailed
-from pipeline.common.locations import CONFIG, STATE
+from pipeline.common.locations import CONFIG, STATE, nearest_project
 from pipeline.model.flags import add_project_flag
+from pipeline.model.project import Project
 from pipeline.model.record import Record, StepRecord
 from pipeline.planning.loading import find
 from pipeline.reports import junit
+from pipeline.reports.console import failures_by_history
 from pipeline.steps.testing import durations
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.coverage.lcov import Coverage, percent
@@ -32,17 +34,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("runs", nargs="*", type=Path, metavar="RUN", help="a run's folder, or a folder of runs (default: the last run)")
     add("-o", "--output", type=Path, metavar="FOLDER", help=f"where the merged files go (default: {STATE}/report)")
     add("--expect", type=Path, metavar="FILE", help="the output of `pipeline matrix`: each of its jobs must have a run")
+    add(
+        "--history", type=Path, metavar="FILE", help=f"the history to add the runs to (default: {STATE}/history.sqlite)"
+    )
     add_project_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output: Path = arguments.output or _state(arguments.config) / "report"
+    state = state_folder(project.root) if (project := _project(arguments.config)) else Path(STATE)
+    output: Path = arguments.output or state / "report"
     expected = read_matrix(arguments.expect) if arguments.expect else None
     if expected and not expected.before_gate:
         runs, merged = [], Merged(Record(id="merged", status="skipped", commit=expected.commit))
     else:
-        runs = find_runs(arguments.runs or [_state(arguments.config) / "runs" / "latest"])
+        runs = find_runs(arguments.runs or [state / "runs" / "latest"])
         merged = merge(runs)
+    if project:
+        merged_history.keep(project, merged.record, runs, arguments.history)
     with writing_into(output, outdated=_COVERAGE_FILES) as new:
         gate.conclude(merged, runs, expected, new)
         _write_junit(merged.record, new / "junit.xml")
@@ -64,14 +72,13 @@ def _print_steps(merged: Merged) -> None:
             step.reason if step.status == "skipped" else "",
         ]
         print(f"{step.id}: {step.status}" + (f" ({'; '.join(filter(None, details))})" if any(details) else ""))
+        if step.failed:
+            print("".join(f"  {line}\n" for line in failures_by_history(step)), end="")
 
 
-def _state(config: Path | None) -> Path:
-    """The `.pipeline` folder. It needs no project, so that downloaded runs can be merged anywhere."""
-    here = Path.cwd()
-    if config or any((folder / CONFIG).exists() for folder in (here, *here.parents)):
-        return state_folder(find(config).root)
-    return Path(STATE)
+def _project(config: Path | None) -> Project | None:
+    """None outside a project: downloaded runs can be merged anywhere."""
+    return find(config) if config or (nearest_project() / CONFIG).exists() else None
 
 
 def _write_junit(record: Record, path: Path) -> None:

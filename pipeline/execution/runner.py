@@ -49,7 +49,12 @@ class Outcome:
 
 
 def execute(
-    invocation: Invocation, prepare: Prepare, reporter: Reporter, replacement: StepReplacement | None = None
+    invocation: Invocation,
+    prepare: Prepare,
+    reporter: Reporter,
+    replacement: StepReplacement | None = None,
+    *,
+    history_of: Project | None = None,
 ) -> Outcome:
     """No failure is raised: it is in the record, with its exit code."""
     run, workspaces = None, Workspaces(invocation.state)
@@ -64,7 +69,7 @@ def execute(
             tasks = _replaced(make_tasks(run), run, replacement) if replacement else make_tasks(run)
             scheduler = Scheduler(tasks, run.folder, run.masker, interrupt, reporter, run.flags.keep_going, run.outputs)
             recorder.judge(scheduler.run())
-            recorder.save(run)
+            recorder.save(run, history_of)
         shell_code = _open_shell(run, recorder.record) if run else 0
     if run:
         disk_limits.apply_after(run)
@@ -82,7 +87,8 @@ def run_project(
     replacement: StepReplacement | None = None,
 ) -> Outcome:
     invocation = make_invocation(project, sessions, flags, mode, refresh_images=refresh_images)
-    return execute(invocation, partial(_prepare, project, invocation), reporter, replacement)
+    history_of = project if mode == "run" and replacement is None else None
+    return execute(invocation, partial(_prepare, project, invocation), reporter, replacement, history_of=history_of)
 
 
 def make_invocation(

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from pipeline.common.registry import RUNTIMES
+from pipeline.model.history import History
 from pipeline.model.ids import StepId
 from pipeline.model.receipts import Receipt
 from pipeline.model.verdicts import Suite, TestResult
@@ -62,6 +63,11 @@ class StepRecord(msgspec.Struct, kw_only=True):
     findings: Findings = msgspec.field(default_factory=Findings)
     receipt: Receipt | None = None
     """Only for a job that passed in this run, or came from the cache."""
+    history: dict[str, History] = {}
+    """By test id: what earlier runs say about the step itself, its failed tests and its slowest ones."""
+
+    def history_of_failure(self, test: str) -> str:
+        return self.history[test].of_failure() if test in self.history else ""
 
     @property
     def id(self) -> StepId:
@@ -105,6 +111,9 @@ class Record(msgspec.Struct, kw_only=True):
     sessions: tuple[str, ...] = ()
     runtime: str = RUNTIMES.default
     commit: str | None = None
+    as_committed: bool = False
+    """Whether its files and sources were seen to be the commit's. Only a run that adds to the history looks."""
+    exported: bool = False
     started: str = ""
     seconds: float = 0.0
     reason: str | None = None

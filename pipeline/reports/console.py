@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from threading import Lock
 
+from pipeline.common.wording import first_few
+from pipeline.model.history import WHOLE_STEP
 from pipeline.model.record import Record, StepRecord
 from pipeline.model.runtime_type import runtime_type
 from pipeline.reports.base import Reporter
@@ -40,6 +43,16 @@ def remarks(step: StepRecord) -> str:
     return "; ".join(filter(None, parts))
 
 
+def failures_by_history(step: StepRecord) -> Iterator[str]:
+    """A line for each thing that the history says about the step's failures, such as that they are new."""
+    groups = defaultdict[str, list[str]](list)
+    for test in [test.id for test in step.tests if test.fails_step] or [WHOLE_STEP]:
+        if said := step.history_of_failure(test):
+            groups[said].append(test)
+    for said, tests in sorted(groups.items(), key=lambda group: not group[0].startswith("new")):
+        yield said if tests == [WHOLE_STEP] else f"{first_few(tests)}: {said}"
+
+
 def prefixed(prefix: str, text: str) -> str:
     return prefix + text[:-1].replace("\n", f"\n{prefix}") + "\n"
 
@@ -49,6 +62,7 @@ def conclusion(record: Record, folder: Path) -> Iterator[str]:
     for step in record.steps:
         if step.failed:
             yield f"{step.id} {'failed' if step.status == 'failed' else 'could not run'}: {step.reason}"
+            yield from (f"  {line}" for line in failures_by_history(step))
             if step.log:
                 yield f"  log: {shown(folder / step.log)}"
     if record.reason:

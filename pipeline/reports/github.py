@@ -4,6 +4,7 @@ import html
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from threading import RLock
@@ -14,7 +15,7 @@ from pipeline.common.ansi import strip_ansi
 from pipeline.model.plan import Plan
 from pipeline.model.record import Record, StepRecord
 from pipeline.reports.annotations import annotate, escaped
-from pipeline.reports.console import PlainConsole, duration, remarks
+from pipeline.reports.console import PlainConsole, duration, failures_by_history, remarks
 
 _LARGEST_SUMMARY = 1 << 20
 _MOST_TESTS = 30
@@ -100,9 +101,11 @@ def _blocks(record: Record, replays: Sequence[str]) -> Iterator[str]:
         yield _tag("pre", record.reason)
     for step in failed:
         yield _tag("h4", str(step.id)) + _tag("pre", step.reason or "")
+        yield from (_tag("p", line) for line in islice(failures_by_history(step), _MOST_TESTS))
         tests = [test for test in step.tests if test.fails_step]
         for test in tests[:_MOST_TESTS]:
             text = (test.failure.stack[-4000:] or test.failure.message) if test.failure else ""
-            yield f"<details>{_tag('summary', f'{test.id} ({test.verdict})', 300)}{_tag('pre', text)}</details>"
+            verdict = "; ".join(filter(None, [test.verdict, step.history_of_failure(test.id)]))
+            yield f"<details>{_tag('summary', f'{test.id[:250]} ({verdict})')}{_tag('pre', text)}</details>"
         if len(tests) > _MOST_TESTS:
             yield _tag("p", f"And {len(tests) - _MOST_TESTS} more, in report.html.")

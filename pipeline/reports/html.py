@@ -29,8 +29,8 @@ def write(record: Record, parts: Sequence[html_data.ReportedRun], path: Path, ca
         lstrip_blocks=True,
     )
     jinja.filters |= {"duration": duration, "remarks": remarks, "plain": strip_ansi}
-    tests, timeline = [(str(step.id), test) for step in record.steps for test in step.tests], html_data.timeline(parts)
-    rows = [(test.id, step, test.verdict, round(test.seconds, 3)) for step, test in tests]
+    tests, timeline = [(step, test) for step in record.steps for test in step.tests], html_data.timeline(parts)
+    rows = [(test.id, str(step.id), test.verdict, round(test.seconds, 3)) for step, test in tests]
     ends = [bar.start + bar.seconds for _, lanes in timeline for lane in lanes for bar in lane.bars]
     text = jinja.get_template("page.html.j2").render(
         record=record,
@@ -38,6 +38,7 @@ def write(record: Record, parts: Sequence[html_data.ReportedRun], path: Path, ca
         timeline=timeline,
         span=max([*ends, 0.001]),
         balance=html_data.balance(parts),
+        plots=html_data.plots(record),
         counts=Counter(verdict for _, _, verdict, _ in rows),
         unsteady=[(step, test) for step, test in tests if test.verdict in ("flaky", "quarantined")],
         slowest=[(step, test) for step, test in nlargest(15, tests, key=lambda pair: pair[1].seconds) if test.seconds],

@@ -1,4 +1,4 @@
-"""The timeline, shard balance and logs that report.html shows."""
+"""The timeline, shard balance, plots and logs that report.html shows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pipeline.common.ansi import strip_ansi
 from pipeline.common.errors import WorkFailed
+from pipeline.model.history import History
 from pipeline.model.record import Record, StepRecord
 from pipeline.storage.files import open_inside
 
@@ -49,6 +50,31 @@ class Workload:
     name: str
     tests: int
     seconds: float
+
+
+@dataclass(frozen=True)
+class Plot:
+    """The time of a step or a test over the commits."""
+
+    step: str
+    test: str
+    history: History
+
+    @property
+    def points(self) -> list[tuple[float, float, str, float]]:
+        """Each commit's x and y, as percentages from the top left, with its hash and seconds. The axis starts at 0."""
+        times = self.history.times
+        longest = max(0.001, *(seconds for _, seconds in times))
+        return [
+            (round(100 * index / (len(times) - 1), 1), round(100 - 100 * seconds / longest, 1), commit, seconds)
+            for index, (commit, seconds) in enumerate(times)
+        ]
+
+
+def plots(record: Record) -> list[Plot]:
+    """Slowdowns come first."""
+    found = [Plot(str(step.id), test, each) for step in record.steps for test, each in sorted(step.history.items())]
+    return sorted((plot for plot in found if plot.history.times[1:]), key=lambda plot: not plot.history.slowdown)
 
 
 def timeline(parts: Sequence[ReportedRun]) -> list[tuple[ReportedRun, list[Lane]]]:

@@ -12,11 +12,12 @@ from pipeline.common.commands import command
 from pipeline.common.errors import PipelineError, as_failure
 from pipeline.common.interrupts import Interrupt
 from pipeline.common.progress import Progress
-from pipeline.execution.recording import export_folder
+from pipeline.execution.recording import export_folder, history
 from pipeline.execution.scheduler import status_of
 from pipeline.execution.state import Invocation, Run
 from pipeline.model.config.ci import CI_JOB
 from pipeline.model.plan import Plan
+from pipeline.model.project import Project
 from pipeline.model.record import Record, StepRecord
 from pipeline.planning.release import needed_by, publishing
 from pipeline.reports.base import Reporter
@@ -44,6 +45,7 @@ class Recorder:
             status="error",
             sessions=("lock",) if invocation.mode == "lock" else tuple(invocation.sessions),
             runtime=invocation.flags.runtime,
+            exported=invocation.flags.export is not None,
             started=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         )
 
@@ -68,12 +70,15 @@ class Recorder:
             record.exit_code = next((code for code in _WORST_FIRST if code in codes), max(codes, default=0))
             record.status = "passed" if record.exit_code == 0 else "failed" if record.exit_code == 1 else "error"
 
-    def save(self, run: Run) -> None:
+    def save(self, run: Run, history_of: Project | None) -> None:
         """What needs the run's results, which must still be in the store."""
         self.record.images = dict(run.outputs.images)
         if run.flags.export_cache and not self.interrupt.is_set():
             self._export_cache(run)
         run.outgoing.write_json(self.folder / "plan.json", plan := _executed_plan(run))
+        if history_of and not self.interrupt.is_set():
+            self.record = run.outgoing.masked(self.record)
+            history.keep(history_of, run, plan, self.record, self.progress.log)
         if run.flags.export:
             from pipeline.execution.recording import exchange
 

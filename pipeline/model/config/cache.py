@@ -16,6 +16,7 @@ class Cache(Table, frozen=True, kw_only=True):
     max_size: Size = 20 << 30
     max_workspace_size: Size = 50 << 30
     max_image_size: Size = 50 << 30
+    max_history_size: Size = 500 << 20
     remote: str | None = None
     remote_timeout: Seconds = 10
     remote_images: RemoteImages = "public"

@@ -1,0 +1,86 @@
+"""What the history keeps of a run."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+import msgspec
+
+from pipeline.model.history import WHOLE_STEP
+from pipeline.model.plan import Plan
+from pipeline.model.record import IMPORTED, Record, StepRecord
+from pipeline.model.verdicts import FAULTS
+
+
+class Verdict(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    FLAKY = 2
+    SKIPPED = 3
+
+
+_VERDICTS = {
+    **dict.fromkeys(("passed", "xpassed"), Verdict.PASSED),
+    **dict.fromkeys((*FAULTS, "quarantined"), Verdict.FAILED),
+    **dict.fromkeys(("skipped", "xfailed"), Verdict.SKIPPED),
+    "flaky": Verdict.FLAKY,
+}
+
+
+class Series(msgspec.Struct, frozen=True, order=True):
+    """Only runs of one step with the same options are compared."""
+
+    step: str
+    options: str
+
+
+class StepRun(msgspec.Struct, kw_only=True):
+    """One step of one run."""
+
+    id: str
+    series: Series
+    started: str
+    commit: str | None
+    as_committed: bool
+    """Whether the files and the sources were those of the commit."""
+    upstreams: dict[str, str]
+    key: str | None
+    """Its cache key: equal keys mean equal inputs."""
+    status: str
+    exported: bool
+    """Whether it was a CI job. Those are not timed against runs on a developer's machine."""
+    verdicts: dict[str, tuple[Verdict, int]]
+    """By test id, with milliseconds."""
+
+
+def step_runs(record: Record, plan: Plan) -> Iterator[tuple[StepRecord, StepRun]]:
+    """The steps that reached a verdict here. One that the machine kept from running says nothing about a commit."""
+    jobs = {job.id: job for job in plan.jobs}
+    for step in record.steps:
+        if step.id not in jobs or step.status not in ("passed", "cached", "failed") or step.reason == IMPORTED:
+            continue
+        job, suite = jobs[step.id], step.findings.tests
+        verdicts = {test.id: (_VERDICTS[test.verdict], _millis(test.seconds)) for test in step.tests if test.attempts}
+        if not suite or (suite.shard == (1, 1) and not suite.filter):
+            verdicts[WHOLE_STEP] = whole_step(step)
+        sources = plan.targets[job.target].sources
+        run = StepRun(
+            id=f"{record.id}/{step.id}",
+            series=Series(str(step.id), " ".join(f"{name}={value}" for name, value in sorted(job.options.items()))),
+            started=record.started,
+            commit=record.commit,
+            as_committed=record.as_committed,
+            upstreams={name: source.commit for name, source in sources.items()},
+            key=step.key,
+            status=step.status,
+            exported=record.exported,
+            verdicts=verdicts,
+        )
+        yield step, run
+
+
+def whole_step(step: StepRecord) -> tuple[Verdict, int]:
+    return Verdict.PASSED if step.succeeded else Verdict.FAILED, _millis(step.seconds)
+
+
+def _millis(seconds: float) -> int:
+    return round(seconds * 1000)
