@@ -11,6 +11,8 @@ from pipeline.reports import html
 from pipeline.reports.html_data import ReportedRun
 from pipeline.runtimes.debian import ensure_installed
 from tests.reports.records import record_of, result, suite_step
+from tests.support.inprocess import call
+from tests.support.projects import commit
 
 pytestmark = pytest.mark.slow
 
@@ -105,3 +107,20 @@ def test_the_page_stays_small_with_100_000_tests_and_finds_any(tmp_path):
     assert re.search(r"first\n.*bytes left out.*last\n", page.sections["logs"], re.DOTALL)
     assert "1 of 100000 tests" in (found := Page(path, "?tests=[99990]+failed").sections["tests"])
     assert "test_ops.py::test[99990]" in found
+
+
+def test_the_page_says_which_failures_are_new_and_marks_a_slowdown(offline):
+    tests = "import os, time\ndef test_old(): assert {}\ndef test_new(): assert {}\ndef test_time(): time.sleep({})"
+    offline.configure('[steps.test]\nkind = "pytest"\n[image]')
+    commits = []
+    for number in range(7):
+        files = {"test_it.py": tests.format(number < 2, number < 6, 0.01 if number < 3 else 0.6), "n": str(number)}
+        commits.append(commit(offline.root, files)[:12])
+        call(offline, "run", "test-cpu", "--runtime", "host", expect=int(number >= 2))
+    page = Page(offline.root / ".pipeline/runs/latest/report.html")
+    shown = " ".join(page.sections["failures"].split())
+    assert re.search(rf"test_old \S+ already fails on the main branch since {commits[2]}", shown)
+    assert re.search(rf"test_new \S+ new: it passed on the main branch at {commits[5]}", shown)
+    assert re.search(rf"test_time\s+slower since {commits[3]}", page.sections["history"])
+    assert page.sections["history"].count("slower since") == 1
+    assert page.tags.count("circle") >= 7
