@@ -1,64 +1,111 @@
-"""What it costs to make a hit of the compiler cache exact, beside ccache's own direct mode and a real compile.
+"""A hit beside ccache's direct hit, a miss beside the bare compile, and a real extension's rebuild beside `pip wheel`.
 
-python -m benchmarks.compiler_cache
+python -m benchmarks.compiler_cache [torch] [cuda] [extension]
 """
 
+import itertools
 import json
+import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import PIPELINE, measure
+from benchmarks.harness import PIPELINE, Measured, measure, medians, verdict
 from tests.support.projects import IMAGE, Project
+from tests.support.sdists import unpack_sdist
+from tests.support.tools import conda_program
 
-CONFIG = f"""{IMAGE}
-[targets.cuda]
-device = "cuda"
-archs = [80]
-[steps.build]
-run = "python time_compiles.py"
+TORCH_IMAGE = '[image]\npip = ["torch==2.13.0", "setuptools"]\n'
+TORCH_SOURCE = "#include <torch/all.h>\ntorch::Tensor twice(torch::Tensor x) { return x + x; }\n"
+CUDA_SOURCE = """
+    #include <thrust/device_vector.h>
+    #include <thrust/reduce.h>
+    float sum(thrust::device_vector<float> &x) { return thrust::reduce(x.begin(), x.end()); }
 """
-FILES = {
-    "small.c": "#include <stdio.h>\nint main(void) { return puts(__FILE__); }\n",
-    "large.cpp": """
-        #include <iostream>
-        #include <regex>
-        int main(int, char **words) { std::cout << std::regex_match(words[1], std::regex("a+")); }
-    """,
-    "kernel.cu": "__global__ void scale(float *x, float by) { x[threadIdx.x] *= by; }\n",
-    "time_compiles.py": """
-        import json, os, statistics, subprocess, time
+TIMER = """
+    import ctypes, json, os, resource, statistics, subprocess, sys, time
 
-        exact = dict(os.environ)
-        direct = {name: value for name, value in exact.items() if name not in ("CCACHE_NODIRECT", "CCACHE_PREFIX_CPP")}
-        direct["CCACHE_COMPILERCHECK"] = "content"
-        contenders = [direct, exact, {**exact, "CCACHE_DISABLE": "1"}]
-        archs = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
+    ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER, so that the tracer's processor time counts too.
+    command, ours = sys.argv[1:], dict(os.environ)
+    bare = {name: value for name, value in ours.items() if name != "LD_AUDIT" and not name.startswith("CCACHE_")}
+    bare["PATH"] = bare["PATH"].replace("/usr/lib/ccache:", "")
+    peer = {**bare, "CCACHE_DIR": "/pipeline/scratch/peer", "CCACHE_TEMPDIR": "/pipeline/scratch/peer"}
+    ccache = os.environ["PIPELINE_MOUNT_CCACHE"] + "/bin/ccache"
 
-        def seconds(command, env):
-            began = time.perf_counter()
-            subprocess.run(command.split(), env=env, check=True)
-            return time.perf_counter() - began
+    def seconds(command, env):
+        began, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        subprocess.run(command, env=env, check=True)
+        wall = time.perf_counter() - began
+        try:
+            os.wait()
+        except ChildProcessError:
+            pass
+        return wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
 
-        time.sleep(2)  # Direct mode does not trust a file that was just written.
-        results = {}
-        for command in ["cc -O2 -c small.c", "c++ -O2 -c large.cpp", f"nvcc {archs} -c kernel.cu"]:
-            rounds = [[seconds(command, env) for env in contenders] for _ in range(6)]
-            results[command.split()[-1]] = [statistics.median(column) for column in zip(*rounds[1:])]
-        json.dump(results, open(os.environ["PIPELINE_OUT"] + "/seconds.json", "w"))
-    """,
-}
+    def medians(rounds):
+        return [[statistics.median(each) for each in zip(*column)] for column in zip(*rounds)]
+
+    time.sleep(3)  # Neither cache trusts the times of a file that was just written.
+    subprocess.run([ccache, *command], env=peer, check=True)
+    subprocess.run(["cc", "--version"], capture_output=True)  # Builds the cache's programs, once for a workspace.
+    misses = medians([(seconds([*command, f"-DROUND={n}"], ours), seconds(command, bare)) for n in range(3)])
+    hits = medians([(seconds([*command, "-DROUND=0"], ours), seconds([ccache, *command], peer)) for _ in range(21)])
+    assert "direct_cache_hit\\t21\\n" in subprocess.check_output([ccache, "--print-stats"], env=peer, text=True)
+    json.dump([hits, misses], open(os.environ["PIPELINE_OUT"] + "/seconds.json", "w"))
+"""
+
+
+def one_file(folder: Path, config: str, target: str, command: str, files: dict[str, str]) -> None:
+    ccache = conda_program("ccache")
+    config += f"[steps.build]\nmounts.ccache = '{ccache.parents[1]}'\nrun = '''python timer.py {command}'''"
+    project = Project(folder / "project", folder / "cache").configure(config, {"timer.py": TIMER, **files})
+    counts = project.run(f"build-{target}").step(f"build-{target}")["ccache"]
+    assert counts == [21, 3], counts
+    hits, misses = json.loads((project.out("build", target) / "seconds.json").read_text())
+    peer = measure([ccache, "--version"]).output.splitlines()[0]
+    for what, (ours, theirs), most in ((f"hit / direct hit of {peer}", hits, 3), ("miss / bare compile", misses, 1.03)):
+        for clock, one, other in zip(("wall", "processor"), ours, theirs, strict=True):
+            verdict(f"{next(iter(files))}: {what}, {clock}", f"{one:.3f} s / {other:.3f} s", one / other, at_most=most)
+
+
+def torch(folder: Path) -> None:
+    include = "$(echo /opt/pipeline/venv/lib/*/site-packages/torch/include)"
+    command = f"c++ -std=c++20 -O2 -fPIC -I{include} -I{include}/torch/csrc/api/include -c torch.cpp"
+    one_file(folder, TORCH_IMAGE, "cpu", command, {"torch.cpp": TORCH_SOURCE})
+
+
+def cuda(folder: Path) -> None:
+    command = "nvcc -O2 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 -c thrust.cu"
+    config = f'{IMAGE}[targets.cuda]\ndevice = "cuda"\narchs = [80]\n'
+    one_file(folder, config, "cuda", command, {"thrust.cu": CUDA_SOURCE})
+
+
+def extension(folder: Path) -> None:
+    plain = """
+        unset LD_AUDIT CCACHE_PREFIX; export CCACHE_DISABLE=1 TIMEFORMAT=%R
+        { time pip wheel --no-build-isolation --no-deps -w /tmp/wheels . 2>&1; } 2>$PIPELINE_OUT/s
+    """
+    config = f"{TORCH_IMAGE}[steps.build]\nkind = 'wheel'\n[steps.plain]\nrun = '''{plain}'''"
+    unpack_sdist("torch-scatter", "2.1.2", folder / "project")
+    project, numbers = Project(folder / "project", folder / "cache").configure(config), itertools.count()
+    project.run("build-cpu", "plain-cpu")
+    theirs = float((project.out("plain") / "s").read_text())
+
+    def rebuild() -> Measured:
+        project.write({"torch_scatter/edited.py": f"NUMBER = {next(numbers)}\n"})
+        measured = measure([*PIPELINE, "run", "build-cpu"], project.root, project.env)
+        assert "clean; ccache 7/7 hits" in measured.output, measured.output
+        return measured
+
+    ours = medians(rebuild)[0]
+    verdict("torch-scatter: pip wheel / rebuild", f"{theirs:.1f} s / {ours:.2f} s", theirs / ours, at_least=25)
 
 
 def main() -> None:
     measure([*PIPELINE, "setup", "--bootstrap"])
-    with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder, "project"), Path(folder, "cache")).configure(CONFIG, FILES)
-        counts = project.run("build-cuda").step("build-cuda")["ccache"]
-        assert counts == [30, 6], f"all but the first round must be hits: {counts}"
-        results = json.loads((project.out("build", "cuda") / "seconds.json").read_text())
-    for name, (direct, exact, compiled) in results.items():
-        figures = f"direct hit {direct:.3f} s, exact hit {exact:.3f} s, compile {compiled:.3f} s"
-        print(f"{name}: {figures}: exact hit / compile {exact / compiled:.2f}")
+    benchmarks = {each.__name__: each for each in (torch, cuda, extension)}
+    for name in sys.argv[1:] or benchmarks:
+        with tempfile.TemporaryDirectory() as folder:
+            benchmarks[name](Path(folder))
 
 
 if __name__ == "__main__":

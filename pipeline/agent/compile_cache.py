@@ -42,7 +42,7 @@ def build_tools(env: dict[str, str]) -> str | None:
                 subprocess.run(command, env=plain, stdin=subprocess.DEVNULL, capture_output=True)
                 os.replace(new, program)
     except OSError:
-        _count(env, NOT_STORED + "the cache's own programs could not be built with `cc` and libz.so.1")
+        _count(env, NOT_STORED + "the cache's own programs need `cc` and libz.so.1")
         return None
     return tools and program
 
@@ -86,6 +86,8 @@ class NewEntry:
         _count(self._env, f"# {self._source}\n{MISS}\n{outcome}")
 
     def _store(self, log: str, line: bytes) -> str:
+        if "CCACHE_READONLY" in self._env:
+            raise Unprovable("CCACHE_READONLY is set")
         trace, look_up = Trace(self._trace, self._command, self._env), f"{self._env[TOOLS_VARIABLE]}/look_up"
         names = os.fsencode("".join(f"{name}\0" for name in trace.inputs()))
         head = f"{self._key}\0".encode() + subprocess.check_output([look_up, "--states"], input=names, env=self._env)
@@ -104,7 +106,7 @@ class NewEntry:
                 compressed = zlib.compress(block, 1)
                 file.write(struct.pack("<II", len(block), len(compressed)) + compressed)
         os.replace(new, path)
-        _trim(f"{folder}/{name[0]}", int(self._env[LIMIT_VARIABLE]) // 16)
+        trim(f"{folder}/{name[0]}", int(self._env[LIMIT_VARIABLE]) // 16)
         return name
 
 
@@ -116,6 +118,8 @@ def _part(kind: str, content: bytes, path: str = "", mode: int = 0) -> bytes:
 def _output(path: str) -> bytes:
     if os.path.isdir(path):
         return _part("d", b"", path, 0o777)
+    if os.path.islink(path) or not os.path.isfile(path):
+        raise Unprovable(f"it wrote to the link or pipe {path}")
     if (content := read(path)).startswith(b"CPCH") or b"\0__clangast\0" in content:
         raise Unprovable("clang's precompiled headers and modules hold the times of their sources")
     return _part("f", content, path, 0o777 if os.access(path, os.X_OK) else 0o666)
@@ -126,7 +130,7 @@ def _count(env: dict[str, str], lines: str) -> None:
         append(env.get("CCACHE_STATSLOG", os.devnull), os.fsencode(f"{lines}\n"))
 
 
-def _trim(folder: str, limit: int) -> None:
+def trim(folder: str, limit: int) -> None:
     """Remove the entries that were used longest ago."""
     with suppress(OSError):  # Another compile is at it.
         paths = [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]

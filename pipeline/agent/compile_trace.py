@@ -104,7 +104,7 @@ class Trace:
         on_path = {os.path.join(os.getcwd(), each).rstrip("/") for each in self._env.get("PATH", os.defpath).split(":")}
         names = [PROCESSOR + "/proc/cpuinfo"] if self._is_native else []
         exists = lru_cache(None)(os.path.lexists)
-        for name, found in self._found.items():
+        for name, found in list(self._found.items()):
             kind, path = name[0], name[1:]
             folder, _, base = path.rpartition("/")
             if folder.rstrip("/") in on_path:
@@ -115,6 +115,7 @@ class Trace:
                 while folder and not exists(folder):
                     path, folder = folder, folder.rpartition("/")[0]
                 names.append(LOOKED_AT + path)
+                self._found.setdefault(LOOKED_AT + path, MISSING)
             elif kind == READ or READ + path not in self._found:
                 names.append(PROGRAM + path if path in self._programs else name)
         return list(dict.fromkeys(names))

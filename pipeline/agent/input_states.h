@@ -15,6 +15,7 @@
 
 enum { LOOKED_AT = 'l', READ = 'r', PROGRAM = 'x', ON_PATH = 'p', PROCESSOR = 'c', VARIABLE = 'v' };
 enum { STATE_SIZE = PATH_MAX + 64, SETTLED_SECONDS = 2, NOTE_GROUPS = 1 << 15 };
+#define NOT_HASHED "?"
 typedef struct { char *data; size_t size; } bytes;
 
 static int notes = -1;
@@ -40,10 +41,9 @@ static char *write_hex(char *text, digest value) {
 
 /* No trace shows which variables a program reads, but it, a library or a script must hold their names. */
 static int holds_name(bytes file, const char *variable) {
-  int is_binary = strncmp(file.data, "\177ELF", 4) == 0;
   /* A compiler uses this one only to tell the time, and a compile that does so is never stored. */
-  if (is_binary && strcmp(variable, "SOURCE_DATE_EPOCH") == 0) return 0;
-  return memmem(file.data, file.size, variable, strlen(variable) + is_binary) != 0;
+  if (strcmp(variable, "SOURCE_DATE_EPOCH") == 0 && strncmp(file.data, "\177ELF", 4) == 0) return 0;
+  return memmem(file.data, file.size, variable, strlen(variable)) != 0;
 }
 
 /* The file's hash, or else whether it names the variable. Returns 0 if the file cannot be read.
@@ -80,14 +80,13 @@ static int may_read_variable(const char *path, const char *variable) {
   return stat(path, &status) || !ask_file(path, &status, variable, &answer) || answer.words[0];
 }
 
-/* Compilers and shells name the first ones, but they leave no mark on an object. What PATH finds is an input of its
-   own. A compile that uses the network is never stored, so a proxy's password need not be hashed. */
+/* Compilers and shells name these, but they leave no mark on an object. What PATH finds is an input of its own. */
 static int is_idle(const char *variable) {
   static const char *const idle[] = {"_", "COLUMNS", "HOSTNAME", "LD_AUDIT", "MAKEFLAGS", "OLDPWD", "PATH", "SHLVL",
                                      "TERM", "TMPDIR", 0};
   for (const char *const *name = idle; *name; name++)
     if (strcmp(variable, *name) == 0) return 1;
-  return strncmp(variable, "CCACHE_", 7) == 0 || strcasestr(variable, "_proxy");
+  return strncmp(variable, "CCACHE_", 7) == 0;
 }
 
 static int find_on_path(char *found, const char *name) {
@@ -113,13 +112,13 @@ static digest hash_folder(const char *path) {
 
 /* Of the lines that say which kind of processor this is, and not which core or how fast it runs just now. */
 static digest hash_processor(const char *path) {
-  static const char *const wanted[] = {"vendor_id", "cpu family", "model", "cache size", "flags", "Features", "CPU ", 0};
+  static const char *const wanted[] = {"vendor_id", "cpu family", "model\t", "cache size", "flags", "Features",
+                                       "CPU implementer", "CPU part", 0};
   bytes info = read_file(path, 0);
   digest lines[8] = {0};
   for (char *line = info.data ? strtok(info.data, "\n") : 0; line; line = strtok(0, "\n"))
     for (int i = 0; wanted[i]; i++)
-      if (strncmp(line, wanted[i], strlen(wanted[i])) == 0 && strncmp(line, "model name", 10))
-        lines[i] = hash(line, strlen(line));
+      if (strncmp(line, wanted[i], strlen(wanted[i])) == 0) lines[i] = hash(line, strlen(line));
   return hash(lines, sizeof lines);
 }
 
@@ -139,13 +138,19 @@ static void find_file_state(char *state, int kind, const char *path) {
   else sprintf(state, "error %d", errno);
 }
 
+/* A password could be guessed from its hash, so a URL that may hold one always counts as changed. */
+static const char *variable_state(char *state, const char *value) {
+  if (!value) return "";
+  if (strstr(value, "://") && strchr(value, '@')) return NOT_HASHED;
+  return write_hex(state, hash(value, strlen(value))), state;
+}
+
 static const char *state_of(const char *name) {
   static char state[STATE_SIZE];
-  const char *value;
   switch (*name) {
     case ON_PATH: return find_on_path(state, name + 1) ? state : "";
     case PROCESSOR: return write_hex(state, hash_processor(name + 1)), state;
-    case VARIABLE: return (value = getenv(name + 1)) ? write_hex(state, hash(value, strlen(value))), state : "";
+    case VARIABLE: return variable_state(state, getenv(name + 1));
     default: return find_file_state(state, *name, name + 1), state;
   }
 }

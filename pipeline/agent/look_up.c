@@ -11,7 +11,7 @@
 /* CCACHE_DISABLE has this value where ccache is off for our sake. Any other value turns both caches off. */
 #define SWITCHED_ON "nox-pipeline"
 /* Raise it when an older entry could give a wrong hit. */
-#define FORMAT "1"
+#define FORMAT "2"
 enum { MOST_CANDIDATES = 64 };
 
 int uncompress(char *to, unsigned long *size, const char *from, unsigned long compressed_size); /* zlib's. */
@@ -49,8 +49,10 @@ static int is_unchanged(const char *head) {
   const char *input;
   for (input = head; *input; input = next_input(input))
     if (*input != VARIABLE && strcmp(state_of(input), state_in(input))) return 0;
-  for (input = head; *input == VARIABLE; input = next_input(input))
-    if (strcmp(state_of(input), state_in(input)) && some_program_may_read(head, input + 1)) return 0;
+  for (input = head; *input == VARIABLE; input = next_input(input)) {
+    int may_differ = strcmp(state_of(input), state_in(input)) || strcmp(state_in(input), NOT_HASHED) == 0;
+    if (may_differ && some_program_may_read(head, input + 1)) return 0;
+  }
   for (char **variable = environ, *name; *variable; variable++) {
     if (!(name = variable_input(*variable))) continue;
     for (input = head; *input == VARIABLE && strcmp(input, name);) input = next_input(input);
@@ -180,15 +182,23 @@ static char **without_ccache(char **command) {
   return rest;
 }
 
+/* Whether the user has set something that only ccache itself can do. */
+static int needs_ccache(void) {
+  return getenv("CCACHE_NODISABLE") || *setting("CCACHE_REMOTE_STORAGE") || *setting("CCACHE_SECONDARY_STORAGE") ||
+         (*setting("CCACHE_PREFIX") && !strstr(setting("CCACHE_PREFIX"), "/launcher.sh"));
+}
+
 int main(int argc, char **argv) {
   char key[33] = "", **command = argv + 1, *file;
   if (asprintf(&file, "%s.notes", argv[0]) > 0) notes = open(file, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (argc == 2) return print_states();
-  if (getenv("CCACHE_NODISABLE")) { /* The user asks for ccache itself. */
+  int is_switched_on = strcmp(setting("CCACHE_DISABLE"), SWITCHED_ON) == 0 && getenv("CCACHE_DIR");
+  if (is_switched_on && needs_ccache()) {
     unsetenv("CCACHE_DISABLE");
-  } else if (strcmp(setting("CCACHE_DISABLE"), SWITCHED_ON) == 0 && getenv("CCACHE_DIR")) {
+    if (!getenv("CCACHE_DIRECT")) setenv("CCACHE_NODIRECT", "1", 0); /* The more exact of its modes. */
+  } else if (is_switched_on) {
     find_key(key, command = without_ccache(command));
-    if (restore_any(key)) return 0;
+    if (!getenv("CCACHE_RECACHE") && restore_any(key)) return 0;
   }
   char *python = getenv("PIPELINE_LAUNCHER_PYTHON"), *launch[argc + 5];
   launch[0] = python, launch[1] = "-I", launch[2] = "-S", launch[3] = getenv("PIPELINE_LAUNCHER"), launch[4] = key;

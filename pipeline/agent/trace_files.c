@@ -61,7 +61,7 @@ static void record(int use, pid_t pid, const char *path) {
     sprintf(stamp, format, (unsigned long long)found.st_ino, (long long)found.st_size, changed);
   }
   int length = sprintf(line, "%c %d %s %s", use, pid, stamp, path) + 1;
-  if (write(log_file, line, length) != length) ftruncate(log_file, 0), close(log_file); /* Better none than a part. */
+  if (write(log_file, line, length) != length) ftruncate(log_file, 0), log_file = -1; /* All or nothing. */
 }
 
 /* Of one of the process's links in /proc. Returns its length, which is 0 if it cannot be read. */

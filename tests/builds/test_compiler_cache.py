@@ -1,9 +1,11 @@
 """A hit of the compiler cache equals a compile. Each case runs the image's real compilers."""
 
 import json
+import os
 
 import pytest
 
+from pipeline.agent import compile_cache
 from tests.support.projects import IMAGE
 
 # For each case: compile twice, make the edit and compile again, and then compile without the cache.
@@ -125,6 +127,12 @@ C_CASES = {
         {"main.c": "int x;", "as": '#!/bin/sh\nexec /usr/bin/as --defsym $SYMBOL=1 "$@"', "n": "a"},
         "echo b >n",
     ),
+    "a-variable-with-a-password": case(
+        "CPATH=$(cat n):x://me:word@host cc -c main.c",
+        {"main.c": VALUE, "a/value.h": "#define VALUE 1", "b/value.h": "#define VALUE 2", "n": "a"},
+        "echo b >n",
+        hit=False,
+    ),
     "another-path": case(
         "chmod +x own/as; PATH=/nowhere/$$:$(cat n):$PATH cc -c main.c",
         {"main.c": "int x;", "own/as": OWN_ASSEMBLER["as"], "n": "/none"},
@@ -164,6 +172,7 @@ C_CASES = {
     ),
 }
 
+MARKS = "grep -ao 'mark_[12]' main.o | sort -u"
 ARCHS = "-gencode arch=compute_80,code=compute_80 -gencode arch=compute_90,code=compute_90 --no-compress"
 
 
@@ -173,7 +182,7 @@ def cuda_case(condition, flags="-c", compiler="nvcc"):
     source += 'const char *host = MARK;\n__global__ void kernel() { asm volatile(".pragma \\"" MARK "\\";"); }\n'
     files = {"main.cu": source, "mark.h": '#define MARK "mark_1"'}
     command = f"{compiler} {ARCHS} {flags} main.cu"
-    return case(command, files, "sed -i s/1/2/ mark.h", show="grep -ao 'mark_[12]' main.o | sort -u")
+    return case(command, files, "sed -i s/1/2/ mark.h", show=MARKS)
 
 
 CUDA_CASES = {
@@ -184,6 +193,12 @@ CUDA_CASES = {
     "relocatable-code": cuda_case("defined(__CUDACC_RDC__)", "-dc"),
     "the-flags-of-older-pytorch": cuda_case(
         "__CUDA_ARCH__ == 800", "--generate-dependencies-with-compile --dependency-output main.o.d -c"
+    ),
+    "flags-in-a-variable": case(
+        "NVCC_APPEND_FLAGS=-DMARK=$(cat n) nvcc -c main.cu",
+        {"main.cu": "int MARK;", "n": "mark_1"},
+        "echo mark_2 >n",
+        show=MARKS,
     ),
     "called-by-its-path": cuda_case("__CUDA_ARCH__ == 800", compiler="/usr/local/cuda/bin/nvcc"),
 }
@@ -206,3 +221,34 @@ def test_a_hit_equals_a_compile(project):
 @pytest.mark.slow
 def test_nvcc_hits_only_when_no_pass_of_the_preprocessor_changed(project):
     check(project, CUDA_CASES, "cuda")
+
+
+def test_a_step_with_its_own_remote_storage_gets_ccache_itself(project):
+    script = "cc -c a.c; ccache -C; cc -c a.c; test -d /tmp/own"
+    project.configure(
+        f"[steps.build]\nenv.CCACHE_REMOTE_STORAGE = 'file:/tmp/own'\nrun = '{script}'", {"a.c": "int a;"}
+    )
+    assert project.run("build-cpu").step("build-cpu")["ccache"] == [1, 1]
+
+
+def test_on_the_host_damage_costs_a_compile_and_what_cannot_be_traced_is_compiled(offline):
+    script = """
+        cc -c a.c 2>first; cc -c a.c 2>second; grep -q careful first; cmp first second
+        for entry in "$CCACHE_DIR"/?/?/*; do truncate -s -5 "$entry"; done
+        mv a.o before.o; cc -c a.c; cmp a.o before.o
+        # A process has only one tracer, as under gdb or strace.
+        "$PIPELINE_COMPILER_TOOLS/trace_files" log /bin/sh sh -c 'cc -c b.c; rm b.o; cc -c b.c'; test -s b.o
+    """
+    offline.configure(f"[image]\n[steps.build]\nrun = '''{script}'''", {"a.c": "#warning careful", "b.c": "int b;"})
+    ran = offline.run("build-cpu", "--runtime=host")
+    assert ran.step("build-cpu")["ccache"] == [1, 4]
+    assert ran.output.count("not in the compiler cache: b.c: ptrace or seccomp is not available") == 1
+
+
+def test_the_entries_that_were_used_longest_ago_make_room(tmp_path):
+    (tmp_path / "0").mkdir()
+    for used, name in enumerate("cab"):
+        (tmp_path / "0" / name).write_bytes(bytes(10))
+        os.utime(tmp_path / "0" / name, (used, used))
+    compile_cache.trim(str(tmp_path), 25)
+    assert sorted(os.listdir(tmp_path / "0")) == ["a", "b"]

@@ -12,7 +12,7 @@ from pipeline.common import machine
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.execution.compiling import build_options
-from pipeline.execution.compiling.compiler_cache import tools_folder
+from pipeline.execution.compiling.compiler_cache import tools_folder, why_not_stored
 from pipeline.execution.state import Run
 from pipeline.execution.workspaces.own_code import CORE
 from pipeline.execution.workspaces.workspace import Workspace
@@ -64,6 +64,8 @@ class BuildWatch:
 
     def keep(self, record: BuildRecord) -> str | None:
         """For the next incremental build, in the run's folder and in the store. Returns its digest, if it has one."""
+        for line in why_not_stored(self._workspace.root):
+            self._workspace.task.log(line)
         if not (record.compiles or record.failed):
             remove(self._last)
             return None

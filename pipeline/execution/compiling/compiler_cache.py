@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.agent.compile_cache import ENTRY, HIT, LIMIT_VARIABLE, MISS, SWITCHED_ON, TOOLS_VARIABLE
+from pipeline.agent.compile_cache import ENTRY, HIT, LIMIT_VARIABLE, MISS, NOT_STORED, SWITCHED_ON, TOOLS_VARIABLE
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
+from pipeline.common.wording import first_lines
 from pipeline.execution.workspaces.own_code import CORE, agent_files
 from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.record import BuiltImage
@@ -18,6 +19,7 @@ from pipeline.storage.pruning import COMPILER_SHARE
 from pipeline.storage.store import Store
 
 _LOG = "scratch/ccache.log"
+_MOST_REASONS = 5
 _BORROWED = "borrowed-ccache"
 _ENTRY = re.compile(r"([0-9a-f]/)+\w{20,}")
 
@@ -88,7 +90,20 @@ def _log_lines(root: Path) -> list[str]:
 def hits_and_misses(root: Path) -> tuple[int, int] | None:
     """Of the step whose workspace is at `root`. None if nothing was looked up."""
     counts = Counter(_log_lines(root))
-    return (counts[HIT], counts[MISS]) if counts[HIT] or counts[MISS] else None
+    hits = counts[HIT] + counts["preprocessed_cache_hit"]  # ccache's, where the user asks for it.
+    return (hits, counts[MISS]) if hits or counts[MISS] else None
+
+
+def why_not_stored(root: Path) -> list[str]:
+    """A line for each of the most frequent reasons why a compile will miss again."""
+    sources, source = defaultdict[str, list[str]](list), "compiles"
+    for line in _log_lines(root):
+        if line.startswith("# "):
+            source = os.path.basename(line[2:])
+        elif line.startswith(NOT_STORED):
+            sources[line.removeprefix(NOT_STORED)].append(source)
+    frequent = sorted(sources.items(), key=lambda item: -len(item[1]))[:_MOST_REASONS]
+    return [f"not in the compiler cache: {', '.join(first_lines(sorted({*s}), 3))}: {reason}" for reason, s in frequent]
 
 
 def used_entries(root: Path) -> set[str]:
