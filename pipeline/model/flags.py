@@ -144,7 +144,17 @@ def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True
     add(
         "--publish-despite",
         action="append",
-        choices=("narrowed", "filtered", "without-gpu", "untested", "uncommitted", "incomplete", "tag", "new-index"),
+        choices=(
+            "narrowed",
+            "filtered",
+            "without-gpu",
+            "untested",
+            "uncommitted",
+            "incomplete",
+            "tag",
+            "new-index",
+            "pypi-limits",
+        ),
         metavar="REASON",
         help="let a publish step go on in spite of this: %(choices)s",
     )

@@ -114,6 +114,22 @@ def test_every_job_uploads_its_bundle_where_repro_looks(offline):
         assert upload["path"].endswith(f"/export/{path}")
 
 
+def test_only_the_publishing_job_gets_its_logins_and_may_write(offline):
+    config = """
+ci = { release = {}, workflow-call = true, remote-cache.read-secrets.AWS_ACCESS_KEY_ID = "READER" }
+steps.publish = { kind = "publish", needs = ["build"], url = "s3://b/p", variants."cu*".github-release = true }
+"""
+    jobs = written(offline, config)["jobs"]
+    lint(offline.root / FILE)
+    assert [name for name, job in jobs.items() if job["permissions"]["contents"] == "write"] == ["publish"]
+    assert [name for name, job in jobs.items() if re.search(r"secrets\.(AWS|GITHUB)", str(job))] == ["publish"]
+    assert "secrets.READER" in step(jobs["build"], "Run")["env"]["AWS_ACCESS_KEY_ID"]
+    for name in ("AWS_ACCESS_KEY_ID", "GITHUB_TOKEN"):
+        variable, context = step(jobs["publish"], "Run")["env"][name], {"matrix": {"secrets": [name]}}
+        assert expand(variable, context | {"secrets": {name: "stored"}, "env": {}}) == "stored"
+        assert expand(variable, context | {"secrets": {}, "env": {name: "from OIDC"}}) == "from OIDC"
+
+
 def test_a_templates_steps_stand_before_and_after_each_jobs_work(offline):
     config = f"ci.template = 'own.j2'\nci.release = {{}}\n{PUBLISH}"
     workflow = written(offline, config, {"own.j2": TEMPLATE.encode()})

@@ -34,6 +34,7 @@ SECTIONS = {
     "WheelStep": [STEP, ("steps.md", "Wheel steps")],
     "SdistStep": [STEP, ("steps.md", "Sdist steps")],
     "PublishStep": [STEP, ("steps.md", "Publish steps")],
+    "Destination": [("steps.md", "`[steps.NAME.variants.GLOB]`")],
     "PytestStep": [STEP, TEST_STEP, ("test-steps.md", "pytest steps")],
     "CtestStep": [STEP, TEST_STEP, ("test-steps.md", "ctest steps")],
     "ScriptsStep": [STEP, TEST_STEP, ("test-steps.md", "Scripts steps")],

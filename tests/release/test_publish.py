@@ -6,23 +6,16 @@ import subprocess
 import sys
 
 import pytest
-from pip._internal.models.index import PyPI
-from twine.utils import DEFAULT_REPOSITORY
 
 from pipeline.common.errors import ConfigError
 from pipeline.common.progress import Progress
-from pipeline.steps.publish import upload
-from pipeline.steps.publish.distributions import describe
 from pipeline.steps.publish.remote_index import Client, existing
-from pipeline.steps.publish.settings import PublishStep
+from pipeline.steps.publish.upload import ServerUpload
 from tests.release.support import LOGIN, RELEASED, contents, manifest
 from tests.support.packages import make_wheel
 from tests.support.projects import commit, git
 from tests.support.servers import serving
-
-
-def described(path):
-    return describe(path.name, str(path), hashlib.sha256(path.read_bytes()).hexdigest())
+from tests.uploads.support import described
 
 
 def test_pip_installs_a_variant_of_an_earlier_release_from_the_static_index(run, demo, tmp_path):
@@ -53,14 +46,15 @@ def test_pip_installs_a_variant_of_an_earlier_release_from_the_static_index(run,
 
 def test_an_interrupted_upload_goes_on_and_never_replaces_a_file(run, demo, index, monkeypatch):
     url, stored = index
-    project, twine = demo(f'url = "{url}"'), upload._twine
+    project, twine = demo(f'url = "{url}"'), ServerUpload._run
 
-    def wrong_password_for_second_file(arguments, folder, env, *rest):
-        fails = arguments[0] == "upload" and arguments[-1] == RELEASED[1]
-        twine(arguments, folder, env | {"TWINE_PASSWORD": "wrong"} if fails else env, *rest)
+    def wrong_password_for_second_file(self, arguments, failure):
+        if arguments[1] == "upload" and arguments[-1] == RELEASED[1]:
+            self._env["TWINE_PASSWORD"] = "wrong"
+        twine(self, arguments, failure)
 
     with monkeypatch.context() as patch:
-        patch.setattr(upload, "_twine", wrong_password_for_second_file)
+        patch.setattr(ServerUpload, "_run", wrong_password_for_second_file)
         assert "failed after 1 of 3 files" in run(project, "publish")["publish"].reason
     assert (run.record.exit_code, list(contents(stored))) == (3, RELEASED[:1])
     assert not project.out("publish", "").exists()
@@ -74,20 +68,6 @@ def test_an_interrupted_upload_goes_on_and_never_replaces_a_file(run, demo, inde
     monkeypatch.setenv("SALT", "other")
     assert f"already has another file under the name {RELEASED[1]}" in run(project, "publish")["publish"].reason
     assert contents(stored) == before
-
-
-@pytest.mark.parametrize(
-    ("file", "message"),
-    [("a-1+cpu-py3-none-any.whl", "no local version"), ("a-1-py3-none-linux_x86_64.whl", "plain linux tag")],
-)
-def test_what_pypi_would_refuse_is_refused_before_anything_is_sent(tmp_path, monkeypatch, file, message):
-    monkeypatch.setattr(upload, "_twine", None)
-    monkeypatch.setattr(upload, "Client", None)
-    wheel = make_wheel(tmp_path, "a", file.split("-")[1]).rename(tmp_path / file)
-    step = PublishStep(url=DEFAULT_REPOSITORY)
-    assert step.simple_url == f"{PyPI.simple_url}/"
-    with pytest.raises(ConfigError, match=message):
-        upload.upload(step, {}, [described(wheel)], tmp_path, Progress())
 
 
 def test_an_index_without_hashes_is_compared_by_content_and_gets_the_login_that_it_asks_for(tmp_path):

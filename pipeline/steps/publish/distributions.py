@@ -60,7 +60,7 @@ def describe(file: str, path: str, sha256: str) -> Distribution:
     """`path` holds the content of the file named `file`."""
     try:
         project, version = name_and_version(file)
-        metadata = wheel_metadata(path) if file.endswith(".whl") else _sdist_metadata(file, path)
+        metadata = read_metadata(file, path)
         inside = canonicalize_name(metadata.get("name", "")), Version(metadata.get("version", ""))
     except (ValueError, KeyError, EOFError, tarfile.TarError, zlib.error) as error:
         raise WorkFailed(f"{file} cannot be published: {error}") from None
@@ -90,7 +90,9 @@ def _require_bound_to_torch(file: str, path: str) -> None:
             )
 
 
-def _sdist_metadata(file: str, path: str) -> RawMetadata:
+def read_metadata(file: str, path: str) -> RawMetadata:
+    if file.endswith(".whl"):
+        return wheel_metadata(path)
     with tarfile.open(path, "r:gz") as tar:
         content = tar.extractfile(f"{file.removesuffix('.tar.gz')}/PKG-INFO")
         return parse_email(content.read() if content else b"")[0]
@@ -105,21 +107,6 @@ def require_one_version(found: Sequence[Distribution]) -> None:
             raise ConfigError(
                 f"{other.file} and {each.file} are different versions of one project. "
                 "If the version comes from git, give `git = true` to every step that builds."
-            )
-
-
-def require_fit_for_pypi(found: Sequence[Distribution]) -> None:
-    """PyPI would take the files before the first that it refuses, and leave half a release."""
-    for each in found:
-        if each.variant:
-            raise ConfigError(
-                f"PyPI takes no local version, and {each.file} has +{each.variant}. Nothing was uploaded. "
-                "Publish variants to an index of your own, or remove `local-version`."
-            )
-        if each.is_wheel and any(tag.platform.startswith("linux_") for tag in parse_wheel_filename(each.file)[3]):
-            raise ConfigError(
-                f"PyPI takes no wheel with a plain linux tag, such as {each.file}. Nothing was uploaded. "
-                'Give its target a `platform`, such as "manylinux_2_28".'
             )
 
 

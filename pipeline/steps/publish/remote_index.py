@@ -16,6 +16,7 @@ from pipeline.steps.publish.distributions import Distribution
 
 _HASHES = ("sha256", "sha384", "sha512", "sha224", "sha1", "md5")
 _MOST_REDIRECTS = 10
+_HTML = "text/html, */*;q=0.1"
 
 
 def _server(url: str) -> tuple[str, str]:
@@ -27,31 +28,33 @@ class Client:
         """The login is sent only to the servers of the URLs in `login_for`, and only if they ask for one."""
         self._progress, self._login, self._trusted = progress, login, set(map(_server, login_for))
 
-    def get(self, url: str, *, same_host: bool = False) -> requests.Response | None:
+    def get(
+        self, url: str, *, same_host: bool = False, accept: str = _HTML, missing: Sequence[int] = (404,)
+    ) -> requests.Response | None:
         """None if there is no such page. With `same_host`, also if the server points to another host for it."""
-        return self._progress.retrying(lambda: self._get(url, same_host))
+        return self._progress.retrying(lambda: self._get(url, same_host, accept, missing))
 
-    def _get(self, url: str, same_host: bool) -> requests.Response | None:
+    def _get(self, url: str, same_host: bool, accept: str, missing: Sequence[int]) -> requests.Response | None:
         host = urlsplit(url).hostname
         with http.translating_errors(f"cannot read {url}"):
             for _ in range(_MOST_REDIRECTS):
-                response = _request(url, None)
+                response = _request(url, None, accept)
                 if not response.ok and self._login and _server(url) in self._trusted:  # Some hide a project behind 404.
-                    response = _request(url, self._login)
+                    response = _request(url, self._login, accept)
                 if not response.is_redirect:
                     break
                 url = urljoin(url, response.headers["Location"])
                 if same_host and urlsplit(url).hostname != host:  # pypiserver sends pip to PyPI for what it lacks.
                     return None
-            if (status := response.status_code) in (200, 404):
+            if (status := response.status_code) in (200, *missing):
                 return response if status == 200 else None
             if status in (401, 403) and self._trusted:
-                response.reason += ". Check TWINE_USERNAME and TWINE_PASSWORD"
+                response.reason += ". Check the user name and the password"
             raise requests.HTTPError(response=response)
 
 
-def _request(url: str, login: tuple[str, str] | None) -> requests.Response:
-    headers = {"Accept": "text/html, */*;q=0.1", "Cache-Control": "max-age=0"}
+def _request(url: str, login: tuple[str, str] | None, accept: str) -> requests.Response:
+    headers = {"Accept": accept, "Cache-Control": "max-age=0"}
     return http.get(url, auth=login, headers=headers, allow_redirects=False, verify=os.getenv("TWINE_CERT") or True)
 
 

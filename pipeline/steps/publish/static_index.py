@@ -26,13 +26,15 @@ class Manifest(msgspec.Struct, kw_only=True):
 def read_earlier(location: str, root: Path, client: Client) -> list[Distribution] | None:
     """The files of the index at a URL, or in a folder relative to `root`. None if it has no manifest."""
     if is_remote(location):
-        response = client.get(f"{location.rstrip('/')}/{MANIFEST}")
+        response = client.get(f"{location.rstrip('/')}/{MANIFEST}", missing=(403, 404))  # S3 may say 403.
         data = None if response is None else response.content
     else:
         file = root / Path(location).expanduser() / MANIFEST
         data = file.read_bytes() if file.exists() else None
-    if data is None:
-        return None
+    return None if data is None else parse_manifest(data, location)
+
+
+def parse_manifest(data: bytes, location: str) -> list[Distribution]:
     try:
         manifest = msgspec.json.decode(data.decode("utf-8-sig"), type=Manifest)
         if manifest.version != _VERSION:

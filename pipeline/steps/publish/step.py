@@ -9,10 +9,10 @@ from pipeline.common.locations import STATE
 from pipeline.common.network import is_remote
 from pipeline.steps.context import Release
 from pipeline.steps.publish import static_index, tags
+from pipeline.steps.publish.destinations import upload
 from pipeline.steps.publish.distributions import Distribution, describe, require_one_version
 from pipeline.steps.publish.remote_index import Client
 from pipeline.steps.publish.settings import PublishStep
-from pipeline.steps.publish.upload import upload
 
 
 def run(release: Release) -> None:
@@ -33,9 +33,9 @@ def run(release: Release) -> None:
     found = tags.require_agreement(release, found)
     earlier = () if step.add_to is None else _earlier(release, step.add_to)
     release.add_results(static_index.index_files(static_index.joined(earlier, found, step.add_to or "")))
-    if step.url:
+    if step.uploads():
         with release.checked_copy() as folder:
-            release.findings.summary = upload(step, release.env, found, folder, release.progress)
+            release.findings.summary = upload(step, release, found, folder)
 
 
 def _earlier(release: Release, location: str) -> Sequence[Distribution]:
@@ -45,7 +45,7 @@ def _earlier(release: Release, location: str) -> Sequence[Distribution]:
     earlier = static_index.read_earlier(location, checkout, Client(release.progress))
     if earlier is None and "new-index" not in release.despite:
         raise ConfigError(
-            f"{release.name} is refused: {location} has no {static_index.MANIFEST}, so the new index would list "
+            f"{release.name} is refused: {location} shows no {static_index.MANIFEST}, so the new index would list "
             "nothing of an earlier release. If this is the first, add --publish-despite new-index."
         )
     return earlier or ()

@@ -33,20 +33,20 @@ def require_agreement(release: Release, found: list[Distribution]) -> list[Distr
 def disagreement(found: Sequence[Distribution], checkout: Path) -> str | None:
     """One tag must name the version of one project, since a release may bring its upstream's wheel along."""
     versions = {Version(Version(each.version).public) for each in found}
-    tags = _tags(checkout, is_nightly=all(version.is_devrelease for version in versions))
-    named = {tag: stated for tag in tags if (stated := _versions_in(tag))}
+    named = {tag: stated for tag in tags_of(found, checkout) if (stated := _versions_in(tag))}
     if not named or any(versions & stated for stated in named.values()):
         return None
     files = dict.fromkeys(f"{each.project} {Version(each.version).public}" for each in found)
     return f"the tag is {first_few(list(named))}, but the files are {first_few(list(files))}"
 
 
-def _tags(checkout: Path, *, is_nightly: bool) -> list[str]:
+def tags_of(found: Sequence[Distribution], checkout: Path) -> list[str]:
     """The tag for which a CI service started the run, or else those of the commit. A nightly only happens on those."""
     if ref := os.environ.get("GITHUB_REF"):
         return [ref.removeprefix("refs/tags/")] if ref.startswith("refs/tags/") else []
     if tag := os.environ.get("CI_COMMIT_TAG"):
         return [tag]
+    is_nightly = all(Version(each.version).is_devrelease for each in found)
     return [] if is_nightly else (try_git(checkout, "tag", "--no-column", "--points-at", "HEAD") or "").split()
 
 

@@ -1,6 +1,8 @@
-"""Uploading a release through twine, in such a way that an interrupted upload can be run again."""
+"""Uploading to an index server through twine."""
 
+import html
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,65 +11,103 @@ from pathlib import Path
 
 from pipeline.common.ansi import strip_ansi
 from pipeline.common.errors import MachineError, PipelineError, WorkFailed
-from pipeline.common.progress import Progress
-from pipeline.steps.publish.distributions import Distribution, require_fit_for_pypi, require_no_other
+from pipeline.steps.context import Release
+from pipeline.steps.publish import pypi
+from pipeline.steps.publish.distributions import Distribution, require_no_other
 from pipeline.steps.publish.remote_index import Client, existing
-from pipeline.steps.publish.settings import PASSWORD, PublishStep
+from pipeline.steps.publish.settings import Destination
 
 
-def upload(
-    step: PublishStep, env: Mapping[str, str], found: Sequence[Distribution], folder: Path, progress: Progress
-) -> str:
-    """Everything that can be refused is refused before the first file is sent. Returns a summary."""
-    assert step.url
-    if step.is_for_pypi:
-        require_fit_for_pypi(found)
-    env, index = _environment(step, env), step.simple_url
-    _twine(["check", *(each.file for each in found)], folder, env, progress, WorkFailed("twine check failed"))
-    login = None if step.is_for_pypi else (env["TWINE_USERNAME"], env[PASSWORD])
-    client = Client(progress, login, [step.url, index])
-    require_no_other(found, there := existing(client, index, found, folder), index)
-    for name in there:
-        progress.log(f"{name} is in the index already")
-    # While only the sdist is there, pip would compile it for everyone.
-    missing = sorted((each for each in found if each.file not in there), key=lambda each: not each.is_wheel)
-    for count, each in enumerate(missing):
-        advice = f"Run again to go on: the files that {index} lists are skipped"
-        failure = MachineError(f"uploading {each.file} failed after {count} of {len(missing)} files. {advice}")
-        command = ["upload", "--non-interactive", "--disable-progress-bar", f"--repository-url={step.url}", each.file]
-        _twine(command, folder, env, progress, failure)
-    require_no_other(missing, listed := existing(client, index, missing, folder), index)
-    summary = f"{len(missing)} uploaded" + (f", {len(there)} there already" if there else "")
-    if unlisted := [each.file for each in missing if each.file not in listed]:
-        progress.log(f"warning: {index} does not list {', '.join(unlisted)} yet. If it never does, set `index-url`.")
-        return f"{summary}, {len(unlisted)} not listed yet"
-    return summary
+class ServerUpload:
+    def __init__(self, to: Destination, release: Release, files: Sequence[Distribution], folder: Path) -> None:
+        self.name, self.files = to.simple_url, files
+        self._to, self._folder, self._progress = to, folder, release.progress
+        self._env = env = _environment(to, release.env)
+        self._run(["twine", "check", *(each.file for each in files)], WorkFailed("twine check failed"))
+        if to.is_for_pypi:
+            pypi.require_acceptable(files, folder)
+        login = None if to.is_for_pypi else (env["TWINE_USERNAME"], env["TWINE_PASSWORD"])
+        self._client = Client(release.progress, login, [to.upload_url, self.name])
+        there = self._listed(files)
+        self.missing = sorted((each for each in files if each.file not in there), key=_upload_order)
+        if to.is_for_pypi and "pypi-limits" not in release.despite:
+            pypi.require_within_limits(self._client, self.name, self.missing)
+        self._attests = to.is_for_pypi and _can_attest(env)
+        if self._attests and self.missing:
+            names = [each.file for each in self.missing]
+            self._run(["pypi_attestations", "sign", *names], MachineError("signing failed, so nothing was uploaded"))
+        elif to.is_for_pypi and self.missing:
+            self._progress.log("no attestations: they need trusted publishing from GitHub or GitLab")
+
+    def send(self) -> str | None:
+        options = ["--non-interactive", "--disable-progress-bar", "--verbose"]
+        for count, each in enumerate(self.missing):
+            attestation = ["--attestations", f"{each.file}.publish.attestation"] if self._attests else []
+            command = ["twine", "upload", *options, f"--repository-url={self._to.upload_url}", *attestation, each.file]
+            self._run(command, MachineError(f"uploading {each.file} failed after {count} of {len(self.missing)} files"))
+        listed = self._listed(self.missing)
+        if not (unlisted := [each.file for each in self.missing if each.file not in listed]):
+            return None
+        advice = "If it never does, set `index-url`."
+        self._progress.log(f"warning: {self.name} does not list {', '.join(unlisted)} yet. {advice}")
+        return f"{len(unlisted)} not listed yet"
+
+    def _listed(self, files: Sequence[Distribution]) -> Mapping[str, bool]:
+        require_no_other(files, there := existing(self._client, self.name, files, self._folder), self.name)
+        return there
+
+    def _run(self, module: list[str], failure: PipelineError) -> None:
+        self._progress.check()
+        command, output = [sys.executable, "-P", "-m", *module], None
+        with subprocess.Popen(
+            command,
+            cwd=self._folder,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        ) as process:
+            try:
+                while output is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        output = process.communicate(timeout=0.1)[0]
+                    self._progress.check()
+            finally:
+                process.kill()
+        lines = [line.rstrip() for line in strip_ansi(output.decode(errors="replace")).splitlines() if line.strip()]
+        self._progress.log(text := "\n".join(lines))
+        if process.returncode:
+            reason = _servers_answer(text) or "\n".join([f"{module[0]} said:", *lines[-4:]])
+            raise type(failure)(f"{failure}: {reason}")
 
 
-def _environment(step: PublishStep, own: Mapping[str, str]) -> dict[str, str]:
+def _upload_order(file: Distribution) -> tuple[bool, int]:
+    """The largest file is the likeliest to be refused. And while only the sdist is there, pip would compile it."""
+    return not file.is_wheel and file.size <= pypi.FILE_LIMIT, -file.size
+
+
+def _servers_answer(output: str) -> str | None:
+    """twine's own error leaves out the body of the response, which is where PyPI gives its reason."""
+    if not (found := re.search(r"Response from \S+\n(.*)\nERROR +HTTPError", output, re.DOTALL)):
+        return None
+    text = re.sub(r"^INFO |<(head|style|script)\b.*?</\1>|</?\w[^>]*>", " ", found[1], flags=re.DOTALL | re.MULTILINE)
+    return f"the server answered {' '.join(html.unescape(text).split())[:800]}"
+
+
+def _can_attest(env: Mapping[str, str]) -> bool:
+    """PyPI takes attestations only with trusted publishing. With no identity from CI, signing would open a browser."""
+    has_identity = "GITHUB_ACTIONS" in env or ("GITLAB_CI" in env and "SIGSTORE_ID_TOKEN" in env)
+    return has_identity and "TWINE_PASSWORD" not in env
+
+
+def _environment(to: Destination, own: Mapping[str, str]) -> dict[str, str]:
     """CI gives an empty value for a secret that is not set, and twine would take that for the password."""
-    env = {name: value for name, value in {**os.environ, **own}.items() if value}
-    defaults = {"TWINE_USERNAME": "__token__"}
-    if not step.is_for_pypi:  # There, no password means trusted publishing. Elsewhere twine insists on one.
-        defaults[PASSWORD] = "none"
-    if "SSL_CERT_FILE" in env:
-        defaults["TWINE_CERT"] = env["SSL_CERT_FILE"]
-    return defaults | env | {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring", "COLUMNS": "1000"}
-
-
-def _twine(arguments: list[str], folder: Path, env: dict[str, str], progress: Progress, failure: PipelineError) -> None:
-    progress.check()
-    command, output = [sys.executable, "-P", "-m", "twine", *arguments], None
-    pipes = subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT
-    with subprocess.Popen(command, cwd=folder, env=env, stdin=pipes[0], stdout=pipes[1], stderr=pipes[2]) as process:
-        try:
-            while output is None:
-                with suppress(subprocess.TimeoutExpired):
-                    output = process.communicate(timeout=0.1)[0]
-                progress.check()
-        finally:
-            process.kill()
-    lines = [line.rstrip() for line in strip_ansi(output.decode(errors="replace")).splitlines() if line.strip()]
-    progress.log("\n".join(lines))
-    if process.returncode:
-        raise type(failure)("\n".join([f"{failure}. twine said:", *lines[-4:]]))
+    given = {name: value for name, value in {**os.environ, **own}.items() if value}
+    # For PyPI, no password means trusted publishing. Elsewhere twine insists on one.
+    login = {
+        "TWINE_USERNAME": given.get(f"{to.login}_USERNAME", "__token__"),
+        "TWINE_PASSWORD": given.get(f"{to.login}_PASSWORD", "" if to.is_for_pypi else "none"),
+    }
+    fixed = {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring", "COLUMNS": "1000"}
+    env = {"TWINE_CERT": given.get("SSL_CERT_FILE", "")} | given | login | fixed
+    return {name: value for name, value in env.items() if value}
