@@ -89,7 +89,9 @@ def _lanes(record: Record, offset: float) -> Iterator[Lane]:
             continue
         yield Lane(str(step.id), [Bar(offset + step.started, step.seconds, step.status)])
         workers = defaultdict[int, list[Bar]](list)
-        for process in step.findings.tests.processes if step.findings.tests and step.status != "cached" else ():
+        if step.findings.tests is None or step.status == "cached":
+            continue
+        for process in step.findings.tests.processes:
             status = "passed" if process.exit_code in (0, 5) else "failed"
             workers[process.worker].append(Bar(offset + step.started + process.started, process.seconds, status))
         yield from (Lane(f"worker {number}", bars[:_MOST_BARS], True) for number, bars in sorted(workers.items()))
