@@ -53,7 +53,7 @@ def test_a_variant_goes_to_every_entry_that_matches_and_a_glob_must_match(tmp_pa
         ("url = 's3://me:hunter2@bucket/x'", "no credentials in it"),
         ("url = 'file://relative'", "file:///FOLDER"),
         ("url = '/srv/wheels'", "file:///FOLDER"),
-        ("url = 's3://bucket'\nindex-url = 'https://a.invalid'", "needs such a `url`"),
+        ("url = 's3://bucket'\nindex-url = 'https://a.invalid'", "to name a server"),
         ("url = 'https://a.invalid'\nvariants.cpu.url = 'https://b.invalid'", "would get one password"),
         ("variants.cpu = { url = 'https://b.invalid', login = 'a b' }", "`login` must be"),
     ],

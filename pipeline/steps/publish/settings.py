@@ -39,7 +39,7 @@ class Destination(Table, frozen=True, kw_only=True):
                 raise ValueError(f"`url` must be {_STORES}, with no credentials in it") from None
         if self.index_url is not None:
             if not self.is_server:
-                raise ValueError("`index-url` says where the uploads to a server can be seen, so it needs such a `url`")
+                raise ValueError("`index-url` says where uploads can be seen, so it needs `url` to name a server")
             _check_http_url("index-url", self.index_url)
         if not re.fullmatch(r"[A-Z][A-Z0-9_]*", self.login):
             raise ValueError(
