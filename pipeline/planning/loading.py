@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from pipeline.common.errors import ConfigError
+from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import CONFIG, nearest_project
 from pipeline.common.progress import Progress
-from pipeline.model.config.decode import decode
+from pipeline.model.config.decode import BadKey, decode
 from pipeline.model.config.file import Config
 from pipeline.model.config.validate import validate
 from pipeline.model.project import Project, errors_in_file
@@ -28,6 +28,8 @@ def load(path: Path) -> Project:
     with errors_in_file(path):
         config = validate(decode(tomllib.loads(read_text(path), parse_float=Decimal), Config))
         for name, step in config.steps.items():
+            if (twin := step.trial_of()) and twin not in config.steps:
+                raise BadKey(f"steps.{name}.trial", f"unknown step {twin!r}. {suggest(twin, config.steps)}")
             config = structs.replace(config, steps={**config.steps, **step.implied_steps(name, config.steps)})
     return Project(path.parent.resolve(), config, path.name)
 

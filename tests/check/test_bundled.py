@@ -84,6 +84,8 @@ def test_entry_points_must_load_unless_they_need_an_extra_or_their_host(only, tm
         undeclared = demo.plugin:main
         [host.plugins]
         hosted = demo.plugin
+        submodule = demo:cli
+        no-object = demo.cli:absent
         misspelt = dmeo.plugin
     """.replace("    ", "")
     files = {
@@ -95,7 +97,7 @@ def test_entry_points_must_load_unless_they_need_an_extra_or_their_host(only, tm
     }
     result = only("entry-points", wheel(tmp_path, files, requires=["PyYAML; extra == 'fancy'"]), *HOST)
     faults = [fault.split()[0] for fault in result.facts["faults"]]
-    assert faults == ["no-function", "no-module", "not-callable", "undeclared", "misspelt"]
+    assert faults == ["no-function", "no-module", "not-callable", "undeclared", "no-object", "misspelt"]
 
 
 def test_loading_a_module_must_not_change_the_floating_point_mode(compiler, only, tmp_path):

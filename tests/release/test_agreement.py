@@ -61,8 +61,8 @@ def test_a_cell_may_lack_a_module_only_if_it_differs_and_did_not_fail_to_build_i
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
         "backend.py": BACKEND,
         "packages.py": (REPOSITORY / "tests/support/packages.py").read_bytes(),
-        "core.c": "int core;",
-        "fast.c": "int fast;",
+        "core.c": "int core() { return 1; }",
+        "fast.c": "int fast() { return 2; }",
         "probe.c": "#include <absent.h>",
     }
     commit(offline.configure(CONFIG.format(cell=cell, keys=keys) + more, files).root)

@@ -10,6 +10,7 @@ from itertools import permutations
 
 import msgspec
 
+from pipeline.agent.launcher import code_digest
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import first_few
 from pipeline.execution.state import Run
@@ -26,6 +27,7 @@ _CODE = re.compile(r"(\.cpython-[^./]+|\.abi3t?)?\.(so(\.\d+)*|dylib)$")
 
 @dataclass(frozen=True)
 class _Wheel:
+    path: str
     project: str
     maker: Job
     target: TargetPlan
@@ -58,10 +60,10 @@ def _wheels(run: Run, maker: Job) -> Iterator[_Wheel]:
         if entry.is_file and path.endswith(".whl"):
             # The publish step itself reports a wheel that cannot be read.
             with suppress(zipfile.BadZipFile), zipfile.ZipFile(run.store.path(entry.value)) as archive:
-                members = (_INSTALLED_AT_THE_TOP.sub("", name) for name in archive.namelist())
-                files = {_CODE.sub(".so", name): name for name in members if name and not _NOT_COMPARED.search(name)}
+                members = (name for name in archive.namelist() if not _NOT_COMPARED.search(name))
+                files = {_CODE.sub(".so", _INSTALLED_AT_THE_TOP.sub("", name)): name for name in members}
                 project = posixpath.basename(path).partition("-")[0].lower()
-                yield _Wheel(project, maker, run.plan.targets[maker.target], files, record)
+                yield _Wheel(run.store.path(entry.value), project, maker, run.plan.targets[maker.target], files, record)
 
 
 def _fault(lacking: Sequence[str], whole: _Wheel, other: _Wheel) -> str | None:
@@ -71,11 +73,11 @@ def _fault(lacking: Sequence[str], whole: _Wheel, other: _Wheel) -> str | None:
         return f"the wheel of {other.maker.id} lacks {first_few(names)}, which that of {whole.maker.id} has"
 
     if other.maker.step.is_trial():
-        is_twin = whole.target == other.target and other.maker.step.trial_of() == whole.maker.name
+        is_twin = other.maker.step.trial_of() == whole.maker.name and _cell(whole) == _cell(other)
         return f"{lacks(lacking)}. The sdist is incomplete" if is_twin else None
     compiled = [name for name in lacking if name.endswith(".so")]
     for name in compiled:
-        if failed := _failed_part(whole.files[name], whole.record, other.record):
+        if other.record.failed and (failed := _failed_part(whole.files[name], whole, other.record)):
             return f"{lacks([name])}, because it failed to build {failed}. Its log has the compiler's message"
     if whole.maker.name != other.maker.name or _device(whole.target) != _device(other.target):
         return None
@@ -87,6 +89,12 @@ def _fault(lacking: Sequence[str], whole: _Wheel, other: _Wheel) -> str | None:
     return None
 
 
+def _cell(wheel: _Wheel) -> tuple[object, ...]:
+    """The same for all the cells that share one wheel."""
+    target, shared = wheel.target, wheel.maker.step.shared_across
+    return target.cell_of or target.name, {axis: value for axis, value in target.matrix.items() if axis not in shared}
+
+
 def _device(target: TargetPlan) -> tuple[object, ...]:
     return target.device, target.toolkit, target.archs
 
@@ -95,15 +103,15 @@ def _system(target: TargetPlan) -> tuple[object, ...]:
     return target.python, target.platform, target.machine
 
 
-def _failed_part(member: str, whole: BuildRecord, other: BuildRecord) -> str | None:
+def _failed_part(member: str, whole: _Wheel, other: BuildRecord) -> str | None:
     """A file that went into the member in one build, and failed in the other. A failed test for a feature is none.
 
     Only the files' names are compared, since a build folder is often named after its Python.
     """
-    by_output, parts = whole.by_output(), {_name(member)}
-    for link in whole.compiles:
-        if _name(member) in map(_name, link.outputs):
-            parts |= {_name(path) for each in parts_of(link, by_output) for path in each.sources}
+    by_output, parts = whole.record.by_output(), {_name(member)}
+    with zipfile.ZipFile(whole.path) as archive:
+        if link := by_output.get(code_digest(archive.read(member))):
+            parts |= {_name(path) for each in parts_of(link, by_output) for path in (*each.sources, *link.outputs)}
     failed = (_name(path) for each in other.failed for path in (*each.sources, *each.outputs))
     return next((name for name in failed if name in parts), None)
 

@@ -108,6 +108,8 @@ def run_entry_point(probe: Probe, modules: list[str]) -> dict[str, Any]:
         assert not is_command, "it names no function"
         return {"detail": "it names no Python object"}
     try:
+        if parts["attr"] and not is_command:  # As in pandas, it may name a submodule that its host imports first.
+            _import_if_found(f"{parts['module']}.{parts['attr']}")
         loaded = EntryPoint(sys.argv[0], value, group).load()
     except ImportError as error:
         own = parts["module"].partition(".")[0]
@@ -118,6 +120,14 @@ def run_entry_point(probe: Probe, modules: list[str]) -> dict[str, Any]:
         raise
     assert callable(loaded) or not is_command, "it cannot be called"
     return {}
+
+
+def _import_if_found(module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
 
 
 def _missing_package(error: BaseException | None) -> str | None:
