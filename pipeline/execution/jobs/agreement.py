@@ -10,7 +10,7 @@ from itertools import permutations
 
 import msgspec
 
-
+from pipeline.agent.compile_description import code_digest
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import first_few
 from pipeline.execution.state import Run
