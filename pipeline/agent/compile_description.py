@@ -159,6 +159,7 @@ def describe(command: list[str], root: str, cost: Mapping[str, object]) -> dict[
         "flags": [word.replace(root, "/pipeline") for word in arguments if word not in {*sources, *objects}],
         "processor_flags": processor_flags,
         "instruction_sets": _instruction_sets(tool, processor_flags, f"{root}/scratch") if processor_flags else [],
+        "flag_variables": [name for name in ("CFLAGS", "CXXFLAGS") if name in os.environ and "-c" not in arguments],
         "objects": list(objects.values()),
         "static_libraries": {named(path): members for path, members in libraries.items()},
         "outputs": {named(path): code_digest(data) for path, data in made.items()},

@@ -17,6 +17,8 @@ class Compile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     """The flags that choose the processor, such as -mavx2, also where nvcc only passes them on."""
     instruction_sets: tuple[str, ...] = ()
     """What those switch on beyond the compiler's default, as the compiler names it."""
+    flag_variables: tuple[Literal["CFLAGS", "CXXFLAGS"], ...] = ()
+    """For a link: those of the two that were set. A compile's description may come from the cache, so it has none."""
     objects: tuple[str, ...] = ()
     """The hashes of the object files that it linked."""
     static_libraries: dict[str, tuple[str, ...]] = {}

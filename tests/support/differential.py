@@ -313,7 +313,7 @@ class World:
         level = dict(self.flags.get("settings", {})).get("level", "0")
         env = {"PATH": os.environ["PATH"], "CCACHE_DISABLE": "1", "PIPELINE_OPTION_LEVEL": level}
         env |= {"PIPELINE_BUILD": str(root / "build"), "PIPELINE_OUT": str(root)}
-        subprocess.run(["bash", "-ec", BUILD_SCRIPT], cwd=root, env=env, check=True)
+        subprocess.run(["bash", "-ec", BUILD_SCRIPT], cwd=root, env=env, check=True, capture_output=True)
         return "passed", {"printed": (root / "printed").read_text()}
 
 

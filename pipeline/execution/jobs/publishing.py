@@ -11,6 +11,7 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.wording import counted, first_few
 from pipeline.execution.jobs import provenance
 from pipeline.execution.jobs.agreement import require_agreement
+from pipeline.execution.jobs.optimisation import require_optimised
 from pipeline.execution.jobs.upstream_refs import moved_refs
 from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.execution.workspaces.workspace import exclusive
@@ -75,6 +76,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
         task.log(f"warning: {why}")
     files = [provenance.released_file(run, job, maker, file, objections) for maker, file in shipped]
     require_agreement(run, job)
+    require_optimised(run, job, files)
     remarks = [counted(len(files), "file")]
     if untested := [each.name for each in files if each.name.endswith(".whl") and not each.tested_by]:
         remarks.append(f"{len(untested)} untested")
