@@ -143,6 +143,11 @@ class Change:
         return text
 
 
+def count_diffs(data: bytes) -> int:
+    """Raises GitError for a line that git would pass over."""
+    return len(_sections(lines_of(data)))
+
+
 def read_changes(repository: LocalRepository, data: bytes, strip: int) -> list[Change]:
     """Raises GitError unless git reads the whole patch. git reads the paths, with their quoting and its -p rules."""
 

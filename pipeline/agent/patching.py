@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from .git import GitError
-from .hunks import lines_of, read_changes
+from .hunks import count_diffs, lines_of, read_changes
 from .repository import LocalRepository
 from .three_way import Merge, merge
-from .upstream import File, Upstream
+from .upstream import File, Upstream, blob_hash
 
 _EDITOR_MISTAKES = {
     rb"\A.{0,8}\0": "it is UTF-16: save it as UTF-8",
@@ -43,6 +43,36 @@ def apply(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
             return outcome, "; ".join(filter(None, [detail, remark]))
         errors.append(detail)
     return "failed", errors[0] + ("; it has CRLF line ends" if len(forms) > 1 else "")
+
+
+def apply_at_once(upstream: Upstream, series: list[bytes], strip: int) -> bool:
+    """`apply` starts git five times for each patch. This does it once for all, and says whether it could.
+
+    It can if each file is edited by one patch, at exactly the lines that it states. Otherwise it changes nothing.
+    """
+    repository, joined = upstream.repository, b"".join(series)
+    try:
+        counts, changes = list(map(count_diffs, series)), read_changes(repository, joined, strip)
+        if 0 in counts or sum(counts) != len(changes) or any(variants(data) != [(data, "")] for data in series):
+            return False
+        paths = [change.path for change in changes]
+        found = upstream.entries(*paths)
+        if found.keys() != {*paths} or len(found) != len(paths):
+            return False
+        results = {}
+        for change, text in zip(changes, upstream.blobs([found[path][1] for path in paths])):
+            mode, blob = found[change.path]
+            is_edit = change.old == change.new and change.hunks and not change.mode and blob.startswith(change.old_blob)
+            result = change.applied_to(text, exact=True) if is_edit and text else None
+            if result is None or change.reversed().applied_to(text or b"", exact=True) is not None:
+                return False
+            results[change.path] = File(mode, result)
+        repository.git("apply", "--cached", "--whitespace=nowarn", f"-p{strip}", stdin=joined)
+    except (GitError, OSError):  # The second if there are too many paths for a command line.
+        return False
+    applied = upstream.entries(*paths)
+    upstream.write({path: file for path, file in results.items() if applied[path][1] != blob_hash(file.text)})
+    return True
 
 
 def _apply_form(upstream: Upstream, data: bytes, strip: int) -> tuple[str, str]:
@@ -123,9 +153,11 @@ def patch(spec: dict[str, Any]) -> None:
     """Write the patched tree's hash, each patch's outcome and the new git objects to out/."""
     repository = LocalRepository(Path("scratch/patching"))
     upstream = Upstream(repository, spec)
-    outcomes = []
-    for each in spec["patches"]:
-        outcome, detail = apply(upstream, Path(each["file"]).read_bytes(), each["strip"])
+    series = [Path(each["file"]).read_bytes() for each in spec["patches"]]
+    strips = {each["strip"] for each in spec["patches"]}
+    is_done, outcomes = len(strips) == 1 and apply_at_once(upstream, series, *strips), []
+    for each, data in zip(spec["patches"], series):
+        outcome, detail = ("applied", "") if is_done else apply(upstream, data, each["strip"])
         outcomes.append({"name": each["name"], "outcome": outcome, "detail": detail})
     tree = repository.git("write-tree")
     (repository.git_dir / "objects/info/alternates").unlink()

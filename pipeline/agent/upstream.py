@@ -57,9 +57,9 @@ class Upstream:
         if records:
             self.repository.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(records)))
 
-    def entries(self, path: str) -> dict[str, list[str]]:
-        """The mode and hash of the file at this path, or of each file in this folder."""
-        listing = self.repository.git("--literal-pathspecs", "ls-files", "-z", "--stage", "--", path)
+    def entries(self, *paths: str) -> dict[str, list[str]]:
+        """The mode and hash of each file at these paths, or in these folders."""
+        listing = self.repository.git("--literal-pathspecs", "ls-files", "-z", "--stage", "--", *paths)
         return {entry.split("\t", 1)[1]: entry.split()[:2] for entry in listing.split("\0")[:-1]}
 
     def file(self, path: str, likely_text: bytes = b"") -> File | None:

@@ -28,7 +28,7 @@ demo/core.so: core.o
         ("CFLAGS=-Wall make", True),
         ("make; CFLAGS=-Wall make -B core.o", False),
         ("CFLAGS='-Wall -O0' make", False),
-        ("CXXFLAGS=-Wall make CFLAGS=", False),
+        ("CXXFLAGS=-Wall cc -shared core.c -o demo/core.so", False),
     ],
 )
 def test_a_release_is_refused_if_its_flags_replaced_the_level(run, offline, command, refused):
@@ -36,7 +36,7 @@ def test_a_release_is_refused_if_its_flags_replaced_the_level(run, offline, comm
     commit(offline.configure(CONFIG, package(command, files, platform="linux_x86_64")).root)
     step = run(offline, "publish", publish_despite=["untested"])["publish"]
     assert step.succeeded != refused, step.reason
-    assert ("had CFLAGS set, and compiled src/core.c with no -O flag" in step.reason) == refused
+    assert ("had CFLAGS set, and compiled src/core.c with no -O flag" in (step.reason or "")) == refused
 
 
 @pytest.mark.parametrize("variable", ["CFLAGS", "CXXFLAGS"])
