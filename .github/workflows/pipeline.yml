@@ -1,6 +1,6 @@
 # Written by `pipeline workflow --config examples/tinyops/pipeline.toml`.
 # Do not edit it. Change [ci] in the configuration, or its `template`, and run that again.
-# Checksum: 1ee463a930644ec5
+# Checksum: d753e20948364231
 name: "pipeline"
 
 on:
@@ -200,14 +200,15 @@ jobs:
           overwrite: true
       - name: Shrink the cache to this job's share of GitHub's quota
         id: shrink
-        if: ${{ !cancelled() }}
+        # A job that is cancelled or times out saves its compiled files too, so that the next try gets further.
+        if: ${{ always() }}
         continue-on-error: true # If the run left no cache, the last one stays.
         env:
           PIPELINE_CACHE_DIR: ${{ runner.temp }}/${{ github.event.repository.private && 'cache' || 'public-cache' }}
           SIZE: ${{ matrix.cache-size }}
         run: test -d "$PIPELINE_CACHE_DIR" && pipeline clean --max-size "$SIZE"
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        if: ${{ !cancelled() && steps.shrink.outcome == 'success' }}
+        if: ${{ always() && steps.shrink.outcome == 'success' }}
         with:
           path: ${{ runner.temp }}/${{ github.event.repository.private && 'cache' || 'public-cache' }}
           key: pipeline-build/${{ matrix.name }}/${{ github.run_id }}-${{ github.run_attempt }}

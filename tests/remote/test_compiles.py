@@ -1,10 +1,12 @@
 """The compiler cache through the remote, with the real ccache in containers that have no network."""
 
+import signal
 import subprocess
 
 import pytest
 
 from pipeline.storage.folders import fingerprint
+from tests.support.projects import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("engine")]
 
@@ -45,6 +47,27 @@ def test_after_an_edit_another_machine_compiles_only_that_file(team):
         team.objects.put(name, other)
     assert build(team.clone("ci-3").write(edits), "--push-cache") == ([0, 3], "4")
     assert build(team.clone("laptop-3").write(edits | {"README": "new"})) == ([3, 0], "4")
+
+
+@pytest.mark.parametrize("stop", ["timeout", signal.SIGINT, signal.SIGKILL])
+def test_a_build_that_is_stopped_gets_further_on_another_machine(team, stop):
+    slow = "for f in *.c; do cc -c $f; test ! -e stop-after-$f || { touch $PIPELINE_OUT/reached; sleep 600; }; done"
+    config = CONFIG.replace("for f in *.c; do cc -c $f; done", slow)
+    ci, _ = team.start(config, FILES)
+    if stop == "timeout":
+        ci.configure(f"{config}timeout = 20\n", {"stop-after-b.c": ""}).run("build-cpu", "--push-cache", expect=1)
+    else:
+        with ci.write({"stop-after-b.c": ""}).start("run", "build-cpu", "--push-cache") as running:
+            wait_for(lambda: any(ci.root.glob(".pipeline/work/cpu/build-*/root/out/reached")), running)
+            wait_for(
+                lambda: stop == signal.SIGINT or (len(team.names("ccache")) == 2 and team.names("compiled")), running
+            )
+            running.send_signal(stop)
+            running.communicate()
+    # A try that gets less far does not shorten the list.
+    early = config.replace("sleep 600", "exit 1")
+    team.clone("ci-2").configure(early, {"stop-after-a.c": ""}).run("build-cpu", "--push-cache", expect=1)
+    assert build(team.clone("ci-3")) == ([2, 1], "3")
 
 
 def test_a_replay_reads_both_compiler_caches_and_writes_to_neither(team):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from threading import Event
 
 from pipeline.common.errors import MachineError
 from pipeline.common.host_values import fingerprint
@@ -91,10 +92,10 @@ class StepRemote:
             return found
         return []
 
-    def push_compiled(self, toolchain: str, entries: Mapping[str, Path]) -> None:
+    def push_compiled(self, toolchain: str, entries: Mapping[str, Path], cancelled: Event, *, add: bool) -> None:
         with self._only_warning("its compiled files"):
             clear = {path: file for path, file in entries.items() if not self._run.outgoing.holds_secret(file)}
-            self._cache.push_compiled(self._build(toolchain), clear)
+            self._cache.push_compiled(self._build(toolchain), clear, cancelled, add=add)
 
     def _build(self, toolchain: str) -> str:
         """Builds that share this name are likely to compile the same files. ccache's own key decides what is a hit."""

@@ -194,7 +194,8 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
     step.set_up()
     compiled.hand_over()
     try:
-        job.step.module().run(step)
+        with compiled.pushing_meanwhile(had_secret=run.had_secret(job)):
+            job.step.module().run(step)
         restore_access(workspace.root)
         if inputs.ignore_rules:
             files.require_clean(inputs.ignore_rules)

@@ -35,6 +35,8 @@ class RemoteCache:
         self._bucket, self._store, self._cancelled = bucket, store, cancelled
         self.damaged_entries: set[str] = set()
         """The ccache entries that arrived damaged. A push writes them again."""
+        self._compiled: dict[str, str] = {}
+        """The list of ccache entries that was last fetched or pushed."""
 
     def fetch_result(self, key: str) -> Result | None:
         if (result := self._fetch(f"results/{key}", Result)) is None:
@@ -70,6 +72,7 @@ class RemoteCache:
         listed = self._fetch(f"compiled/{build}", dict[str, str]) or {}
         if not all(CCACHE_ENTRY.fullmatch(path) and is_digest(digest) for path, digest in listed.items()):
             raise Damaged("it is not a list of ccache entries")
+        self._compiled = listed
         lacking = {path: digest for path, digest in listed.items() if not (folder / path).exists()}
         with self._store.temporary() as arrivals:
             arrivals.mkdir()
@@ -85,13 +88,14 @@ class RemoteCache:
                     self.damaged_entries.add(digest)
         return [path for path in listed if (folder / path).exists()]
 
-    def push_compiled(self, build: str, entries: Mapping[str, Path]) -> None:
-        """The list goes last, so that it names only entries that are there."""
+    def push_compiled(self, build: str, entries: Mapping[str, Path], cancelled: Event, *, add: bool) -> None:
+        """With `add`, the list keeps its other entries. It goes last, so that it names only entries that are there."""
         listed = {path: file_digest(file) for path, file in entries.items()}
         files = {f"ccache/{digest}": entries[path] for path, digest in listed.items()}
-        intact = self._bucket.existing(list(files), self._cancelled) - {f"ccache/{d}" for d in self.damaged_entries}
-        self._bucket.upload({name: file for name, file in files.items() if name not in intact}, self._cancelled)
-        self._push(f"compiled/{build}", listed)
+        intact = self._bucket.existing(list(files), cancelled) - {f"ccache/{d}" for d in self.damaged_entries}
+        self._bucket.upload({name: file for name, file in files.items() if name not in intact}, cancelled)
+        self._compiled = self._compiled | listed if add else listed
+        push_value(self._bucket, f"compiled/{build}", self._compiled, self._store, cancelled)
 
     def _fetch(self, name: str, model: type[T]) -> T | None:
         return fetch_value(self._bucket, name, model, self._store, self._cancelled)
