@@ -1,6 +1,7 @@
 """--export-cache: what a fork's pull request may read. Servers on loopback stand in for public and private hosts."""
 
 import hashlib
+import os
 import re
 import shutil
 
@@ -142,3 +143,10 @@ def test_a_public_project_keeps_all_of_its_cache_from_run_to_run(offline, hosts,
     assert held == everything
     assert re.findall(r"(?m)^(\w+)-cpu +cached", output)[-3:] == ["open", "closed", "later"]
     assert "downloading" not in output
+
+
+def test_a_cancelled_run_exports_what_it_has_compiled(offline, export, tmp_path):
+    stopped = MAKES.format("build").removesuffix("'") + f"; kill -INT {os.getpid()}; sleep 60'"
+    commit(offline.configure(f"[steps.build]\n{stopped}").root)
+    call(offline, "run", "build-cpu", "--runtime=host", "--export-cache", tmp_path / "saved", expect=130)
+    assert (tmp_path / "saved/ccache/build").read_text() == "made-by-build\n"

@@ -58,3 +58,12 @@ def test_du_clean_and_the_size_limit_know_them(run, offline):
 def test_a_bad_name_or_variable_is_refused(offline, keys):
     offline.configure(f'[steps.build]\nrun = "true"\n{keys}')
     assert "steps.build.caches" in call(offline, "run", "build-cpu", expect=2)
+
+
+@pytest.mark.slow
+def test_what_make_built_in_one_is_built_again_after_an_edit(project):
+    script = """run = 'make OUT="$JIT/copy" && cp "$JIT/copy" $PIPELINE_OUT/'"""
+    project.configure(f"[steps.build]\n{KEYS}{script}", {"Makefile": b"$(OUT): value\n\tcp value $@\n"})
+    for value in "12":
+        project.write({"value": value}).run("build-cpu")
+        assert (project.out("build") / "copy").read_text() == value

@@ -4,17 +4,24 @@ import gzip
 import hashlib
 import io
 import json
+import platform
 import random
 import tarfile
 import zlib
+from contextlib import closing
+from functools import partial
 
 import docker
 import pytest
 
 from pipeline.common.masking import Masker
+from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
+from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes.debian import BOOTSTRAPPED
+from pipeline.runtimes.docker.own_images import OwnImages
+from pipeline.runtimes.docker.runtime import DockerRuntime
 from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.pruning import prune
 from pipeline.storage.remote.bucket import Bucket
@@ -44,11 +51,12 @@ class Machine:
         self.store, self.objects = Store(folder / name), folder / "remote/v1"
         self.images = RemoteImages(Bucket((folder / "remote").as_uri(), 10, writable=True), self.store, Progress())
 
-    def push(self, name, layers, *, saved=lambda data: data, history=""):
+    def push(self, name, layers, *, saved=lambda data: data, variable="A=1"):
         ids = [f"sha256:{hashlib.sha256(each).hexdigest()}" for each in layers]
         files = {f"blobs/{number}": saved(each) for number, each in enumerate(layers)}
         manifest = json.dumps([{"Config": "config", "Layers": list(files), "RepoTags": None}])
-        config = json.dumps({"rootfs": {"diff_ids": ids}, "history": history})
+        system = {"os": "linux", "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]}
+        config = json.dumps(system | {"rootfs": {"type": "layers", "diff_ids": ids}, "config": {"Env": [variable]}})
         with self.store.temporary() as path:
             path.write_bytes(tar(files | {"manifest.json": manifest.encode(), "config": config.encode()}))
             outgoing = Outgoing(Masker([SECRET]), self.store)
@@ -111,11 +119,12 @@ def test_no_damage_is_misread_and_the_next_push_mends_it(ci, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "history"), [(SECRET.encode(), ""), (zlib.compress(SECRET.encode() * 9), ""), (b"", f"RUN {SECRET}")]
+    ("content", "variable"),
+    [(SECRET.encode(), "A=1"), (zlib.compress(SECRET.encode() * 9), "A=1"), (b"", f"A={SECRET}")],
 )
-def test_nothing_of_an_image_with_a_secret_leaves(ci, content, history):
+def test_nothing_of_an_image_with_a_secret_leaves(ci, content, variable):
     with pytest.raises(NotPushed, match="a secret is in"):
-        ci.push("image", [layer("base"), tar({"file": content}), layer("top")], saved=gzip.compress, history=history)
+        ci.push("image", [layer("base"), tar({"file": content}), layer("top")], saved=gzip.compress, variable=variable)
     assert not ci.stored()
 
 
@@ -123,6 +132,24 @@ def test_an_archive_whose_layers_are_not_the_images_is_not_pushed(ci):
     with pytest.raises(NotPushed, match="wrong hash"):
         ci.push("image", [layer("base")], saved=lambda data: data + b"\0")
     assert not ci.stored()
+
+
+def test_an_image_goes_through_the_engine_unchanged(engine, ci, tmp_path):
+    inventory = json.dumps({"packages": {"deb:a": tmp_path.name}, "pins": {}}).encode()
+    layers = [layer("base"), tar({"usr/local/lib/pipeline/inventory.json": inventory}), layer("base")]
+    ci.push("first", layers)
+    recipe, shared = Recipe(device="cpu", base=None, dockerfile="", files={}), ci.images.find("first")
+    with closing(DockerRuntime(ci.store, host_network())) as runtime:
+        assert runtime.find_shared_image(recipe, shared, Progress()) is None
+        image = runtime.load_shared_image(recipe, shared, partial(ci.images.fetch_archive, shared), Progress())
+        try:
+            runtime.save_image(image, tmp_path / "saved.tar", Progress())
+        finally:
+            OwnImages(runtime.engine).remove(image.tag)
+    assert (image.packages, image.base) == ({"deb:a": tmp_path.name}, "base")
+    other = Machine(tmp_path / "elsewhere", "other")
+    other.images.push_archive("second", tmp_path / "saved.tar", image, Outgoing(Masker([]), other.store))
+    assert other.fetch("second") == layers
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.progress import Progress
 from pipeline.common.wording import first_few
 from pipeline.execution.compiling.build_folders import BuildFolders
-from pipeline.execution.preparing import lfs_files, source_changes
+from pipeline.execution.preparing import lasting_caches, lfs_files, source_changes
 from pipeline.execution.preparing.file_times import file_times
 from pipeline.execution.preparing.spare_checkouts import Checkout
 from pipeline.execution.state import Patched
@@ -42,7 +42,8 @@ class StepFiles:
         self._workspace, self._run, self._inputs = workspace, workspace.run, inputs
         self.build_folders = BuildFolders(workspace, inputs)
         self._kept = inputs.kept
-        self._times = file_times(sees_earlier_builds=not self._run.plan.runtime_type.in_container)
+        has_caches = lasting_caches.are_given(inputs.settings, self._run)
+        self._times = file_times(sees_earlier_builds=has_caches or not self._run.plan.runtime_type.in_container)
         self._project = workspace.folder(inputs.src)
         self._needed = {f"{name}/{path}": e for name, files in inputs.needed.items() for path, e in files.items()}
         self._steps = workspace.folder("steps")

@@ -73,7 +73,7 @@ class Recorder:
     def save(self, run: Run, history_of: Project | None) -> None:
         """What needs the run's results, which must still be in the store."""
         self.record.images = dict(run.outputs.images)
-        if run.flags.export_cache and not self.interrupt.is_set():
+        if run.flags.export_cache:
             self._export_cache(run)
         run.outgoing.write_json(self.folder / "plan.json", plan := _executed_plan(run))
         if history_of and not self.interrupt.is_set():
