@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from itertools import groupby, takewhile
+from itertools import groupby
 from pathlib import Path
 
 from pipeline.agent import patching
@@ -24,13 +24,11 @@ from pipeline.sources.editing import (
     read_state,
     write_state,
 )
+from pipeline.sources.fetched_commits import newest_upstream_commit, require_no_copies
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.series import is_patch, write_series
 from pipeline.storage.files import file_digest
 from pipeline.storage.ownership import remove_file, write_file
-
-_MAKES_A_COMMIT = re.compile(r"(commit|cherry-pick|revert|am)\b|[^:]*\((pick|reword|edit|squash|fixup|continue)\):")
-"""Matches those entries of git's reflog that do not merely move HEAD."""
 
 
 def save(folder: Path, root: Path) -> list[str]:
@@ -51,7 +49,7 @@ def write_patches(folder: Path, root: Path) -> tuple[list[str], EditState]:
     state = read_state(git)
     if state.rebases:
         conflicts.finish_rebase(git)
-    base = _newest_upstream_commit(git, state)
+    base = newest_upstream_commit(git, state)
     commits = _commits(git, base, state, root)
     order = [name for name, _ in groupby(_folder_of(name, state) for name in commits)]
     if order != [name for name in state.folders if name in order]:
@@ -81,30 +79,9 @@ def write_patches(folder: Path, root: Path) -> tuple[list[str], EditState]:
 def upstream_commit(folder: Path) -> str:
     """The commit of the upstream that the checkout's patches are on."""
     git = open_checkout(folder)
-    base = _newest_upstream_commit(git, read_state(git))
+    base = newest_upstream_commit(git, read_state(git))
     commit, parent, committer = git.log("-1", "--format=%H%n%P%n%ce", base).split("\n", 2)
     return str(parent if committer == OUR_ADDRESS else commit)  # Ours has the files of the submodules.
-
-
-def _newest_upstream_commit(git: HostGit, state: EditState) -> str:
-    """A rebase or a fast-forward puts commits under the patches which were not made here, but fetched."""
-    entries = (line.partition(" ") for line in git.log("--walk-reflogs", "--format=%H %gs", "HEAD").split("\n"))
-    made_here = {commit for commit, _, action in entries if _MAKES_A_COMMIT.match(action)}
-
-    def is_fetched(line: str) -> bool:
-        commit, _, committer = line.partition(" ")
-        return bool(line) and commit not in made_here and committer != OUR_ADDRESS
-
-    listing = git.log("--reverse", "--first-parent", "--format=%H %ce", f"{state.base}..HEAD")
-    fetched = [line.split()[0] for line in takewhile(is_fetched, listing.split("\n"))]
-    if not fetched:
-        return state.base
-    # A patch's commit may have been rewritten by a tool that leaves other entries in the reflog, or none.
-    trailers = [f"--grep=Patch: {name}" for name in state.patches]
-    patches = set(
-        git.rev_list("--fixed-strings", *trailers, f"{state.base}..{fetched[-1]}").split() if trailers else ()
-    )
-    return str([state.base, *takewhile(lambda commit: commit not in patches, fetched)][-1])
 
 
 def _write_patch(git: HostGit, root: Path, name: str, commit: Commit, state: EditState) -> Iterator[str]:
@@ -162,6 +139,7 @@ def _commits(git: HostGit, base: str, state: EditState, root: Path) -> dict[str,
             f"{git.folder} must have a linear history on top of the branch `upstream`. Undo the merge or the rebase. "
             f"To move the patches to another commit, use `{command('update', git.folder.name, '--to', 'REF')}`."
         )
+    require_no_copies(git, state, base)
     for name, known in state.patches.items():
         if not (root / name).is_file() or file_digest(root / name) != known.file:
             raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")

@@ -26,6 +26,7 @@ from pipeline.reports.live import open_console
 from pipeline.sources.carrying import carry
 from pipeline.sources.git import split_nul
 from pipeline.sources.mirrors import Mirror, NoSuchRef
+from pipeline.sources.pin_files import pin_of
 from pipeline.sources.resolve import Resolver
 from pipeline.sources.series import read_series
 from pipeline.update import pins
@@ -62,7 +63,7 @@ class Update:
         self._to = to or pins.followed_branch(name, self._configured, project, self._mirror, progress)
         commit = self._checkout.commit_to_resume() or fetch_commit(self._mirror, self._to, "--to")
         if not to and self._old and not self._mirror.git().rev_list("-1", commit, f"^{self._old}", "--"):
-            commit = self._old  # Only --to moves a pin back.
+            commit, self._to = self._old, pin_of(self._configured)  # There is nothing newer.
         self._new = resolver.resolve(replace(self._configured, ref=commit, pull_request=None))
 
     def run(self) -> Result:

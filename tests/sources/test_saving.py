@@ -71,7 +71,7 @@ def test_a_rewritten_mbox_still_names_the_author_of_each_mail(offline, up, check
 @pytest.mark.parametrize("move", ["pull --rebase", "pull --no-rebase --no-edit"])
 def test_the_upstreams_commits_never_become_patches(offline, up, checkout, move):
     git(up, "switch", "-c", "side")
-    commit(up, {"c": "theirs\n"})
+    commit(up, {"c": "theirs\n"}, "On the side")
     git(up, "switch", "main")
     commit(up, {"b": "theirs\n"})
     git(up, "merge", "--no-edit", "side")
@@ -79,11 +79,21 @@ def test_the_upstreams_commits_never_become_patches(offline, up, checkout, move)
     git(checkout, *move.split(), up, "main")
     if "--no-rebase" in move:
         assert "Undo the merge" in call(offline, "patches", "save", expect=2)
+        git(checkout, "rebase", "upstream")
+        assert "copied 2 of the upstream's commits" in call(offline, "patches", "save", expect=2)
     else:
         assert f"--to {git(up, 'rev-parse', 'HEAD')}" in call(offline, "patches", "save")
         assert git(checkout, "log", "--format=%s", "upstream..").split("\n") == ["Add d", MESSAGE.split("\n")[0]]
     saved = [file.read_text() for file in (offline.root / "patches").glob("*.patch")]
     assert ["+ours" in text and "theirs" not in text for text in saved] == [True] * (1 if "--no-rebase" in move else 2)
+
+
+def test_a_cherry_picked_commit_of_the_upstream_is_a_patch(offline, up, checkout):
+    fix = commit(up, {"b": "theirs\n"}, "Fix")
+    git(checkout, "fetch", up, "main")
+    for command in (f"switch --detach {fix}", "switch patches", f"cherry-pick {fix}", "rebase --force-rebase upstream"):
+        git(checkout, *command.split())
+    assert "added patches/0002-fix.patch" in call(offline, "patches", "save")
 
 
 def test_a_patch_that_the_rebase_drops_stays_for_the_pinned_commit(offline, up, checkout):

@@ -167,6 +167,12 @@ def test_without_a_pin_file_ref_and_the_lock_file_move(offline, up, ref, argumen
     assert "source up" not in call(offline, "run", "build-cpu", "--dry-run").partition("\n")[0]
 
 
+def test_a_pin_stays_if_the_upstream_has_nothing_newer(offline, up):
+    git(up, "tag", "v2", commit(up))
+    git(up, "reset", "--hard", "v1")
+    assert "No file had to change" in update(offline.configure(CONFIG.format('ref = "v2"')), "up")[-1]
+
+
 def lock(project, at):
     source = load(project.root).config.sources["up"]
     asked = lockfile.source_request(source.url, SourcePlan(url="", ref=source.ref))
