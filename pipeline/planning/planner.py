@@ -13,7 +13,7 @@ from pipeline.model.plan import Job, Plan, ProjectState, Recipe, Selection, Sour
 from pipeline.model.trees import matches
 from pipeline.planning import lockfile, release
 from pipeline.planning.outline import Outline
-from pipeline.sources.pin_files import is_commit
+from pipeline.sources.pin_files import at_ref, is_commit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,14 +111,16 @@ def _source(name: str, source: SourcePlan, outline: Outline, facts: Facts) -> So
         if pin:
             raise ConfigError(f"--pin and --source both name {name}")
         return source
-    if facts.lock:
+    if pin:
+        source = at_ref(source, pin, f"--pin {name}")
+    elif facts.lock:
         source = lockfile.locked_source(facts.lock, name, outline.config.sources[name].url, source) or source
-    ref = pin or source.ref
+    ref = source.ref
     if imported is not None and (not is_commit(imported) or (is_commit(ref) and ref != imported)):
         raise ConfigError(f"--import: the export was built with {name} at {imported[:12]}, not at {ref[:12]}")
-    if imported and not pin and (source.pull_request or not is_commit(ref)):
+    if imported and (source.pull_request or not is_commit(ref)):
         source = replace(source, unpinned=(ref, source.pull_request))
-    return replace(source, ref=imported or ref, pull_request=None) if imported or pin else source
+    return replace(source, ref=imported, pull_request=None) if imported else source
 
 
 def _with_locked_wheels(job: Job, lock: lockfile.Lock | None) -> Job:

@@ -9,7 +9,7 @@ from pipeline.model.plan import SourcePlan, TargetPlan
 from pipeline.model.project import Project
 from pipeline.planning import lockfile
 from pipeline.planning.graph import make_target
-from pipeline.planning.upstreams import patch_folders
+from pipeline.planning.upstreams import configured_folders, patch_folders
 
 
 def distinct_series(name: str, targets: Sequence[str], project: Project, flags: Flags) -> dict[str, TargetPlan]:
@@ -32,8 +32,7 @@ def distinct_series(name: str, targets: Sequence[str], project: Project, flags: 
 def unused_folders(name: str, targets: Iterable[TargetPlan], project: Project) -> list[str]:
     """The patch folders that apply to none of the targets."""
     used = {folder for target in targets for folder in patch_folders(name, target, project)}
-    configured = (each if isinstance(each, str) else each.path for each in project.config.sources[name].patches)
-    return [folder for folder in configured if folder not in used]
+    return [folder.path for folder in configured_folders(project.config.sources[name]) if folder.path not in used]
 
 
 def locked(name: str, source: SourcePlan, project: Project) -> SourcePlan:

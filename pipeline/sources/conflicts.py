@@ -177,8 +177,10 @@ def finish_rebase(git: HostGit) -> None:
     if _is_rebasing(git) and is_resolved and not git.for_each_ref(FINISHED):
         _rebase(git, "--continue")
     if lines := advice(git):
-        stopped_at = git.log("-1", "--format=%(trailers:key=Patch,valueonly)").strip().rpartition("\n")[2]
-        raise Unresolved(stopped_at, "\n".join([f"{git.folder} has an unfinished rebase.", *lines]))
+        trailers = git.log("-1", "--format=%(trailers:key=Patch,valueonly)", "REBASE_HEAD", with_exceptions=False)
+        raise Unresolved(
+            trailers.strip().rpartition("\n")[2], "\n".join([f"{git.folder} has an unfinished rebase.", *lines])
+        )
     if not git.for_each_ref(FINISHED):
         raise ConfigError(
             f"the rebase in {git.folder} was abandoned, so some patches have no commit, and saving would "

@@ -262,6 +262,16 @@ def test_edit_leaves_a_folder_that_it_did_not_make(patched):
     assert (patched.root / ".pipeline/edit/up/mine").read_text() == "mine"
 
 
+@pytest.mark.parametrize("name", ["kernels/2.patch", "old/deep/2.DIFF", "2-without-a-suffix"])
+def test_a_patch_that_no_series_would_apply_is_an_error(patched, name):
+    second = diff("b.txt", TEXT, ONE)
+    patched.write({f"patches/{each}": second for each in (name, ".pc/2.patch", "1.patch.orig")})
+    patched.write({"patches/1.patch": FIRST, "patches/docs/README": "Why.\n"})
+    assert f"no series would apply patches/{name}." in call(patched, "run", "patch-cpu", "--dry-run", expect=2)
+    for line, count in ((name, 2), (f"# {name}", 1), (f"# {re.sub('/.*', '/', name)}", 1)):
+        assert f"{count} of {count}" in call(patched.write({"patches/series": f"1.patch\n{line}"}), "patches", "check")
+
+
 def test_check_covers_each_series_that_a_target_a_cell_or_a_switch_gives(patched):
     folders = {"cell": "python == '3.12'", "switch": "options.fp64", "never": "options.mode == 'other'"}
     listed = "".join(f', {{ path = "patches/{name}", when = "{when}" }}' for name, when in folders.items())

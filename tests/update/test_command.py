@@ -77,12 +77,14 @@ def test_patches_are_carried_merged_and_dropped_and_the_next_run_is_cached(patch
 
 
 def test_each_conflict_is_named_and_the_same_command_goes_on_to_the_same_commit(patched, up):
-    patched.write({"patches/2.patch": diff("b", TEXT, edited(at5="ours"))})
+    patched.write(
+        {"patches/2.patch": diff("a", edited(at2="ours", at20="ours"), edited(at2="ours", at20="ours", at28="ours"))}
+    )
     near = commit(up, {"a": edited(at4="near")})
     git(up, "switch", "-c", "side")
     first = commit(up, {"a": edited(at4="near", at20="theirs")}, "Rewrite it")
     git(up, "switch", "main")
-    second = commit(up, {"b": edited(at5="theirs")})
+    second = commit(up, {"a": edited(at4="near", at28="theirs")})
     git(up, "merge", "--no-edit", "side")
     head = commit(up)
     for _ in range(2):
@@ -90,13 +92,13 @@ def test_each_conflict_is_named_and_the_same_command_goes_on_to_the_same_commit(
         assert "patches/1.patch conflicts: a: hunk #2 (line 17)" in lines
         assert lines[-1] == first != near
     commit(up, {"state": "bad"})
-    resolve(patched, {"a": edited(at2="ours", at4="near", at20="both")})
+    resolve(patched, {"a": edited(at2="ours", at4="near", at20="both", at28="theirs")})
     assert "unsaved work on another commit" in update(patched, "up", "--to=v1", expect=2)[-1]
     assert update(patched, "up", expect=1)[-1] == second
-    resolve(patched, {"b": edited(at5="both")})
+    resolve(patched, {"a": (resolved := edited(at2="ours", at4="near", at20="both", at28="both"))})
     update(patched, "up")
     assert head in (patched.root / "pin").read_text()
-    assert (patched.out("build") / "a").read_text() == edited(at2="ours", at4="near", at20="both")
+    assert (patched.out("build") / "a").read_text() == resolved
     assert (patched.root / "patches/1.patch").read_bytes().startswith(HEADER)
     assert "2 of 2" in call(patched, "patches", "check")
     call(patched, "patches", "edit")

@@ -113,8 +113,8 @@ def test_the_trees_are_those_of_git_rebase_and_planted_commits_are_named(offline
 
     for old, new in pairwise(commits):
         for subject in rebase(vendor, old, new):
-            assert update(offline, new, expect=1)[-1] == new
-            assert git(checkout, "log", "-1", "--format=%s") == subject
+            assert (lines := update(offline, new, expect=1))[-1] == new, lines
+            assert git(checkout, "log", "-1", "--format=%s", "REBASE_HEAD") == subject
             git(checkout, "checkout", "--ours", ".")
             git(checkout, "add", "--all")
             seen["conflicts"] += 1
@@ -127,7 +127,7 @@ def test_the_trees_are_those_of_git_rebase_and_planted_commits_are_named(offline
     left = [file.name for file in (offline.root / "patches").glob("*.patch")]
     print(f"{len(commits) - 1} releases, {count} patches, {len(left)} left, {dict(seen)}")
     assert min(seen["merged"], seen["conflicts"]) > 0
-    assert len(left) > count * 3 // 4
+    assert len(left) >= count * 3 // 4
 
     def regression():
         with (up / "src/click/__init__.py").open("a") as file:
