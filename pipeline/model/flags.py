@@ -78,10 +78,10 @@ def positive(text: str) -> int:
 
 
 def _pin(text: str) -> tuple[str, str]:
-    name, commit = assignment(text)
-    if not re.fullmatch(r"[0-9a-fA-F]{40}", commit.strip()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=COMMIT with a full hash")
-    return name, commit.strip().lower()
+    name, ref = assignment(text)
+    if not ref.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=REF")
+    return name, ref.strip()
 
 
 def _repository(text: str) -> str:
@@ -127,7 +127,7 @@ def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True
     add_select_flag(parser)
     add = parser.add_argument
     add("--rebase-onto", metavar="REF", help="build the project merged with this ref, in a copy")
-    add("--pin", dest="pins", action="append", type=_pin, metavar="NAME=COMMIT", help="take a source at this commit")
+    add("--pin", dest="pins", action="append", type=_pin, metavar="NAME=REF", help="take a source at this ref")
     add("--registry", type=_repository, metavar="REPOSITORY", help="look for images there before building them")
     add("--push", action="store_true", help="push the images that --registry lacks")
     add("--locked", action="store_true", help="fail if pipeline.lock is missing or out of date")

@@ -3,6 +3,8 @@ import pytest
 from pipeline.common.errors import ConfigError
 from pipeline.sources.pin_files import Pin, parse_pin
 from pipeline.storage.files import read_text
+from tests.support.inprocess import call
+from tests.support.projects import commit, git
 
 HASH = "0123456789abcdef0123456789abcdef01234567"
 
@@ -44,3 +46,15 @@ def test_every_form_however_it_was_saved(tmp_path, text, pin):
 def test_a_mistake_is_an_error(text, problem):
     with pytest.raises(ConfigError, match=problem):
         parse_pin(text, "pin")
+
+
+def test_the_flag_takes_any_ref_and_ci_gives_its_jobs_the_commit(offline, up):
+    git(up, "tag", "v1", commit(up))
+    git(up, "switch", "-c", "work")
+    git(up, "tag", "v2", new := commit(up, {"a": "new"}))
+    git(up, "update-ref", "refs/pull/7/head", new)
+    offline.configure('[sources.up]\nurl = "../up.git"\nref = "v1"\n[steps.build]\nrun = "true"', {"noxfile.py": ""})
+    commit(offline.root)
+    for ref in ("work", "v2", new[:9], new.upper(), "#7", "pull/7/head"):
+        assert f"--pin up={new}" in call(offline, "matrix", "--pin", f"up={ref}"), ref
+    assert "--pin up: '-x' is not" in call(offline, "run", "build-cpu", "--pin=up=-x", expect=2)
