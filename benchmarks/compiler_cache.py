@@ -1,11 +1,11 @@
 """A hit beside ccache's direct hit, a miss beside the bare compile, and a real extension's rebuild beside `pip wheel`.
 
-python -m benchmarks.compiler_cache [torch] [cuda] [extension]
+python -m benchmarks.compiler_cache [torch] [cuda] [extension] [--rounds N]
 """
 
+import argparse
 import itertools
 import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -25,7 +25,7 @@ TIMER = """
     import ctypes, json, os, resource, statistics, subprocess, sys, time
 
     ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER, so that the tracer's processor time counts too.
-    command, ours = sys.argv[1:], dict(os.environ)
+    rounds, command, ours = int(sys.argv[1]), sys.argv[2:], dict(os.environ)
     bare = {name: value for name, value in ours.items() if name != "LD_AUDIT" and not name.startswith("CCACHE_")}
     bare["PATH"] = bare["PATH"].replace("/usr/lib/ccache:", "")
     peer = {**bare, "CCACHE_DIR": "/pipeline/scratch/peer", "CCACHE_TEMPDIR": "/pipeline/scratch/peer"}
@@ -47,19 +47,19 @@ TIMER = """
     time.sleep(3)  # Neither cache trusts the times of a file that was just written.
     subprocess.run([ccache, *command], env=peer, check=True)
     subprocess.run(["cc", "--version"], capture_output=True)  # Builds the cache's programs, once for a workspace.
-    misses = medians([(seconds([*command, f"-DROUND={n}"], ours), seconds(command, bare)) for n in range(3)])
+    misses = medians([(seconds([*command, f"-DROUND={n}"], ours), seconds(command, bare)) for n in range(rounds)])
     hits = medians([(seconds([*command, "-DROUND=0"], ours), seconds([ccache, *command], peer)) for _ in range(21)])
     assert "direct_cache_hit\\t21\\n" in subprocess.check_output([ccache, "--print-stats"], env=peer, text=True)
     json.dump([hits, misses], open(os.environ["PIPELINE_OUT"] + "/seconds.json", "w"))
 """
 
 
-def one_file(folder: Path, config: str, target: str, command: str, files: dict[str, str]) -> None:
+def one_file(folder: Path, rounds: int, config: str, target: str, command: str, files: dict[str, str]) -> None:
     ccache = conda_program("ccache")
-    config += f"[steps.build]\nmounts.ccache = '{ccache.parents[1]}'\nrun = '''python timer.py {command}'''"
+    config += f"[steps.build]\nmounts.ccache = '{ccache.parents[1]}'\nrun = '''python timer.py {rounds} {command}'''"
     project = Project(folder / "project", folder / "cache").configure(config, {"timer.py": TIMER, **files})
     counts = project.run(f"build-{target}").step(f"build-{target}")["ccache"]
-    assert counts == [21, 3], counts
+    assert counts == [21, rounds], counts
     hits, misses = json.loads((project.out("build", target) / "seconds.json").read_text())
     peer = measure([ccache, "--version"]).output.splitlines()[0]
     for what, (ours, theirs), most in ((f"hit / direct hit of {peer}", hits, 3), ("miss / bare compile", misses, 1.03)):
@@ -67,45 +67,49 @@ def one_file(folder: Path, config: str, target: str, command: str, files: dict[s
             verdict(f"{next(iter(files))}: {what}, {clock}", f"{one:.3f} s / {other:.3f} s", one / other, at_most=most)
 
 
-def torch(folder: Path) -> None:
+def torch(folder: Path, rounds: int) -> None:
     include = "$(echo /opt/pipeline/venv/lib/*/site-packages/torch/include)"
     command = f"c++ -std=c++20 -O2 -fPIC -I{include} -I{include}/torch/csrc/api/include -c torch.cpp"
-    one_file(folder, TORCH_IMAGE, "cpu", command, {"torch.cpp": TORCH_SOURCE})
+    one_file(folder, rounds, TORCH_IMAGE, "cpu", command, {"torch.cpp": TORCH_SOURCE})
 
 
-def cuda(folder: Path) -> None:
+def cuda(folder: Path, rounds: int) -> None:
     command = "nvcc -O2 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 -c thrust.cu"
     config = f'{IMAGE}[targets.cuda]\ndevice = "cuda"\narchs = [80]\n'
-    one_file(folder, config, "cuda", command, {"thrust.cu": CUDA_SOURCE})
+    one_file(folder, rounds, config, "cuda", command, {"thrust.cu": CUDA_SOURCE})
 
 
-def extension(folder: Path) -> None:
+def extension(folder: Path, rounds: int) -> None:
     plain = """
         unset LD_AUDIT CCACHE_PREFIX; export CCACHE_DISABLE=1 TIMEFORMAT=%R
         { time pip wheel --no-build-isolation --no-deps -w /tmp/wheels . 2>&1; } 2>$PIPELINE_OUT/s
     """
     config = f"{TORCH_IMAGE}[steps.build]\nkind = 'wheel'\n[steps.plain]\nrun = '''{plain}'''"
-    unpack_sdist("torch-scatter", "2.1.2", folder / "project")
+    unpack_sdist("torch-spline-conv", "1.2.2", folder / "project")
     project, numbers = Project(folder / "project", folder / "cache").configure(config), itertools.count()
     project.run("build-cpu", "plain-cpu")
     theirs = float((project.out("plain") / "s").read_text())
 
     def rebuild() -> Measured:
-        project.write({"torch_scatter/edited.py": f"NUMBER = {next(numbers)}\n"})
+        project.write({"torch_spline_conv/edited.py": f"NUMBER = {next(numbers)}\n"})
         measured = measure([*PIPELINE, "run", "build-cpu"], project.root, project.env)
-        assert "clean; ccache 7/7 hits" in measured.output, measured.output
+        assert "clean; ccache 5/5 hits" in measured.output, measured.output
         return measured
 
-    ours = medians(rebuild)[0]
-    verdict("torch-scatter: pip wheel / rebuild", f"{theirs:.1f} s / {ours:.2f} s", theirs / ours, at_least=25)
+    ours = medians(rebuild, rounds=rounds)[0]
+    verdict("pip wheel / rebuild", f"{theirs:.1f} s / {ours:.2f} s", theirs / ours, at_least=25)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
     measure([*PIPELINE, "setup", "--bootstrap"])
     benchmarks = {each.__name__: each for each in (torch, cuda, extension)}
-    for name in sys.argv[1:] or benchmarks:
+    for name in arguments.names or benchmarks:
         with tempfile.TemporaryDirectory() as folder:
-            benchmarks[name](Path(folder))
+            benchmarks[name](Path(folder), arguments.rounds)
 
 
 if __name__ == "__main__":

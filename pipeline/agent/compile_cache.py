@@ -24,6 +24,8 @@ TOOLS_VARIABLE, LIMIT_VARIABLE = "PIPELINE_COMPILER_TOOLS", "PIPELINE_COMPILER_C
 
 _STOPS_BEFORE_LINKING = {"-c", "-S", "--compile", "-dc", "--device-c", "-ptx", "--ptx", "-cubin", "--cubin"}
 _OTHER_SOURCES = (".h", ".hh", ".hpp", ".hxx", ".i", ".ii")
+_TOOLS = {"remember_folders.so": ["-shared", "-fPIC"], "trace_files": [], "look_up": ["-O1", "-l:libz.so.1"]}
+"""With the flags that build them. Once the last one is there, all are."""
 _MOST_BYTES = 256 << 20
 
 
@@ -32,12 +34,15 @@ def entry_path(name: str) -> str:
 
 
 def build_tools(env: dict[str, str]) -> str | None:
-    """Returns the program of look_up.c, or None if it or that of trace_files.c cannot be built."""
+    """Returns the program of look_up.c, or None if one of the tools cannot be built."""
     tools, plain = env.get(TOOLS_VARIABLE), {"PATH": f"/usr/bin:{env.get('PATH', '')}", "CCACHE_DISABLE": "1"}
     try:
-        for name, flags in (("trace_files", []), ("look_up", ["-O1", "-l:libz.so.1"])):
+        for name, flags in _TOOLS.items():
             if tools and not os.path.exists(program := f"{tools}/{name}"):
-                source, new = os.path.join(os.path.dirname(__file__), f"{name}.c"), f"{program}.{os.getpid()}"
+                source, new = (
+                    os.path.join(os.path.dirname(__file__), f"{name.partition('.')[0]}.c"),
+                    f"{program}.{os.getpid()}",
+                )
                 command = ["cc", "-std=gnu99", "-o", new, source, *flags]
                 subprocess.run(command, env=plain, stdin=subprocess.DEVNULL, capture_output=True)
                 os.replace(new, program)

@@ -17,10 +17,10 @@ LOOKED_AT, READ, PROGRAM, ON_PATH, PROCESSOR = "lrxpc"
 """The first letter of an input's name, as in input_states.h."""
 MISSING, ELF = "-", b"\x7fELF"
 _NO_INPUT = re.compile(
-    r"/dev/(null|zero|u?random|tty)$|/sys/(devices/system|fs/cgroup|kernel/mm)/"
+    r".*/remember_folders\.so$|/dev/(null|zero|u?random|tty)$|/sys/(devices/system|fs/cgroup|kernel/mm)/"
     r"|/proc/(meminfo|stat|sys/.*|(self|\d+)/(exe|maps|stat|statm|status|auxv|cgroup|mountinfo))$"
 )
-"""These tell a program about itself, or how much room it has."""
+"""Our own library, and what tells a program about itself or how much room it has."""
 _SOURCE_TEXT = re.compile(r"/include/|\.([ch](c|h|pp|xx|\+\+)?|cuh?|inc|inl|[it]pp|tcc|def|gch|pch|gcm|pcm)$")
 _ALWAYS_ASK_THE_TIME = ("cudafe++", "cicc")
 """nvcc gives them text in which the host's compiler has already replaced `__DATE__`."""

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -179,8 +180,19 @@ static void stop_at_calls(const char *log) {
   if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, FILTER_MODE, &filter)) unlink(log);
 }
 
+/* Only into gcc and nvcc: a preloaded library stops a compiler that was built with a sanitizer. */
+static void preload_beside(const char *tracer, const char *program) {
+#ifdef __GLIBC__
+  char *real = realpath(program, 0), *name = real ? basename(real) : "", library[PATH_MAX];
+  snprintf(library, PATH_MAX, "%.*sremember_folders.so", (int)(basename(tracer) - tracer), tracer);
+  int is_gcc = strstr(name, "gcc") || strstr(name, "-g++") || strstr(name, "-c++") || strcmp(name, "g++") == 0;
+  if ((is_gcc || strcmp(name, "nvcc") == 0) && !strpbrk(library, " :")) setenv("LD_PRELOAD", library, 0);
+#endif
+}
+
 int main(int argc, char **argv) {
   log_file = open(argv[1], O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+  preload_beside(argv[0], argv[2]);
   if (start_tracer()) stop_at_calls(argv[1]); /* If either fails, the program runs and leaves no log. */
   execv(argv[2], argv + 3);
   perror(argv[2]);
