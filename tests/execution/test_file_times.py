@@ -70,3 +70,11 @@ def test_on_the_host_all_files_are_newer_than_what_the_last_run_built(looked, of
     edit(offline)
     second = looked()
     assert (list(second.values()), min(second) > built) == (OLDEST_FIRST, True)
+
+
+def test_what_a_step_built_into_its_caches_is_out_of_date_after_an_edit(project):
+    script = 'test "$JIT/kernel" -nt kernel || cp kernel "$JIT/kernel"; cp "$JIT/kernel" "$PIPELINE_OUT"'
+    project.configure(f"[steps.build]\ncaches.jit = 'JIT'\nrun = '{script}'")
+    for text in "12":
+        project.write({"kernel": text}).run("build-cpu")
+        assert (project.out("build") / "kernel").read_text() == text

@@ -19,7 +19,8 @@ class FileTimes(NamedTuple):
 def file_times(*, sees_earlier_builds: bool) -> FileTimes:
     """Fixed times, so that an unchanged file need not be touched again.
 
-    A step that can reach what it built before, outside its workspace, gets the present: that must look out of date.
+    A step that can reach what it built before, on the host or in its `caches`, gets the present. All that it finds
+    there then looks out of date.
     """
     if sees_earlier_builds:
         latest, gap = time.time_ns() - 20 * 10**6, 10**6  # The file system's clock lags by up to 10 ms.

@@ -68,7 +68,9 @@ class Workspace:
     def begin(self, package: str = "") -> None:
         self.empty("out", "scratch", "home")
         store = self.run.store
-        self.folder("agent").sync(agent_files(store) | (agent_files(store, package) if package else {}))
+        files = agent_files(store) | (agent_files(store, package) if package else {})
+        # Compiling it again would take longer than most calls do.
+        self.folder("agent").sync(files, lambda path: path == f"{CORE}/__pycache__")
 
     def mount(self, source: Path, target: str, *, writable: bool = False) -> None:
         """The mount point is made here: the engine would make it as root, and would follow a link."""
@@ -138,7 +140,7 @@ class Workspace:
         for may_repair in (True, False):
             remove(file := real_folder(self.root, "scratch") / "spec.json")
             file.write_bytes(msgspec.json.encode(spec))
-            argv = ["python", "-E", "-B", "-m", CORE, module, function]
+            argv = ["python", "-E", "-m", CORE, module, function]
             self.task.log.tail = ""
             if self.execute(replace(self.template, argv=argv, workdir="agent", memory=None)).ok:
                 return
