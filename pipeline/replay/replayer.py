@@ -55,7 +55,7 @@ def replay(given: str, job: str | None, config: Path | None, options: ReplayOpti
 
 @contextmanager
 def _own_folder(clone: Clone, name: str) -> Iterator[Path]:
-    """Each bundle has its own folder, so a second replay is incremental and no bundle sees another's files."""
+    """Each bundle has its own folder, so no bundle sees another's files."""
     state = state_folder(clone.root)
     with locked(state / "locks" / f"replay-{name}"):
         (folder := state / "replay" / name).mkdir(parents=True, exist_ok=True)

@@ -28,7 +28,7 @@ class Result(msgspec.Struct, kw_only=True):
     deleted: dict[str, tuple[str, ...]] = {}
     """The paths that it deleted there."""
     incremental: bool = False
-    """It was made from an earlier run's build folder, or from another incremental result."""
+    """It was made from an earlier run's `keep` folders or `caches`, or from another incremental result."""
     had_secret: bool = False
     """A secret was given to the step, or to one whose result it read, or was found in its files."""
     files_with_secrets: tuple[str, ...] = ()
