@@ -77,7 +77,10 @@ def test_an_edit_to_a_header_compiles_one_file(project, backend):
     assert "the answer is 1" in project.run("use-cpu").output
     ran = project.write({"value.h": "#define VALUE 2\n"}).run("use-cpu")
     assert "the answer is 2" in ran.output
-    assert (ran.step("build-cpu")["build"], ran.step("build-cpu")["ccache"][1]) == ("clean", 1)
+    compiles = json.loads((ran.folder / "builds/build-cpu.json").read_text())["compiles"]
+    compiled = [source for each in compiles if not each.get("cached") for source in each.get("sources", ())]
+    assert [source for source in compiled if source.startswith("src/")] == ["src/value.c"]
+    assert ran.step("build-cpu")["build"] == "clean"
     assert "installed " not in (ran.folder / "logs/build-cpu.log").read_text()
 
 
