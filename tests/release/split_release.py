@@ -33,7 +33,7 @@ inputs = ["pyproject.toml", "VERSION", "*.py"]
 kind = "scripts"
 install = ["build"]
 inputs = ["VERSION"]
-pass-env = ["PYTEST_*", "GTEST_*"]
+pass-env = ["GTEST_*"]
 shards = 2
 scripts = { one.run = "python -c 'import demo'", two.run = "true" }
 [steps.publish]
