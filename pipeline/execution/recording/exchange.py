@@ -27,8 +27,6 @@ from pipeline.storage.store import Store
 
 _WHAT = "an export of nox-pipeline"
 _NO_IMAGE = BuiltImage(tag="", id="", base="")
-
-
 _Parts = Sequence[tuple[Export, Exported]]
 """A step's whole results or else its shards, each with the export that holds it."""
 
@@ -116,7 +114,7 @@ def imported_steps(exports: Sequence[Export], plan: Plan, store: Store) -> dict[
         imported[job.id] = Imported(result, first.image, first.wheel_pins, first.origin)
         planned[str(job.id)] = replace(planned_receipt(plan, job), results={str(job.id): digest_of(result.files)})
         receipts += [receipt for each in results for receipt in each.receipts]
-    # A publish job judges the objections and the runtime. Any other may build on such results, and its own say so.
+    # A publish job judges the objections and the runtime. Any other job may build on such results.
     lenient = [_with_runtime_of(planned[each.step], each) for each in receipts]
     if found := [each.text for each in compare(planned, lenient) if not each.despite]:
         raise ConfigError(f"--import: {found[0]}")

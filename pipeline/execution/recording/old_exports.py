@@ -33,6 +33,7 @@ def receipt_of_old_export(
     changed = [part for part in now | found.made_from if now.get(part) != found.made_from.get(part)]
     if found.read is not None and found.read.keys() != set(map(str, job.needed_ids)):
         changed.append("cells that it needs")
+    had_gpus = bool(gpus_that_passed(suite, plan.targets[job.target].device))  # Their models are not this machine's.
     return replace(
         planned,
         shard=found.shard,
@@ -41,7 +42,7 @@ def receipt_of_old_export(
         results=found.read or {},
         installed=_installed(job, imported),
         verdicts=verdicts_of(suite),
-        hardware=Hardware(gpus=gpus_that_passed(suite, plan.targets[job.target].device)),
+        hardware=Hardware(gpus=("unknown",) if had_gpus else ()),
     )
 
 
