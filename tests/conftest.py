@@ -47,6 +47,7 @@ def _clean_environment():
             if name.startswith(("PIPELINE_REMOTE_CACHE", "AWS_", "AZURE_", "GOOGLE_", "GCE_")):
                 patch.delenv(name)
         patch.setenv("PIPELINE_RETRY_SECONDS", "0")  # Four attempts, without a pause.
+        patch.setenv("PIPELINE_COMPILE_POOL", f"tests {os.getpid()}")  # Other builds must not hold these up.
         yield
 
 

@@ -75,9 +75,13 @@ class NewEntry:
         actions = [(os.POSIX_SPAWN_OPEN, stream, f"{self._own}.{stream}", flags, 0o600) for stream in (1, 2)]
         return tracer, [tracer, f"{self._own}.trace", program, *command], [*actions]
 
+    def collect_run(self) -> None:
+        """Take the files of the `traced` command's last run, in place of any earlier one's."""
+        self._trace, self._stdout, self._stderr = (_take(f"{self._own}.{suffix}") for suffix in ("trace", 1, 2))
+
     def end_of_run(self) -> None:
         """Pass on what the `traced` command printed."""
-        self._trace, self._stdout, self._stderr = (_take(f"{self._own}.{suffix}") for suffix in ("trace", 1, 2))
+        self.collect_run()
         for stream, data in ((1, self._stdout), (2, self._stderr)):
             with suppress(OSError), open(stream, "wb", closefd=False) as file:
                 file.write(data)

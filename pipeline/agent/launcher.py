@@ -8,9 +8,10 @@ from __future__ import annotations
 import json
 import os
 import signal
-import time
 from contextlib import suppress
+from functools import partial
 
+from .admission import Attempt, run_admitted
 from .compile_cache import NewEntry, build_tools, cacheable_sources
 from .compile_description import LOG, append, describe, describe_failure, read
 
@@ -19,14 +20,14 @@ _NOT_LOOKED_UP = "-"
 _PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def run_compiler(program: str, command: list[str], env: dict[str, str], entry: NewEntry | None) -> tuple[int, int]:
-    """Every real compile or link starts here. Returns the wait status, and the peak memory in bytes."""
-    program, command, actions = entry.traced(program, command) if entry else (program, command, [])
-    child = os.posix_spawn(program, command, env, file_actions=actions, setsigdef=_PYTHON_IGNORES)
-    _, status, usage = os.wait4(child, 0)
+def run_compiler(program: str, command: list[str], env: dict[str, str], entry: NewEntry | None, root: str) -> Attempt:
+    """Every real compile or link starts here."""
+    path, argv, actions = entry.traced(program, command) if entry else (program, command, [])
+    start = partial(os.posix_spawn, path, argv, env, file_actions=actions, setsigdef=_PYTHON_IGNORES)
+    attempt = run_admitted(command, root, start, entry.collect_run if entry else lambda: None)
     if entry:
         entry.end_of_run()
-    return status, usage.ru_maxrss << 10
+    return attempt
 
 
 def main(key: str, program: str, command: list[str]) -> int:
@@ -42,9 +43,8 @@ def main(key: str, program: str, command: list[str]) -> int:
     sources = cacheable_sources(command) if key not in ("", _NOT_LOOKED_UP) else []
     entry = NewEntry(key, command, sources[0], env, f"{root}/scratch") if sources else None
 
-    began = time.monotonic()
-    status, peak_memory = run_compiler(program, command, env, entry)
-    cost = {"seconds": round(time.monotonic() - began, 3), "peak_memory": peak_memory}
+    attempt = run_compiler(program, command, env, entry, root)
+    status, cost = attempt.status, {"seconds": round(attempt.seconds, 3), "peak_memory": attempt.peak_memory}
 
     description = None
     with suppress(OSError, ValueError):  # A command that cannot be read is left out, and its output counts as unknown.

@@ -21,9 +21,6 @@ from pipeline.model.ids import StepId
 from pipeline.model.record import Status, StepRecord
 from pipeline.reports.base import Reporter
 
-_MEMORY_PER_CPU = 2 << 30
-"""What one compiler process takes on PyTorch's headers."""
-
 
 @dataclass(frozen=True)
 class Task:
@@ -59,7 +56,7 @@ class Scheduler:
         self._cancelled, self._reporter, self._keep_going = cancelled, reporter, keep_going
         self._began = time.monotonic()
         self._memory = machine.usable_memory_bytes()
-        self._cpus = max(1, min(machine.usable_cpus(), self._memory // _MEMORY_PER_CPU))
+        self._cpus = machine.usable_cpus()
         self._records: dict[StepId, StepRecord] = {}
         self._running: dict[StepId, tuple[int, int]] = {}
         self._ended: SimpleQueue[tuple[StepRecord, Outputs]] = SimpleQueue()

@@ -29,9 +29,14 @@ class Compile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     """False if the code that it compiled has no test of the processor's features."""
     seconds: float = 0.0
     peak_memory: int = 0
-    """In bytes, of its largest process."""
+    """In bytes: of its largest process, or of all together if that was seen to be more."""
     cached: bool = False
     """The compiler cache had the result. The time and the memory are those of the compile that it stored."""
+
+    @property
+    def name(self) -> str:
+        """Its first source, or what it linked."""
+        return next(iter(self.sources or self.outputs), self.tool)
 
     @property
     def native_flag(self) -> str | None:

@@ -137,7 +137,7 @@ def test_independent_steps_run_together_within_the_memory(project):
         first, second = sorted(map(project.run(*names).step, names), key=lambda step: step["started"])
         return second["started"] < first["started"] + first["seconds"]
 
-    assert overlap("a-cpu", "b-cpu") == (machine.usable_cpus() > 1 and machine.usable_memory_bytes() >= 4 << 30)
+    assert overlap("a-cpu", "b-cpu") == (machine.usable_cpus() > 1)
     assert not overlap("c-cpu", "d-cpu")
 
 

@@ -11,7 +11,7 @@ from pipeline.agent.compile_description import LOG
 from pipeline.common import machine
 from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
-from pipeline.execution.compiling import build_options
+from pipeline.execution.compiling import build_options, compile_limits
 from pipeline.execution.compiling.compiler_cache import tools_folder, why_not_stored
 from pipeline.execution.state import Run
 from pipeline.execution.workspaces.own_code import CORE
@@ -66,6 +66,7 @@ class BuildWatch:
         """For the next incremental build, in the run's folder and in the store. Returns its digest, if it has one."""
         for line in why_not_stored(self._workspace.root):
             self._workspace.task.log(line)
+        compile_limits.learn_from(self._workspace, record)
         if not (record.compiles or record.failed):
             remove(self._last)
             return None

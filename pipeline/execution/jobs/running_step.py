@@ -19,7 +19,7 @@ from pipeline.common.errors import MachineError, PipelineError, TransientError, 
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
-from pipeline.execution.compiling import compiler_cache
+from pipeline.execution.compiling import compile_limits, compiler_cache
 from pipeline.execution.compiling.build_watch import BuildWatch
 from pipeline.execution.preparing import lasting_caches
 from pipeline.execution.preparing.environments import Environments
@@ -35,7 +35,6 @@ from pipeline.steps.context import BASH, Output
 from pipeline.storage import ownership
 from pipeline.storage.files import real_folder
 
-_JOBS = ("PIPELINE_JOBS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")
 _TERMINAL = Lock()
 
 
@@ -88,7 +87,7 @@ class RunningStep:
             workspace.connect(run.plan.images[self.job.image], proxy=bool(step.proxy))
         # What is compiled with a secret at hand stays out of the shared cache.
         compiler_cache.set_up(workspace, shared=not inputs.secrets)
-        workspace.set(dict.fromkeys(_JOBS, str(self.cpus)) | inputs.env)
+        workspace.set(compile_limits.set_up(workspace, self.job.step, inputs.env.get("MAX_JOBS", "")) | inputs.env)
         lasting_caches.hand_over(step, workspace)
         secrets.hand_over(step, workspace)
         memory, device = self.job.step.memory, inputs.target.device
@@ -235,9 +234,10 @@ class RunningStep:
 
     def _failure(self, ended: Exit) -> PipelineError:
         step = self.job.step
-        if ended.out_of_memory:
+        # The engine also reports a kill that the build survived.
+        if ended.out_of_memory and (ended.code == 128 + signal.SIGKILL or not compile_limits.survived_kills(self.root)):
             limit = f": its limit is {step.memory >> 20} MiB" if step.memory else ""
-            return WorkFailed(f"killed for using too much memory{limit}")
+            return WorkFailed(f"killed for using too much memory{limit}{compile_limits.too_large(self.root)}")
         what = f"exited with code {ended.code}"
         with suppress(ValueError):
             what += f" ({signal.Signals(ended.code - 128).name})"

@@ -15,6 +15,7 @@ import docker.errors
 from docker import types
 
 from pipeline import devices
+from pipeline.agent.compile_pool import MACHINE_FILE
 from pipeline.common import machine
 from pipeline.common.disk import DiskWatch
 from pipeline.common.errors import MachineError
@@ -202,7 +203,7 @@ class DockerRuntime(Runtime):
     def _settings(self, command: Command) -> dict[str, Any]:
         engine = self.engine
         assignment = devices.get(command.device).assign(command.gpus, engine.facts)
-        mounts = [_bind(command.root, ROOT, writable=True)]
+        mounts = [_bind(command.root, ROOT, writable=True), _bind(Path(MACHINE_FILE), MACHINE_FILE, writable=False)]
         mounts += [_bind(m.source, os.path.join(ROOT, m.target), writable=m.writable) for m in command.mounts]
         # Docker's "none" network takes a third of a container's start-up. Disabled networking still has loopback.
         network_disabled = not command.network and not engine.is_podman
