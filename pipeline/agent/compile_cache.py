@@ -6,6 +6,7 @@ it made and printed. Its name is the key, which look_up.c makes from the command
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
 import struct
@@ -36,20 +37,21 @@ def entry_path(name: str) -> str:
 def build_tools(env: dict[str, str]) -> str | None:
     """Returns the program of look_up.c, or None if one of the tools cannot be built."""
     tools, plain = env.get(TOOLS_VARIABLE), {"PATH": f"/usr/bin:{env.get('PATH', '')}", "CCACHE_DISABLE": "1"}
+    if not tools:
+        return None
     try:
-        for name, flags in _TOOLS.items():
-            if tools and not os.path.exists(program := f"{tools}/{name}"):
-                source, new = (
-                    os.path.join(os.path.dirname(__file__), f"{name.partition('.')[0]}.c"),
-                    f"{program}.{os.getpid()}",
-                )
-                command = ["cc", "-std=gnu99", "-o", new, source, *flags]
-                subprocess.run(command, env=plain, stdin=subprocess.DEVNULL, capture_output=True)
-                os.replace(new, program)
+        with open(f"{tools}/lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Hundreds of compiles may start together.
+            for name, flags in _TOOLS.items():
+                if not os.path.exists(program := f"{tools}/{name}"):
+                    source = os.path.join(os.path.dirname(__file__), f"{name.partition('.')[0]}.c")
+                    command = ["cc", "-std=gnu99", "-o", f"{program}.new", source, *flags]
+                    subprocess.run(command, env=plain, stdin=subprocess.DEVNULL, capture_output=True)
+                    os.replace(f"{program}.new", program)
     except OSError:
         _count(env, NOT_STORED + "the cache's own programs need `cc` and libz.so.1")
         return None
-    return tools and program
+    return program
 
 
 def cacheable_sources(command: list[str]) -> list[str]:

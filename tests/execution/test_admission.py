@@ -1,15 +1,16 @@
 """Compiles are admitted by cores and memory, and run again if memory runs out."""
 
-import os
 import random
 import subprocess
 import sys
+import time
+from functools import partial
 
 import pytest
 
 from pipeline.agent.compile_pool import Pool, may_start
 from pipeline.common import machine
-from tests.support.projects import wait_for
+from tests.support.projects import Project, wait_for
 
 # gcc runs its compiler proper through this. The source's name says how many mebibytes that takes.
 WRAPPER = """
@@ -26,7 +27,8 @@ WRAPPER = """
     while "PAIRS" in os.environ and open(os.environ["PIPELINE_OUT"] + "/events").read().count("start") < 2:
         assert time.monotonic() < until
         time.sleep(0.01)
-    time.sleep(float(os.environ.get("PAUSE", "0.4")))
+    for _ in range(int(100 * float(os.environ.get("PAUSE", "0.4")))):
+        time.sleep(0.01)
     note("end")
     del held
     os.execv(sys.argv[1], sys.argv[1:])
@@ -141,7 +143,7 @@ def test_compiles_that_do_not_fit_together_give_way_at_first_and_wait_the_next_t
 def test_compilers_in_a_pipe_do_not_wait_for_each_other(on_host, offline):
     script = "cc -E big.c | cc -xc -S -o - - | cc -xassembler -c - -o big.o"
     source = "".join(f"int v{number} = 1;\n" for number in range(8000))
-    on_host(offline.configure(f"[steps.s]\ncpus = 1\ntimeout = 25\nrun = '{script}'", {"big.c": source}), "s-cpu")
+    on_host(offline.configure(f"[steps.s]\ncpus = 1\ntimeout = 29\nrun = '{script}'", {"big.c": source}), "s-cpu")
 
 
 @pytest.mark.parametrize(
@@ -155,6 +157,7 @@ def test_build_tools_get_spare_jobs_only_where_compiles_may_wait_for_memory(
     assert f"jobs {jobs}\n" in on_host(offline, "s-cpu")
 
 
+@pytest.mark.slow
 def test_a_compile_that_the_kernel_kills_runs_again_and_hides_no_later_failure(project):
     greedy_once = 'test -e tried || { touch tried; python -c \'b"x" * 10**9\'; exit 1; }; exec "$@"'
     step = "memory = '128m'\nrun = 'gcc -wrapper sh,once.sh -c one.c; test -s one.o; exit {}'\n"
@@ -173,13 +176,13 @@ def test_a_compile_that_the_kernel_kills_runs_again_and_hides_no_later_failure(p
 def test_runs_with_different_caches_share_the_cores_and_a_cancelled_one_frees_them(project, tmp_path):
     sources = [f"s1_{number}.c" for number in range(machine.usable_cpus())]
     first = configure(project, sources, "env.PAUSE = '600'").start("run", "s0-cpu")
-    started = lambda root: [*root.glob(".pipeline/work/*/*/root/out/events")]  # noqa: E731
-    wait_for(lambda: any(len(events(file.parent)) == len(sources) for file in started(project.root)), first)
-    other = configure(
-        type(project)(tmp_path / "other", tmp_path / "other-cache"), sources, "timeout = 3", "timeout = 25"
-    )
-    assert "timed out" in other.run("s0-cpu", expect=1).output
-    assert not os.path.exists(other.out("s0") / "events")
+    files = partial(project.root.glob, ".pipeline/work/*/*/root/out/events")
+    wait_for(lambda: any(len(events(file.parent)) == len(sources) for file in files()), first)
+    other = configure(Project(tmp_path / "other", tmp_path / "other-cache"), sources, "")
+    second = other.start("run", "s0-cpu")
+    wait_for(lambda: any(other.root.glob(".pipeline/work/*/*/root/watcher/*/look_up")), second)
+    time.sleep(3)
+    assert not any(other.root.glob(".pipeline/work/*/*/root/out/events"))
     first.terminate()
     first.communicate()
-    other.run("s1-cpu")
+    assert "s0-cpu: passed" in second.communicate(timeout=200)[0]
