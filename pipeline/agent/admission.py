@@ -36,7 +36,7 @@ def _is_pipe(path: str) -> bool:
     return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
 
 
-def _name_of(command: list[str], root: str) -> str | None:
+def name_of(command: list[str], root: str) -> str | None:
     """As in the build record. None for a mere question, and for a command that reads or writes a stream.
 
     Such a command cannot be repeated, and another compiler may be at the other end of its pipe.
@@ -118,7 +118,7 @@ def run_admitted(command: list[str], root: str, start: Callable[[], int], discar
     """Returns the attempt that counts. `start` gives the compiler's process id, and `discard` precedes a repeat."""
     name = None
     with suppress(OSError, ValueError):
-        limits, name = json.loads(read(f"{root}/{LIMITS}")), _name_of(command, root)
+        limits, name = json.loads(read(f"{root}/{LIMITS}")), name_of(command, root)
     if not name:
         return Attempt(start, [])
     all_memory = min(limits["step_memory"], limits["machine_memory"])

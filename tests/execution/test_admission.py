@@ -1,5 +1,6 @@
 """Compiles are admitted by cores and memory, and run again if memory runs out."""
 
+import os
 import random
 import subprocess
 import sys
@@ -8,9 +9,10 @@ from functools import partial
 
 import pytest
 
+from pipeline.agent.admission import name_of
 from pipeline.agent.compile_pool import Pool, may_start
 from pipeline.common import machine
-from tests.support.projects import Project, wait_for
+from tests.support.projects import Project, wait_for, write
 
 # gcc runs its compiler proper through this. The source's name says how many mebibytes that takes.
 WRAPPER = """
@@ -140,10 +142,24 @@ def test_compiles_that_do_not_fit_together_give_way_at_first_and_wait_the_next_t
     assert events(offline.out("s0")) == ["start", "end", "start", "end"]
 
 
-def test_compilers_in_a_pipe_do_not_wait_for_each_other(on_host, offline):
-    script = "cc -E big.c | cc -xc -S -o - - | cc -xassembler -c - -o big.o"
-    source = "".join(f"int v{number} = 1;\n" for number in range(8000))
-    on_host(offline.configure(f"[steps.s]\ncpus = 1\ntimeout = 29\nrun = '{script}'", {"big.c": source}), "s-cpu")
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ("-c a.c -o a.o", "a.c"),
+        ("-shared a.o -o lib.so", "lib.so"),
+        ("@flags", "a.c"),
+        *((words, None) for words in ("--version", "-E a.c", "-xc -c - -o a.o", "-S a.c -o -", "-S a.c -o/dev/stdout")),
+        *(
+            (words, None)
+            for words in ("-c a.c @/dev/fd/63", "-c pipe.c -o a.o", "-S a.c -o pipe.c", "-c a.c -MD -MF -")
+        ),
+    ],
+)
+def test_a_command_that_uses_a_stream_is_neither_held_up_nor_repeated(tmp_path, monkeypatch, arguments, name):
+    write(tmp_path, {"a.c": "", "a.o": "", "flags": "-c a.c"})
+    os.mkfifo(tmp_path / "pipe.c")
+    monkeypatch.chdir(tmp_path)
+    assert name_of(["cc", *arguments.split()], str(tmp_path)) == name
 
 
 @pytest.mark.parametrize(
