@@ -46,6 +46,8 @@ def test_links_that_became_copies_fail_and_two_builds_of_one_soname_do_not(compi
     one, other = (compiler.library("libx.so.1", f"int x = {n};") for n in (1, 2))
     result = only("copies", wheel(tmp_path, {"demo/libx.so": one, "demo/libx.so.1": one, "demo/libx.so.1.2": one}))
     assert result.detail.startswith("demo/libx.so, demo/libx.so.1, demo/libx.so.1.2 are copies")
+    small = only("copies", wheel(tmp_path, {"demo/libx.so": one, "demo/libx.so.1": one, "demo/data": bytes(1 << 20)}))
+    assert (small.status, "demo/libx.so, demo/libx.so.1 are copies" in small.detail) == ("passed", True)
     assert only("copies", wheel(tmp_path, {"demo/libx.so.1": one, "demo/libx_avx.so": other})).status == "passed"
 
 

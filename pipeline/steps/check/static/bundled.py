@@ -16,6 +16,8 @@ DRIVER, OPENMP, COPIES = "driver", "openmp", "copies"
 _STARTS_A_DRIVER = ("cuInit", "nvmlInit_v2", "muInit", "mtmlLibraryInit")
 _STARTS_THREADS = ("GOMP_parallel", "GOMP_parallel_start", "__kmpc_fork_call")
 """What a compiler calls for `#pragma omp parallel`. Only an OpenMP runtime defines one."""
+_MOST_WASTED = 0.1
+"""Of a wheel's unpacked size. Sound wheels, such as pyarrow's, keep a small `libx.so` for others to link to."""
 _REPAIR_HASH = re.compile(r"(-[0-9a-f]{8})+(?=\.)")
 
 
@@ -101,7 +103,11 @@ def check_copies(subject: Subject) -> CheckResult:
         f"{subject.package.members[group[0].path].size:,} bytes, as a wheel has no links. Keep only {group[0].soname}"
         for group in copies(subject.package)
     ]
-    return results.judged(COPIES, faults, "no library is stored under several names")
+    members = subject.package.members
+    wasted = sum(members[each.path].size for group in copies(subject.package) for each in group[1:])
+    if wasted > _MOST_WASTED * sum(member.size for member in members.values()):
+        return results.failed(COPIES, faults)
+    return results.passed(COPIES, "\n".join([f"copies take {wasted:,} bytes, at most a tenth of the wheel", *faults]))
 
 
 def _defines(library: Library, symbols: Sequence[str]) -> bool:
