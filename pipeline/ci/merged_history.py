@@ -43,7 +43,7 @@ def _all_shards(step: StepRecord, shards: list[StepRun]) -> list[StepRun]:
         return []
     whole = replace(
         first,
-        id=digest_of(sorted(shard.id for shard in shards)),
+        id="\n".join(sorted(shard.id for shard in shards)),
         as_committed=all(shard.as_committed and shard.commit == first.commit for shard in shards),
         key=digest_of(sorted(str(shard.key) for shard in shards)),
         status="cached" if all(shard.status == "cached" for shard in shards) else step.status,

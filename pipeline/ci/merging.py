@@ -16,6 +16,7 @@ from pipeline.model.record import IMPORTED, Findings, Record, StepRecord
 from pipeline.model.trees import digest_of
 from pipeline.planning.definitions import export_hashes
 from pipeline.planning.receipts import project_commit
+from pipeline.steps.testing import expectations
 from pipeline.steps.testing.coverage import folder as coverage_folder
 from pipeline.steps.testing.suite_recorder import failure_reasons
 from pipeline.steps.testing.whole_suite import concatenate, missing_tests, scripts_without_tests
@@ -49,6 +50,12 @@ class Shard:
         asked = self.job.step.measures_coverage() or self.plan.selection.coverage
         return asked and (self.step.succeeded or coverage_folder.exists(self.results / coverage_folder.NAME))
 
+    @property
+    def failed_by_its_tests(self) -> bool:
+        """And not by something else, such as the step's timeout."""
+        reasons = failure_reasons(self.step.findings.tests) if self.step.findings.tests else []
+        return bool(reasons) and (self.step.reason or "").startswith(reasons[0].partition(": ")[0])
+
     def receipt(self, files: str) -> Receipt:
         """Its own, with `asked` and `results` read from its run: a failed shard or an older release leaves none.
 
@@ -77,8 +84,11 @@ class Merged:
     shards: dict[StepId, list[Shard]] = field(default_factory=dict)
 
 
-def merge(runs: Sequence[StoredRun]) -> Merged:
-    """One record with each step once. It passes only if every run passed and no shard or test is missing."""
+def merge(runs: Sequence[StoredRun], *, update_expected: bool = False) -> Merged:
+    """One record with each step once. It passes only if every run passed and no shard or test is missing.
+
+    With `update_expected`, the results of a step that has an expectations file count as expected.
+    """
     shards: dict[StepId, list[Shard]] = defaultdict(list)
     steps: dict[StepId, StepRecord] = {}
     for run in runs:
@@ -90,7 +100,8 @@ def merge(runs: Sequence[StoredRun]) -> Merged:
                 shards[job.id].append(Shard(run, run.plan, job, recorded.get(job.id, missing)))
         for step in run.record.steps:
             steps[step.id] = max(steps.get(step.id, step), step, key=_rank)
-    steps |= {step_id: _join(sorted(parts, key=lambda part: part.number)) for step_id, parts in shards.items()}
+    for step_id, parts in shards.items():
+        steps[step_id] = _join(sorted(parts, key=lambda part: part.number), update_expected)
     reasons = [f"{step.id}: {step.reason}" for step in steps.values() if _rank(step) == 2]
     reasons += [
         f"the run in {run.folder} did not pass: {run.record.reason or run.record.status}"
@@ -127,7 +138,7 @@ def _rank(step: StepRecord) -> int:
     return 0 if step.status == "skipped" else 1 if step.succeeded else 2
 
 
-def _join(parts: list[Shard]) -> StepRecord:
+def _join(parts: list[Shard], update_expected: bool) -> StepRecord:
     first = parts[0].step
     if all(part.step.status == "skipped" for part in parts):
         return first
@@ -136,8 +147,15 @@ def _join(parts: list[Shard]) -> StepRecord:
     whole.problems += (
         list(_mismatches(parts)) or missing_tests(suites, whole) or scripts_without_tests(parts[0].job.step, whole)
     )
+    accepting = whole.expectations and (update_expected or any(p.plan.selection.update_expected for p in parts))
+    if whole.expectations and accepting:
+        expectations.accept(whole)
+        if len(parts) > 1 and not update_expected:
+            whole.problems.append("the shards ran with --update-expected. Pass it here too, to write their results")
     reasons = failure_reasons(whole) or [
-        f"shard {_name(part)} {part.step.status}: {part.step.reason}" for part in parts if not part.step.succeeded
+        f"shard {_name(part)} {part.step.status}: {part.step.reason}"
+        for part in parts
+        if not (part.step.succeeded or (accepting and part.failed_by_its_tests))
     ]
     failed = next((part.step for part in parts if not part.step.succeeded), None)
     summary = failed.findings.summary if failed and not whole.tests else whole.summary()
@@ -150,6 +168,7 @@ def _join(parts: list[Shard]) -> StepRecord:
         seconds=max(part.step.seconds for part in parts),
         image=first.image,
         findings=Findings(summary=summary, tests=whole),
+        lost=[each for part in parts for each in part.step.lost],
     )
 
 

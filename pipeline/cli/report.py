@@ -5,11 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pipeline.ci import gate, merged_history
+from pipeline.ci import gate, merged_expectations, merged_history
 from pipeline.ci.matrix import read_matrix
 from pipeline.ci.merging import Merged, merge
 from pipeline.ci.stored_runs import find_runs
-from pipeline.common.errors import WorkFailed
+from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.locations import CONFIG, STATE, nearest_project
 from pipeline.model.flags import add_project_flag
 from pipeline.model.project import Project
@@ -37,19 +37,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--history", type=Path, metavar="FILE", help=f"the history to add the runs to (default: {STATE}/history.sqlite)"
     )
+    add("--update-expected", action="store_true", help="rewrite the test steps' expectations files from these runs")
     add_project_flag(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     state = state_folder(project.root) if (project := _project(arguments.config)) else Path(STATE)
     output: Path = arguments.output or state / "report"
+    if arguments.update_expected and (arguments.expect or not project):
+        raise ConfigError("--update-expected must be run in the project, and without --expect")
     expected = read_matrix(arguments.expect) if arguments.expect else None
     if expected and not expected.before_gate:
         runs, merged = [], Merged(Record(id="merged", status="skipped", commit=expected.commit))
     else:
         runs = find_runs(arguments.runs or [state / "runs" / "latest"])
-        merged = merge(runs)
-    if project:
+        merged = merge(runs, update_expected=arguments.update_expected)
+    if project and arguments.update_expected:
+        merged_expectations.update(project, merged.record)
+    elif project:
         merged_history.keep(project, merged.record, runs, arguments.history)
     with writing_into(output, outdated=_COVERAGE_FILES) as new:
         gate.conclude(merged, runs, expected, new)
@@ -64,6 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_steps(merged: Merged) -> None:
+    for line in merged.record.lost_tests():
+        print(f"warning: {line}")
     for step in merged.record.steps:
         shards = len(merged.shards.get(step.id, ()))
         details = [

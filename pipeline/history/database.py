@@ -111,6 +111,12 @@ class Database:
             (SELECT test FROM verdicts WHERE verdict IN {_FAULTS}) ORDER BY id"""
         return [test for (test,) in self._execute(query, [step])]
 
+    def verdicts(self, run_id: str) -> dict[str, int]:
+        """By test. The shards of a step together have those of each shard."""
+        query = """SELECT tests.id, verdict FROM runs CROSS JOIN verdicts ON run = runs.number
+            CROSS JOIN tests ON test = tests.number WHERE runs.id = ?"""
+        return {test: verdict for shard in run_id.split("\n") for test, verdict in self._execute(query, [shard])}
+
     def sightings(self, series: Series, test: str) -> list[Sighting]:
         """The oldest first."""
         query = """SELECT runs.id, CASE WHEN as_committed THEN commit_hash END, upstreams, key, status = 'cached',

@@ -1,7 +1,7 @@
 """What the stored runs of one test or step add up to."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from math import log
 from statistics import fmean, median, quantiles
@@ -10,7 +10,8 @@ import msgspec
 
 from pipeline.history.database import Database, Sighting
 from pipeline.history.step_runs import Series, Verdict
-from pipeline.model.history import WHOLE_STEP, History, Slowdown
+from pipeline.model.history import WHOLE_STEP, History, LostTests, Slowdown
+from pipeline.model.verdicts import SKIPS, Suite, without_shard
 
 _COMMITS_TIMED = 50
 _LASTING = 3
@@ -33,6 +34,26 @@ class Judge:
         history = History(runs=len(ran), flaky_runs=_flaky_runs(ran), times=times, slowdown=slowdown(times))
         self._judge_main(history, self._earlier(on_main))
         return history
+
+    def lost_tests(self, suite: Suite) -> Iterator[LostTests]:
+        """Compared with the last whole run that passed, and with the main branch's, which outlasts a second try."""
+        every = self._database.sightings(self._series, WHOLE_STEP)
+        before = list(takewhile(lambda each: each.run not in self._current, every))
+        present = {without_shard(test.id) for test in suite.tests}
+        ran = {without_shard(test.id) for test in suite.tests if test.outcome not in SKIPS}
+        is_whole, compared = suite.is_whole, set[str]()
+        for name, runs in (("the last passing run", before), ("the main branch's last pass", self._on_main(before))):
+            last = next((each for each in reversed(runs) if each.verdict == Verdict.PASSED), None)
+            if last is None or last.run in compared:
+                continue
+            compared.add(last.run)
+            verdicts = self._database.verdicts(last.run)
+            verdicts.pop(WHOLE_STEP, None)
+            ran_then = {without_shard(test) for test, verdict in verdicts.items() if verdict != Verdict.SKIPPED}
+            vanished = sorted({*map(without_shard, verdicts)} - present) if is_whole else []
+            if (skipped := sorted(ran_then & present - ran)) or vanished:
+                since = f"{name} at {last.commit[:12]}" if last.commit else name
+                yield LostTests(since=since, vanished=vanished, skipped=skipped)
 
     def _on_main(self, seen: list[Sighting]) -> list[Sighting]:
         """In the order of the commits, which need not be that of the runs."""

@@ -50,8 +50,10 @@ class ProjectHistory:
         return Judge(self.database, series, self.main, current)
 
     def explain(self, step: StepRecord, series: Series, current: Collection[str]) -> None:
-        """Give the step the history of its failures, and the times of itself and of its slowest tests."""
+        """Give the step the history of its failures, its lost tests, and the times of itself and its slowest tests."""
         judge = self.judge(series, current)
+        if step.findings.tests:
+            step.lost = [*judge.lost_tests(step.findings.tests), *step.lost]
         for test in nlargest(_SLOWEST_PLOTTED, step.tests, key=lambda test: test.seconds):
             if (found := judge.history(test.id)).times[1:]:
                 step.history[test.id] = found

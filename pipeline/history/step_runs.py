@@ -8,7 +8,7 @@ import msgspec
 from pipeline.model.history import WHOLE_STEP
 from pipeline.model.plan import Plan
 from pipeline.model.record import IMPORTED, Record, StepRecord
-from pipeline.model.verdicts import FAULTS
+from pipeline.model.verdicts import FAULTS, PASSES, SKIPS
 
 
 class Verdict(IntEnum):
@@ -18,10 +18,10 @@ class Verdict(IntEnum):
     SKIPPED = 3
 
 
-_VERDICTS = {
-    **dict.fromkeys(("passed", "xpassed"), Verdict.PASSED),
+_VERDICTS: dict[str, Verdict] = {
+    **dict.fromkeys(PASSES, Verdict.PASSED),
     **dict.fromkeys((*FAULTS, "quarantined"), Verdict.FAILED),
-    **dict.fromkeys(("skipped", "xfailed"), Verdict.SKIPPED),
+    **dict.fromkeys(SKIPS, Verdict.SKIPPED),
     "flaky": Verdict.FLAKY,
 }
 
@@ -37,6 +37,7 @@ class StepRun(msgspec.Struct, kw_only=True):
     """One step of one run."""
 
     id: str
+    """For the shards of a step together: their ids, one on each line."""
     series: Series
     started: str
     commit: str | None
@@ -59,7 +60,7 @@ def step_runs(record: Record, plan: Plan) -> Iterator[tuple[StepRecord, StepRun]
         if step.id not in jobs or step.status not in ("passed", "cached", "failed") or step.reason == IMPORTED:
             continue
         job, suite = jobs[step.id], step.findings.tests
-        verdicts = {test.id: (_VERDICTS[test.verdict], _millis(test.seconds)) for test in step.tests if test.attempts}
+        verdicts = {test.id: (_VERDICTS[test.outcome], _millis(test.seconds)) for test in step.tests if test.attempts}
         if not suite or (suite.shard == (1, 1) and not suite.filter):
             verdicts[WHOLE_STEP] = whole_step(step)
         sources = plan.targets[job.target].sources

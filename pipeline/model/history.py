@@ -21,6 +21,13 @@ class Slowdown(msgspec.Struct, kw_only=True):
         return f"slower since {self.commit[:12]}: from {self.before:.2f}s to {self.after:.2f}s"
 
 
+class LostTests(msgspec.Struct, kw_only=True):
+    since: str
+    """Such as "the last passing run"."""
+    vanished: list[str] = []
+    skipped: list[str] = []
+
+
 class History(msgspec.Struct, kw_only=True):
     main: Literal["passes", "fails", "absent", "unknown"] = "unknown"
     """On the main branch. `absent` if the step ran there and this test did not, `unknown` if no such run is stored."""

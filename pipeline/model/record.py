@@ -1,11 +1,13 @@
 """The Record: what happened in a run. It is stored as run.json, and every report is made from it."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 
 from pipeline.common.registry import RUNTIMES
-from pipeline.model.history import History
+from pipeline.common.wording import counted, first_few
+from pipeline.model.history import History, LostTests
 from pipeline.model.ids import StepId
 from pipeline.model.receipts import Receipt
 from pipeline.model.verdicts import Suite, TestResult
@@ -65,6 +67,8 @@ class StepRecord(msgspec.Struct, kw_only=True):
     """Only for a job that passed in this run, or came from the cache."""
     history: dict[str, History] = {}
     """By test id: what earlier runs say about the step itself, its failed tests and its slowest ones."""
+    lost: list[LostTests] = []
+    """The tests that ran in earlier passing runs, and not in this one."""
 
     def history_of_failure(self, test: str) -> str:
         return self.history[test].of_failure() if test in self.history else ""
@@ -122,3 +126,15 @@ class Record(msgspec.Struct, kw_only=True):
     """By key of `Plan.images`."""
     replay: str | None = None
     """The command that replays its failure."""
+
+    def lost_tests(self, shown: int = 3) -> Iterator[str]:
+        """What every summary starts with: the tests that vanished or became skipped, each once."""
+        for step in self.steps:
+            suite, seen = step.findings.tests, set[str]()
+            committed = LostTests(since="the committed durations", vanished=suite.vanished if suite else [])
+            for lost in (*step.lost, committed):
+                for what, tests in (("vanished", lost.vanished), ("became skipped", lost.skipped)):
+                    if new := [test for test in tests if test not in seen]:
+                        seen.update(new)
+                        count = counted(len(new), "test")
+                        yield f"{step.id}: {count} {what} since {lost.since}: {first_few(new, shown)}"

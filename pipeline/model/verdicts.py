@@ -1,5 +1,6 @@
 """One model of a test and its verdict, for every runner."""
 
+import re
 from collections import Counter
 from typing import Literal, get_args
 
@@ -8,11 +9,21 @@ import msgspec
 Outcome = Literal["passed", "failed", "error", "crashed", "timeout", "out-of-memory", "skipped", "xfailed", "xpassed"]
 """How one attempt ended. `error` is a failure around the test, such as in a fixture."""
 
-Verdict = Outcome | Literal["flaky", "quarantined", "not-run"]
+_Judged = Literal["flaky", "quarantined", "not-run", "known-failure", "unexpected-pass", "unexpected-skip"]
+Verdict = Outcome | _Judged
 """The result of all attempts together. `flaky` passed on a retry; `quarantined` failed, but does not fail the step."""
 
-FAULTS = frozenset({"failed", "error", "crashed", "timeout", "out-of-memory"})
-_VERDICTS = [*get_args(Outcome), "flaky", "quarantined", "not-run"]
+FAULTS = frozenset[Outcome]({"failed", "error", "crashed", "timeout", "out-of-memory"})
+PASSES = frozenset[Outcome]({"passed", "xpassed"})
+SKIPS = frozenset[Outcome]({"skipped", "xfailed"})
+UNEXPECTED = frozenset({"unexpected-pass", "unexpected-skip"})
+_VERDICTS = [*get_args(Outcome), *get_args(_Judged)]
+_SHARD_IN_ID = re.compile(r"^((?:(?!::).)*)\[\d+/\d+\](?=::|$)")
+
+
+def without_shard(test_id: str) -> str:
+    """A script that shards itself has ids such as `NAME[2/4]` and `NAME[2/4]::CASE`."""
+    return _SHARD_IN_ID.sub(r"\1", test_id) if "/" in test_id.partition("::")[0].partition("[")[2] else test_id
 
 
 class Attempt(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -52,15 +63,29 @@ class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     script: str | None = None
     """The id of the script that reported it. A retry runs that whole script again."""
     quarantined: bool = False
+    expected: Outcome | None = None
+    """What the step's expectations file says of it. None if no file applies."""
     attempts: list[Attempt] = []
 
     @property
     def verdict(self) -> Verdict:
+        outcome = self.outcome
+        if self.expected is None or not self.attempts:
+            return outcome
+        if outcome in FAULTS:
+            return "known-failure" if outcome == self.expected else outcome
+        if outcome in SKIPS:
+            return outcome if outcome == self.expected else "unexpected-skip"
+        return outcome if self.expected == "passed" else "unexpected-pass"
+
+    @property
+    def outcome(self) -> Verdict:
+        """The verdict that it would have without an expectations file."""
         if not self.attempts:
             return "not-run"
         if (failure := self.failure) is None:
             return self.attempts[-1].outcome
-        if self.attempts[-1].outcome in ("passed", "xpassed"):
+        if self.attempts[-1].outcome in PASSES:
             return "flaky"
         return "quarantined" if self.quarantined else failure.outcome
 
@@ -71,7 +96,7 @@ class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def fails_step(self) -> bool:
-        return self.verdict in FAULTS or not self.attempts
+        return (verdict := self.verdict) in FAULTS or verdict in UNEXPECTED or not self.attempts
 
     @property
     def seconds(self) -> float:
@@ -126,6 +151,16 @@ class CoverageThreshold(msgspec.Struct, kw_only=True):
         return CoverageThreshold(percent=self.percent, precision=self.precision, files=files)
 
 
+class Expectations(msgspec.Struct, kw_only=True):
+    """A step's expectations file, with what is needed to judge several shards together."""
+
+    file: str
+    tests: int | None
+    entries: dict[str, Outcome]
+    mismatches: list[str] = []
+    """The stale entries and a wrong count, in words. They fail the step."""
+
+
 class Suite(msgspec.Struct, kw_only=True):
     """The tests and results of one test step on one shard."""
 
@@ -142,6 +177,18 @@ class Suite(msgspec.Struct, kw_only=True):
     filter: str = ""
     """The run's arguments that may have left tests out, such as `-k conv`. Empty if the whole suite was asked for."""
     coverage_threshold: CoverageThreshold | None = None
+    expectations: Expectations | None = None
+    without_gpu: int = 0
+    """How many tests --without-gpu skipped."""
+    vanished: list[str] = []
+    """The tests of the committed durations file that were not collected."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every test was asked for and has a result, so that a test which is not here does not exist."""
+        own = {test.id for test in self.tests if test.script is None and test.attempts}
+        left_out = self.filter or self.without_gpu or self.shard[1] > 1
+        return bool(self.collected_digest) and len(own) == self.collected and not left_out
 
     def counts(self) -> dict[str, int]:
         """The number of tests with each verdict that occurs."""

@@ -21,10 +21,10 @@ def evaluated_settings(plan: Plan, job: Job) -> AnyStep:
 
 
 def define(plan: Plan, job: Job) -> StepDefinition:
-    target = plan.targets[job.target]
+    target, settings = plan.targets[job.target], evaluated_settings(plan, job)
     return StepDefinition(
         id=job.id,
-        settings=evaluated_settings(plan, job),
+        settings=settings,
         target=TargetSettings(
             device=target.device,
             toolkit=target.toolkit,
@@ -42,7 +42,7 @@ def define(plan: Plan, job: Job) -> StepDefinition:
         downloads={n: (download_path(n, plan.downloads[n]), plan.downloads[n].sha256) for n in job.downloads},
         env=job.env,
         options=job.options,
-        files=_visible_files(plan.project.files, job),
+        files=_visible_files(plan.project.files, job, settings.own_files()),
         ignore_rules=_ignore_rules(plan.project) if job.step.fail_if_dirty else None,
         git_shows=job.step.inputs if job.step.git else None,
     )
@@ -67,11 +67,11 @@ def _ignore_rules(project: ProjectState) -> IgnoreRules:
     return IgnoreRules(files=files, outer=project.outer_ignore_rules, prefix=project.prefix)
 
 
-def _visible_files(files: Tree, job: Job) -> Tree:
+def _visible_files(files: Tree, job: Job, own: tuple[str, ...]) -> Tree:
     if (patterns := job.step.inputs) is None:
         return files
     for pattern in patterns:
         optional = pattern.startswith("!") or pattern in job.step.optional_inputs()
         if not optional and not any(matches(path, [pattern]) for path in files):
             raise ConfigError(f"steps.{job.name}.inputs: {pattern!r} matches none of the project's files")
-    return {path: entry for path, entry in files.items() if matches(path, patterns)}
+    return {path: entry for path, entry in files.items() if path in own or matches(path, patterns)}

@@ -105,4 +105,5 @@ class PlainConsole(Reporter):
     def ended(self, record: Record, folder: Path) -> None:
         width = max((len(str(step.id)) for step in record.steps), default=0)
         rows = [f"{s.id!s:{width}}  {s.status:9} {duration(s.seconds):>7}  {remarks(s)}".rstrip() for s in record.steps]
-        self.write("\n".join(["", *rows, "", *conclusion(record, folder), ""]))
+        warnings = [f"warning: {line}" for line in record.lost_tests()]
+        self.write("\n".join(["", *warnings, *rows, "", *conclusion(record, folder), ""]))

@@ -92,6 +92,7 @@ def _tag(name: str, text: str, longest: int = 4000) -> str:
 
 def _blocks(record: Record, replays: Sequence[str]) -> Iterator[str]:
     yield _tag("h3", f"{' '.join(record.sessions)}: {record.status}")
+    yield from (_tag("p", f"Warning: {line}") for line in record.lost_tests(_MOST_TESTS))
     if replays:
         yield "<p>To replay:</p>" + _tag("pre", "\n".join(replays))
     rows = ((str(step.id), step.status, duration(step.seconds), remarks(step)) for step in record.steps)

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pipeline.common.ansi import strip_ansi
 from pipeline.model.record import Record, StepRecord
-from pipeline.model.verdicts import Attempt, Suite, TestResult
+from pipeline.model.verdicts import UNEXPECTED, Attempt, Suite, TestResult
 from pipeline.storage.files import write_atomically
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -67,8 +67,10 @@ def _test(suite: Element, suite_name: str, test: TestResult) -> None:
         _add(case, "error", message="planned, but it did not run", type=verdict)
     elif verdict in ("skipped", "xfailed"):
         _add(case, "skipped", message=test.attempts[-1].message, type=verdict)
-    elif failure and verdict == "quarantined":
-        _add(case, "skipped", failure.stack, message=f"quarantined: {failure.message}", type=verdict)
+    elif verdict in UNEXPECTED:
+        _add(case, "failure", message=f"{test.outcome}, where {test.expected} was expected", type=verdict)
+    elif failure and verdict in ("quarantined", "known-failure"):
+        _add(case, "skipped", failure.stack, message=f"{verdict}: {failure.message}", type=verdict)
     elif failure and verdict != "flaky":
         _add(case, _kind(failure), failure.stack, message=failure.message, type=verdict)
     for attempt in test.attempts:

@@ -47,6 +47,8 @@ class TerminalConsole(Reporter):
         for step in record.steps:
             status = Text(step.status, _COLOURS.get(step.status, "yellow"))
             table.add_row(str(step.id), status, duration(step.seconds), remarks(step))
+        for line in record.lost_tests():
+            self.note(f"warning: {line}")
         if record.steps:
             self._console.print("", table, "")
         *causes, verdict = conclusion(record, folder)

@@ -130,3 +130,10 @@ def test_verifying_reports_a_test_with_another_verdict(run, offline, tmp_path):
     run(offline, "test-cpu")
     (tmp_path / "s").touch()
     assert "test test_a.py::test_a differs" in run(offline, "test-cpu", verify_cache=True)["test"].reason
+
+
+def test_verifying_overlooks_the_logs_of_cmake_and_ninja(run, offline):
+    script = """cd "$PIPELINE_OUT"; mkdir -p b/CMakeFiles
+        for log in .ninja_log b/.ninja_deps b/CMakeFiles/CMakeOutput.log b/own.log; do date +%N >$log; done"""
+    run(offline.configure(f"[steps.build]\nrun = '''{script}'''"), "build-cpu")
+    assert run(offline, "build-cpu", verify_cache=True)["build"].reason.endswith("one: b/own.log differs")

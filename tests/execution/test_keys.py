@@ -170,7 +170,7 @@ CHANGES = {
     "-k": (TESTS, flag("passed_on", lambda number: ["-k", str(number)])),
     "--coverage": (TESTS, flag("coverage", bool)),
     "--without-gpu": (TESTS, flag("without_gpu", bool)),
-    "--update-expected": ({"analyze"}, flag("update_expected", bool)),
+    "--update-expected": (TESTS | {"analyze"}, flag("update_expected", bool)),
 }
 
 

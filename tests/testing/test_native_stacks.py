@@ -99,3 +99,30 @@ def test_a_program_that_restores_the_handler_still_dies_of_a_raised_signal(attem
     found = attempts('kind = "scripts"\nscripts.one.run = "c++ raises.cc -o raises; ./raises"', {"raises.cc": source})
     assert found["one"].outcome == "crashed"
     assert "SIGFPE" in found["one"].message
+
+
+RANKS = """
+import os, subprocess, sys, time
+def wait_in_fork(): time.sleep(600)
+def test_hangs():
+    subprocess.Popen([sys.executable, "-c", "import time\\ndef wait_in_rank(): time.sleep(600)\\nwait_in_rank()"])
+    subprocess.run("sleep 601 &", shell=True, start_new_session=True)
+    os.waitpid(os.fork() or wait_in_fork(), 0)
+def test_next(): pass
+"""
+
+
+def test_a_pytest_test_that_hangs_has_the_stacks_of_its_children(attempts):
+    found = attempts('kind = "pytest"\ntest-timeout = 2', {"test_a.py": RANKS})
+    assert (found["test_hangs"].outcome, found["test_next"].outcome) == ("timeout", "passed")
+    for said in ("in test_hangs", "in wait_in_fork", "in wait_in_rank", "still running: sleep 601"):
+        assert said in found["test_hangs"].stack
+
+
+@pytest.mark.parametrize("settings", ['kind = "ctest"', 'kind = "scripts"\nscripts.one.run = "./sleeps"'])
+def test_a_program_that_hangs_has_them_too_and_does_not_pass_when_its_sleep_is_cut_short(attempts, settings):
+    source = "#include <unistd.h>\nvoid rank() { sleep(600); }\nint main() { if (fork()) sleep(600); else rank(); }"
+    files = {"sleeps.cc": source, "CTestTestfile.cmake": 'add_test(one "$ENV{PIPELINE_SRC}/sleeps")'}
+    found = attempts(f'{settings}\ntest-timeout = 1\nprepare = "c++ -g sleeps.cc -o sleeps"', files)["one"]
+    assert found.outcome == "timeout"
+    assert "rank() at sleeps.cc:2" in frames(found.stack)

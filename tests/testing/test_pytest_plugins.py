@@ -14,7 +14,7 @@ PACKAGES = """
 pytest==9.2.0 pytest-cov==7.1.0 pytest-xdist==3.9.0 pytest-timeout==2.4.0 pytest-rerunfailures==16.7
 pytest-randomly==5.1.0 pytest-order==1.5.0 pytest-dependency==0.6.1 pytest-asyncio==1.5.0 hypothesis==6.178.0
 pytest-benchmark==5.3.1 pytest-mock==3.17.0 pytest-repeat==0.9.4 pytest-check==3.1.0
-pytest-env==1.11.2 pytest-freezer==0.4.9 pyfakefs==6.3.2
+pytest-env==1.11.2 pytest-freezer==0.4.9 pyfakefs==6.3.2 syrupy==8.0.1
 """
 FILLER = "import pytest\n@pytest.mark.parametrize('n', range(4))\ndef test_filler(n): pass"
 
@@ -181,3 +181,16 @@ def test_the_coverage_threshold_is_for_all_workers_and_shards_together(with_plug
     assert "Total coverage: 87.50%" in plain.output
     assert whole.reason == "coverage is 87.50%, and pytest-cov's fail-under is 100%"
     assert whole.reason in capsys.readouterr().err
+
+
+def test_syrupy_finds_unused_snapshots_and_only_those_without_a_second_run(with_plugin):
+    def project(names):
+        stored = "# serializer version: 1\n" + "".join(f"# name: test_{name}\n  1\n# ---\n" for name in names)
+        tests = "".join(f"def test_{name}(snapshot): assert 1 == snapshot\n" for name in "abcd")
+        return with_plugin("syrupy", "", {"test_a.py": tests, "__snapshots__/test_a.ambr": stored})
+
+    used = project("abcd")
+    shard = used.step(shard=(1, 2), workers=1)
+    assert (used.plain().code, used.step().code, shard.code, len(shard.suite.processes)) == (0, 0, 0, 1), shard.output
+    unused = project("abcde")
+    assert (unused.plain().code, unused.step(shard=(1, 2)).code) == (1, 1)

@@ -142,3 +142,18 @@ def test_options_that_assume_one_process_or_xdists_workers(both):
     files = {"test_a.py": tests.replace("range(6)", "range(30)"), "test_b.py": tests, "pytest.ini": options}
     run = both(files, "workers = 2").step()
     assert run.code == 0, run.output
+
+
+ALL_COVERED = """
+ran = set()
+def pytest_runtest_call(item): ran.add(item.name)
+def pytest_sessionfinish(session):
+    if len(ran) < {}: session.exitstatus = 1
+"""
+
+
+@pytest.mark.parametrize(("needed", "code"), [(2, 0), (3, 1)])
+def test_a_hook_that_fails_a_part_of_the_suite_is_asked_about_the_whole(both, needed, code):
+    project = both({"conftest.py": ALL_COVERED.format(needed), "test_a.py": "def test_a(): pass\ndef test_b(): pass"})
+    run = project.step(shard=(1, 2), workers=1)
+    assert (run.code, len(run.verdicts), len(run.orders)) == (code, 1, 1), run.output

@@ -1,6 +1,7 @@
 """--verify-cache: how a step's clean result differs from its cached one."""
 
 import hashlib
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,9 @@ from pipeline.model.inputs import StepInputs
 from pipeline.model.trees import Entry, Tree
 from pipeline.storage.results import Result
 from pipeline.storage.store import Store
+
+_BUILD_LOG = re.compile(r"(^|/)(\.ninja_(log|deps)|CMakeFiles/CMake(Output\.log|Error\.log|ConfigureLog\.yaml))$")
+"""What Ninja and CMake note about a build in its folder. It holds times and random names, and no program uses it."""
 
 
 def differences(cached: Result, clean: Result, inputs: StepInputs, store: Store) -> list[str]:
@@ -33,6 +37,7 @@ def _compare(cached: Mapping[str, object], clean: Mapping[str, object]) -> Itera
 
 def _compare_files(cached: Tree, clean: Tree, store: Store) -> Iterator[str]:
     changed = {path for path in {*cached, *clean} if cached.get(path) != clean.get(path)}
+    changed -= {path for path in changed if _BUILD_LOG.search(path)}
     before, now = (
         {name: item for path in changed & tree.keys() for name, item in _contents(path, tree[path], store).items()}
         for tree in (cached, clean)

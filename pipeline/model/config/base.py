@@ -153,6 +153,10 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
         """The entries of `inputs` that need not exist."""
         return ()
 
+    def own_files(self) -> tuple[str, ...]:
+        """The project's files that it sees whatever `inputs` says, if they exist. `evaluated` renders their names."""
+        return ()
+
     def sdist_step(self) -> str | None:
         """The needed step whose sdist this one sees, unpacked, in place of the project's files."""
         return None

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
@@ -19,10 +20,10 @@ from pipeline.steps.context import BASH, StepContext
 from pipeline.steps.testing import by_hand, ctest_hooks, native_stacks
 from pipeline.steps.testing.cases import Case, into_units
 from pipeline.steps.testing.cmake_build import TESTFILE, CmakeBuild, cmake_build
-from pipeline.steps.testing.ctest_formats import Listing, exactly_named, read_results, split_arguments
+from pipeline.steps.testing.ctest_formats import ListedTest, Listing, exactly_named, read_results, split_arguments
 from pipeline.steps.testing.driver import Driver, testing
 from pipeline.steps.testing.filters import looks_like_a_path, split_ids
-from pipeline.steps.testing.googletest import GoogleTest, shared_reports
+from pipeline.steps.testing.googletest import GoogleTest, quoted, shared_reports
 from pipeline.steps.testing.paths import in_project
 from pipeline.steps.testing.settings import CtestStep
 from pipeline.steps.testing.worker import Worker, describe_exit
@@ -136,7 +137,9 @@ class _Ctest:
             return
         tests = [self._tests[case.id] for case in self._with_fixtures(cases)]
         googletest = GoogleTest(self._context, worker.folder / "googletest", tests, self._shared_reports)
-        folder = self._run_folder(worker.folder, googletest.properties())
+        folder = self._run_folder(
+            worker.folder, googletest.properties() + self._watch_for_hangs(worker, tests, googletest)
+        )
         # The format of `ctest -I`: an empty range, then test numbers. Each needs a comma after it.
         (folder / "numbers").write_text("0,0,0," + "".join(f"{self._numbers[case.id]}," for case in cases))
         argv = ["ctest", "-T", "Test", "--no-compress-output", "--output-on-failure", "-I", "numbers"]
@@ -147,6 +150,21 @@ class _Ctest:
         ended = worker.run([*argv, *self._args], self._env | googletest.env, workdir=folder, listen=progress.listen)
         if not ended.stopped:
             self._conclude(worker, progress, ended, googletest)
+
+    def _timeout(self, test: ListedTest) -> float | None:
+        """None also where only ctest knows it."""
+        if test.get("TIMEOUT_AFTER_MATCH") or any(
+            word.startswith(("--timeout", "--test-timeout")) for word in self._args
+        ):
+            return None
+        return self._driver.step.test_timeout if (own := test.get("TIMEOUT")) is None else own
+
+    def _watch_for_hangs(self, worker: Worker, tests: Sequence[ListedTest], googletest: GoogleTest) -> str:
+        """ctest kills a test without its stacks. Returns the properties that make it wait for our watcher."""
+        limited = [(test, seconds) for test in tests if (seconds := self._timeout(test))]
+        limits = {folder: seconds for test, seconds in limited if (folder := googletest.folder_of(test))}
+        grace = native_stacks.limit(self._context, worker.folder, limits) if limits else 0
+        return "".join(f"set_tests_properties({quoted(t.name)} PROPERTIES TIMEOUT {s + grace})\n" for t, s in limited)
 
     def _with_distinct_names(self, cases: Sequence[Case]) -> list[Case]:
         """Leave a test for a later process if an unrelated one has its name, so that each has its own properties."""
@@ -180,11 +198,16 @@ class _Ctest:
             ]
         explained = any(attempt.failed for _, attempt in results)
         for number, attempt in results:
-            googletest.judge(self._tests[self._ids[number - 1]], attempt)
+            googletest.judge(test := self._tests[self._ids[number - 1]], attempt)
+            if attempt.seconds > (self._timeout(test) or inf):
+                attempt.outcome, attempt.message = "timeout", "it ran past its timeout"
             if not attempt.failed:
                 attempt.output = ""
-            elif folder := googletest.folder_of(self._tests[self._ids[number - 1]]):
-                self._context.log(stack := native_stacks.of_last_crash(self._context, folder))
+            elif folder := googletest.folder_of(test):
+                stack = native_stacks.of_last_crash(self._context, folder) + native_stacks.of_hang(
+                    self._context, folder
+                )
+                self._context.log(stack)
                 attempt.stack += stack
             if ended.out_of_memory and attempt.outcome == "crashed" and "killed" in attempt.message:
                 attempt.outcome, attempt.message = outcome, f"it {words}"

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 from pipeline import devices
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.progress import NETWORK_FAULT
-from pipeline.model.verdicts import Suite
+from pipeline.model.verdicts import FAULTS, Suite, without_shard
 from pipeline.reports import junit
 from pipeline.steps.context import StepContext
 from pipeline.steps.testing import durations, last_failures, sharding
@@ -20,7 +20,9 @@ from pipeline.steps.testing.filters import filter_of
 from pipeline.steps.testing.pool import Launch, Pool, reserve_gpus
 from pipeline.steps.testing.queues import Queues
 from pipeline.steps.testing.settings import TestStep
+from pipeline.steps.testing.step_expectations import StepExpectations
 from pipeline.steps.testing.suite_recorder import SuiteRecorder, failure_reasons
+from pipeline.steps.testing.worker import Worker
 from pipeline.storage.files import read_inside, real_folder
 
 
@@ -34,6 +36,7 @@ def testing(context: StepContext) -> Iterator["Driver"]:
         yield driver
         if driver.coverage and not driver.recorder.halted.is_set():
             driver.coverage.finish()
+        driver.expected.conclude([driver.recorder.masked_id(case.id) for case in driver.collected])
     finally:
         driver.environment.close()
         driver.publish()
@@ -68,15 +71,19 @@ class Driver:
         suite = Suite(runner=self.step.kind, shard=self.selection.shard, filter=used)
         context.findings.tests = suite
         self.recorder = SuiteRecorder(suite, context.mask, context.mask_test_id, context.log)
+        self.expected = StepExpectations(context, suite)
         self.environment = Environment(context)
         measures = self.step.coverage or self.selection.coverage
         self.coverage = Measurement(context, self.environment) if measures else None
         self.cases: dict[str, Case] = {}
         """This shard's tests by id, once `plan` has been called."""
+        self.collected: Sequence[Case] = ()
+        """The tests of all shards."""
         self._replayed: list[list[Case]] = []
-        self._without_gpu = 0
+        self._without_gpu: list[str] = []
         self._device = devices.get(context.inputs.target.device)
-        self._file_durations = self._read_durations_file()
+        self._committed_durations = self._read_committed_durations()
+        self._file_durations = self._durations_in_use()
         self._last_failures = last_failures.LastFailures.load(context.memory / "tests.json")
         self.retries_left = self.step.retries
         self.one_worker = False
@@ -97,12 +104,23 @@ class Driver:
             self._resolve_gpus(case)
         self.cases = {case.id: case for case in mine}
         self._estimates = self._file_durations.estimate(mine)
+        self.collected = collected
         self.recorder.plan(collected, mine)
+        self.recorder.suite.without_gpu, self.recorder.suite.vanished = len(self._without_gpu), self._vanished()
+        for test_id in self._without_gpu:
+            self.recorder.results[test_id].expected = None
         self.context.log(
             f"{len(mine)} of {len(collected)} tests planned"
             + (f" for shard {index}/{count}" if count > 1 else "")
             + "\n"
         )
+
+    def _vanished(self) -> list[str]:
+        if self.recorder.suite.filter:
+            return []
+        before = self._committed_durations.tests_of(self.context.inputs.id.name, self.context.inputs.id.target or "")
+        now = {without_shard(self.recorder.masked_id(case.id)) for case in self.collected}
+        return sorted({*map(without_shard, before)} - now)
 
     def _use_last_failures(
         self, use: last_failures.Use, collected: Sequence[Case], mine: list[Case]
@@ -140,13 +158,21 @@ class Driver:
         for unit in filter(None, ([case for case in cases if case.skip is None] for cases in self._replayed)):
             self._phase(launch, _gpus_of(unit), 1, [unit].copy)
 
+    def run_extra_process(self, launch: Launch) -> None:
+        """One process by itself, whose tests do not come from the queues."""
+        with reserve_gpus(self.context, _gpus_of([*self.cases.values()]), 1) as taken:
+            pool = Pool(
+                self.context, self.recorder, self.environment, taken, partial(Queues, [], 1, self._estimates), True
+            )
+            launch(Worker(pool, 0))
+
     def publish(self) -> None:
         context, suite = self.context, self.recorder.suite
         context.findings.summary = (
             "failed before the first test" if suite.problems and not suite.tests else suite.summary()
         )
-        if self._without_gpu:
-            context.findings.summary += f" ({self._without_gpu} skipped for lack of GPUs)"
+        if suite.without_gpu:
+            context.findings.summary += f" ({suite.without_gpu} skipped for lack of GPUs)"
         if self.coverage:
             context.findings.summary += self.coverage.summary
         out = real_folder(context.root, context.out.name)
@@ -164,20 +190,22 @@ class Driver:
         self._replayed = [[known[test_id] for test_id in dict.fromkeys(ids)] for ids in processes]
         return list({case.id: case for cases in self._replayed for case in cases}.values())
 
-    def _read_durations_file(self) -> durations.Durations:
+    def _read_committed_durations(self) -> durations.DurationsFile:
         """Read from the step's copy of the project, so that the cache key covers the file."""
         context = self.context
         path = context.src / (self.step.durations or durations.DEFAULT_FILE)
-        if self.selection.durations:
-            found = durations.parse(context.stored(self.selection.durations), "the file given with --durations")
-        elif path.exists():
-            found = durations.parse(read_inside(context.root, path), path.name)
-        elif self.step.durations:
+        if path.exists():
+            return durations.parse(read_inside(context.root, path), path.name)
+        if self.step.durations and not self.selection.durations:
             raise ConfigError(
                 f"steps.{context.inputs.id.name}.durations: the step's inputs hold no {self.step.durations}"
             )
-        else:
-            found = durations.DurationsFile()
+        return durations.DurationsFile()
+
+    def _durations_in_use(self) -> durations.Durations:
+        context, found = self.context, self._committed_durations
+        if self.selection.durations:
+            found = durations.parse(context.stored(self.selection.durations), "the file given with --durations")
         return found.lookup(context.inputs.id.name, context.inputs.id.target or "")
 
     @cached_property
@@ -192,7 +220,7 @@ class Driver:
         elif case.gpus == ALL_GPUS:
             case.gpus = max(self._gpus_present, 1)
         if self.selection.without_gpu and case.skip is None and case.gpus and case.gpus > self._gpus_present:
-            self._without_gpu += 1
+            self._without_gpu.append(case.id)
             case.skip = f"needs {case.gpus} GPU(s), and this machine shows {self._gpus_present} (--without-gpu)"
 
     def _waiting(self) -> list[Case]:
@@ -203,8 +231,8 @@ class Driver:
         units = {
             case.id: unit for unit in into_units(list(self.cases.values()), lambda case: case.groups) for case in unit
         }
-        unseen = [key for key in self.cases if (result := self.recorder.results[key]).attempts and result.fails_step]
-        wanted = set(unseen)
+        wanted = {result.script or key for key, result in self.recorder.results.items() if result.verdict in FAULTS}
+        unseen = list(wanted)
         while unseen:
             case = self.cases[unseen.pop()]
             needed = {other.id for other in units[case.id]} if case.needs is None else case.needs & self.cases.keys()

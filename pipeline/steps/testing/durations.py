@@ -91,6 +91,10 @@ class DurationsFile(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         targets = self.steps.get(step) or self.steps.get("*") or {"": Durations()}
         return targets[target if target in targets else min(targets)]
 
+    def tests_of(self, step: str, target: str) -> list[str]:
+        """Only those measured for this very step and target: another may rightly have other tests."""
+        return list(self.steps.get(step, {}).get(target, Durations()).tests)
+
     def save(self, path: Path) -> None:
         write_atomically(path, msgspec.json.format(msgspec.json.encode(self, order="deterministic"), indent=1) + b"\n")
 

@@ -67,11 +67,11 @@ class GoogleTest:
             for test in self._tests.values():
                 if test.environment.keys().isdisjoint(names):
                     setting = f"{names[0]}=" + value.format(f"$ENV{{{_FOLDER}}}/{self._numbers[test.name]}")
-                    lines.append(f'set_tests_properties({_quoted(test.name)} PROPERTIES ENVIRONMENT "{setting}")')
+                    lines.append(f'set_tests_properties({quoted(test.name)} PROPERTIES ENVIRONMENT "{setting}")')
             lines.append("endif()")
         for name, number in self._numbers.items():
             setting = f"{native_stacks.FOLDER_VARIABLE}=$ENV{{{_FOLDER}}}/{number}"
-            lines.append(f'set_tests_properties({_quoted(name)} PROPERTIES ENVIRONMENT "{setting}")')
+            lines.append(f'set_tests_properties({quoted(name)} PROPERTIES ENVIRONMENT "{setting}")')
         return "\n".join(lines) + "\n"
 
     def folder_of(self, test: ListedTest) -> Path | None:
@@ -134,5 +134,5 @@ def _own_report(test: ListedTest) -> str | None:
     return posixpath.normpath(posixpath.join(test.get("WORKING_DIRECTORY") or "", path))
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'

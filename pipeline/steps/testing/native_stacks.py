@@ -1,18 +1,22 @@
-"""The native stack of a test that crashed: the host's side of `agent/testing_crash.c`.
+"""The stacks of a test that crashed or hung: the host's side of `agent/testing_crash.c` and `agent/testing_hangs.py`.
 
-The crashing process writes the stack itself. So the image needs no debugger, and no test has to crash twice.
+Each process writes the stack itself. So the image needs no debugger, and no test has to crash twice.
 """
 
-from collections.abc import Sequence
+import json
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pipeline.common.errors import WorkFailed
 from pipeline.steps.context import AGENT, StepContext
+from pipeline.storage.files import write_atomically
 
 FOLDER_VARIABLE = "PIPELINE_CRASH_FOLDER"
 _SWITCH = "PIPELINE_NATIVE_STACKS"
 _SECONDS = 60
+_TIME_FOR_STACKS = 10.0
 
 _START = """\
 library=$PIPELINE_ROOT/scratch/site/nox_pipeline_crash.so
@@ -23,6 +27,7 @@ library=$PIPELINE_ROOT/scratch/site/nox_pipeline_crash.so
       "$PIPELINE_ROOT/agent/testing_crash.c" && ln "$own" "$library"
   fi
 } >/dev/null 2>&1 9>"$library.lock"
+(python -I -S "$PIPELINE_ROOT/agent/testing_hangs.py" "$0" $$ </dev/null >/dev/null 2>&1 &)  # No child of the command.
 export PIPELINE_CRASH_FOLDER=$0
 ln -sf "crash-$$" "$0/own-crash"
 """
@@ -43,6 +48,27 @@ def watched(context: StepContext, argv: Sequence[str], folder: Path) -> Sequence
         return argv
     preload = "" if context.inputs.settings.kind == "pytest" else _PRELOAD
     return ["bash", "-c", f'{_START}{preload}exec "$@"', context.inside(folder), *argv]
+
+
+def limit(context: StepContext, folder: Path, seconds: Mapping[Path, float]) -> float:
+    """Have the processes of these folders, at or below the watched `folder`, killed with their stacks after so long.
+
+    Returns how much longer the caller should wait before it kills them itself.
+    """
+    if context.inputs.env.get(_SWITCH) == "0" or (sys.platform != "linux" and not context.in_container):
+        return 0
+    limits = {str(path.relative_to(folder)): each for path, each in seconds.items()}
+    write_atomically(folder / "limits", json.dumps(limits).encode())
+    return _TIME_FOR_STACKS
+
+
+def has_hung(folder: Path) -> bool:
+    return (folder / "hung").exists()
+
+
+def of_hang(context: StepContext, folder: Path) -> str:
+    """The stacks of all processes that `limit` had killed, or ""."""
+    return _symbolized(context, folder / "hung") if has_hung(folder) else ""
 
 
 def of_command(context: StepContext, folder: Path) -> str:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.model.config.base import Step
-from pipeline.model.verdicts import Attempt, TestResult
+from pipeline.model.verdicts import FAULTS, Attempt, TestResult
 from pipeline.runtimes.base import Exit
 from pipeline.steps.by_hand import MainCommand
 from pipeline.steps.context import AGENT, BASH, StepContext
@@ -135,11 +136,15 @@ class _Scripts:
             worker.start(case.id)
             argv = ["python", f"{AGENT}/testing_script.py", self._context.inside(worker.folder)]
             env = _variables(script, self._parts[case.id], coverage=bool(self._driver.coverage))
+            if timeout := case.timeout:
+                timeout += native_stacks.limit(self._context, worker.folder, {worker.folder: timeout})
             try:
-                ended = worker.run(argv, env, timeout=case.timeout)
+                ended = worker.run(argv, env, timeout=timeout)
             except WorkFailed as error:
                 self._record(worker, case, Attempt(outcome="timeout", message=str(error)))
                 raise
+            if native_stacks.has_hung(worker.folder):
+                ended = replace(ended, timed_out=True)
             if not ended.stopped:
                 self._record(worker, case, self._judge(worker, case, ended))
 
@@ -148,6 +153,7 @@ class _Scripts:
         if attempt.failed:
             attempt.output = worker.last_output()
             attempt.stack = native_stacks.of_last_crash(self._context, worker.folder)
+            attempt.stack += native_stacks.of_hang(self._context, worker.folder)
             self._context.log(attempt.stack)
         worker.record(case.id, attempt)
 
@@ -163,7 +169,7 @@ class _Scripts:
             )
         if flaws:
             return Attempt(outcome="error", message="; ".join(flaws))
-        if failed := [test.id for test in reported if test.fails_step]:
+        if failed := [test.id for test in reported if test.outcome in FAULTS]:
             return Attempt(outcome="failed", message=f"it exited with code 0, but {failed[0]} did not pass")
         return Attempt(outcome="passed")
 

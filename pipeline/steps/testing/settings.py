@@ -1,11 +1,14 @@
 """The test steps of pipeline.toml."""
 
+import posixpath
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from msgspec.structs import force_setattr, replace
 
+from pipeline.common.errors import ConfigError
 from pipeline.model.config.base import ONE_OR_MANY, Count, Positive, RelativePath, Scalar, Seconds, Step, Table
+from pipeline.model.trees import is_inside
 
 Globs = Annotated[tuple[str, ...], ONE_OR_MANY]
 
@@ -13,13 +16,14 @@ Globs = Annotated[tuple[str, ...], ONE_OR_MANY]
 class TestStep(Step, frozen=True, kw_only=True):
     """The keys that every test runner has."""
 
-    FLAGS = ("shard", "workers", "durations", "args", "coverage", "without_gpu", "replay")
+    FLAGS = ("shard", "workers", "durations", "args", "coverage", "without_gpu", "replay", "update_expected")
     RUNS_TESTS = True
 
     prepare: str | None = None
     shards: Positive = 1
     workers: Positive | None = None
     durations: RelativePath | None = None
+    expectations: RelativePath | None = None
     retries: Count = 0
     test_timeout: Seconds | None = None
     coverage: bool = False
@@ -38,11 +42,18 @@ class TestStep(Step, frozen=True, kw_only=True):
     def durations_file(self) -> str | None:
         return self.durations
 
+    def own_files(self) -> tuple[str, ...]:
+        return (posixpath.normpath(self.expectations),) if self.expectations else ()
+
     def uses_gpus(self) -> bool:
         return self.gpus > 0 or any(self.test_gpus.values())
 
     def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
-        return replace(super().evaluated(render, holds), shards=1)  # It only tells CI how many jobs to start.
+        """`shards` only tells CI how many jobs to start."""
+        file = self.expectations and render(self.expectations)
+        if file and not is_inside(file):
+            raise ConfigError(f"`expectations` is {file!r}, and must be a relative path without '..'")
+        return replace(super().evaluated(render, holds), shards=1, expectations=file)
 
 
 class PytestStep(TestStep, frozen=True, kw_only=True, tag="pytest"):

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from threading import Event
 
 from pipeline.common.wording import first_few
-from pipeline.model.verdicts import Attempt, Suite, TestResult
+from pipeline.model.verdicts import FAULTS, UNEXPECTED, Attempt, Suite, TestResult
+from pipeline.steps.testing import expectations
 from pipeline.steps.testing.cases import Case, digest_of_ids
 
 _LONGEST_MESSAGE = 500
@@ -42,6 +43,7 @@ class SuiteRecorder:
     def add(self, result: TestResult) -> None:
         self.results[result.id] = result
         result.id = self.masked_id(result.id)
+        result.expected = expectations.expected_of(self.suite, result)
         self.suite.tests.append(result)
 
     def record(self, test_id: str, attempt: Attempt) -> None:
@@ -50,7 +52,8 @@ class SuiteRecorder:
             attempt.stack, attempt.output = _shorten(self._mask(attempt.stack)), _shorten(self._mask(attempt.output))
         self.results[test_id].attempts.append(attempt)
         if attempt.failed:
-            self._log(f"{attempt.outcome.upper()} {test_id}: {attempt.message}\n")
+            known = " (known)" if attempt.outcome == self.results[test_id].expected else ""
+            self._log(f"{attempt.outcome.upper()}{known} {test_id}: {attempt.message}\n")
 
     def problem(self, text: str, *, halt: bool = False) -> None:
         """Record an error that belongs to no test. If several workers report the same one, it is kept once."""
@@ -69,8 +72,12 @@ def _shorten(text: str) -> str:
 def failure_reasons(suite: Suite) -> list[str]:
     """A line for each reason why the suite failed. One shard may be empty or all skipped, but not the whole suite."""
     found = [problem.partition("\n")[0] for problem in suite.problems]
-    if failed := [test for test in suite.tests if test.fails_step and test.attempts]:
+    if failed := [test for test in suite.tests if test.verdict in FAULTS]:
         found.append(f"{len(failed)} of {len(suite.tests)} tests failed: {_some(failed)}")
+    if expected := suite.expectations:
+        if odd := [test for test in suite.tests if test.verdict in UNEXPECTED]:
+            found.append(f"{len(odd)} test(s) did not end as {expected.file} says: {_some(odd)}")
+        found += expected.mismatches
     if missed := [test for test in suite.tests if not test.attempts]:
         found.append(f"{len(missed)} planned test(s) did not run: {_some(missed)}")
     if not found and not suite.collected:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from pipeline.model.config.base import Step
 from pipeline.model.verdicts import Suite
+from pipeline.steps.testing import expectations
 from pipeline.steps.testing.cases import digest_of_ids
 from pipeline.steps.testing.settings import ScriptsStep
 
@@ -13,6 +14,7 @@ from pipeline.steps.testing.settings import ScriptsStep
 def concatenate(suites: Sequence[Suite]) -> Suite:
     first = next((suite for suite in suites if suite.collected_digest), Suite())
     whole = Suite(runner=first.runner, collected=first.collected, collected_digest=first.collected_digest)
+    whole.vanished, whole.expectations = first.vanished, first.expectations and replace(first.expectations)
     for suite in suites:
         processes, workers = len(whole.processes), max((process.worker for process in whole.processes), default=0)
         for test in suite.tests:
@@ -20,9 +22,11 @@ def concatenate(suites: Sequence[Suite]) -> Suite:
             whole.tests.append(replace(test, attempts=attempts))
         whole.processes += [replace(process, worker=process.worker + workers) for process in suite.processes]
         whole.problems += [problem for problem in suite.problems if problem not in whole.problems]
+        whole.without_gpu += suite.without_gpu
         whole.filter = whole.filter or suite.filter
         if threshold := suite.coverage_threshold:
             whole.coverage_threshold = threshold.joined(whole.coverage_threshold or threshold)
+    expectations.conclude(whole)
     return whole
 
 

@@ -1,4 +1,5 @@
 /* Writes the stack of a crashing thread to $PIPELINE_CRASH_FOLDER/crash-PID, and then lets the signal take its course.
+ * At testing_hangs.py's signal, it writes the stack to hung-PID and Python's to hung-PID-python, and waits to be killed.
  *
  * The first line is "SIGNAL PROGRAM". Each other line is a frame: "INTERRUPTED ADDRESS FILE", where INTERRUPTED is 1
  * for a frame in which a signal arrived, and the address is the one that the ELF file uses. Numbers are hexadecimal.
@@ -8,15 +9,17 @@
 #include <fcntl.h>
 #include <link.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <unwind.h>
 
+#define HUNG (SIGRTMAX - 3)
 enum { MOST_FRAMES = 256 };
 static const int fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
 static struct sigaction previous[NSIG];
-static char folder[4096], path[4200], program[4096], signal_stack[1 << 16];
+static char folder[4096], path[4200], finished[4200], program[4096], signal_stack[1 << 16];
 static int output, frames, writing;
 
 static const char *digits(unsigned long number, unsigned base) {
@@ -56,18 +59,35 @@ static _Unwind_Reason_Code put_frame(struct _Unwind_Context *frame, void *unused
   return ++frames < MOST_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
+static char *named(char *text, const char *prefix, const char *suffix) {
+  return strcat(strcat(strcat(strcpy(text, folder), prefix), digits(getpid(), 10)), suffix);
+}
+
+static int create(const char *name) { return open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644); }
+
+static void write_stack(int number, const char *name) {
+  if ((output = create(name)) < 0) return;
+  if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) program[0] = '?';
+  put(digits(number, 16), " ");
+  put(program, "\n");
+  _Unwind_Backtrace(put_frame, 0);
+  close(output);
+}
+
+static void on_hang(int number) {
+  void (*faulthandler)(int) = previous[number].sa_handler; /* It writes to standard error. */
+  if (faulthandler != SIG_DFL && faulthandler != SIG_IGN && dup2(create(named(path, "/hung-", "-python")), 2) == 2)
+    faulthandler(number);
+  write_stack(number, named(path, "/hung-", "-partial"));
+  rename(path, named(finished, "/hung-", ""));
+  for (;;) raise(SIGSTOP);
+}
+
 static void on_signal(int number, siginfo_t *info, void *context) {
   if (__sync_lock_test_and_set(&writing, 1)) {
     sleep(1); /* Another thread crashed first. Let it finish. */
   } else {
-    strcat(strcat(strcpy(path, folder), "/crash-"), digits(getpid(), 10));
-    if ((output = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644)) >= 0) {
-      if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) program[0] = '?';
-      put(digits(number, 16), " ");
-      put(program, "\n");
-      _Unwind_Backtrace(put_frame, 0);
-      close(output);
-    }
+    write_stack(number, named(path, "/crash-", ""));
   }
   struct sigaction installed;
   sigaction(number, &previous[number], &installed);
@@ -89,6 +109,9 @@ static void watch(int over_other_handlers) {
     if (before->sa_handler == SIG_DFL || (over_other_handlers && before->sa_handler != SIG_IGN))
       sigaction(*number, &action, 0);
   }
+  struct sigaction hang = {.sa_handler = on_hang};
+  sigfillset(&hang.sa_mask);
+  sigaction(HUNG, &hang, &previous[HUNG]);
 }
 
 /* Python calls this once it has started. Any earlier, signal.signal() would return None for these signals. */

@@ -49,6 +49,7 @@ def record(error: BaseException) -> None:
 
 def main() -> None:
     del sys.argv[1]
+    __import__("nox_pipeline_unbuilt").search_working_folder_last()
     try:
         import _pytest.config
     except ImportError as error:

@@ -80,6 +80,14 @@ def take_over_history(config: Any) -> str:
     return wanted
 
 
+def keep_snapshots_of(config: Any, others: Sequence[Any]) -> None:
+    """syrupy would find the snapshots of other processes' tests unused, unless it takes those tests for skipped."""
+    snapshots: Any = getattr(config, "_syrupy", None)
+    if hasattr(snapshots, "ran_item"):
+        for item in others:
+            snapshots.ran_item(item.nodeid, "skipped")
+
+
 def quit_tracing_at_end_of_input(config: Any) -> None:
     """With `--trace`, pdb would leave a test's body at the end of its input, and pytest would call that a pass."""
     if vars(config.option).get("trace"):

@@ -166,6 +166,7 @@ class WorkerPlugin:
         self.in_fixture = False
         self.item: Any = None
         self.test_id = ""
+        self.ran: set[Any] = set()
         self.tolerated = False
         """Whether the running test is quarantined, or would be retried."""
         self.tolerated_failures = 0
@@ -248,6 +249,7 @@ class WorkerPlugin:
 
     def run(self, item: Any, following: Any, timeout: float | None) -> None:
         self.item, self.attempts, self.place, self.began = item, [{}], {}, CHANNEL.clock()
+        self.ran.add(item)
         failed_before = item.session.testsfailed
         self.watch_for_crashes()
         self.tell("started", id=self.test_id)
@@ -346,7 +348,9 @@ class WorkerPlugin:
         self.stack.append(str(excrepr).encode(errors="replace"))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, exitstatus: int) -> Wrapper:
+    def pytest_sessionfinish(self, session: Any, exitstatus: int) -> Wrapper:
         CHANNEL.leave_if_forked(int(exitstatus))
-        yield
-        self.tell("finished", failures=self.failures, errors=INSTALLED.bypassed_imports()[:1])
+        OPTIONS.keep_snapshots_of(self.config, [item for item in session.items if item not in self.ran])
+        raised = (yield).excinfo  # pytest.exit() brings its own code.
+        status = (getattr(raised[1], "returncode", None) or 1) if raised else int(session.exitstatus)
+        self.tell("finished", status=status, failures=self.failures, errors=INSTALLED.bypassed_imports()[:1])

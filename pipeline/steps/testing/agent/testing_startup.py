@@ -1,7 +1,7 @@
 """The `sitecustomize` of every Python process under a test step, the tests' own subprocesses included.
 
 It has the installed wheels win over the source tree, however that gets onto `sys.path`, starts coverage, and
-watches for crashes in native code.
+watches for hangs and for crashes in native code.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ def watch_for_native_crashes() -> None:
     try:
         ffi = __import__("_ctypes")
         library = ffi.dlopen(os.path.join(os.path.dirname(__file__), "nox_pipeline_crash.so"))
+        # The library takes the signal over, and calls this handler with a file in the place of standard error.
+        __import__("faulthandler").register(__import__("_signal").SIGRTMAX - 3, file=2)
         ffi.call_function(ffi.dlsym(library, "nox_pipeline_watch"), ())
     except (ImportError, AttributeError, OSError):  # This is not CPython, or there was no compiler for the library.
         return
@@ -42,6 +44,7 @@ def run_hidden_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     __import__("nox_pipeline_imports").InstalledFirst().install()
+    __import__("nox_pipeline_unbuilt").install()
     if "PIPELINE_HOST_COVERAGE" in os.environ:
         start_coverage()
     if "PIPELINE_CRASH_FOLDER" in os.environ:

@@ -1,11 +1,12 @@
 """Prints a file of testing_crash.c as a stack with functions and lines, using the image's binutils.
 
-Usage: testing_symbols.py FILE
+Usage: testing_symbols.py FILE, which is one crash's stack or testing_hangs.py's list `hung`.
 """
 
 from __future__ import annotations
 
 import itertools
+import json
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ import sys
 from typing import Iterator
 
 _MOST_LINES = 48
+_MOST_PROCESSES = 16
 
 
 def tool(*argv: str) -> list[str]:
@@ -69,16 +71,31 @@ def described(frames: list[tuple[str, int]]) -> Iterator[str]:
         number += count
 
 
-def main(path: str) -> None:
+def print_stack(path: str, *, crashed: bool = True) -> None:
     with open(path, errors="replace") as file:
         (number, _, program), *rest = (line.partition(" ") for line in file.read().splitlines())
     # Python's faulthandler gets the signal first and raises it again, so the crash is the last interrupted frame.
     first = max((index for index, (interrupted, _, _) in enumerate(rest) if interrupted == "1"), default=0)
     frames = [(name, int(address, 16)) for address, _, name in (line.partition(" ") for _, _, line in rest[first:])]
-    lines = list(described(frames))
-    print(f"Native stack of {os.path.basename(program)} at {signal.Signals(int(number, 16)).name}, innermost first:")
-    print(*lines[:_MOST_LINES], *(["  ..."] if lines[_MOST_LINES:] else []), sep="\n")
+    lines, most = list(described(frames)), _MOST_LINES if crashed else _MOST_LINES // 4
+    cause = f" at {signal.Signals(int(number, 16)).name}" if crashed else ""
+    print(f"Native stack of {os.path.basename(program)}{cause}, innermost first:")
+    print(*lines[:most], *(["  ..."] if lines[most:] else []), sep="\n")
+
+
+def print_hung(path: str) -> None:
+    with open(path) as file:
+        commands = list(json.load(file).items())
+    for pid, command in commands[:_MOST_PROCESSES]:
+        print(f"\nProcess {pid} was still running: {command[:200]}")
+        if os.path.exists(f"{path}-{pid}-python"):
+            with open(f"{path}-{pid}-python", errors="replace") as file:
+                print(file.read(), end="")
+        if os.path.exists(f"{path}-{pid}"):
+            print_stack(f"{path}-{pid}", crashed=False)
+    if more := len(commands[_MOST_PROCESSES:]):
+        print(f"\nAnd {more} more processes.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    (print_hung if os.path.basename(sys.argv[1]) == "hung" else print_stack)(sys.argv[1])
