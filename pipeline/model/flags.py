@@ -135,7 +135,7 @@ def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True
     add("--durations", type=Path, metavar="FILE", help="the test durations by which shards are balanced")
     add("--workers", type=positive, metavar="N", help="test processes on this machine")
     add("--coverage", action="store_true", help="measure the tests' coverage")
-    add("--update-expected", action="store_true", help="rewrite an analyze step's expected file")
+    add("--update-expected", action="store_true", help="rewrite the steps' `expectations` and `expected` files")
     add("--no-cache", action="store_true", help="run every step, from empty build folders")
     add("--verify-cache", action="store_true", help="build clean, and fail if a result differs from the cached one")
     add("--push-cache", action="store_true", help="also write the results to the remote cache")

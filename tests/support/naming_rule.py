@@ -32,7 +32,8 @@ _THEIR_MODULES = ("pipeline.steps.", *(f"pipeline.{p}.{n}" for p in ("devices", 
 _SHARED_MODULES = (
     "pipeline.steps.context.",
     # The results of tests, whichever kind ran them.
-    *(f"pipeline.steps.testing.{n}." for n in ("coverage", "durations", "filters", "suite_recorder", "whole_suite")),
+    *(f"pipeline.steps.testing.{n}." for n in ("coverage", "durations", "expectations", "filters")),
+    *(f"pipeline.steps.testing.{n}." for n in ("suite_recorder", "whole_suite")),
 )
 
 

@@ -104,8 +104,9 @@ def test_a_program_that_restores_the_handler_still_dies_of_a_raised_signal(attem
 RANKS = """
 import os, subprocess, sys, time
 def wait_in_fork(): time.sleep(600)
+RANK = "import time\\ndef wait_in_rank(): print(flush=True); time.sleep(600)\\nwait_in_rank()"
+subprocess.Popen([sys.executable, "-c", RANK], stdout=subprocess.PIPE).stdout.readline()
 def test_hangs():
-    subprocess.Popen([sys.executable, "-c", "import time\\ndef wait_in_rank(): time.sleep(600)\\nwait_in_rank()"])
     subprocess.run("sleep 601 &", shell=True, start_new_session=True)
     os.waitpid(os.fork() or wait_in_fork(), 0)
 def test_next(): pass

@@ -289,10 +289,11 @@ class PytestProcess:
         attempt.output = "".join(
             self._worker.read_end(file.name) for file in sorted(self._worker.folder.glob("captured-*"))
         )
+        details = f"{attempt.stack}\n{attempt.output}".strip()  # The record shortens them.
         self._worker.record(test_id, attempt)
         if self._is_tolerated(test_id):  # The step may pass, so a test must not be skipped for lack of those it needs.
             self._worker.repeat = self._passed
-        self._context.log(f"{attempt.stack}\n{attempt.output}".strip() + "\n")
+        self._context.log(f"{details}\n")
 
 
 class WholeSession(PytestProcess):

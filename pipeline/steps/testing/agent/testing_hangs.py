@@ -84,10 +84,10 @@ def main(folder: str, command: int) -> None:
         now, running = time.monotonic(), all_processes()
         started.update({pid: now for pid in running - known if pid == command or status(pid, "PPid") == str(command)})
         known, started = running, {pid: since for pid, since in started.items() if pid in running}
-        for pid, since in list(started.items()):
+        for pid, since in sorted(started.items(), key=lambda each: each[0] != command):
             if now - since >= limits.get(own := folder_of(pid), float("inf")):
                 end_with_stacks(pid, own)
-                del started[pid]
+                del limits[own]
         time.sleep(_POLL)
 
 

@@ -90,7 +90,7 @@ def print_hung(path: str) -> None:
         print(f"\nProcess {pid} was still running: {command[:200]}")
         if os.path.exists(f"{path}-{pid}-python"):
             with open(f"{path}-{pid}-python", errors="replace") as file:
-                print(file.read(), end="")
+                print(re.sub(r"((?:  File .*\n){12})(?:  .*\n)+", r"\1  ...\n", file.read()), end="")  # Of each thread.
         if os.path.exists(f"{path}-{pid}"):
             print_stack(f"{path}-{pid}", crashed=False)
     if more := len(commands[_MOST_PROCESSES:]):
