@@ -1,6 +1,6 @@
 """Two large and 30 small files under a memory limit that fits one large compile, beside the best possible schedule.
 
-python -m benchmarks.compile_memory [--rounds N] [first] [spread] [last]
+python -m benchmarks.compile_memory [--rounds N] [--runtime host] [first] [spread] [last]
 """
 
 import argparse
@@ -42,7 +42,8 @@ WITHOUT_LAUNCHER = "unset LD_AUDIT CCACHE_PREFIX; PATH=/usr/bin:/bin"
 
 
 class Builds:
-    def __init__(self, folder: Path, large: tuple[int, int]) -> None:
+    def __init__(self, folder: Path, large: tuple[int, int], runtime: str) -> None:
+        self.runtime = runtime
         names = [f"{'large' if number in large else 'small'}{number}" for number in range(32)]
         files = {f"{n}.cpp": (LARGE if "large" in n else SMALL).replace("NUMBER", n[5:]) for n in names}
         files["Makefile"] = f"CXXFLAGS = -O2\nall: {' '.join(f'{name}.o' for name in names)}\n"
@@ -51,7 +52,8 @@ class Builds:
 
     def seconds(self, name: str, settings: str, step: str = STEP) -> float | None:
         """Of make alone. None if it ran out of memory. A step with a new name has no build record."""
-        ran = self.project.configure(step.replace("build", name) + settings).run(f"{name}-cpu", expect=None)
+        self.project.configure(step.replace("build", name) + settings)
+        ran = self.project.run(f"{name}-cpu", "--runtime", self.runtime, expect=None)
         assert ran.code == 0 or "too much memory" in ran.output, ran.output
         return None if ran.code else float((self.project.out(name) / "seconds").read_text())
 
@@ -74,7 +76,8 @@ def compare(builds: Builds, order: str, rounds: int) -> None:
     builds.seconds("unlimited", "")
     peak = max(each["peak_memory"] for each in builds.compiles("unlimited"))
     limit = f"memory = {peak * 3 // 2}\n"
-    jobs = next(n for n in range(machine.usable_cpus(), 0, -1) if builds.fixed(n, limit))
+    most = 1 if builds.runtime == "host" else machine.usable_cpus()  # Only a container kills at the limit.
+    jobs = next((n for n in range(most, 1, -1) if builds.fixed(n, limit)), 1)
     print(f"large files {order}: a large compile takes {peak >> 20} MiB, and the limit is 1.5 times that")
     results = []
     for number in range(rounds):
@@ -90,12 +93,13 @@ def compare(builds: Builds, order: str, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--runtime", default="docker")
     parser.add_argument("orders", nargs="*", default=list(POSITIONS))
     options = parser.parse_args()
     measure([*PIPELINE, "setup", "--bootstrap"])
     for order in options.orders:
         with tempfile.TemporaryDirectory() as folder:
-            compare(Builds(Path(folder), POSITIONS[order]), order, options.rounds)
+            compare(Builds(Path(folder), POSITIONS[order], options.runtime), order, options.rounds)
 
 
 if __name__ == "__main__":

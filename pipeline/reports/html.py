@@ -31,6 +31,7 @@ def write(record: Record, parts: Sequence[html_data.ReportedRun], path: Path, ca
     jinja.filters |= {"duration": duration, "remarks": remarks, "plain": strip_ansi}
     tests, timeline = [(step, test) for step in record.steps for test in step.tests], html_data.timeline(parts)
     rows = [(test.id, str(step.id), test.verdict, round(test.seconds, 3)) for step, test in tests]
+    compiles = list(html_data.compiles(parts))
     ends = [bar.start + bar.seconds for _, lanes in timeline for lane in lanes for bar in lane.bars]
     text = jinja.get_template("page.html.j2").render(
         record=record,
@@ -42,6 +43,8 @@ def write(record: Record, parts: Sequence[html_data.ReportedRun], path: Path, ca
         counts=Counter(verdict for _, _, verdict, _ in rows),
         unsteady=[(step, test) for step, test in tests if test.verdict in ("flaky", "quarantined")],
         slowest=[(step, test) for step, test in nlargest(15, tests, key=lambda pair: pair[1].seconds) if test.seconds],
+        slowest_compiles=nlargest(10, compiles, key=lambda pair: pair[1].seconds),
+        largest_compiles=nlargest(10, compiles, key=lambda pair: pair[1].peak_memory),
         read_log=html_data.read_log,
         # Passed as JSON and shown a screenful at a time, because a browser is slow to lay out 100,000 rows.
         rows=Markup(msgspec.json.encode(rows).decode().replace("<", "\\u003c")),

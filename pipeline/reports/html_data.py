@@ -1,13 +1,17 @@
-"""The timeline, shard balance, plots and logs that report.html shows."""
+"""The timeline, shard balance, plots, compiles and logs that report.html shows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+import msgspec
+
 from pipeline.common.ansi import strip_ansi
 from pipeline.common.errors import WorkFailed
+from pipeline.model.build_record import BuildRecord, Compile
 from pipeline.model.history import History
 from pipeline.model.record import Record, StepRecord
 from pipeline.storage.files import open_inside
@@ -119,6 +123,15 @@ def _shares(steps: list[StepRecord]) -> Iterator[Workload]:
                 groups[f"worker {suite.processes[index].worker}"].append(test.seconds)
     for name in sorted(groups, key=lambda name: (len(name), name)):
         yield Workload(name, len(groups[name]), sum(groups[name]))
+
+
+def compiles(parts: Sequence[ReportedRun]) -> Iterator[tuple[StepRecord, Compile]]:
+    """Of the steps that ran, from their build records."""
+    for part in parts:
+        for step in (step for step in part.record.steps if step.build and step.status != "cached"):
+            path = part.folder / "builds" / f"{step.id}.json"
+            with suppress(OSError, WorkFailed, msgspec.DecodeError), open_inside(part.folder, path) as file:
+                yield from ((step, each) for each in msgspec.json.decode(file.read(), type=BuildRecord).compiles)
 
 
 def read_log(part: ReportedRun, step: StepRecord) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -140,6 +141,8 @@ def test_compiles_that_do_not_fit_together_give_way_at_first_and_wait_the_next_t
     assert events(offline.out("s0")).count("end") == 2
     assert "short of memory" not in on_host(offline, "s0-cpu")
     assert events(offline.out("s0")) == ["start", "end", "start", "end"]
+    page = (offline.root / ".pipeline/runs/latest/report.html").read_text()
+    assert len(re.findall(r"<code>src/[ab]100.c</code>.*\n.*>1\d\d MiB<", page)) == 4  # Slowest, and largest.
 
 
 @pytest.mark.parametrize(
