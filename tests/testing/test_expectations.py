@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from pipeline.common.errors import ConfigError
+from pipeline.model.receipts import Receipt, compare
 from pipeline.model.verdicts import Attempt, Expectations, Suite
 from pipeline.model.verdicts import TestResult as Result
 from pipeline.steps.testing import expectations, expectations_file
@@ -103,7 +104,9 @@ def test_a_pytest_step_writes_its_file_and_is_held_to_it(both):
     file = project.project.root / FILE
     assert "Write it with --update-expected" in project.step().reason
     assert project.step(update_expected=True).code == 0
-    assert "filtered" in project._runs.record.steps[-1].receipt.objections
+    updating = project._runs.record.steps[-1].receipt
+    planned = Receipt(step=updating.step, asked=updating.asked)
+    assert "--update-expected" in compare({planned.step: planned}, [updating])[0].text  # As the gate and a release do.
     written = tomllib.loads(text := file.read_text())
     assert (written["tests"], written["skipped"]) == (4, {"test_a.py::test_skip": "no device"})
     assert (list(written["crashed"]), written["failed"]["test_a.py::test_known"][-9:]) == (
