@@ -65,7 +65,7 @@ def tests_engines(session: nox.Session) -> None:
 
 @nox.session(name="tests-schedulers", python=False)
 def tests_schedulers(session: nox.Session) -> None:
-    """Run the workflow under act, lint its variants, and run the GitLab and Slurm scripts (not part of .ci/run)"""
+    """Run the workflow under act and the linters, the GitLab script, Slurm and Apptainer (not part of .ci/run)"""
     _run(session, "pytest", "-m", "schedulers", "--durations=0", *session.posargs)
 
 

@@ -68,7 +68,7 @@ class Prober:
 def prepared(project: Project, plan: Plan, invocation: Invocation) -> Prepared:
     return Prepared(
         plan=plan,
-        runtime=open_runtime(plan.runtime, invocation.store, invocation.network),
+        runtimes={name: open_runtime(name, invocation.store, invocation.network) for name in plan.runtimes},
         masker=secrets.project_masker(project, invocation.flags, invocation.network),
         checkout=project.root,
         tree=project.tree,

@@ -1,5 +1,6 @@
 """From the divided Plan to the list of CI jobs, each with its command."""
 
+import platform
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -9,6 +10,7 @@ from pipeline.ci import runners
 from pipeline.ci.matrix import STAGES, CiJob, Matrix, Stage
 from pipeline.ci.repository import locate
 from pipeline.ci.splitting import Batch
+from pipeline.imaging.identity import recipe_tag
 from pipeline.model.flags import Flags
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Plan
@@ -36,7 +38,8 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
     share = min(config.cache.max_size, config.ci.cache_size // max(1, len(stages["build"])))
     for stage, batch in ((name, batch) for name in STAGES for batch in stages[name]):
         jobs = [planned[step] for step in batch.steps if step in planned]
-        images = [plan.images[planned[step].image if step in planned else str(step.target)] for step in batch.steps]
+        keys = [planned[step].image if step in planned else str(step.target) for step in batch.steps]
+        built = [plan.images[key] for key in keys if batch.runtime or _builds_itself(plan, key)]
         needs = sorted({name for step in batch.imported for name in run_by[step]})
         matrix.stage(stage).append(
             CiJob(
@@ -49,14 +52,27 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
                 secrets=sorted({secret for job in jobs for secret in (*job.step.secrets, *job.step.secret_files)}),
                 needs=needs,
                 is_needed=not needed.isdisjoint(batch.steps),
-                bootstrap=plan.runtime_type.builds_images
-                and any((image.base or "").startswith(f"{BOOTSTRAPPED_REPOSITORY}:") for image in images),
+                bootstrap=any((image.base or "").startswith(f"{BOOTSTRAPPED_REPOSITORY}:") for image in built),
+                container=_container(plan, batch),
                 runner=runners.for_github(batch.runs_on),
                 imports="{" + ",".join(needs) + "}" if needs[1:] else "".join(needs),
                 cache_size=share if stage == "build" else 0,
             )
         )
     return matrix
+
+
+def _builds_itself(plan: Plan, image: str) -> bool:
+    """A runtime that takes its images from another builds them through that one, unless a registry has them."""
+    runtime = plan.runtime_type(image)
+    return runtime.builds_images and not (runtime.builder and plan.images[image].registry)
+
+
+def _container(plan: Plan, batch: Batch) -> str:
+    if batch.container is None:
+        return ""
+    recipe, machine = plan.images[batch.container], plan.targets[str(batch.steps[0].target)].machine
+    return f"{recipe.registry}:{recipe_tag(recipe, machine or platform.machine())}"
 
 
 def _receipts(plan: Plan, pins: Mapping[str, str]) -> dict[str, Receipt]:
@@ -80,7 +96,7 @@ def _arguments(batch: Batch, stage: Stage, prefix: str, flags: Flags) -> list[st
         words += [word for name, value in pairs for word in (flag, f"{name}={value}")]
     words += [f"--publish-despite={reason}" for reason in flags.publish_despite if stage == "publish"]
     for name in FOR_EVERY_JOB:
-        value = getattr(flags, name)
+        value = batch.runtime if name == "runtime" and batch.runtime else getattr(flags, name)
         if not isinstance(value, list) and value != getattr(Flags(), name):
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     return words

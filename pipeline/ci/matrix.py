@@ -32,6 +32,8 @@ class CiJob(msgspec.Struct, kw_only=True, rename="kebab"):
     is_needed: bool = False
     bootstrap: bool = False
     """Whether its image starts from the base that `pipeline setup --bootstrap` makes."""
+    container: str = ""
+    """The image in which it must be started, if its runtime asks for that."""
     runner: Runner = ()
     """`runs_on` as GitHub writes it."""
     imports: str = ""

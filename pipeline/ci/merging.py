@@ -167,6 +167,7 @@ def _join(parts: list[Shard], update_expected: bool) -> StepRecord:
         reason="; ".join(reasons) or None,
         seconds=max(part.step.seconds for part in parts),
         image=first.image,
+        runtime=first.runtime,
         findings=Findings(summary=summary, tests=whole),
         lost=[each for part in parts for each in part.step.lost],
     )

@@ -84,13 +84,32 @@ def plan_jobs(
             reason = "the pull request changes only files that `paths-ignore` names"
             return Matrix(commit=commit_of(project.tree, "HEAD"), skipped=reason), durations.DurationsFile()
         sessions, flags = choose(project, event, more)  # The rebase may have changed [ci].
-        secrets.refuse_in_project(project)
-        if Outgoing(secrets.project_masker(project, flags, host_network()), store).names_secret(*more):
-            raise ConfigError("the jobs' flags hold a secret, which matrix.json would show. List it under `secrets`.")
-        plan = plan_project(project, sessions, flags, store, log)
-        flags = replace(flags, rebase_onto=project.rebased_onto, pins=_commits(plan, Resolver(store, progress)))
+        plan, flags = _pinned_plan(project, sessions, flags, more, store, progress)
         stages = split(plan, project.config.ci, _publishing(plan, event), log)
         return make_matrix(project, plan, stages, flags), _durations(plan, project, measured, log)
+
+
+def plan_cluster_jobs(
+    project: Project, sessions: Sequence[str], flags: Flags, log: Callable[[str], None]
+) -> tuple[Plan, Matrix, durations.DurationsFile]:
+    """As `plan_jobs`, for the sessions and flags of a command line."""
+    store, progress = Store(cache_folder()), Progress(log)
+    with store.in_use(), rebased(project, flags.rebase_onto, store, progress) as project:
+        words = [f"{name}={value}" for name, value in (*flags.settings, *flags.pins)]
+        plan, flags = _pinned_plan(project, sessions, flags, words, store, progress)
+        stages = split(plan, project.config.ci, _publishing(plan, "push"), log, on_cluster=True)
+        return plan, make_matrix(project, plan, stages, flags), _durations(plan, project, flags.durations, log)
+
+
+def _pinned_plan(
+    project: Project, sessions: Sequence[str], flags: Flags, words: Sequence[str], store: Store, progress: Progress
+) -> tuple[Plan, Flags]:
+    """The plan, and flags that name commits in the place of refs. `words` are what the user typed of the flags."""
+    secrets.refuse_in_project(project)
+    if Outgoing(secrets.project_masker(project, flags, host_network()), store).names_secret(*words):
+        raise ConfigError("the jobs' flags hold a secret, which matrix.json would show. List it under `secrets`.")
+    plan = plan_project(project, sessions, flags, store, progress.log)
+    return plan, replace(flags, rebase_onto=project.rebased_onto, pins=_commits(plan, Resolver(store, progress)))
 
 
 def _changes_only_ignored_paths(project: Project) -> bool:

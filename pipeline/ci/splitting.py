@@ -26,12 +26,19 @@ class Batch:
     shard: tuple[int, int] = (1, 1)
     imported: set[StepId] = field(default_factory=set)
     """All that its steps need, directly or not, and that other CI jobs run."""
+    container: str | None = None
+    """The key of the image in which it must be started."""
+    runtime: str | None = None
+    """For a job that only builds images: the runtime that does so in the place of the target's."""
 
 
-def split(plan: Plan, ci: Ci, publishing: Collection[StepId], warn: Callable[[str], None]) -> dict[Stage, list[Batch]]:
-    """`publishing` are the steps that wait for the gate."""
-    splitter = _Splitter(plan, ci, publishing, warn)
-    return {name: within_limit(list(splitter.batches(stage))) for stage, name in enumerate(STAGES)}
+def split(
+    plan: Plan, ci: Ci, publishing: Collection[StepId], warn: Callable[[str], None], *, on_cluster: bool = False
+) -> dict[Stage, list[Batch]]:
+    """`publishing` are the steps that wait for the gate. A cluster takes any number of jobs, and may have no engine."""
+    splitter = _Splitter(plan, ci, publishing, warn, on_cluster)
+    stages = {name: list(splitter.batches(stage)) for stage, name in enumerate(STAGES)}
+    return stages if on_cluster else {name: within_limit(batches) for name, batches in stages.items()}
 
 
 def within_limit(batches: list[Batch], limit: int = MOST_JOBS) -> list[Batch]:
@@ -41,7 +48,7 @@ def within_limit(batches: list[Batch], limit: int = MOST_JOBS) -> list[Batch]:
     alike: dict[object, list[Batch]] = {}
     for batch in batches:
         runs_once = any(step.target == PROJECT for step in batch.steps)
-        alike.setdefault((batch.runs_on, batch.shard, runs_once), []).append(batch)
+        alike.setdefault((batch.runs_on, batch.shard, runs_once, batch.container, batch.runtime), []).append(batch)
     if len(alike) > limit:
         raise ConfigError(f"GitHub runs at most {limit} jobs in a matrix. Use fewer shards or kinds of runner.")
     size = 2
@@ -61,8 +68,10 @@ def _shared(batches: list[Batch]) -> Batch:
 
 
 class _Splitter:
-    def __init__(self, plan: Plan, ci: Ci, publishing: Collection[StepId], warn: Callable[[str], None]) -> None:
-        self._plan, self._ci, self._warn = plan, ci, warn
+    def __init__(
+        self, plan: Plan, ci: Ci, publishing: Collection[StepId], warn: Callable[[str], None], on_cluster: bool
+    ) -> None:
+        self._plan, self._ci, self._warn, self._on_cluster = plan, ci, warn, on_cluster
         self._without_gpu = plan.selection.without_gpu
         self._jobs: dict[StepId, Job] = {}
         self._all_needs: dict[StepId, set[StepId]] = {}
@@ -99,7 +108,20 @@ class _Splitter:
         return min(max([earliest, *after]), _FINISH)
 
     def _can_share(self, job: Job, need: Job) -> bool:
-        return job.target == need.target and not (job.once and need.step.shard_count() > 1)
+        same_place = job.target == need.target and self._place(job.image) == self._place(need.image)
+        return same_place and not (job.once and need.step.shard_count() > 1)
+
+    def _place(self, image: str) -> tuple[str, str | None]:
+        """What a CI job's machine must offer: a runtime, and perhaps a start in this very image."""
+        return self._plan.runtime_of(image), image if self._plan.runtime_type(image).starts_in_image else None
+
+    def _image_builder(self, target: str) -> str | None:
+        """The runtime in which a job of the first stage builds and pushes images for runners that cannot."""
+        keys = [target, *(job.image for job in self._jobs.values() if job.target == target)]
+        recipe = self._plan.images[target]
+        if self._on_cluster or not (recipe.registry or self._ci.remote_cache):
+            return None
+        return next(filter(None, (self._plan.runtime_type(key).builder for key in keys)), None)
 
     def _uses_gpus(self, job: Job) -> bool:
         return not self._without_gpu and self._is_for_gpus(job.target) and job.step.uses_gpus()
@@ -109,15 +131,26 @@ class _Splitter:
 
     def batches(self, stage: int) -> Iterator[Batch]:
         jobs = [job for job in self._jobs.values() if self._stages[job.id] == stage]
+        for target in filter(None, self._plan.targets):
+            if stage == _PREPARE and (builder := self._image_builder(target)):
+                image = StepId("image", target)
+                yield Batch(str(image), [image], self._plain_runner(target), runtime=builder)
+            if stage == _BUILD:
+                yield from self._builds(target, [job for job in jobs if job.target == target])
         if stage == _BUILD:
-            for target in filter(None, self._plan.targets):
-                own = [job for job in jobs if job.target == target]
-                batch = self._batch(target, own, self._named_runner(own) or self._plain_runner(target))
-                # If it has no steps it builds the image, so that each shard does not have to.
-                yield batch if own else replace(batch, steps=[StepId("image", target)])
             jobs = [job for job in jobs if job.once]
         for group in [jobs] if stage == _PUBLISH and jobs else self._groups(jobs):
             yield from self._sharded(group)
+
+    def _builds(self, target: str, jobs: list[Job]) -> Iterator[Batch]:
+        places: dict[object, list[Job]] = {}
+        for job in jobs:
+            places.setdefault(self._place(job.image), []).append(job)
+        for index, own in enumerate(places.values()):
+            name = f"{target}.{own[-1].name}" if index else target
+            yield self._batch(name, own, self._named_runner(own) or self._plain_runner(target))
+        if not (jobs or self._image_builder(target)):  # It builds the image, so that each shard does not have to.
+            yield Batch(target, [StepId("image", target)], self._plain_runner(target))
 
     def _groups(self, jobs: list[Job]) -> list[list[Job]]:
         """A step shares a CI job with those of its own stage that it needs."""
@@ -139,12 +172,29 @@ class _Splitter:
             )
         name = str(group[-1].id)
         batch = self._batch(f"{name}.once" if name in self._plan.targets else name, group, self._runner(group))
-        for index in range(1, min(count, MOST_JOBS + 1) + 1):
+        for index in range(1, (count if self._on_cluster else min(count, MOST_JOBS + 1)) + 1):
             yield replace(batch, name=f"{batch.name}-{index}of{count}", shard=(index, count)) if count > 1 else batch
 
     def _batch(self, name: str, jobs: Sequence[Job], runs_on: tuple[str, ...]) -> Batch:
         steps = [job.id for job in jobs]
-        return Batch(name, steps, runs_on, imported={n for step in steps for n in self._all_needs[step]} - {*steps})
+        imported = {need for step in steps for need in self._all_needs[step]} - {*steps}
+        return Batch(name, steps, runs_on, imported=imported, container=self._container(jobs))
+
+    def _container(self, jobs: Sequence[Job]) -> str | None:
+        places = {self._place(job.image): job for job in jobs if not job.step.PUBLISHES}
+        for job in (job for (_, image), job in places.items() if image is not None):
+            problem = f"{job.id} must be started in its image, with the runtime {self._plan.runtime_of(job.image)}"
+            if self._on_cluster or job.once:
+                where = "a cluster's job" if self._on_cluster else "a step that runs once"
+                raise ConfigError(f"{problem}, which is not done for {where}. Give it another `runtime`.")
+            if other := next((each for each in places.values() if each is not job), None):
+                raise ConfigError(
+                    f"{problem}, so it cannot share the last CI job with {other.id}. Give both one runtime."
+                )
+            if not self._plan.images[job.image].registry:
+                raise ConfigError(f"{problem}, which a runner gets from a registry. Set `registry` under [ci].")
+            return job.image
+        return None
 
     def _runner(self, group: list[Job]) -> tuple[str, ...]:
         target = self._plan.targets[next((job.target for job in group if not job.once), PROJECT)]

@@ -19,8 +19,9 @@ from pipeline.common.locations import CONFIG, DATA
 from pipeline.model.config.ci import Event, RemoteCacheAccess
 from pipeline.model.config.file import Config
 from pipeline.model.project import Project
+from pipeline.model.runtime_type import runtime_type
 from pipeline.planning.choosing import resolve
-from pipeline.planning.jobs import with_needs
+from pipeline.planning.jobs import chosen_runtime, with_needs
 from pipeline.sources.host_git import HostGit
 from pipeline.storage.files import read_text
 
@@ -54,6 +55,12 @@ def render(project: Project, name: str) -> str:
         raise ConfigError("--registry must be the same for every run. Set `registry` under [ci].")
     registry, install = registries.pop(), ci.install or own_source.requirement(layout.top)
     nightly = with_needs(config.steps.keys() & ci.sessions_for("nightly"), config)
+    runtimes = {
+        runtime_type(chosen_runtime(config, flags, target, step))
+        for _, flags in chosen.values()
+        for target in config.targets
+        for step in (None, *config.steps.values())
+    }
     variables = {
         "workflow_template": TEMPLATE,
         "ci": ci,
@@ -69,7 +76,10 @@ def render(project: Project, name: str) -> str:
         "registry": registry,
         "is_githubs_registry": bool(registry and registry.startswith("ghcr.io/")),
         "remote_cache": _remote_cache(config),
-        "has_later_stages": any(step.once or step.shared_across for step in config.steps.values()),
+        "starts_in_images": any(runtime.starts_in_image for runtime in runtimes),
+        "has_later_stages": len(runtimes) > 1
+        or any(runtime.builder for runtime in runtimes)
+        or any(step.once or step.shared_across for step in config.steps.values()),
         "publishes_nightly": bool(ci.nightly) and any(config.steps[name].PUBLISHES for name in nightly),
         "update": _update_job(project, own),
         "secrets": sorted({name for step in config.steps.values() if not step.PUBLISHES for name in step.secrets}),

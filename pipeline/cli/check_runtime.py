@@ -116,9 +116,8 @@ def _run_step(step: CheckStep, target: Target, files: Sequence[Path], state: Pat
         images = {name: make_recipe(read_request(config, name, Tools(), {}, store, here, here), store)}
         facts = Facts(project=ProjectState(files=_stored(files, store)), images=images)
         plan = make_plan(make_outline(config, here, sessions, flags, os.environ), facts)[0]
-        yield Prepared(
-            plan=plan, runtime=open_runtime(runtime, store, network), masker=masker, checkout=here, tree=here
-        )
+        runtimes = {runtime: open_runtime(runtime, store, network)}
+        yield Prepared(plan=plan, runtimes=runtimes, masker=masker, checkout=here, tree=here)
 
     invocation = Invocation(sessions=sessions, flags=flags, state=state, store=store, network=network, masker=masker)
     record = runner.execute(invocation, prepare, _Quiet()).record

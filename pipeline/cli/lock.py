@@ -4,6 +4,7 @@ import argparse
 import os
 
 from pipeline.common.progress import Progress
+from pipeline.common.registry import RUNTIMES
 from pipeline.execution.runner import run_project
 from pipeline.execution.state import Run
 from pipeline.model.flags import Flags, add_project_flag
@@ -33,7 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
         for target in targets if arguments.target else (*targets, PROJECT):
             sessions += [str(StepId("image", target))] if target != PROJECT else []
             sessions += (str(job.id) for job in graph.jobs_of(target) if not job.skip)
-    outcome = run_project(project, sessions, Flags(), StderrReporter(), "lock", refresh_images=arguments.upgrade)
+    flags = Flags(runtime=RUNTIMES.default)  # The pins are those of the images, whichever runtime a step names.
+    outcome = run_project(project, sessions, flags, StderrReporter(), "lock", refresh_images=arguments.upgrade)
     if outcome.run is None or outcome.exit_code:
         return outcome.exit_code
     lock = (lockfile.read_lock(project.root) if arguments.target else None) or lockfile.Lock()
@@ -52,7 +54,7 @@ def _fill(lock: lockfile.Lock, run: Run, project: Project) -> None:
     for name, image in run.outputs.images.items():
         system = {package: version for package, version in image.packages.items() if not package.startswith("pip:")}
         recipe = run.plan.images[name]
-        base = run.runtime.base_to_lock(recipe, image, Progress(StderrReporter().note))
+        base = run.runtime(name).base_to_lock(recipe, image, Progress(StderrReporter().note))
         lock.images[name] = lockfile.LockedImage(recipe.asked, base, image.pins, system)
     for job in run.plan.jobs:
         lock.wheels.pop(str(job.id), None)

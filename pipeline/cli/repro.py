@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipeline.common.registry import RUNTIMES
 from pipeline.model.flags import add_project_flag, assignment
+from pipeline.model.runtime_type import runtime_type
 from pipeline.replay.options import ReplayOptions
 from pipeline.replay.replayer import replay
 
@@ -40,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--mount", action="append", default=[], type=assignment, metavar="NAME=PATH", help="a step's mount")
     add("--source", action="append", default=[], type=assignment, metavar="NAME=URL", help="where to fetch an upstream")
     add("--base", metavar="IMAGE", help="the base image to build on")
-    add("--runtime", choices=RUNTIMES.built_in, default=RUNTIMES.default, help="host runs its code without a container")
+    runtimes = [name for name in RUNTIMES.built_in if not runtime_type(name).builder]
+    add("--runtime", choices=runtimes, default=RUNTIMES.default, help="host runs its code without a container")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--import", dest="imports", action="append", type=Path, metavar="FOLDER", help="reuse exported results")
     add("--export", type=Path, metavar="FOLDER", help="write the results there, for --import on another machine")
     add("--export-cache", type=Path, metavar="FOLDER", help="make a cache there of what is shown to be public")
+    add("--on", choices=["slurm"], help="divide the run into jobs, submit them, and report when all have ended")
     parser.epilog = "Other arguments, such as `-k expr` or a test's path, go to the test runner."
 
 
@@ -38,6 +39,10 @@ def run(arguments: argparse.Namespace) -> int:
     pass_on_test_paths(arguments, project)
     flags = Flags.from_arguments(arguments)
     sessions = [*arguments.sessions, *arguments.more]
+    if arguments.on:
+        from pipeline.cli.on_slurm import run_on_slurm
+
+        return run_on_slurm(project, sessions, flags)
     if flags.dry_run:
         return _print_plan(project, sessions, flags)
     if flags.export:

@@ -14,6 +14,9 @@ CONFIG = "pipeline.toml"
 STATE = ".pipeline"
 """The one folder of a user's checkout that we write to."""
 
+STATE_VARIABLE = "PIPELINE_STATE_DIR"
+"""Names another folder for a run to write to, so that a cluster's jobs can share one checkout."""
+
 ROOT = "/pipeline"
 """Where a step's workspace is mounted. The host runtime maps this prefix to the workspace itself."""
 

@@ -1,5 +1,6 @@
 """`pipeline devcontainer`: a devcontainer.json for a target's image, with the checkout where steps have the project."""
 
+import dataclasses
 import json
 import os
 import shlex
@@ -42,7 +43,8 @@ _EXTENSIONS = ["ms-python.python", "llvm-vs-code-extensions.vscode-clangd"]
 
 
 def write_devcontainer(project: Project, target: str | None, flags: Flags, output: Path | None) -> int:
-    if runtime_type(flags.runtime) is not DOCKER:
+    flags = dataclasses.replace(flags, runtime=flags.runtime or "docker")
+    if runtime_type(str(flags.runtime)) is not DOCKER:
         raise ConfigError(
             f"a devcontainer needs an image, and --runtime {flags.runtime} makes none that an editor can use"
         )
@@ -100,12 +102,13 @@ def _image(run: Run, job: Job, engine_is_rootless: bool) -> BuiltImage:
     ]
     files = {script: Entry("file", run.store.add_file(PACKAGE / "agent/layered_venv.py"))}
     recipe = layer(run.plan.images[job.image], with_debuggers(run, job.image, progress), lines, files)
-    return run.runtime.image(recipe, progress)[0]
+    return run.runtime(job.image).image(recipe, progress)[0]
 
 
 def _settings(run: Run, job: Job) -> dict[str, Any]:
-    assert isinstance(run.runtime, DockerRuntime)
-    engine, device = run.runtime.engine, devices.get(run.plan.targets[job.target].device)
+    runtime = run.runtime(job.image)
+    assert isinstance(runtime, DockerRuntime)
+    engine, device = runtime.engine, devices.get(run.plan.targets[job.target].device)
     gpus = device.assign(device.find(), engine.facts)
     arguments = [
         "--network=host",

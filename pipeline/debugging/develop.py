@@ -25,7 +25,7 @@ from pipeline.model.runtime_type import runtime_type
 from pipeline.planning import lockfile
 from pipeline.planning.definitions import define
 from pipeline.planning.graph import make_target
-from pipeline.planning.jobs import make_job, with_needs
+from pipeline.planning.jobs import chosen_runtime, make_job, with_needs
 from pipeline.planning.upstreams import patch_folders
 from pipeline.steps.context import BASH
 from pipeline.steps.wheel.settings import WheelStep
@@ -39,9 +39,10 @@ done"""
 
 
 def develop(project: Project, session: str, flags: Flags, *, network: bool, gpu_count: int | None) -> int:
-    if not runtime_type(flags.runtime).in_container:
-        raise ConfigError("develop needs a container. On the host, run `pip install -e .` in an environment of yours.")
     asked = one_step(project, session, flags)
+    runtime = chosen_runtime(project.config, flags, str(asked.target), project.config.steps.get(asked.name))
+    if not runtime_type(runtime).in_container:
+        raise ConfigError("develop needs a container. On the host, run `pip install -e .` in an environment of yours.")
     config, builder = _with_builder(project.config, asked)
     target = make_target(str(asked.target), config, flags)
     named = make_job(asked.name, config.steps[asked.name], target, config, project.root, os.environ)

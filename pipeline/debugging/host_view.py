@@ -13,7 +13,7 @@ from pipeline.storage.files import walk
 class HostView:
     def __init__(self, workspace: Workspace, inputs: StepInputs) -> None:
         self._workspace, self._inputs, self._checkout = workspace, inputs, workspace.run.checkout
-        self._root = PurePosixPath(ROOT) if workspace.run.plan.runtime_type.in_container else workspace.root.resolve()
+        self._root = PurePosixPath(ROOT) if workspace.in_container else workspace.root.resolve()
         self._own_files = inputs.files.keys() & workspace.run.plan.project.files.keys()  # An sdist holds more.
         self._copy = workspace.root / inputs.src
 

@@ -65,7 +65,7 @@ def set_up(
     inputs, wheels = gather(run, job, task)
     if keeps:
         inputs = replace(inputs, settings=replace(inputs.settings, keep=(*inputs.settings.keep, BUILD_FOLDER)))
-    workspace = Workspace(run, task, workspace_name(name, inputs), run.outputs.images[job.image])
+    workspace = Workspace(run, task, workspace_name(name, inputs), job.image)
     step = kind(workspace, job, inputs, wheels)
     if network:  # Only now, or asking for the network would empty the build folder.
         step.inputs = replace(inputs, settings=replace(inputs.settings, network=True))

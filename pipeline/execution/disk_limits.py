@@ -30,8 +30,11 @@ def apply_after(run: Run) -> None:
         if run.mode == "run":
             keep = {folder for used in run.outputs.used.values() for folder in used.workspaces}
             Workspaces(run.state).prune(run.workspace_limit, keep=keep)
-        if Projects(run.store).note(run.checkout, run.runtime.used_images):
-            run.runtime.remove_old_images(run.image_limit)
+        used = {tag for runtime in run.runtimes.values() for tag in runtime.used_images}
+        if Projects(run.store).note(run.checkout, used):
+            for runtime in run.runtimes.values():
+                runtime.used_images |= used
+                runtime.remove_old_images(run.image_limit)
     except (OSError, MachineError) as error:
         with suppress(OSError):
             print(f"warning: old workspaces or images could not be removed: {run.masker(str(error))}")

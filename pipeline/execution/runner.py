@@ -65,7 +65,8 @@ def execute(
             prepared = resources.enter_context(prepare(recorder.progress))
             resources.enter_context(workspaces.targets_in_use(prepared.plan.targets))
             run = _start(invocation, prepared, recorder)
-            resources.enter_context(closing(run.runtime))
+            for runtime in run.runtimes.values():
+                resources.enter_context(closing(runtime))
             tasks = _replaced(make_tasks(run), run, replacement) if replacement else make_tasks(run)
             scheduler = Scheduler(tasks, run.folder, run.masker, interrupt, reporter, run.flags.keep_going, run.outputs)
             recorder.judge(scheduler.run())
@@ -127,7 +128,7 @@ def _prepare(project: Project, invocation: Invocation, progress: Progress) -> It
         )
         yield Prepared(
             plan=plan,
-            runtime=open_runtime(plan.runtime, store, network),
+            runtimes={name: open_runtime(name, store, network) for name in plan.runtimes},
             masker=secrets.project_masker(project, flags, network),  # A rebase may add some.
             checkout=project.root,
             tree=project.tree,

@@ -58,7 +58,8 @@ class Prepared:
     """A plan, with what is needed to carry it out. A replay differs from a run in what it supplies here."""
 
     plan: Plan
-    runtime: Runtime
+    runtimes: Mapping[str, Runtime]
+    """By name: each of the plan's."""
     masker: Masker
     checkout: Path
     """The user's project folder."""
@@ -151,6 +152,10 @@ class Run(Invocation, Prepared):
     @cached_property
     def outgoing(self) -> Outgoing:
         return Outgoing(self.masker, self.store)
+
+    def runtime(self, image: str) -> Runtime:
+        """The one for that key of `Plan.images`."""
+        return self.runtimes[self.plan.runtime_of(image)]
 
     def had_secret(self, job: Job) -> bool:
         """Whether a secret is given to the job, or was to one whose result it reads."""

@@ -1,6 +1,7 @@
 """The tasks of a Plan: its built-in stages and its jobs, with what each needs."""
 
 import platform
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,7 +11,7 @@ from pipeline.execution.jobs import stages, steps
 from pipeline.execution.scheduler import Task
 from pipeline.execution.state import Outputs, Run, RunningTask
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Job, by_target
+from pipeline.model.plan import Job, Plan, by_target, without_runtime
 from pipeline.planning.release import needed_by, publishing
 
 
@@ -93,12 +94,31 @@ def _image(run: Run, target: str, key: str, task: RunningTask) -> Outputs:
 
 def _stages(run: Run, target: str, jobs: list[Job]) -> Iterator[Task]:
     asked = {stage for stage, where in run.plan.stages if where == target}
-    image, clone = image_task(target, target), StepId("clone", target)
-    for key in dict.fromkeys([target, *(job.image for job in jobs)]):
-        # A step's image waits for the target's, whose layers it shares.
-        yield Task(image_task(key, target), partial(_image, run, target, key), () if key == target else (image,))
+    keys = _image_keys(run.plan, target, jobs, asked)
+    image, clone = image_task(keys[0], target), StepId("clone", target)
+    for key in keys:
+        # It waits for those whose layers it shares.
+        earlier = [each for each in {_without_tools(key), without_runtime(key)} - {key} if each in keys]
+        needs = tuple(image_task(each, target) for each in sorted(earlier))
+        yield Task(image_task(key, target), partial(_image, run, target, key), needs)
     patches = "patch" in asked or any(job.sources for job in jobs)
     if patches or "clone" in asked or any(job.step.git for job in jobs):
         yield Task(clone, partial(stages.clone, run, target), (image,) if "clone" in asked else ())
     if patches:
-        yield Task(StepId("patch", target), partial(stages.patch, run, target), (image, clone))
+        yield Task(StepId("patch", target), partial(stages.patch, run, target, keys[0]), (image, clone))
+
+
+def _image_keys(plan: Plan, target: str, jobs: list[Job], asked: set[str]) -> list[str]:
+    """The first is for the stages. A runtime that no job uses is not needed: this machine may lack it."""
+    keys = [target] if asked or not jobs else []
+    if "image" in asked:
+        keys += [key for key in plan.images if key.startswith(f"{target}+") and key == without_runtime(key)]
+    for job in jobs:
+        if not plan.runtime_type(job.image).builder and _without_tools(job.image) in plan.images:
+            keys.append(_without_tools(job.image))
+        keys.append(job.image)
+    return list(dict.fromkeys(keys))
+
+
+def _without_tools(key: str) -> str:
+    return re.sub(r"\+[^@]*", "", key)

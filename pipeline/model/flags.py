@@ -31,7 +31,8 @@ class Flags:
     publish_despite: list[str] = field(default_factory=list)
     keep_going: bool = False
     without_gpu: bool = False
-    runtime: str = RUNTIMES.default
+    runtime: str | None = None
+    """For every step, whatever the configuration says."""
     dry_run: bool = False
     imports: list[Path] = field(default_factory=list)
     export: Path | None = None
@@ -119,7 +120,7 @@ def add_plan_flags(parser: argparse.ArgumentParser, *, local_sources: bool = Tru
     if local_sources:
         what = "use a local checkout"
         add("--source", dest="sources", action="append", type=assignment, metavar="NAME=PATH", help=what)
-    add_runtime_flag(parser, "host runs the same plan without a container")
+    add_runtime_flag(parser, "where every step runs, whatever pipeline.toml says")
 
 
 def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True) -> None:

@@ -55,6 +55,8 @@ class Recipe(Data, frozen=True, kw_only=True):
     """Where the image is looked for before it is built. This and the next two do not change its content."""
     push: bool = False
     remote_images: RemoteImages = "none"
+    runtime: str | None = None
+    """The one that needs this image, unless that is the plan's."""
     imported_base: str | None = None
     """`BuiltImage.base` on the machine whose results are imported. Its image is looked for in `registry` first."""
 
@@ -132,7 +134,7 @@ class Job(Data, frozen=True, kw_only=True):
     target: str
     step: AnyStep
     image: str
-    """A key of `Plan.images`."""
+    """A key of `Plan.images`, which also gives its runtime."""
     needs: tuple[str, ...] = ()
     """The steps whose results it reads, those that it installs included. `needed_ids` says on which targets."""
     needed_targets: dict[str, tuple[str, ...]] = {}
@@ -181,6 +183,11 @@ class Job(Data, frozen=True, kw_only=True):
     def ids_of(self, need: str) -> list[StepId]:
         """The jobs that one of its needs stands for. Only a job that runs once can have several."""
         return [StepId(need, target) for target in self.needed_targets.get(need, (self.target,))]
+
+
+def without_runtime(image: str) -> str:
+    """The key that one image has in every runtime."""
+    return image.partition("@")[0]
 
 
 def by_target(jobs: Iterable[Job]) -> dict[str, list[Job]]:
@@ -241,12 +248,14 @@ class Plan(Data, frozen=True, kw_only=True):
     sessions: tuple[str, ...]
     """With one for each cell in place of a glob or a target with a matrix."""
     runtime: str = RUNTIMES.default
+    """That of each image that names no other."""
     locked: bool = False
     """A dependency that the lock file lacks is an error."""
     project: ProjectState
     targets: dict[str, TargetPlan]
     """Targets and cells, and PROJECT if a step runs once."""
     images: dict[str, Recipe]
+    """A key is TARGET, then +STEP for a step's own tools, then @RUNTIME if that is not the target's."""
     downloads: dict[str, Download] = {}
     jobs: tuple[Job, ...] = ()
     """Ordered so that each job comes after those that it needs."""
@@ -254,9 +263,15 @@ class Plan(Data, frozen=True, kw_only=True):
     """Built-in stages asked for by name, as (stage, target)."""
     selection: Selection = Selection()
 
+    def runtime_of(self, image: str) -> str:
+        return self.images[image].runtime or self.runtime
+
+    def runtime_type(self, image: str) -> RuntimeType:
+        return runtime_type(self.runtime_of(image))
+
     @property
-    def runtime_type(self) -> RuntimeType:
-        return runtime_type(self.runtime)
+    def runtimes(self) -> list[str]:
+        return list(dict.fromkeys(map(self.runtime_of, self.images)))
 
     def sources(self) -> list[SourcePlan]:
         return [source for target in self.targets.values() for source in target.sources.values()]

@@ -10,6 +10,7 @@ from pipeline.common.wording import counted, first_few
 from pipeline.model.history import History, LostTests
 from pipeline.model.ids import StepId
 from pipeline.model.receipts import Receipt
+from pipeline.model.runtime_type import runtime_type
 from pipeline.model.verdicts import Suite, TestResult
 
 VERSION = 1
@@ -42,6 +43,8 @@ class StepRecord(msgspec.Struct, kw_only=True):
     status: Status
     seconds: float = 0.0
     image: str | None = None
+    runtime: str | None = None
+    """Only for a job that ran here, or came from the cache. An older release gives only the record's."""
     reason: str | None = None
     exit_code: int = 0
     """What this step makes the run exit with."""
@@ -126,6 +129,14 @@ class Record(msgspec.Struct, kw_only=True):
     """By key of `Plan.images`."""
     replay: str | None = None
     """The command that replays its failure."""
+
+    def isolation_caveat(self) -> str:
+        """What a report says of steps that had the network and this machine's files, whatever they asked for."""
+        ran = {str(step.id): step.runtime for step in self.steps if step.runtime} or {"": self.runtime}
+        exposed = [step for step, name in ran.items() if name in RUNTIMES and not runtime_type(name).in_container]
+        if not exposed:
+            return ""
+        return ("" if len(exposed) == len(ran) else f"{first_few(exposed)} ") + "on the host without a container"
 
     def lost_tests(self, shown: int = 3) -> Iterator[str]:
         """What every summary starts with: the tests that vanished or became skipped, each once."""

@@ -13,6 +13,12 @@ class RuntimeType:
     """Whether a command sees its workspace at /pipeline, has read-only mounts, and can be denied the network."""
     builds_images: bool
     """Whether a step gets the system packages of its Dockerfile, and not those of the machine."""
+    limits_memory: bool = False
+    """Whether it holds a step to its `memory`."""
+    builder: str | None = None
+    """The runtime that builds its images, if it only takes them from that one."""
+    starts_in_image: bool = False
+    """Whether a CI job must be started in the image of its steps."""
 
 
 def runtime_type(name: str) -> RuntimeType:

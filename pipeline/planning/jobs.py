@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from pipeline import devices
 from pipeline.common.network import local_path
 from pipeline.common.ordering import needs_first
-from pipeline.common.registry import SESSION_KINDS
+from pipeline.common.registry import RUNTIMES, SESSION_KINDS
 from pipeline.model.config.base import Step, Tools
 from pipeline.model.config.file import Config
 from pipeline.model.config.matrix import rendered
 from pipeline.model.config.names import SHELL
 from pipeline.model.config.validate import check_image
 from pipeline.model.expressions import holds, render
+from pipeline.model.flags import Flags
 from pipeline.model.plan import Job, TargetPlan
 from pipeline.planning.variables import at_key, environment, target_variables
 from pipeline.storage.remote.credentials import CLOUD_SECRETS
@@ -33,6 +34,10 @@ def only_by_name(config: Config) -> set[str]:
         if (step := config.steps[name]).PUBLISHES or found & {*step.needs, *step.install}:
             found.add(name)
     return found
+
+
+def chosen_runtime(config: Config, flags: Flags, target: str, step: Step | None = None) -> str:
+    return flags.runtime or (step.runtime if step else None) or config.target(target).runtime or RUNTIMES.default
 
 
 def _installed(step: Step, config: Config) -> tuple[str, ...]:

@@ -14,9 +14,10 @@ from pipeline.model.config.names import SHELL
 from pipeline.model.flags import Flags
 from pipeline.model.ids import PROJECT, StepId
 from pipeline.model.plan import Job, TargetPlan, by_target
+from pipeline.model.runtime_type import runtime_type
 from pipeline.planning.choosing import Asked, resolve, select
 from pipeline.planning.graph import JobGraph
-from pipeline.planning.jobs import only_by_name, terminal_job, with_needs
+from pipeline.planning.jobs import chosen_runtime, only_by_name, terminal_job, with_needs
 from pipeline.planning.release import left_out, publishing
 
 
@@ -30,10 +31,13 @@ class Outline:
     targets: dict[str, TargetPlan]
     jobs: list[Job]
     stages: tuple[tuple[str, str], ...]
+    image_only: Sequence[Job] = ()
+    """They do not run. `image-<target>` builds their images too, since their own runtime builds none."""
 
     def images(self, target: str) -> dict[str, Tools]:
         """The target's own image, and one for each step that adds tools to it."""
-        return {target: Tools()} | {job.image: job.step.tools() for job in self._active(target)}
+        jobs = [*self._active(target), *(job for job in self.image_only if job.target == target)]
+        return {target: Tools()} | {job.image: job.step.tools() for job in jobs}
 
     def sources(self, target: str) -> list[str]:
         every = ("clone", target) in self.stages or ("patch", target) in self.stages
@@ -70,7 +74,12 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
     used = {*(job.target for job in jobs), *(target for _, target in stages)}
     targets = {name: graph.target(name) for name in (*named, *(job.target for job in jobs)) if name in used}
     concrete = [graph.runs_for(e.name, str(e.target)).id if e.name in config.steps else e for e in ids]
-    return Outline(config, root, list(dict.fromkeys(map(str, concrete))), flags, targets, jobs, stages)
+    image_only = [
+        job
+        for job in (job for stage, target in stages if stage == "image" for job in graph.jobs_of(target))
+        if not job.skip and runtime_type(chosen_runtime(config, Flags(), job.target, job.step)).builder
+    ]
+    return Outline(config, root, list(dict.fromkeys(map(str, concrete))), flags, targets, jobs, stages, image_only)
 
 
 def _jobs(asked: Asked, graph: JobGraph, config: Config) -> list[Job]:

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from pipeline.common.commands import command
 from pipeline.common.errors import ConfigError
 from pipeline.common.network import is_remote, local_path
+from pipeline.common.registry import RUNTIMES
 from pipeline.common.wording import first_few
 from pipeline.model.plan import Job, Plan, ProjectState, Recipe, Selection, SourcePlan
 from pipeline.model.trees import matches
 from pipeline.planning import lockfile, release
+from pipeline.planning.jobs import chosen_runtime
 from pipeline.planning.outline import Outline
 from pipeline.sources.pin_files import at_ref, is_commit
 
@@ -47,7 +49,7 @@ def make_plan(outline: Outline, facts: Facts) -> tuple[Plan, list[str]]:
     }
     plan = Plan(
         sessions=tuple(outline.sessions),
-        runtime=flags.runtime,
+        runtime=flags.runtime or RUNTIMES.default,
         locked=flags.locked,
         project=facts.project,
         targets={name: replace(target, sources=sources.get(name, {})) for name, target in outline.targets.items()},
@@ -75,7 +77,23 @@ def make_plan(outline: Outline, facts: Facts) -> tuple[Plan, list[str]]:
             seed=facts.seed,
         ),
     )
-    return release.with_objections(plan, outline.config, facts.uncommitted), warnings
+    return release.with_objections(_with_runtimes(plan, outline), outline.config, facts.uncommitted), warnings
+
+
+def _with_runtimes(plan: Plan, outline: Outline) -> Plan:
+    """A step with another runtime than its target's gets the same image under a key of its own."""
+    config, flags, jobs = outline.config, outline.flags, []
+    images = {
+        key: replace(recipe, runtime=chosen_runtime(config, flags, key.partition("+")[0]))
+        for key, recipe in plan.images.items()
+    }
+    for job in plan.jobs:
+        runtime = chosen_runtime(config, flags, job.target, job.step)
+        differs = not job.skip and runtime != images[job.target].runtime
+        if differs:
+            images |= {f"{key}@{runtime}": replace(images[key], runtime=runtime) for key in (job.target, job.image)}
+        jobs.append(replace(job, image=f"{job.image}@{runtime}") if differs else job)
+    return replace(plan, images=images, jobs=tuple(jobs))
 
 
 def _check_lock(outline: Outline, facts: Facts) -> list[str]:

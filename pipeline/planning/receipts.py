@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from pipeline.common.wording import first_few
 from pipeline.model.inputs import StepDefinition, StepInputs, part_name
-from pipeline.model.plan import Job, Objections, Plan
+from pipeline.model.plan import Job, Objections, Plan, without_runtime
 from pipeline.model.receipts import Receipt
 from pipeline.model.trees import digest_of, matches
 from pipeline.planning.definitions import define, export_hashes
@@ -26,7 +26,7 @@ def planned_receipt(plan: Plan, job: Job, definition: StepDefinition | None = No
         "sources' URLs or refs": {name: (source.asked, source.submodules) for name, source in sources.items()},
         "cells that it needs": sorted(map(str, job.needed_ids)),
         "project's commit": job.step.git and project_commit(plan),
-        RUNTIME: plan.runtime,
+        RUNTIME: plan.runtime_of(job.image),
     }
     return Receipt(
         step=str(job.id),
@@ -73,8 +73,9 @@ def receipt_for_inputs(plan: Plan, job: Job, inputs: StepInputs) -> Receipt:
     shared = {f"commit of {name}": repositories[0].commit for name, repositories in inputs.commits.items()}
     shared |= {f"patched tree of {name} for {job.target or 'the project'}": t for name, t in inputs.patched.items()}
     comparable = _comparable(plan, job, inputs)
-    if plan.runtime_type.builds_images:  # Otherwise the image is the machine, and jobs have different ones.
-        shared[f"image {job.image or 'of the project'}"] = digest_of([inputs.image, comparable["packages"]])
+    if plan.runtime_type(job.image).builds_images:  # Otherwise the image is the machine, and jobs have different ones.
+        name = without_runtime(job.image) or "of the project"
+        shared[f"image {name}"] = digest_of([inputs.image, comparable["packages"]])
     saw = {part_name(field): digest_of(value)[:32] for field, value in comparable.items()}
     return replace(planned, shared=shared, saw=saw | {RECIPE: inputs.image["recipe"]})
 
@@ -85,7 +86,7 @@ def _comparable(plan: Plan, job: Job, inputs: StepInputs) -> Mapping[str, object
     return asdict(inputs) | {
         "env": {name: value for name, value in inputs.env.items() if not job.step.passes(name)},
         "selection": replace(inputs.selection, shard=(1, inputs.selection.shard[1]), workers=None),
-        "image": inputs.image if plan.runtime_type.builds_images else inputs.image | {"base": ""},
+        "image": inputs.image if plan.runtime_type(job.image).builds_images else inputs.image | {"base": ""},
         # A lock cannot pin the distribution's packages. The image stage reports those that have drifted.
         "packages": {name: version for name, version in inputs.packages.items() if name not in drifting},
         # A tag may be pushed while the jobs run.

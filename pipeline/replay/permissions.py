@@ -30,7 +30,10 @@ def restrict(plan: Plan, options: ReplayOptions, pins: Mapping[str, tuple[str, .
         plan,
         runtime=options.runtime,
         locked=False,
-        images={key: replace(r, registry=None, push=False, locked_packages={}) for key, r in plan.images.items()},
+        images={
+            key: replace(recipe, registry=None, push=False, locked_packages={}, runtime=None)
+            for key, recipe in plan.images.items()
+        },
         jobs=tuple(replace(_job(job, options), locked_wheels=pins.get(str(job.id))) for job in plan.jobs),
         selection=replace(plan.selection, update_expected=False),
     )

@@ -20,6 +20,7 @@ from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
+from pipeline.model.runtime_type import runtime_type
 from pipeline.replay import comparison, host_variables, permissions
 from pipeline.replay.bundle_lookup import FoundBundle, find_bundle
 from pipeline.replay.clone import Clone, find_clone
@@ -88,15 +89,14 @@ class _Replay:
         flags = Flags(runtime=plan.runtime, keep_going=True, shell_on_failure=options.shell)
         network = host_network() if options.allow_credentials else host_network().without_credentials()
         masker, store, root = secrets.masker((job.step for job in plan.jobs), network), self.store, self.clone.root
+        in_container = runtime_type(plan.runtime).in_container
         runtime = (
             ReplayRuntime(store, network, plan, manifest.record.images, self.clone, options)
-            if plan.runtime_type.in_container
+            if in_container
             else open_runtime(plan.runtime, store, network)
         )
         # On the host, nothing could make the user's compiler cache read-only.
-        ccache = (
-            compiler_cache.link_entries(users_cache, store) if users_cache and plan.runtime_type.in_container else None
-        )
+        ccache = compiler_cache.link_entries(users_cache, store) if users_cache and in_container else None
         invocation = Invocation(
             sessions=plan.sessions,
             flags=flags,
@@ -110,7 +110,7 @@ class _Replay:
         )
         prepared = Prepared(
             plan=plan,
-            runtime=runtime,
+            runtimes={plan.runtime: runtime},
             masker=masker,
             checkout=root,
             tree=root,
@@ -142,9 +142,8 @@ class _Replay:
     def _differences(self, ran: list[Job], outcome: runner.Outcome) -> Iterator[str]:
         manifest, record = self.manifest, outcome.record
         here = hardware.describe(target.device for target in manifest.plan.targets.values())
-        yield from comparison.differences(
-            manifest.hardware | {"runtime": manifest.plan.runtime}, here | {"runtime": record.runtime}
-        )
+        runtimes = ", ".join(dict.fromkeys(manifest.plan.runtime_of(job.image) for job in ran)) or manifest.plan.runtime
+        yield from comparison.differences(manifest.hardware | {"runtime": runtimes}, here | {"runtime": record.runtime})
         yield from comparison.image_differences(manifest.record.images, record.images)
         if outcome.run:
             yield from comparison.pin_differences(manifest.wheel_pins, outcome.run.outputs.wheel_pins)

@@ -16,7 +16,7 @@ from pipeline.model.config.decode import BadKey, decode
 from pipeline.model.config.file import Config, Source, Target
 from pipeline.model.config.validate import validate
 from pipeline.model.ids import StepId
-from pipeline.model.plan import Job, Plan, Recipe, Repository, SourcePlan
+from pipeline.model.plan import Job, Plan, Recipe, Repository, SourcePlan, without_runtime
 from pipeline.model.trees import Tree
 from pipeline.sources.downloads import file_name
 from pipeline.sources.pin_files import is_commit, is_ref
@@ -56,7 +56,7 @@ def validate_bundle(manifest: Manifest) -> None:
     for name in plan.targets:
         _target(plan, name)
     for key, recipe in plan.images.items():
-        _require(re.fullmatch(r"([\w+][\w.+-]*)?", key), "the image", key)
+        _require(re.fullmatch(r"([\w+][\w.+-]*)?(@\w[\w.-]*)?", key), "the image", key)
         _recipe(recipe)
     for image in manifest.record.images.values():
         _require(all(_IMAGE.fullmatch(name) for name in image.digests), "the image", image.digests)
@@ -160,7 +160,8 @@ def _job(job: Job, plan: Plan, earlier: dict[StepId, Job]) -> None:
     if job.skip:
         return
     target, needs = plan.targets[job.target], [earlier.get(need) for need in job.needed_ids]
-    _require(job.image in (job.target, f"{job.target}+{job.name}") and job.image in plan.images, "the image", job.image)
+    is_its_own = without_runtime(job.image) in (job.target, f"{job.target}+{job.name}")
+    _require(is_its_own and job.image in plan.images, "the image", job.image)
     _require(
         all(need and not need.skip for need in needs) and {*job.install} <= {*job.needs}, "the needs of", str(job.id)
     )

@@ -94,7 +94,7 @@ def _in_project(path: str, job: Job, plan: Plan) -> str | None:
         if (full := posixpath.normpath(posixpath.join(ROOT, start, path))).removeprefix(top) in files:
             return full.removeprefix(top)
     if path.startswith("/"):  # The host runtime has the workspace elsewhere.
-        return None if plan.runtime_type.in_container else path.partition(f"/root/{job.src}/")[2]
+        return None if plan.runtime_type(job.image).in_container else path.partition(f"/root/{job.src}/")[2]
     tail = re.sub(r"^(\.\./)+", "", posixpath.normpath(path))
     found = [file for file in files if f"/{file}".endswith(f"/{tail}")]
     return found[0] if len(found) == 1 else None

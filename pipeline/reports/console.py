@@ -10,7 +10,6 @@ from threading import Lock
 from pipeline.common.wording import first_few
 from pipeline.model.history import WHOLE_STEP
 from pipeline.model.record import Record, StepRecord
-from pipeline.model.runtime_type import runtime_type
 from pipeline.reports.base import Reporter
 
 _VERIFIED = {
@@ -71,8 +70,8 @@ def conclusion(record: Record, folder: Path) -> Iterator[str]:
         yield f"to replay: {record.replay}"
     skipped = sum(step.status == "skipped" for step in record.steps)
     caveats = f", {skipped} skipped" if skipped else ""
-    if not runtime_type(record.runtime).in_container:
-        caveats += ", on the host without a container"
+    if isolation := record.isolation_caveat():
+        caveats += f", {isolation}"
     yield f"{' '.join(record.sessions)}: {record.status} in {duration(record.seconds)}{caveats} ({shown(folder)})"
 
 

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.expressions import text
-from pipeline.model.plan import Job, Plan
+from pipeline.model.plan import Job, Plan, without_runtime
 
 
 def describe(plan: Plan) -> Iterator[str]:
-    yield f"{' '.join(plan.sessions)}: {len(plan.project.files)} project files, runtime {plan.runtime}"
+    yield f"{' '.join(plan.sessions)}: {len(plan.project.files)} project files, runtime {', '.join(plan.runtimes)}"
     for target in plan.targets.values():
         facts = {"device": target.device, "toolkit": target.toolkit, "archs": ",".join(target.archs)}
         facts |= {"python": target.python} | {name: text(value) for name, value in target.options.items()}
         title = f"target {target.name}" if target.name else "once for the project"
         yield f"\n{title}: {' '.join(f'{name}={value}' for name, value in facts.items() if value)}"
         for key, recipe in plan.images.items():
-            if key.partition("+")[0] == target.name:
+            if without_runtime(key).partition("+")[0] == target.name:
                 name = key or "of the project"
                 yield f"  image {name}: recipe {recipe_digest(recipe)[:12]} on {recipe.base or 'Debian 12'}"
                 if ("image", target.name) in plan.stages:
@@ -36,6 +36,8 @@ def _job(job: Job) -> Iterator[str]:
         return
     facts = {"needs": ", ".join(job.needs), "installs": ", ".join(job.install), "GPUs": job.gpus}
     traits = [job.step.kind, *(f"{name} {value}" for name, value in facts.items() if value)]
+    if runtime := job.image.partition("@")[2]:
+        traits.append(f"runtime {runtime}")
     if job.step.network:
         traits.append("network")
     yield f"  {job.id}: {'; '.join(traits)}"

@@ -18,6 +18,10 @@ from pipeline.model.shared_image import SharedImage
 from pipeline.storage.store import Store
 
 NO_DEVICE = "nox-pipeline: the GPUs did not reach the container"
+RAISE_OPEN_FILES = "ulimit -Sn 1048576 2>/dev/null || ulimit -Sn hard; "
+"""The soft limit is often 1,024, as in Docker 29. It is raised in the container, which alone knows its hard limit."""
+HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
+"""The /etc/hosts of a container with no network, whose host name is `pipeline`."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
-"""`--runtime host`: runs steps without a container, for macOS and for GPU runners that are containers already."""
+"""`--runtime host`: runs steps without a container, with this machine's compilers, as on macOS."""
 
 import os
 import platform
-import select
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -19,7 +17,7 @@ import msgspec
 from pipeline import devices
 from pipeline.agent.git import inherited_environment
 from pipeline.common.causes import find_cause
-from pipeline.common.disk import DiskFull, DiskWatch
+from pipeline.common.disk import DiskFull
 from pipeline.common.errors import MachineError, TransientError, WorkFailed
 from pipeline.common.locations import PACKAGE
 from pipeline.common.network import HostNetwork
@@ -32,6 +30,7 @@ from pipeline.model.trees import digest_of
 from pipeline.runtimes.base import Command, Exit, Runtime
 from pipeline.runtimes.host_paths import on_host
 from pipeline.runtimes.host_toolkit import compiler_versions
+from pipeline.runtimes.processes import supervise
 from pipeline.storage.files import file_digest, real_folder, remove
 from pipeline.storage.folders import Folder
 from pipeline.storage.locks import locked
@@ -49,9 +48,6 @@ from importlib import metadata
 found = {"pip:%s" % d.metadata["Name"].lower(): d.version for d in reversed(list(metadata.distributions()))}
 print(json.dumps(dict(found, python=sys.version)))
 """
-
-# Kills the command's process group when our end of the pipe closes, even if this process dies by `kill -9`.
-_GUARD = '(read -r _ <&"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
 
 
 class HostRuntime(Runtime):
@@ -100,7 +96,7 @@ class HostRuntime(Runtime):
             commands.append([str(folder / "venv/bin/python"), "-m", "pip", "install", "-r", str(requirements)])
         for command in commands:
             chunks: list[bytes] = []
-            done = _supervise(command, folder, env, chunks.append, progress.cancelled.is_set, [folder])
+            done = supervise(command, folder, env, chunks.append, progress.cancelled.is_set, [folder])
             progress.log(text := b"".join(chunks).decode(errors="replace"))
             progress.check()
             if not done.ok and done.full_disk:
@@ -111,7 +107,7 @@ class HostRuntime(Runtime):
 
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         with self._prepared(command) as (argv, env):
-            return _supervise(argv, command.root / command.workdir, env, output, must_stop, command.writable_folders)
+            return supervise(argv, command.root / command.workdir, env, output, must_stop, command.writable_folders)
 
     def interact(self, command: Command) -> int:
         with self._prepared(command) as (argv, env):
@@ -130,12 +126,15 @@ class HostRuntime(Runtime):
                     link.symlink_to(mount.source)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
             env = self._toolchain | {"TMPDIR": temporary, "GIT_CEILING_DIRECTORIES": str(command.root)}
-            env["PATH"] = os.pathsep.join([f"{command.image.id}/bin", "/usr/lib/ccache", env.get("PATH", os.defpath)])
+            env["PATH"] = os.pathsep.join([*self._program_folders(command.image), env.get("PATH", os.defpath)])
             env |= {name: on_host(value, command.root) for name, value in command.env.items()}
             env |= devices.get(command.device).assign(command.gpus, None).env
             in_scripts = self._without_special_characters(command.root)
             words = pairwise(["", *command.wrapped_argv()])
             yield [on_host(word, in_scripts if before == "-c" else command.root) for before, word in words], env
+
+    def _program_folders(self, image: BuiltImage) -> list[str]:
+        return [f"{image.id}/bin", "/usr/lib/ccache"]
 
     def _without_special_characters(self, root: Path) -> Path:
         """The workspace, or a link to it if a shell would split or expand its path, as in `cd /pipeline/src`."""
@@ -160,47 +159,3 @@ def _python(version: str | None) -> str:
         if asked.returncode == 0 and free_threaded == (b"t" in asked.stdout):
             return found
     raise MachineError(f"the target needs Python {version}, and --runtime host finds none on PATH")
-
-
-def _supervise(
-    argv: list[str],
-    folder: Path,
-    env: dict[str, str],
-    output: Callable[[bytes], None],
-    must_stop: Callable[[], bool],
-    writable: list[Path],
-) -> Exit:
-    disks = DiskWatch([*writable, Path(env.get("TMPDIR") or "/tmp")])
-    theirs, ours = os.pipe()
-    process = subprocess.Popen(
-        ["bash", "-c", _GUARD, str(theirs), *argv],
-        cwd=folder,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        pass_fds=[theirs],
-        start_new_session=True,
-    )
-    os.close(theirs)
-    assert process.stdout is not None
-    stopped = False
-    try:
-        while not (stopped := must_stop()):
-            ended = process.poll() is not None
-            disks.look()
-            ready = select.select([process.stdout], [], [], 0 if ended else 0.05)[0]
-            if ready and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
-                output(chunk)
-            elif ended:
-                break
-            elif ready:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(0.05)
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        os.close(ours)
-        process.stdout.close()
-    code = process.wait()
-    return Exit(128 - code if code < 0 else code, stopped=stopped, full_disk=disks.look())

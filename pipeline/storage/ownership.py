@@ -41,7 +41,7 @@ from pipeline.storage.store import Store
 BACKUPS = "backups"
 """The folder in `.pipeline` for the user's files that were in the way. Nothing ever removes them."""
 SEAL = ".files"
-SCRATCH = ("work", "memory", "bisect", "replay")
+SCRATCH = ("work", "memory", "bisect", "replay", "slurm")
 """The folders in `.pipeline` that hold workspaces and their notes. All that is in them counts as ours."""
 _CACHE_ENTRY = re.compile(
     r"(blobs/H{2}/H{62}|results/H{64}(-H{16}|-failed)?|downloads/H{64}|mirrors/[\w-]*-H{12}|environments/H{20}"

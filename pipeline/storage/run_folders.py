@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.common.errors import ConfigError
-from pipeline.common.locations import STATE
+from pipeline.common.locations import STATE, STATE_VARIABLE
 from pipeline.model.record import VERSION, Record
 from pipeline.storage import ownership
 from pipeline.storage.files import remove_half_written
@@ -97,8 +97,8 @@ def read_record(path: Path) -> Record:
 
 def state_folder(project: Path) -> Path:
     """The project's `.pipeline`, made on first use."""
-    folder = project / STATE
+    folder = Path(os.environ.get(STATE_VARIABLE) or project / STATE).absolute()
     if not (folder / ".gitignore").exists():
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
     return folder

@@ -1,4 +1,4 @@
-"""The scripts of the guide to GitLab CI and Slurm, with stand-ins for both."""
+"""The script of the guide to GitLab CI, with a stand-in for GitLab."""
 
 import os
 import shutil
@@ -16,13 +16,6 @@ pytestmark = pytest.mark.schedulers
 
 EXAMPLES = REPOSITORY / "examples/other-ci"
 WHEEL = b"demo-1.0+a-py3-none-any.whl"
-SRUN = """#!/bin/bash
-while [[ $1 == --* ]]; do
-  case $1 in --chdir=*) cd "${1#*=}";; --output=*) exec >"${1#*=}" 2>&1;; --gpus=*) echo "$1";; esac
-  shift
-done
-exec "$@"
-"""
 
 
 @pytest.fixture
@@ -31,18 +24,6 @@ def origin(project, monkeypatch):
     monkeypatch.setenv("PIPELINE_CACHE_DIR", str(project.cache))
     scripts = {f"ci/{file.name}": file.read_bytes() for file in EXAMPLES.glob("*.py")}
     return release_project(project, cells="a", test="runs-on = ['self-hosted', 'gpu']", files=scripts).root
-
-
-def test_slurm(origin, tmp_path, monkeypatch):
-    (srun := tmp_path / "bin/srun").parent.mkdir()
-    srun.write_text(SRUN)
-    srun.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{srun.parent}:{os.environ['PATH']}")
-    subprocess.run([sys.executable, "ci/slurm_jobs.py", "--event", "release"], cwd=origin, check=True)
-    (work,) = origin.glob(".pipeline/slurm-*")
-    with_gpu = sorted(log.stem for log in work.glob("clones/*.log") if "--gpus=1" in log.read_text())
-    assert with_gpu == ["test-cpu-a-1of2", "test-cpu-a-2of2"]
-    assert WHEEL in (work / "jobs/publish/results.tar").read_bytes()
 
 
 def test_gitlab(origin, tmp_path):

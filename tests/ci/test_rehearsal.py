@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -16,13 +15,13 @@ from pipeline.common.network import host_network
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.runtimes import open_runtime
-from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
+from pipeline.runtimes.debian import BOOTSTRAPPED
 from pipeline.storage.store import Store
 from tests.ci.actions import Rehearsal
 from tests.replay.recorded import with_stand_in_for_gh
 from tests.support.inprocess import call
-from tests.support.projects import REPOSITORY, Project, commit, git, wait_for
-from tests.support.servers import serving
+from tests.support.projects import REPOSITORY, Project, commit, git
+from tests.support.servers import image_registry, serving
 
 SHARDS = [f"test-cpu-{index}of3" for index in (1, 2, 3)]
 KEY = "Vq3nZ8xT1mKd7LpR2sYw"
@@ -33,25 +32,8 @@ HTPASSWD = "someone:$2b$04$iZo6/9q78mPzTFB7TdXPme5vLjTDSS7NkPq8iEF1N7DxeP/0.hGGO
 @pytest.fixture
 def registry(tmp_path, request):
     """With the parameter True, it asks for LOGIN."""
-    ensure_installed({"docker-registry": "docker-registry"})
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = {
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "registry")}},
-        "http": {"addr": f"127.0.0.1:{port}"},
-    }
-    if getattr(request, "param", False):
-        (tmp_path / "htpasswd").write_text(HTPASSWD)
-        settings["auth"] = {"htpasswd": {"realm": "tests", "path": str(tmp_path / "htpasswd")}}
-    (tmp_path / "registry.yml").write_text(json.dumps(settings))
-    with (tmp_path / "registry.log").open("w") as log:
-        process = subprocess.Popen(["docker-registry", "serve", tmp_path / "registry.yml"], stdout=log, stderr=log)
-    wait_for(lambda: "listening on" in (tmp_path / "registry.log").read_text(), process)
-    yield f"127.0.0.1:{port}/example/images"
-    process.terminate()
-    process.wait()
-    shutil.rmtree(tmp_path / "registry", ignore_errors=True)
+    with image_registry(tmp_path, HTPASSWD if getattr(request, "param", False) else None) as repository:
+        yield repository
 
 
 @pytest.fixture

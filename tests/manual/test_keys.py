@@ -24,6 +24,7 @@ SECTIONS = {
     "PatchFolder": [("configuration.md", "A conditional entry of `patches`")],
     "Download": [("configuration.md", "`[downloads.NAME]`")],
     "Cache": [("configuration.md", "`[cache]`")],
+    "Slurm": [("configuration.md", "`[slurm]`")],
     "Ci": [("ci.md", "`[ci]`")],
     "PullRequest": [("ci.md", "`[ci.pull-request]`")],
     "Nightly": [("ci.md", "`[ci.nightly]`")],

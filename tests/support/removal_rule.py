@@ -26,12 +26,12 @@ sources/conflicts.py sources/editing.py sources/private_clone.py sources/rebase.
 
 # The cache, and the private engine's folder.
 sources/downloads.py sources/mirrors.py storage/projects.py storage/results.py storage/store.py runtimes/daemon.py
-execution/preparing/lasting_caches.py
+execution/preparing/lasting_caches.py runtimes/apptainer/sandboxes.py
 
 # A run's new folder, or a temporary one.
 execution/logs.py replay/bundle_lookup.py reports/html.py reports/junit.py runtimes/docker/images.py runtimes/links.py
 scaffold/index.py scaffold/tox.py sources/ignore_rules.py storage/archive.py storage/outgoing.py
-storage/remote/bucket.py storage/remote/images.py storage/run_folders.py
+storage/remote/bucket.py storage/remote/images.py storage/run_folders.py runtimes/apptainer/commands.py
 """
 """The modules that may do it, by where they work. Add one only if no path that it writes to comes from the user."""
 

@@ -1,13 +1,19 @@
 """An HTTP server on loopback for files and git repositories, which can be told to misbehave."""
 
 import base64
+import json
 import os
+import shutil
+import socket
 import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+from pipeline.runtimes.debian import ensure_installed
+from tests.support.projects import wait_for
 
 
 class Server(ThreadingHTTPServer):
@@ -102,3 +108,29 @@ def serving(root, login=None, tls=None):
         finally:
             server.closing.set()
             server.shutdown()
+
+
+@contextmanager
+def image_registry(folder, htpasswd=None):
+    """Yields a repository of a real registry."""
+    ensure_installed({"docker-registry": "docker-registry"})
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(folder / "registry")}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+    }
+    if htpasswd:
+        (folder / "htpasswd").write_text(htpasswd)
+        settings["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
+    (folder / "registry.yml").write_text(json.dumps(settings))
+    with (folder / "registry.log").open("w") as log:
+        process = subprocess.Popen(["docker-registry", "serve", folder / "registry.yml"], stdout=log, stderr=log)
+    wait_for(lambda: "listening on" in (folder / "registry.log").read_text(), process)
+    try:
+        yield f"127.0.0.1:{port}/example/images"
+    finally:
+        process.terminate()
+        process.wait()
+        shutil.rmtree(folder / "registry", ignore_errors=True)

@@ -26,6 +26,7 @@ class ImageRemote:
     def __init__(self, run: Run, bucket: Bucket, task: RunningTask, key: str) -> None:
         self._run, self._task, self._key, self._pushes = run, task, key, bucket.writable
         self._recipe = recipe = run.plan.images[key]
+        self._runtime = run.runtime(key)
         self._remote = RemoteImages(bucket, run.store, task.progress)
         self._only_warning = partial(only_warning, task, bucket.url, "the image")
         # The base's content is left out, since an empty engine cannot tell it. With a lock, any index gives the same.
@@ -52,11 +53,11 @@ class ImageRemote:
     def _take(self, shared: SharedImage) -> BuiltImage | None:
         if not self._fits(shared):
             return None
-        run, progress = self._run, self._task.progress
-        if not (image := run.runtime.find_shared_image(self._recipe, shared, progress)):
+        progress = self._task.progress
+        if not (image := self._runtime.find_shared_image(self._recipe, shared, progress)):
             with self._only_warning():
                 fetch = partial(self._remote.fetch_archive, shared)
-                image = run.runtime.load_shared_image(self._recipe, shared, fetch, progress)
+                image = self._runtime.load_shared_image(self._recipe, shared, fetch, progress)
                 self._task.record.remote = "fetched"
         if image:
             self._remember(shared)
@@ -66,14 +67,14 @@ class ImageRemote:
         """So that a laptop keeps its image, and with it its results, while the remote is out of reach."""
         with suppress(OSError, msgspec.DecodeError):
             if self._fits(shared := msgspec.json.decode(self._last_used.read_bytes(), type=SharedImage)):
-                return self._run.runtime.find_shared_image(self._recipe, shared, self._task.progress)
+                return self._runtime.find_shared_image(self._recipe, shared, self._task.progress)
         return None
 
     def _remember(self, shared: SharedImage) -> None:
         self._run.store.write(self._last_used, msgspec.json.encode(shared))
 
     def _fits(self, shared: SharedImage) -> bool:
-        runtime, recipe, log = self._run.runtime, self._recipe, self._task.log
+        runtime, recipe, log = self._runtime, self._recipe, self._task.log
         if runtime.is_outdated(recipe, shared.resolved):
             log("the remote cache's image is older than `refresh`")
             return False
@@ -89,7 +90,7 @@ class ImageRemote:
             if self._recipe.remote_images != "all" and (why := Privacy(run).of_image(self._key, image)):
                 raise NotPushed(f'{why}. If every reader may have it, set `remote-images = "all"` under [cache].')
             with run.store.temporary() as archive:
-                run.runtime.save_image(image, archive, task.progress)
+                self._runtime.save_image(image, archive, task.progress)
                 self._remember(self._remote.push_archive(self._name, archive, image, run.outgoing))
             task.record.remote = "pushed"
         except NotPushed as reason:

@@ -48,7 +48,7 @@ class BuildFolders:
         """Before anything is put in place. `synced` are the folders of inputs, each with what it is about to hold."""
         workspace, synced = self._workspace, list(synced)
         if not self._last_key.exists() and any(folder.known for folder, _ in synced):
-            workspace.run.runtime.remove_orphans()  # A killed run's container may still be writing here.
+            workspace.runtime.remove_orphans()  # A killed run's container may still be writing here.
         self.reused = (
             bool(self._inputs.kept)
             and not workspace.run.builds_clean

@@ -39,7 +39,7 @@ def set_up(workspace: Workspace, step: Step, max_jobs: str) -> dict[str, str]:
     write_atomically(workspace.root / PEAKS, "".join(f"{key} {peak}\n" for key, peak in peaks.items()).encode())
 
     jobs = cores
-    if not (step.COMPILES and (sys.platform == "linux" or workspace.run.plan.runtime_type.in_container)):
+    if not (step.COMPILES and (sys.platform == "linux" or workspace.in_container)):
         jobs = cores = min(cores, workspace.task.cpus)  # Nothing admits most of its work.
     elif cores > 1 and not users_jobs and (step.memory or sum(nlargest(cores, peaks.values())) > memory // 2):
         jobs = 2 * cores  # A compile that waits for memory takes up one of the build tool's jobs, but no core.

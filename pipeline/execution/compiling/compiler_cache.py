@@ -77,7 +77,7 @@ def set_up(workspace: Workspace, *, shared: bool) -> None:
             LIMIT_VARIABLE: str(run.cache_limit // COMPILER_SHARE),
         }
     )
-    if run.plan.runtime_type.in_container:  # On the host, ccache would split a path with a space.
+    if workspace.in_container:  # On the host, ccache would split a path with a space.
         workspace.set({"CCACHE_PREFIX": f"/bin/sh {ROOT}/agent/{CORE}/launcher.sh"})
 
 

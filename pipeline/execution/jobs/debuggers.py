@@ -37,7 +37,7 @@ def with_debuggers(run: Run, key: str, progress: Progress, packages: Sequence[st
     for what, (lines, files) in parts.items():
         lines = [f"COPY {OWN_FOLDER}/base/host-ca.pem {IMAGE_FOLDER}/", *lines, f"RUN rm {IMAGE_FOLDER}/host-ca.pem"]
         try:
-            image, _ = run.runtime.image(layer(recipe, image, lines, files), progress)
+            image, _ = run.runtime(key).image(layer(recipe, image, lines, files), progress)
         except (WorkFailed, MachineError) as error:
             print(run.masker(f"warning: {what} could not be installed: {error}"), file=sys.stderr)
     return image

@@ -59,7 +59,7 @@ class RunningStep:
         self.job, self.inputs, self.seed = job, inputs, run.plan.selection.seed
         self.project_paths: Container[str] = run.plan.project.files
         self.findings = workspace.task.record.findings
-        self.cpus, self.in_container = workspace.task.cpus, run.plan.runtime_type.in_container
+        self.cpus, self.in_container = workspace.task.cpus, workspace.in_container
         self.root = root = workspace.root
         self.src, self.workdir = root / inputs.src, root / inputs.workdir
         self.kept: Sequence[Path] = [root / folder for folder in inputs.kept]
@@ -202,7 +202,7 @@ class RunningStep:
             with self._off_the_clock(), _TERMINAL:
                 self.workspace.task.progress.check()
                 terminal = {"TERM": os.environ.get("TERM", "xterm")}
-                return Exit(self._run.runtime.interact(replace(command, env={**command.env, **terminal})))
+                return Exit(self.workspace.runtime.interact(replace(command, env={**command.env, **terminal})))
         left, first_words = self._deadline - time.monotonic(), ""
 
         def watched(text: str) -> None:

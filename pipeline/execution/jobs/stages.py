@@ -39,11 +39,11 @@ def _cached(task: RunningTask, reason: str) -> None:
 
 
 def image(run: Run, key: str, task: RunningTask) -> Outputs:
-    recipe = run.plan.images[key]
+    recipe, runtime = run.plan.images[key], run.runtime(key)
     if recipe.registry and (imported := run.outputs.images.get(key)):
         recipe = msgspec.structs.replace(recipe, imported_base=imported.base)
-    find_or_build = partial(run.runtime.image, recipe, task.progress, refresh=run.refresh_images)
-    is_shared = run.runtime.SHARES_IMAGES and recipe.remote_images != "none"
+    find_or_build = partial(runtime.image, recipe, task.progress, refresh=run.refresh_images)
+    is_shared = runtime.SHARES_IMAGES and recipe.remote_images != "none"
     if run.remote and is_shared and not run.refresh_images:
         from pipeline.execution.caching.remote_images import ImageRemote
 
@@ -54,7 +54,7 @@ def image(run: Run, key: str, task: RunningTask) -> Outputs:
     if not built:
         _cached(task, "it is built already")
     drift = [f"{n} {v} -> {have.get(n, 'absent')}" for n, v in recipe.locked_packages.items() if have.get(n) != v]
-    if drift and run.plan.runtime_type.builds_images:
+    if drift and run.plan.runtime_type(key).builds_images:
         task.log("The distribution's packages have drifted from pipeline.lock:\n  " + "\n  ".join(drift))
         task.record.findings.summary = f"{len(drift)} packages drifted from pipeline.lock"
     return Outputs(images={key: found})
@@ -79,10 +79,10 @@ def clone(run: Run, target: str, task: RunningTask) -> Outputs:
     return Outputs(sources={target: sources}, history=history)
 
 
-def patch(run: Run, target: str, task: RunningTask) -> Outputs:
+def patch(run: Run, target: str, image_key: str, task: RunningTask) -> Outputs:
     patched, ran, outcomes = {}, False, list[PatchOutcome]()
     for name, source in run.outputs.sources[target].items():
-        patched[name], series, fresh = _apply(run, task, name, source)
+        patched[name], series, fresh = _apply(run, task, name, source, image_key)
         ran, outcomes = ran or fresh, outcomes + series
     contained = [f"{each.name} ({each.detail})" for each in outcomes if each.outcome == "contained"]
     summary = f"{len(outcomes) - len(contained)} applied" if outcomes else ""
@@ -94,7 +94,9 @@ def patch(run: Run, target: str, task: RunningTask) -> Outputs:
     return Outputs(patched={target: patched})
 
 
-def _apply(run: Run, task: RunningTask, name: str, source: SourcePlan) -> tuple[Patched, list[PatchOutcome], bool]:
+def _apply(
+    run: Run, task: RunningTask, name: str, source: SourcePlan, image_key: str
+) -> tuple[Patched, list[PatchOutcome], bool]:
     if not (source.patches or source.edits or source.repositories[1:]):
         return Patched(source.repositories[0].commit), [], False
     commits = [(repository.path, repository.commit) for repository in source.repositories]
@@ -105,7 +107,7 @@ def _apply(run: Run, task: RunningTask, name: str, source: SourcePlan) -> tuple[
         fresh = result is None
         if result is None:
             with exclusive(run, task, "patching"):
-                result = Result(files=_patch_in_container(run, task, source))
+                result = Result(files=_patch_in_container(run, task, source, image_key))
         series = _read_series(run, result.files)
         if fresh and all(each.outcome != "failed" for each in series.patches):
             run.cache.put(key, result)
@@ -126,8 +128,8 @@ def _read_series(run: Run, files: Tree) -> _Series:
     return msgspec.json.decode(run.store.read(files["patched.json"].value), type=_Series)
 
 
-def _patch_in_container(run: Run, task: RunningTask, source: SourcePlan) -> Tree:
-    workspace = Workspace(run, task, ".patching", run.outputs.images[task.record.target])
+def _patch_in_container(run: Run, task: RunningTask, source: SourcePlan, image_key: str) -> Tree:
+    workspace = Workspace(run, task, ".patching", image_key)
     digests = [p.digest for p in source.patches] + [e.value for e in source.edits.values() if e and e.is_file]
     workspace.folder("stage").sync({digest: Entry("file", digest) for digest in digests})
     workspace.mount_mirrors(source.repositories)
@@ -144,9 +146,9 @@ def _patch_in_container(run: Run, task: RunningTask, source: SourcePlan) -> Tree
 def _export(run: Run, task: RunningTask, sources: Mapping[str, SourcePlan]) -> None:
     """Leave each source's files in .pipeline/out/<target>/<stage>/<source>, for a user who asked for that stage."""
     target, stage = task.record.target, task.record.name
-    trees = {name: _apply(run, task, name, source)[0] for name, source in sources.items()}
+    trees = {name: _apply(run, task, name, source, target)[0] for name, source in sources.items()}
     with exclusive(run, task, stage):
-        workspace = Workspace(run, task, f".{stage}", run.outputs.images[target])
+        workspace = Workspace(run, task, f".{stage}", target)
         workspace.begin()
         workspace.empty("sources", "stage")
         specs = [source_spec(workspace, name, sources[name].repositories, tree) for name, tree in trees.items()]

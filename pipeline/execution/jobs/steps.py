@@ -1,7 +1,7 @@
 """One job: restore its result from the cache, or run it and keep its result."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -41,7 +41,7 @@ _MOST_REASONS = 50
 
 def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     record = task.record
-    record.image = run.outputs.images[job.image].tag
+    record.image, record.runtime = run.outputs.images[job.image].tag, run.plan.runtime_of(job.image)
     inputs, wheels = gather(run, job, task)
     cache = StepCache(run, task, inputs)
     record.key = cache.key
@@ -181,12 +181,22 @@ def _execute_and_keep(
     return result
 
 
+def _not_enforced(run: Run, job: Job) -> Iterator[str]:
+    runtime = run.plan.runtime_type(job.image)
+    if not (job.step.network or runtime.in_container):
+        yield "cannot take the network from this step"
+    if job.step.memory and not runtime.limits_memory:
+        yield "does not hold this step to its `memory`"
+
+
 def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree, cache: StepCache) -> Result:
     if lack := missing_gpus(run, job):
         raise MachineError(f"{lack}. --without-gpu skips such steps.")
     _write_results(run, job, {})  # An earlier result must not stand beside this run's failure.
+    for lack in _not_enforced(run, job):
+        task.log(f"warning: the runtime {run.plan.runtime_of(job.image)} {lack}")
     given = secrets.digest(job.step, run.network)
-    workspace = Workspace(run, task, workspace_name(job.name, inputs), run.outputs.images[job.image], given)
+    workspace = Workspace(run, task, workspace_name(job.name, inputs), job.image, given)
     compiled = RemoteCompiles(workspace, inputs, cache.remote)
     compiled.fetch()  # Before the step's timeout starts.
     step = RunningStep(workspace, job, inputs, wheels)

@@ -62,15 +62,15 @@ def interact(
         shell = ["bash", "-c", '. "$0" >/dev/null; export -f $(compgen -A function); exec bash -s', f"{ROOT}/shell/rc"]
     env = {**command.env, "TERM": os.environ.get("TERM", "xterm")}
     with lease(command.device, job.gpus, job.gpus, run.cancelled, workspace.task.log) as gpus:
-        return run.runtime.interact(replace(command, argv=shell, image=image, env=env, gpus=gpus))
+        return workspace.runtime.interact(replace(command, argv=shell, image=image, env=env, gpus=gpus))
 
 
 def _image(workspace: Workspace, job: Job, packages: Sequence[str]) -> BuiltImage:
     """A replay builds nothing on top of an image from a bundle."""
     from pipeline.execution.jobs.debuggers import with_debuggers
 
-    run = workspace.run
-    if not run.plan.runtime_type.builds_images or run.mode == "replay":
+    run, runtime = workspace.run, workspace.run.plan.runtime_type(job.image)
+    if not runtime.builds_images or runtime.builder or run.mode == "replay":
         return workspace.template.image
     announce = cache(lambda: print("Adding debuggers on top of the image. This is done once.", file=sys.stderr))
     return with_debuggers(run, job.image, Progress(lambda text: announce()), packages)

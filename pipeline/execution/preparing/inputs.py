@@ -37,8 +37,8 @@ def gather(run: Run, job: Job, task: RunningTask) -> tuple[StepInputs, Tree]:
         left_out = left_out_of_sdist(run, job, sdist, definition.files)
     inputs = StepInputs(
         **asdict(definition),
-        code=step_digest(step, definition.target.device, plan.runtime),
-        runtime=plan.runtime,
+        code=step_digest(step, definition.target.device, plan.runtime_of(job.image)),
+        runtime=plan.runtime_of(job.image),
         image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base, "architecture": platform.machine()},
         packages=image.packages,
         secrets=tuple(name for name in (*step.secrets, *step.secret_files) if os.environ.get(name)),
@@ -71,7 +71,7 @@ def _mount_digest(run: Run, job: Job, name: str) -> str:
     if not job.cache:  # Its key is never looked up, which spares reading a large data set.
         return fingerprint(path)
     # In a container, a link leads nowhere outside the mount. On the host it does.
-    paths = [path] if run.plan.runtime_type.in_container else _with_link_targets(path)
+    paths = [path] if run.plan.runtime_type(job.image).in_container else _with_link_targets(path)
     digests = [content_digest(each, run.store.folder / "mounts" / digest_of(os.fsencode(each))) for each in paths]
     return digest_of(digests)
 

@@ -43,7 +43,7 @@ class StepFiles:
         self.build_folders = BuildFolders(workspace, inputs)
         self._kept = inputs.kept
         has_caches = lasting_caches.are_given(inputs.settings, self._run)
-        self._times = file_times(sees_earlier_builds=has_caches or not self._run.plan.runtime_type.in_container)
+        self._times = file_times(sees_earlier_builds=has_caches or not workspace.in_container)
         self._project = workspace.folder(inputs.src)
         self._needed = {f"{name}/{path}": e for name, files in inputs.needed.items() for path, e in files.items()}
         self._steps = workspace.folder("steps")
@@ -82,7 +82,7 @@ class StepFiles:
         self._project.sync(inputs.files, is_kept, mtime=self._if_clean(self._times.project))
         folders.drop_staging()
         # Only a container has them read-only. A linked file has an old time, which only a clean build can bear.
-        link = self._run.plan.runtime_type.in_container and not folders.reused
+        link = self._workspace.in_container and not folders.reused
         self._steps.sync(self._needed, link=link, mtime=self._if_clean(self._times.results))
         for name in inputs.needed:
             real_folder(self._steps.root, name)

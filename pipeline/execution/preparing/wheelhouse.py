@@ -63,7 +63,7 @@ def _accepted_tags(run: Run, task: RunningTask, job: Job) -> list[str]:
     key = digest_of(["tags", image.id, image.base, image.packages, code_digest()])
     if (result := run.cache.get(key)) is None:
         with exclusive(run, task, "resolving"):
-            workspace = Workspace(run, task, ".resolving", image)
+            workspace = Workspace(run, task, ".resolving", job.image)
             workspace.begin()
             workspace.call("wheels", "list_tags", {}, "listing the image's wheel tags")
             run.cache.put(key, result := Result(files=workspace.collect()))
@@ -119,7 +119,7 @@ def pins_of(run: Run, wheelhouse: Tree) -> tuple[str, ...]:
 def _resolve(run: Run, task: RunningTask, job: Job, wheels: Tree, spec: dict[str, object]) -> Tree:
     what = "the build requirements" if spec["requirements"] else "the wheels' dependencies"
     task.log(f"resolving {what}")
-    workspace = Workspace(run, task, ".resolving", run.outputs.images[job.image])
+    workspace = Workspace(run, task, ".resolving", job.image)
     workspace.begin()
     workspace.connect(run.plan.images[job.image])
     workspace.folder("stage").sync(wheels)

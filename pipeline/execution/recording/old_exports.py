@@ -53,8 +53,8 @@ def _unknown(plan: Plan, job: Job, export: Export, found: Exported) -> str | Non
         return "the flags of its run"
     if all(each.step.inputs is not None for each in held):  # Otherwise it has a hash of pipeline.toml and the lock.
         return "which refs and which image were asked for, since `inputs` narrows the files of all its steps"
-    if (found.image.tag in RUNTIMES.built_in) == plan.runtime_type.builds_images:
-        return f"that it ran with --runtime {plan.runtime}"
+    if (found.image.tag in RUNTIMES.built_in) == plan.runtime_type(job.image).builds_images:
+        return f"that it ran with --runtime {plan.runtime_of(job.image)}"
     if job.step.git and found.commit != plan.project.commit:
         return "that it read the history of this commit"
     if job.step.RUNS_TESTS and not found.result.cacheable:

@@ -86,7 +86,7 @@ class Privacy:
             return "its image has a login for a package index"
         if re.search(r"(?im)^\s*FROM\s|--from=", recipe.dockerfile):
             return "its image copies from another image"
-        if image is None or not self._run.runtime.has_public_base(recipe, image):
+        if image is None or not self._run.runtime(key).has_public_base(recipe, image):
             return "it did not run on a base image that a registry gives out without a login"
         installed = (f"{name[4:]}=={version}" for name, version in image.packages.items() if name.startswith("pip:"))
         return self._of_packages(key, installed)

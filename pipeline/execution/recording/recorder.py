@@ -12,6 +12,7 @@ from pipeline.common.commands import command
 from pipeline.common.errors import PipelineError, as_failure
 from pipeline.common.interrupts import Interrupt
 from pipeline.common.progress import Progress
+from pipeline.common.registry import RUNTIMES
 from pipeline.execution.recording import export_folder, history
 from pipeline.execution.scheduler import status_of
 from pipeline.execution.state import Invocation, Run
@@ -25,7 +26,7 @@ from pipeline.reports.console import shown
 from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.run_folders import new_run_folder
 
-_WORST_FIRST = (70, 2, 1, 3)
+WORST_FIRST = (70, 2, 1, 3)
 """3 asks for a retry, which helps only if nothing but the machine failed."""
 
 
@@ -44,7 +45,7 @@ class Recorder:
             id=self.folder.name,
             status="error",
             sessions=("lock",) if invocation.mode == "lock" else tuple(invocation.sessions),
-            runtime=invocation.flags.runtime,
+            runtime=invocation.flags.runtime or RUNTIMES.default,
             exported=invocation.flags.export is not None,
             started=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         )
@@ -67,7 +68,7 @@ class Recorder:
         if self.interrupt.is_set():
             record.status, record.exit_code = "cancelled", self.interrupt.exit_code
         else:
-            record.exit_code = next((code for code in _WORST_FIRST if code in codes), max(codes, default=0))
+            record.exit_code = next((code for code in WORST_FIRST if code in codes), max(codes, default=0))
             record.status = "passed" if record.exit_code == 0 else "failed" if record.exit_code == 1 else "error"
 
     def save(self, run: Run, history_of: Project | None) -> None:

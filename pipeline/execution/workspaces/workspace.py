@@ -18,7 +18,6 @@ from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspaces.own_code import CORE, agent_files
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe, Repository
-from pipeline.model.record import BuiltImage
 from pipeline.model.trees import Tree
 from pipeline.runtimes.base import Command, Exit, Mount
 from pipeline.sources.mirrors import CORRUPTION, mirror_name
@@ -32,10 +31,11 @@ from pipeline.storage.locks import locked
 
 
 class Workspace:
-    def __init__(self, run: Run, task: RunningTask, name: str, image: BuiltImage, secrets: str | None = None) -> None:
+    def __init__(self, run: Run, task: RunningTask, name: str, image_key: str, secrets: str | None = None) -> None:
         """`secrets` is a hash of those that it will be given. If its last run had others, it starts empty."""
         self.run = run
         self.task = task
+        self.runtime, self.in_container = run.runtime(image_key), run.plan.runtime_type(image_key).in_container
         self.private = _folder(run, task, name)
         """Holds the workspace, and beside it what we remember of it, out of a container's reach."""
         self.root = self.private / "root"
@@ -50,7 +50,7 @@ class Workspace:
         self._full_disk: Path | None = None
         self.template = Command(
             argv=(),
-            image=image,
+            image=run.outputs.images[image_key],
             root=self.root,
             env={"PIPELINE_ROOT": ROOT, "HOME": f"{ROOT}/home", "USER": "pipeline", "LOGNAME": "pipeline"},
         )
@@ -77,7 +77,7 @@ class Workspace:
         point = real_folder(self.root, str(Path(target).parent)) / Path(target).name
         if any(mount.target == target for mount in self.template.mounts):
             return
-        if source != point and self.run.plan.runtime_type.in_container:
+        if source != point and self.in_container:
             remove(point)
             point.mkdir() if source.is_dir() else point.touch()
         self.template = replace(self.template, mounts=(*self.template.mounts, Mount(source, target, writable)))
@@ -100,7 +100,7 @@ class Workspace:
         for index, folder in enumerate(network.link_folders):
             self.mount(folder, f"links/{index}")
         links = [f"file://{ROOT}/links/{name}" for name in ("project", *range(len(network.link_folders)))]
-        if not self.run.plan.runtime_type.in_container:
+        if not self.in_container:
             links = [(self.root / link.removeprefix(f"file://{ROOT}/")).as_uri() for link in links]
         self.set(pip_variables(network, recipe, links) | (network.proxies if proxy else {}))
         if network.certificates:
@@ -127,7 +127,7 @@ class Workspace:
         def must_stop() -> bool:
             return self.run.cancelled.is_set() or time.monotonic() > deadline or (stop is not None and stop.is_set())
 
-        ended = self.run.runtime.run(command, lines.feed, must_stop)
+        ended = self.runtime.run(command, lines.feed, must_stop)
         self._full_disk = self._full_disk or ended.full_disk
         lines.close()
         self.task.progress.check()

@@ -120,6 +120,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     cpus: Positive | None = None
     timeout: Seconds | None = None
     memory: Size | None = None
+    runtime: str | None = None
     runs_on: OneOrMany = ()
 
     @property
@@ -140,7 +141,7 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
         Keys that only schedule the step are cleared, and so are those that choose its other inputs, such as its files.
         """
         scheduling = ("description", "when", "default", "cache", "runs_on", "cpus", "timeout", "memory")
-        choosing = ("inputs", "sources", "downloads", "options", "mounts", "env", "shared_across")
+        choosing = ("inputs", "sources", "downloads", "options", "mounts", "env", "shared_across", "runtime")
         return replace(self, **{name: getattr(Step(), name) for name in (*scheduling, *choosing)})
 
     def passes(self, variable: str) -> bool:

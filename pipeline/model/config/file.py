@@ -19,6 +19,7 @@ from pipeline.model.config.base import (
 from pipeline.model.config.cache import Cache
 from pipeline.model.config.ci import Ci
 from pipeline.model.config.kinds import AnyStep
+from pipeline.model.config.slurm import Slurm
 from pipeline.model.ids import PROJECT
 
 
@@ -36,6 +37,7 @@ class Target(Table, frozen=True, kw_only=True):
     env: dict[str, Scalar] = {}
     options: dict[str, Scalar] = {}
     machine: Literal["x86_64", "aarch64"] | None = None
+    runtime: str | None = None
     runs_on: OneOrMany = ()
     matrix: dict[str, tuple[AxisValue, ...]] = {}
     exclude: tuple[dict[str, AxisValue], ...] = ()
@@ -79,6 +81,7 @@ class Config(Table, frozen=True, kw_only=True):
     steps: dict[str, AnyStep] = {}
     cache: Cache = Cache()
     ci: Ci = Ci()
+    slurm: Slurm = Slurm()
 
     def target(self, name: str) -> Target:
         """A target or a cell, or the one that steps with `once = true` run on."""

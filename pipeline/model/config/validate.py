@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pipeline import devices
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.masking import mask_urls
+from pipeline.common.registry import RUNTIMES
 from pipeline.model.config import matrix, names
 from pipeline.model.config.base import Image, Step, Tools
 from pipeline.model.config.decode import BadKey
@@ -112,6 +113,7 @@ def _check_step(key: str, step: Step, config: Config) -> None:
     }
     check_image(f"{key}.image", replace(step.image, **plain))
     _check_sharing(key, step, config)
+    _check_runtime(key, step.runtime)
     _require_match(f"{key}.pass-env", step.pass_env, _VARIABLES)
     for field in ("env", "secrets", "secret-files"):
         _require_match(f"{key}.{field}", getattr(step, field.replace("-", "_")), _VARIABLE)
@@ -133,6 +135,11 @@ def _check_step(key: str, step: Step, config: Config) -> None:
     for folder in step.keep:
         if folder.strip("./") == "" or re.search(r"[*?[]", folder):
             raise BadKey(f"{key}.keep", f"{folder!r} must name a folder below the step's workdir, without wildcards")
+
+
+def _check_runtime(key: str, name: str | None) -> None:
+    if name is not None and name not in RUNTIMES:
+        raise BadKey(f"{key}.runtime", f"unknown runtime {name!r}. {suggest(name, RUNTIMES.names())}")
 
 
 def _check_sharing(key: str, step: Step, config: Config) -> None:
@@ -162,6 +169,7 @@ def _target(key: str, target: Target, config: Config) -> Target:
         raise BadKey(f"{key}.device", str(error)) from None
     _require_defined(f"{key}.options", "option", target.options, config.options)
     _require_match(f"{key}.env", target.env, _VARIABLE)
+    _check_runtime(key, target.runtime)
     for name, value in target.options.items():
         if type(value) is not type(config.options[name]):
             raise BadKey(f"{key}.options.{name}", f"expected the same type as its default, {config.options[name]!r}")

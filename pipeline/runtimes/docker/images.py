@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import platform
 import re
 import shlex
 import tarfile
@@ -19,6 +20,7 @@ from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.masking import without_credentials
 from pipeline.common.network import CA_VARIABLES, HostNetwork
 from pipeline.common.progress import Progress
+from pipeline.imaging.identity import FILE, Inventory, instruction, recipe_tag
 from pipeline.imaging.recipe import (
     IMAGE_FOLDER,
     OWN_FOLDER,
@@ -85,6 +87,7 @@ class Images:
                     if recipe.step_dockerfile:
                         target, rest = split_off_step(recipe)
                         base = (on or self.ensure(target, progress, namespace=namespace)[0]).tag
+                    rest = msgspec.structs.replace(rest, dockerfile=rest.dockerfile + instruction(recipe, identity))
                     progress.retrying(lambda: self._build(rest, base, tag, self._network, progress, refresh))
             image = self._under(tag, identity)
         if image is None:
@@ -94,9 +97,11 @@ class Images:
     def pushed_if_asked(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> BuiltImage:
         """With --push, the registry gets the image. It is returned with its name there."""
         registry = Registry(self._engine, recipe.registry, progress) if recipe.registry and recipe.push else None
-        if registry and registry.push(image.tag, self.tag(recipe, image.base)):
-            return self._under(image.tag, image.base) or image
-        return image
+        if registry is None:
+            return image
+        pushed = registry.push(image.tag, self.tag(recipe, image.base))
+        registry.push_as(image.tag, recipe_tag(recipe, platform.machine()))
+        return (self._under(image.tag, image.base) if pushed else None) or image
 
     def _under(self, tag: str, base: str) -> BuiltImage | None:
         return self.describe(tag, found, base) if (found := self._engine.find_image(tag)) else None
@@ -127,7 +132,7 @@ class Images:
         return self._under(self.tag(recipe, identity), identity)
 
     def tag(self, recipe: Recipe, base: str, namespace: str = NAMESPACE) -> str:
-        parts = [recipe_digest(recipe), base, package_sources(self._network)]
+        parts = [recipe_digest(recipe), base, package_sources(self._network), FILE]
         return f"{namespace}/{recipe.device}:{digest_of(parts)[:20]}"
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:
@@ -222,9 +227,9 @@ class Images:
         image, digests = found["Id"], tuple(found.get("RepoDigests") or ())
         cache_file = self._store.folder / "images" / f"{image.removeprefix('sha256:')}.json"
         try:
-            inventory = msgspec.json.decode(cache_file.read_bytes(), type=_Inventory)
+            inventory = msgspec.json.decode(cache_file.read_bytes(), type=Inventory)
         except (OSError, msgspec.DecodeError):
-            inventory = msgspec.json.decode(self.read(image, f"{IMAGE_FOLDER}/inventory.json"), type=_Inventory)
+            inventory = msgspec.json.decode(self.read(image, f"{IMAGE_FOLDER}/inventory.json"), type=Inventory)
             if _REFRESHES in (found["Config"].get("Labels") or ()):
                 inventory.resolved = float(self.read(image, f"{IMAGE_FOLDER}/resolved") or 0)
             self._store.write(cache_file, msgspec.json.encode(inventory))
@@ -246,12 +251,6 @@ class Images:
                 return b""
             finally:
                 api.remove_container(container, force=True, v=True)
-
-
-class _Inventory(msgspec.Struct):
-    packages: dict[str, str]
-    pins: dict[str, tuple[str, ...]]
-    resolved: float = 0
 
 
 def repository_of(image: str) -> str:

@@ -46,8 +46,11 @@ class Registry:
         ours = [digest for digest in digests if digest.startswith(f"{self._repository}@")]
         if any(is_published(self._engine, digest, self._progress, self._options["auth_config"]) for digest in ours):
             return False
-        name, options = f"{self._repository}:{_remote_tag(tag)}", self._options
-        self._add_tag(image, self._repository, _remote_tag(tag))
+        return self.push_as(image, _remote_tag(tag))
+
+    def push_as(self, image: str, remote_tag: str) -> bool:
+        name, options = f"{self._repository}:{remote_tag}", self._options
+        self._add_tag(image, self._repository, remote_tag)
         try:
             self._progress.retrying(
                 lambda: run_streaming(

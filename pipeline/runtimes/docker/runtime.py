@@ -27,7 +27,7 @@ from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.model.shared_image import SharedImage
 from pipeline.runtimes import owner
-from pipeline.runtimes.base import Command, Exit, Runtime
+from pipeline.runtimes.base import HOSTS, RAISE_OPEN_FILES, Command, Exit, Runtime
 from pipeline.runtimes.docker import podman, shared_images
 from pipeline.runtimes.docker.accounts import account_files
 from pipeline.runtimes.docker.engine import Engine, connect
@@ -40,9 +40,6 @@ OWNER = "nox-pipeline.owner"
 WORKSPACE = "nox-pipeline.workspace"
 _REMOVAL_SECONDS = 20
 """How long the end of a run waits for the removal of a container that has exited. The engine finishes it anyway."""
-_RAISE_OPEN_FILES = "ulimit -Sn 1048576 2>/dev/null || ulimit -Sn hard; "
-"""Since Docker 29 the soft limit is 1,024. It is raised inside, because only there is the hard limit known."""
-_HOSTS = b"127.0.0.1 localhost pipeline\n::1 localhost\n"
 
 
 class DockerRuntime(Runtime):
@@ -236,7 +233,7 @@ class DockerRuntime(Runtime):
         )
         return {
             "image": command.image.id,
-            "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.wrapped_argv(_RAISE_OPEN_FILES)],
+            "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.wrapped_argv(RAISE_OPEN_FILES)],
             "user": user,
             "working_dir": f"{ROOT}/{command.workdir}",
             "environment": {**command.env, **assignment.env},
@@ -248,8 +245,8 @@ class DockerRuntime(Runtime):
         }
 
     def _hosts_file(self) -> Path:
-        if not (file := self._store.folder / "hosts").exists() or file.read_bytes() != _HOSTS:
-            self._store.write(file, _HOSTS)
+        if not (file := self._store.folder / "hosts").exists() or file.read_bytes() != HOSTS:
+            self._store.write(file, HOSTS)
         return file
 
 

@@ -56,7 +56,9 @@ class SdistStep(Step, frozen=True, kw_only=True, tag="sdist"):
         """It is set up like the first wheel step of the same package, which knows what the build needs."""
         wheels = {other: step for other, step in steps.items() if isinstance(step, WheelStep)}
         twin = next((n for n, step in wheels.items() if step.from_sdist == name or _same_package(step, self)), None)
-        plain = WheelStep(image=self.image, env=self.env, pass_env=self.pass_env, sources=(), downloads=())
+        plain = WheelStep(
+            image=self.image, env=self.env, pass_env=self.pass_env, runtime=self.runtime, sources=(), downloads=()
+        )
         return replace(
             wheels[twin] if twin else plain,
             description=f"Show that a wheel builds from {name}",
