@@ -71,7 +71,7 @@ def edit(folder: Path, pythons: list[str], files: int, rounds: int) -> None:
     tested, released, theirs = medians(lambda: ours("test-cpu"), lambda: ours("publish"), loop, rounds=rounds)
     what = f"{len(pythons)} Pythons and {files} C++ files, shell loop"
     verdict(f"{what} / test-cpu", f"{theirs:.1f} s / {tested:.1f} s", theirs / tested, at_least=5)
-    print(f"{what} / publish, which builds clean: {theirs:.1f} s / {released:.1f} s: {theirs / released:.3g}")
+    print(f"{what} / publish: {theirs:.1f} s / {released:.1f} s: {theirs / released:.3g}")
 
 
 def main() -> None:

@@ -60,7 +60,7 @@ class StepRecord(msgspec.Struct, kw_only=True):
     ccache: tuple[int, int] | None = None
     """Hits and misses."""
     build: Literal["clean", "incremental"] | None = None
-    """`incremental` if the step started from an earlier run's build folder, or read a result that did."""
+    """`incremental` if the step started from an earlier run's `keep` folders or `caches`, or read a result that did."""
     verified: Literal["same", "different", "nothing cached"] | None = None
     """With --verify-cache: how its clean result compares with the cached one."""
     remote: Literal["fetched", "pushed", "failed"] | None = None
