@@ -1,16 +1,18 @@
 """A hit beside ccache's direct hit, a miss beside the bare compile, and a real extension's rebuild beside `pip wheel`.
 
-python -m benchmarks.compiler_cache [torch] [cuda] [extension] [--rounds N]
+python -m benchmarks.compiler_cache [torch] [cuda] [extension] [--rounds N] [--runtime NAME]
 """
 
 import argparse
 import itertools
 import json
 import tempfile
+import zipfile
 from pathlib import Path
 
+from benchmarks.binaries import download
 from benchmarks.harness import PIPELINE, Measured, measure, medians, verdict
-from tests.support.projects import IMAGE, Project
+from tests.support.projects import Project
 from tests.support.sdists import unpack_sdist
 from tests.support.tools import conda_program
 
@@ -22,23 +24,23 @@ CUDA_SOURCE = """
     float sum(thrust::device_vector<float> &x) { return thrust::reduce(x.begin(), x.end()); }
 """
 TIMER = """
-    import ctypes, json, os, resource, statistics, subprocess, sys, time
+    import contextlib, ctypes, json, os, resource, statistics, subprocess, sys, time
 
     ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER, so that the tracer's processor time counts too.
     rounds, command, ours = int(sys.argv[1]), sys.argv[2:], dict(os.environ)
     bare = {name: value for name, value in ours.items() if name != "LD_AUDIT" and not name.startswith("CCACHE_")}
     bare["PATH"] = bare["PATH"].replace("/usr/lib/ccache:", "")
-    peer = {**bare, "CCACHE_DIR": "/pipeline/scratch/peer", "CCACHE_TEMPDIR": "/pipeline/scratch/peer"}
+    peer = {**bare, **dict.fromkeys(("CCACHE_DIR", "CCACHE_TEMPDIR"), os.environ["PIPELINE_ROOT"] + "/scratch/peer")}
     ccache = os.environ["PIPELINE_MOUNT_CCACHE"] + "/bin/ccache"
 
     def seconds(command, env):
         began, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         subprocess.run(command, env=env, check=True)
         wall = time.perf_counter() - began
-        try:
-            os.wait()
-        except ChildProcessError:
-            pass
+        time.sleep(0.2)  # The tracer ends just after the compiler.
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
         return wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
 
     def medians(rounds):
@@ -46,7 +48,7 @@ TIMER = """
 
     time.sleep(3)  # Neither cache trusts the times of a file that was just written.
     subprocess.run([ccache, *command], env=peer, check=True)
-    subprocess.run(["cc", "--version"], capture_output=True)  # Builds the cache's programs, once for a workspace.
+    seconds(["cc", "-c", "empty.c"], ours)  # Builds the cache's programs, once for a workspace.
     misses = medians([(seconds([*command, f"-DROUND={n}"], ours), seconds(command, bare)) for n in range(rounds)])
     hits = medians([(seconds([*command, "-DROUND=0"], ours), seconds([ccache, *command], peer)) for _ in range(21)])
     assert "direct_cache_hit\\t21\\n" in subprocess.check_output([ccache, "--print-stats"], env=peer, text=True)
@@ -54,32 +56,37 @@ TIMER = """
 """
 
 
-def one_file(folder: Path, rounds: int, config: str, target: str, command: str, files: dict[str, str]) -> None:
+def one_file(folder: Path, options: argparse.Namespace, config: str, command: str, files: dict[str, str]) -> None:
+    """`config` ends inside the table of the step."""
     ccache = conda_program("ccache")
-    config += f"[steps.build]\nmounts.ccache = '{ccache.parents[1]}'\nrun = '''python timer.py {rounds} {command}'''"
-    project = Project(folder / "project", folder / "cache").configure(config, {"timer.py": TIMER, **files})
-    counts = project.run(f"build-{target}").step(f"build-{target}")["ccache"]
-    assert counts == [21, rounds], counts
-    hits, misses = json.loads((project.out("build", target) / "seconds.json").read_text())
+    config += f"mounts.ccache = '{ccache.parents[1]}'\nrun = 'python timer.py {options.rounds} {command}'"
+    project = Project(folder / "project", folder / "cache").configure(
+        config, {"timer.py": TIMER, "empty.c": "", **files}
+    )
+    counts = project.run("build-it", f"--runtime={options.runtime}").step("build-it")["ccache"]
+    assert counts == [21, options.rounds + 1], counts
+    hits, misses = json.loads((project.out("build", "it") / "seconds.json").read_text())
     peer = measure([ccache, "--version"]).output.splitlines()[0]
     for what, (ours, theirs), most in ((f"hit / direct hit of {peer}", hits, 3), ("miss / bare compile", misses, 1.03)):
         for clock, one, other in zip(("wall", "processor"), ours, theirs, strict=True):
             verdict(f"{next(iter(files))}: {what}, {clock}", f"{one:.3f} s / {other:.3f} s", one / other, at_most=most)
 
 
-def torch(folder: Path, rounds: int) -> None:
-    include = "$(echo /opt/pipeline/venv/lib/*/site-packages/torch/include)"
-    command = f"c++ -std=c++20 -O2 -fPIC -I{include} -I{include}/torch/csrc/api/include -c torch.cpp"
-    one_file(folder, rounds, TORCH_IMAGE, "cpu", command, {"torch.cpp": TORCH_SOURCE})
+def torch(folder: Path, options: argparse.Namespace) -> None:
+    with zipfile.ZipFile(download("torch==2.13.0", folder)) as wheel:
+        wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith("torch/include/")])
+    config = f"[image]\n[targets.it]\ndevice = 'cpu'\n[steps.build]\nmounts.torch = '{folder}/torch/include'\n"
+    includes = "-I$PIPELINE_MOUNT_TORCH -I$PIPELINE_MOUNT_TORCH/torch/csrc/api/include"
+    one_file(folder, options, config, f"c++ -std=c++20 -O2 -fPIC {includes} -c torch.cpp", {"torch.cpp": TORCH_SOURCE})
 
 
-def cuda(folder: Path, rounds: int) -> None:
+def cuda(folder: Path, options: argparse.Namespace) -> None:
     command = "nvcc -O2 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90 -c thrust.cu"
-    config = f'{IMAGE}[targets.cuda]\ndevice = "cuda"\narchs = [80]\n'
-    one_file(folder, rounds, config, "cuda", command, {"thrust.cu": CUDA_SOURCE})
+    config = "[image]\n[targets.it]\ndevice = 'cuda'\narchs = [80, 90]\n[steps.build]\n"
+    one_file(folder, options, config, command, {"thrust.cu": CUDA_SOURCE})
 
 
-def extension(folder: Path, rounds: int) -> None:
+def extension(folder: Path, options: argparse.Namespace) -> None:
     plain = """
         unset LD_AUDIT CCACHE_PREFIX; export CCACHE_DISABLE=1 TIMEFORMAT=%R
         { time pip wheel --no-build-isolation --no-deps -w /tmp/wheels . 2>&1; } 2>$PIPELINE_OUT/s
@@ -96,7 +103,7 @@ def extension(folder: Path, rounds: int) -> None:
         assert "clean; ccache 5/5 hits" in measured.output, measured.output
         return measured
 
-    ours = medians(rebuild, rounds=rounds)[0]
+    ours = medians(rebuild, rounds=options.rounds)[0]
     verdict("pip wheel / rebuild", f"{theirs:.1f} s / {ours:.2f} s", theirs / ours, at_least=25)
 
 
@@ -104,12 +111,13 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--runtime", default="docker", help="for the single files")
     arguments = parser.parse_args()
     measure([*PIPELINE, "setup", "--bootstrap"])
     benchmarks = {each.__name__: each for each in (torch, cuda, extension)}
     for name in arguments.names or benchmarks:
         with tempfile.TemporaryDirectory() as folder:
-            benchmarks[name](Path(folder), arguments.rounds)
+            benchmarks[name](Path(folder), arguments)
 
 
 if __name__ == "__main__":
