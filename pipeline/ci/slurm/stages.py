@@ -29,6 +29,7 @@ class Submitter:
 
     def run(self, matrix: Matrix, *, keep_going: bool) -> None:
         """The stages before the gate. No job is left in the queue, however this ends."""
+        self.client.queued()  # Without Slurm, this fails before there is anything to cancel.
         passed: set[str] = set()
         try:
             for stage in STAGES[:-1]:

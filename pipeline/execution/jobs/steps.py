@@ -1,7 +1,7 @@
 """One job: restore its result from the cache, or run it and keep its result."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -181,20 +181,12 @@ def _execute_and_keep(
     return result
 
 
-def _not_enforced(run: Run, job: Job) -> Iterator[str]:
-    runtime = run.plan.runtime_type(job.image)
-    if not (job.step.network or runtime.in_container):
-        yield "cannot take the network from this step"
-    if job.step.memory and not runtime.limits_memory:
-        yield "does not hold this step to its `memory`"
-
-
 def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: Tree, cache: StepCache) -> Result:
     if lack := missing_gpus(run, job):
         raise MachineError(f"{lack}. --without-gpu skips such steps.")
     _write_results(run, job, {})  # An earlier result must not stand beside this run's failure.
-    for lack in _not_enforced(run, job):
-        task.log(f"warning: the runtime {run.plan.runtime_of(job.image)} {lack}")
+    if job.step.memory and not run.plan.runtime_type(job.image).limits_memory:
+        task.log(f"warning: the runtime {run.plan.runtime_of(job.image)} does not hold this step to its `memory`")
     given = secrets.digest(job.step, run.network)
     workspace = Workspace(run, task, workspace_name(job.name, inputs), job.image, given)
     compiled = RemoteCompiles(workspace, inputs, cache.remote)

@@ -20,6 +20,7 @@ from pipeline.model.trees import digest_of
 from pipeline.runtimes.processes import supervise
 from pipeline.storage.store import Store
 
+QUIETLY = ("--silent", "--nocolor")
 HANDOVER = "/.pipeline"
 """Where a container finds its command's variables."""
 
@@ -84,7 +85,7 @@ class Sandboxes:
         if password := os.environ.get(REGISTRY_PASSWORD):
             env["APPTAINER_DOCKER_USERNAME"] = os.environ.get(REGISTRY_USER, "")
             env["APPTAINER_DOCKER_PASSWORD"] = password
-        argv = [program(), "--quiet", "build", "--disable-cache", "--fix-perms", "--sandbox", str(sandbox), source]
+        argv = [program(), *QUIETLY, "build", "--disable-cache", "--fix-perms", "--sandbox", str(sandbox), source]
         chunks: list[bytes] = []
         done = supervise(argv, scratch, env, chunks.append, progress.cancelled.is_set, [scratch])
         progress.log(text := b"".join(chunks).decode(errors="replace").strip())
