@@ -13,6 +13,7 @@ from tests.support.projects import Project
 LONG = (
     "tests/analyze/test_cuda_image.py",
     "tests/builds/test_example.py::test_installed_elsewhere",
+    "tests/builds/test_rocm_example.py",
     "tests/check/test_gpu_archs.py",
     "tests/check/test_real_packages.py::test_the_torch_wheel_goes_through_the_profile",
     "tests/ci/test_rehearsal.py",

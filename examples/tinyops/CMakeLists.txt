@@ -1,7 +1,7 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(tinyops LANGUAGES CXX)
 
-set(TINYOPS_DEVICE cpu CACHE STRING "cpu, cuda or musa")
+set(TINYOPS_DEVICE cpu CACHE STRING "cpu, cuda, rocm or musa")
 set(TINYMATH_DIR "" CACHE PATH "A patched checkout of tinymath")
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
@@ -18,6 +18,11 @@ if(TINYOPS_DEVICE STREQUAL "cuda")
   enable_language(CUDA) # It takes the architectures from CUDAARCHS.
   target_sources(_native PRIVATE csrc/gpu.cu)
   set_target_properties(_native PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_RUNTIME_LIBRARY Static)
+elseif(TINYOPS_DEVICE STREQUAL "rocm")
+  enable_language(HIP) # It takes the architectures from HIPARCHS.
+  target_sources(_native PRIVATE csrc/gpu.cu)
+  set_source_files_properties(csrc/gpu.cu PROPERTIES LANGUAGE HIP)
+  set_target_properties(_native PROPERTIES HIP_ARCHITECTURES "${CMAKE_HIP_ARCHITECTURES}")
 elseif(TINYOPS_DEVICE STREQUAL "musa")
   separate_arguments(arch_flags UNIX_COMMAND "$ENV{MUSA_ARCH_FLAGS}")
   add_custom_command(

@@ -8,7 +8,7 @@
 
 static const char *const compilers[] = {
     "cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran", "icx", "icpx", "nvcc", "mcc", "rustc",
-    "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "ccache", "sccache", 0};
+    "amdclang", "amdclang++", "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "ccache", "sccache", 0};
 
 static void execve(const char *path, char **argv, char **envp) {
 #if defined(__x86_64__)

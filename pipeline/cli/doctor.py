@@ -9,10 +9,12 @@ from typing import Literal
 
 from pipeline import devices
 from pipeline.common import machine
-from pipeline.common.errors import MachineError, PipelineError
-from pipeline.common.locations import cache_folder
+from pipeline.common.errors import ConfigError, MachineError, PipelineError
+from pipeline.common.locations import CONFIG, cache_folder
 from pipeline.common.registry import DEVICES
-from pipeline.model.flags import add_project_flag
+from pipeline.model.flags import add_project_flag, add_runtime_flag
+from pipeline.model.project import Project
+from pipeline.planning import loading
 from pipeline.runtimes.daemon import Daemon
 from pipeline.runtimes.debian import BOOTSTRAPPED, DEFAULT_BASE
 from pipeline.runtimes.docker.engine import Engine, connect
@@ -24,13 +26,33 @@ _ENOUGH_DISK = 5 * 10**9
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
+    parser.add_argument("--gpu", action="store_true", help="only compile a kernel, and run it on each GPU")
+    add_runtime_flag(parser, "where --gpu runs it")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    findings = list(_examine())
+    project, findings = None, list[Finding]()
+    if arguments.config or any((folder / CONFIG).exists() for folder in (Path.cwd(), *Path.cwd().parents)):
+        try:
+            project = loading.find(arguments.config)  # It may describe devices.
+        except ConfigError as error:
+            if arguments.gpu:
+                raise
+            findings.append(("note", "project", str(error)))
+    findings += _kernels(project, arguments.runtime) if arguments.gpu else _examine()
     for verdict, subject, detail in findings:
         print(f"{verdict:6}{subject:12}{detail}")
     return MachineError.exit_code if any(verdict == "FAULT" for verdict, _, _ in findings) else 0
+
+
+def _kernels(project: Project | None, runtime: str | None) -> Iterator[Finding]:
+    from pipeline.cli.gpu_test import try_each
+
+    if not (present := [name for name in DEVICES.names() if devices.get(name).find()]):
+        yield "FAULT", "GPUs", "none was found, so no kernel has run"
+    for name in present:
+        for gpu, passed, said in try_each(name, project, runtime):
+            yield "ok" if passed else "FAULT", f"{name} GPU ", f"{gpu.name} ({gpu.id}): {said}".strip()
 
 
 def _examine() -> Iterator[Finding]:

@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         if torch.cpu_gets_cuda:
             print("No CPU build of it was found, so the cpu target will download the CUDA build, which is several GB.")
     if not found.cpu:
-        print("There is no cpu target, because the build needs CUDA.")
+        print(f"There is no cpu target, because the build needs {'CUDA' if found.cuda else 'HIP'}.")
     for switch in found.switches:
         print(f"Set {switch.name}={switch.value} for {switch.purpose}.")
     for name, entry in found.fetches.tables.items():
@@ -61,6 +61,6 @@ def run(arguments: argparse.Namespace) -> int:
     if found.notes:
         print("Seen in the project, and not translated:", *(f"  {note}" for note in found.notes), sep="\n")
     nox = "nox" if root == Path.cwd() else shlex.join(["nox", "-f", str(arguments.folder / "noxfile.py")])
-    sessions = {f"{nox} -s ci-cpu": found.cpu, f"{nox} -s build-cuda": found.cuda}
+    sessions = {f"{nox} -s ci-cpu": found.cpu, f"{nox} -s build-cuda": found.cuda, f"{nox} -s build-rocm": found.rocm}
     print("Next:", ", or ".join(command for command, exists in sessions.items() if exists))
     return 0

@@ -1,6 +1,6 @@
 """The kinds of step, devices, runtimes and checks by name: ours, and those that other packages add as entry points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any
@@ -8,26 +8,30 @@ from typing import Any
 from pipeline.common.errors import ConfigError, suggest
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Registry:
     noun: str
     built_in: dict[str, str]
     """By name: where it is, as `module:attribute`. The first is the default."""
+    described: dict[str, Any] = field(default_factory=dict)
+    """Those that the project in hand describes in its pipeline.toml."""
 
     @property
     def default(self) -> str:
         return next(iter(self.built_in))
 
     def names(self) -> list[str]:
-        return [*self.built_in, *sorted(_installed(self.noun).keys() - self.built_in.keys())]
+        return [*self.built_in, *sorted({*_installed(self.noun), *self.described} - self.built_in.keys())]
 
     def __contains__(self, name: str) -> bool:
-        return name in self.built_in or name in _installed(self.noun)
+        return name in self.built_in or name in self.described or name in _installed(self.noun)
 
     def load(self, name: str) -> Any:
         """Installed packages are searched only for a name that is not ours, so they cannot replace one of ours."""
         if name in self.built_in:
             return _resolve(self.built_in[name])
+        if name in self.described:
+            return self.described[name]
         if name not in self:
             raise ConfigError(f"unknown {self.noun} {name!r}. {suggest(name, self.names())}")
         place, *others = sorted(_installed(self.noun)[name])
@@ -40,7 +44,7 @@ class Registry:
 
     def package_of(self, name: str) -> str | None:
         """The top-level package or module that adds it, or None if it is ours."""
-        if name in self.built_in:
+        if name in self.built_in or name in self.described:
             return None
         return min(_installed(self.noun)[name]).partition(":")[0].partition(".")[0]
 
@@ -76,9 +80,16 @@ SESSION_KINDS = Registry("kind", {"terminal": "pipeline.steps.shell.settings:Ter
 """The kind behind the sessions `shell-<target>`. pipeline.toml cannot name it."""
 DEVICES = Registry(
     "device",
-    {"cpu": "pipeline.devices.base:Device", "cuda": "pipeline.devices.cuda:Cuda", "musa": "pipeline.devices.musa:Musa"},
+    {
+        "cpu": "pipeline.devices.base:Device",
+        "cuda": "pipeline.devices.cuda:Cuda",
+        "musa": "pipeline.devices.musa:Musa",
+        "rocm": "pipeline.devices.rocm:Rocm",
+    },
 )
-RUNTIMES = Registry("runtime", {"docker": "pipeline.runtimes:DOCKER", "host": "pipeline.runtimes:HOST"})
+RUNTIMES = Registry(
+    "runtime", {name: f"pipeline.runtimes:{name.upper()}" for name in ("docker", "apptainer", "inside", "host")}
+)
 CHECKS = Registry(
     "check",
     {

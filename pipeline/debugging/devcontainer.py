@@ -117,6 +117,8 @@ def _settings(run: Run, job: Job) -> dict[str, Any]:
     ]
     arguments += [f"--runtime={gpus.runtime}"] if gpus.runtime else []
     arguments += [f"--group-add={group}" for group in gpus.groups if not engine.is_rootless]
+    arguments += [f"--device={node}" for node in gpus.nodes]
+    arguments += [f"--volume={path}:{path}:ro" for path in gpus.mounts]
     if engine.may_use_selinux:
         arguments.append("--security-opt=label=disable")
     if gpus.driver == "cdi":

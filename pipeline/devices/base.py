@@ -1,7 +1,10 @@
 """The base class of every device."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from pipeline.common.errors import MachineError
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Capability:
 
     architecture: str | None = None
     driver: str | None = None
+    newest_toolkit: int | None = None
+    """The major version that the driver runs, as a step loads it."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,17 @@ class GpuAssignment:
     ids: tuple[str, ...] = ()
     groups: tuple[int, ...] = ()
     """The groups that a user who is not root needs to open the GPUs' device nodes."""
+    nodes: tuple[str, ...] = ()
+    """The host's device nodes that a container needs, at the same paths."""
+    mounts: tuple[str, ...] = ()
+    """The host's files and folders that a container needs, read-only and at the same paths."""
+    vendor: str | None = None
+    """`nvidia` or `amd`, for a runtime that has its own way to pass that vendor's GPUs and driver."""
+
+    def require_paths(self) -> None:
+        for path in (*self.nodes, *self.mounts):
+            if not os.path.exists(path):
+                raise MachineError(f"this machine has no {path}, which a container with this GPU needs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +108,21 @@ class Device:
         return []
 
     def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
-        """Expose these GPUs, which may be none, and hide all others. `engine` is None for the host runtime."""
+        """Expose these GPUs, which may be none, and hide all others. `engine` is None where all nodes may be seen."""
         return GpuAssignment(gpu_variables(gpus))
 
     def verification_script(self, gpus: Sequence[Gpu]) -> str:
         """A bash script that fails unless it sees these GPUs, because an engine can silently ignore a request."""
         return "true"
+
+    def probe_script(self) -> str | None:
+        """A quick bash script that fails if the one GPU that it is given is bad."""
+        return None
+
+    def kernel_script(self, gpu: Gpu) -> str | None:
+        """A bash script that computes something on this GPU, and fails unless the result is right."""
+        return self.probe_script()
+
+    def capability(self, gpu: Gpu, probed: str) -> Capability:
+        """For `FIT_CHECK`. `probed` is what the GPU's probe printed."""
+        return Capability()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pipeline.devices import cdi
 from pipeline.devices.base import Capability, Device, EngineFacts, Gpu, GpuAssignment, GpuBuild, gpu_variables
-from pipeline.devices.vendors import device_groups, tool_output, visible
+from pipeline.devices.vendors import device_groups, driver_probe, kernel_script, tool_output, visible
 
 OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """By the toolkit's major version."""
@@ -34,7 +34,7 @@ class Cuda(Device):
     FIT_CHECK = "pipeline.steps.check.gpu_fit:GpuFit"
 
     def architecture(self, spelling: str) -> str:
-        """`80`, `90a` or `90+PTX`: machine code for that architecture, and with +PTX also code for later ones."""
+        """`80`, `90a`, `100f` or `90+PTX`: machine code for it, and with +PTX also code for later architectures."""
         if not (match := _ARCHITECTURE.fullmatch(spelling.strip())):
             raise ValueError(f'{spelling!r} is not a CUDA architecture such as 80, "8.0", "sm_80", "90a" or "9.0+PTX"')
         major, minor, variant, ptx = match.groups()
@@ -60,7 +60,7 @@ class Cuda(Device):
         ids = tuple(gpu.id for gpu in gpus)
         env = gpu_variables(gpus) | {"CUDA_VISIBLE_DEVICES": ",".join(ids)}
         if engine is None:
-            return GpuAssignment(env)
+            return GpuAssignment(env, vendor="nvidia" if gpus else None)
         # NVIDIA's images preset "all", which a default nvidia runtime would obey.
         hidden = env | {"NVIDIA_VISIBLE_DEVICES": "void"}
         if not gpus:
@@ -84,16 +84,23 @@ for id in {shlex.join(gpu.id for gpu in gpus)}; do
 done
 """
 
+    def probe_script(self) -> str:
+        return driver_probe("cuda")
 
-def capability(gpu: Gpu) -> Capability:
-    """One query for each field, because a driver before 510 refuses a query that names `compute_cap`."""
+    def kernel_script(self, gpu: Gpu) -> str:
+        return kernel_script('"${CUDACXX:-nvcc}" -arch=native')
 
-    def query(field: str) -> str | None:
-        answer = tool_output("nvidia-smi", f"--id={gpu.index}", f"--query-gpu={field}", "--format=csv,noheader").strip()
-        return answer if re.fullmatch(r"\d+(\.\d+)+", answer) else None
+    def capability(self, gpu: Gpu, probed: str) -> Capability:
+        """With the forward-compatibility package, a step loads a newer driver than the one that nvidia-smi names."""
+        architecture, loaded = _query(gpu, "compute_cap"), re.search(r"the driver runs CUDA (\d+)", probed)
+        newest = int(loaded[1]) if loaded else None
+        return Capability(architecture and architecture.replace(".", ""), _query(gpu, "driver_version"), newest)
 
-    architecture = query("compute_cap")
-    return Capability(architecture and architecture.replace(".", ""), query("driver_version"))
+
+def _query(gpu: Gpu, field: str) -> str | None:
+    """One field at a time, because a driver before 510 refuses a query that names `compute_cap`."""
+    answer = tool_output("nvidia-smi", f"--id={gpu.index}", f"--query-gpu={field}", "--format=csv,noheader").strip()
+    return answer if re.fullmatch(r"\d+(\.\d+)+", answer) else None
 
 
 def _cdi_names(gpus: Sequence[Gpu], known: set[str]) -> list[str]:

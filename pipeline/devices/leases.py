@@ -8,7 +8,7 @@ import fcntl
 import itertools
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Event
@@ -21,12 +21,20 @@ from pipeline.devices.base import Gpu
 
 @contextmanager
 def lease(
-    device: str, at_least: int, at_most: int | None, cancelled: Event, log: Callable[[str], None] = lambda text: None
+    device: str,
+    at_least: int,
+    at_most: int | None,
+    cancelled: Event,
+    log: Callable[[str], None] = lambda text: None,
+    set_aside: Mapping[Gpu, str] | None = None,
 ) -> Iterator[Sequence[Gpu]]:
     """Hold free GPUs, waiting until there are enough. `at_most=None` takes all that are free."""
     present = devices.get(device).find() if at_most != 0 else []
     if len(present) < at_least:
         raise MachineError(f"{at_least} {device} GPU(s) needed, but this machine shows {len(present)}")
+    if set_aside and len(present := [gpu for gpu in present if gpu not in set_aside]) < at_least:
+        reasons = "".join(f"\nGPU {gpu.id}: {reason}" for gpu, reason in set_aside.items())
+        raise MachineError(f"{at_least} {device} GPU(s) needed, but only {len(present)} passed the probe{reasons}")
     for tries in itertools.count():
         # All or nothing: two runs that each kept a part would wait for each other for ever.
         with ExitStack() as locks:

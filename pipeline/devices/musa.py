@@ -6,7 +6,7 @@ from functools import cache
 
 from pipeline.common.errors import MachineError
 from pipeline.devices.base import Device, EngineFacts, Gpu, GpuAssignment, GpuBuild, gpu_variables
-from pipeline.devices.vendors import device_groups, tool_output, visible
+from pipeline.devices.vendors import device_groups, kernel_script, tool_output, visible
 
 RUNTIME = "mthreads"
 
@@ -75,3 +75,6 @@ if [ "$seen" $wrong {len(gpus)} ]; then
   echo "{len(gpus)} MUSA GPU(s) expected, but $seen found. Is the {RUNTIME} runtime set up?" >&2; exit 1
 fi
 """
+
+    def kernel_script(self, gpu: Gpu) -> str:
+        return kernel_script('mcc -x musa ${MUSA_ARCH_FLAGS-} -L"${MUSA_HOME:-/usr/local/musa}/lib" -lmusart')

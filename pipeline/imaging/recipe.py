@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline import devices
 from pipeline.common.locations import DATA, PACKAGE
 from pipeline.common.masking import without_credentials
 from pipeline.common.network import HostNetwork
-from pipeline.common.registry import DEVICES
 from pipeline.imaging.requirements import set_files, with_pins
 from pipeline.model.plan import Recipe
 from pipeline.model.trees import Entry, digest_of
@@ -31,7 +31,7 @@ IMAGE_FOLDER = "/usr/local/lib/pipeline"
 
 def image_folders(device: str) -> list[Path]:
     """Where a device's template, data and scripts are looked for. A plug-in has them beside the device's module."""
-    return [DATA / "templates", DATA / "images", Path(inspect.getfile(DEVICES.load(device))).parent]
+    return [DATA / "templates", DATA / "images", Path(inspect.getfile(type(devices.get(device)))).parent]
 
 
 @cache

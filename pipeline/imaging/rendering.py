@@ -73,6 +73,7 @@ class Renderer:
             python=target.python,
             platform=target.platform,
             gcc=data.get("newest-gcc", {}).get(".".join((toolkit or "").split(".")[:2]), _GCC),
+            base=self.base,
             is_debian=is_debian(self.base),
             packages=request.image.packages,
             pip=(pip := _with_pre(request.image.pip, request.image.pre)),
@@ -164,7 +165,7 @@ def _vendor_base(data: dict[str, Any], toolkit: str | None) -> str | None:
     if not (toolkit and "base" in data):
         return None
     is_older = "older" in data and [int(part) for part in toolkit.split(".")] < data["older"]["before"]
-    return str((data["older"] if is_older else data)["base"]).format(toolkit=toolkit)
+    return str((data["older"] if is_older else data)["base"]).format(toolkit=toolkit) or None
 
 
 def make_recipe(request: ImageRequest, store: Store, pins: Pins | None = None) -> Recipe:

@@ -13,6 +13,7 @@ from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import CONFIG, nearest_project
 from pipeline.common.progress import Progress
 from pipeline.model.config.decode import BadKey, decode
+from pipeline.model.config.devices import register_devices
 from pipeline.model.config.file import Config
 from pipeline.model.config.validate import validate
 from pipeline.model.project import Project, errors_in_file
@@ -26,7 +27,9 @@ def load(path: Path) -> Project:
     if not path.exists():
         raise ConfigError(f"{path} does not exist. `pipeline init` writes one.")
     with errors_in_file(path):
-        config = validate(decode(tomllib.loads(read_text(path), parse_float=Decimal), Config))
+        config = decode(tomllib.loads(read_text(path), parse_float=Decimal), Config)
+        register_devices(config.devices, path.parent.resolve())
+        config = validate(config)
         for name, step in config.steps.items():
             if (twin := step.trial_of()) and twin not in config.steps:
                 raise BadKey(f"steps.{name}.trial", f"unknown step {twin!r}. {suggest(twin, config.steps)}")

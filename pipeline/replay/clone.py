@@ -1,4 +1,4 @@
-"""The user's clone. Only its configuration, never the bundle, says which upstreams, images and registry to trust."""
+"""The user's clone. Only its configuration, never the bundle, says which upstreams, images and devices to trust."""
 
 import tomllib
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from pipeline.common.errors import ConfigError
 from pipeline.common.locations import CONFIG
 from pipeline.common.network import is_remote, local_path
 from pipeline.model.config.decode import decode
+from pipeline.model.config.devices import DeviceDescription
 from pipeline.model.config.file import Config
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.resolve import is_local
@@ -64,6 +65,9 @@ class Clone:
     def bases(self) -> set[str]:
         images = (i for config in self.configs for i in (config.image, *(t.image for t in config.targets.values())))
         return {image.base for image in images if image.base}
+
+    def devices(self) -> dict[str, DeviceDescription]:
+        return {name: each for config in reversed(self.configs) for name, each in config.devices.items()}
 
     def registry(self) -> str | None:
         return next((config.ci.registry for config in self.configs if config.ci.registry), None)

@@ -17,6 +17,7 @@ from pipeline.execution.recording import bundle, hardware
 from pipeline.execution.state import Imported, Invocation, Prepared
 from pipeline.execution.workspaces import secrets
 from pipeline.model.config.cache import Cache
+from pipeline.model.config.devices import register_devices
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
 from pipeline.model.plan import Job, Plan
@@ -47,8 +48,10 @@ _WHAT = "a bundle of nox-pipeline"
 def replay(given: str, job: str | None, config: Path | None, options: ReplayOptions) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         path = (found := find_bundle(given, job, find_clone(config).root, Path(scratch))).path
-        validate_bundle(manifest := archive.read_manifest(path, bundle.Manifest, bundle.VERSION, _WHAT))
-        clone = find_clone(config, manifest.plan.project.prefix)
+        manifest = archive.read_manifest(path, bundle.Manifest, bundle.VERSION, _WHAT)
+        clone = find_clone(config, prefix if archive.is_plain_path(prefix := manifest.plan.project.prefix) else "")
+        register_devices(clone.devices(), clone.root)
+        validate_bundle(manifest)
         with _own_folder(clone, file_digest(path)[:12]) as folder:
             archive.read_content(path, store := Store(folder / "cache"), _WHAT)
             return _Replay(manifest, found, clone, options, folder, store).run()

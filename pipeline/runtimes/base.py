@@ -41,6 +41,15 @@ class Exit:
         return self.code == 0 and not (self.timed_out or self.out_of_memory or self.stopped)
 
 
+def probe_failure(ended: Exit, printed: str) -> str:
+    """Why a GPU did not pass a command that tests it, in one line."""
+    said = " ".join(printed.partition(NO_DEVICE)[0].splitlines()[-3:]).strip()[-500:]
+    if NO_DEVICE in printed:
+        return f"it did not reach the container: {said}"
+    how = "gave no answer in time" if ended.timed_out else f"exited with code {ended.code}"
+    return f"its probe {how}: {said}" if said else f"its probe {how}"
+
+
 @dataclass(frozen=True)
 class Mount:
     source: Path

@@ -38,7 +38,8 @@ from pipeline.storage.store import Store
 
 _TOOLCHAIN = (
     *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "PKG_CONFIG_PATH", "CONDA_PREFIX"),
-    *("CC", "CXX", "CUDA_HOME", "CUDA_PATH", "CUDACXX", "MUSA_HOME", "SDKROOT", "DEVELOPER_DIR", "LANG", "PYENV_ROOT"),
+    *("CC", "CXX", "SDKROOT", "DEVELOPER_DIR", "LANG", "PYENV_ROOT"),
+    *("CUDA_HOME", "CUDA_PATH", "CUDACXX", "MUSA_HOME", "ROCM_PATH", "ROCM_HOME"),
 )
 """The host's variables that every step gets, in place of an image's. Others need `pass-env`."""
 
@@ -84,7 +85,9 @@ class HostRuntime(Runtime):
 
     def _tools(self) -> dict[str, str]:
         """The hash of each build tool, so that upgrading one changes the cache keys, as a rebuilt image would."""
-        tools = {tool: shutil.which(tool) for tool in ("cc", "c++", "nvcc", "mcc", "cmake", "ninja", "make", "ld")}
+        tools = {
+            tool: shutil.which(tool) for tool in ("cc", "c++", "nvcc", "mcc", "hipcc", "cmake", "ninja", "make", "ld")
+        }
         tools |= {name: shutil.which(self._toolchain[name]) for name in ("CC", "CXX") if name in self._toolchain}
         return {f"host:{tool}": file_digest(path)[:12] for tool, path in tools.items() if path}
 

@@ -16,7 +16,7 @@ from pipeline.scaffold.notes import Notes
 from pipeline.scaffold.package import DEFAULT_PYTHON, read_package
 from pipeline.scaffold.pytorch import COMPONENTS, Torch, builds_against_torch, choose_torch
 from pipeline.scaffold.requirements import name_of
-from pipeline.scaffold.switches import Switch, needs_cuda, read_switches
+from pipeline.scaffold.switches import Switch, needs_cuda, needs_hip, read_switches
 from pipeline.scaffold.testing import TestStep, draft_test_step
 
 
@@ -34,8 +34,9 @@ class Draft:
     pip: list[str]
     torch: Torch | None
     cpu: bool
-    """False if the project cannot be built without CUDA."""
+    """False if the project cannot be built without a GPU toolkit."""
     cuda: Cuda | None
+    rocm: bool
     switches: list[Switch]
     fetches: Fetches
     build: BuildStep
@@ -55,6 +56,8 @@ def draft(root: Path, torch_version: Version | None) -> Draft:
     cmake = read_cmake(package.files, {name: str(value) for name, value in defines.items()})
     cpu = not needs_cuda(package, cmake)
     has_cuda = native.has_cuda or not cpu
+    if only_hip := needs_hip(cmake):
+        cpu, has_cuda = False, not cpu
     switches, fetches = (
         read_switches(package, cmake, has_cuda, notes),
         read_fetches(package.files, cmake, folder, notes),
@@ -64,6 +67,9 @@ def draft(root: Path, torch_version: Version | None) -> Draft:
     torch = None
     if torch_version or builds_against_torch(project, package):
         torch = choose_torch(project, package, torch_version, has_cuda, cpu)
+    rocm = only_hip or (native.has_hip and not torch)
+    if torch and (native.has_hip or only_hip):
+        notes.add("HIP", "the sources", "a rocm target needs a `toolkit`, and the build of torch for that ROCm")
     pinned = {"torch"} if torch else set()
     pip = [str(item) for item in build.pip if name_of(item) not in pinned]
     if torch and "numpy" not in map(name_of, build.pip):
@@ -78,6 +84,7 @@ def draft(root: Path, torch_version: Version | None) -> Draft:
         torch=torch,
         cpu=cpu,
         cuda=Cuda(toolkit, components) if has_cuda else None,
+        rocm=rocm,
         switches=switches,
         fetches=fetches,
         build=build,

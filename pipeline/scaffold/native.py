@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from pipeline.scaffold import known
 from pipeline.scaffold.files import DOC_FOLDERS, NOT_BUILT, TEST_FOLDERS, VENDOR_FOLDERS, Files, is_within
 
-_C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".cu", ".cuh", ".pyx", ".pxd")
+_C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".cu", ".cuh", ".hip", ".pyx", ".pxd")
 _FORTRAN = tuple(case(f".f{year}") for year in ("", "or", "77", "90", "95", "03", "08") for case in (str, str.upper))
 _INCLUDE = re.compile(rb"""^\s*(?:#\s*include\s*|cdef extern from\s*)["<']+([^">'\s]+)""", re.MULTILINE)
 _COMPONENT = re.compile("cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvtx|nvToolsExt")
@@ -19,6 +19,7 @@ _RUST = ["rustc-web", "cargo-web"]
 @dataclass(frozen=True)
 class Native:
     has_cuda: bool
+    has_hip: bool
     components: list[str]
     packages: dict[str, str]
     """Debian's packages, each with the reason for it."""
@@ -44,4 +45,5 @@ def read_native(files: Files) -> Native:
         packages["gfortran"] = "for the Fortran sources"
     headers = own if files.named(".cu", outside=(*NOT_BUILT, *VENDOR_FOLDERS)) else includes
     components = {match[0].replace("nvToolsExt", "nvtx") for header in headers if (match := _COMPONENT.match(header))}
-    return Native(bool(files.named(".cu", outside=NOT_BUILT)), sorted(components), packages, includes)
+    has_hip = bool(files.named(".hip", outside=(*NOT_BUILT, *VENDOR_FOLDERS))) or "hip/hip_runtime.h" in own
+    return Native(bool(files.named(".cu", outside=NOT_BUILT)), has_hip, sorted(components), packages, includes)

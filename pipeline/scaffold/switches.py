@@ -120,3 +120,8 @@ def needs_cuda(package: Package, cmake: list[Command]) -> bool:
     tree = package.scripts.get("setup.py", ast.Module([], []))
     run = (node for node in Conditions(tree).always_run(tree.body) if isinstance(node, ast.Call | ast.If))
     return any(_NEEDS_CUDA.match(ast.unparse(node)) for node in run)
+
+
+def needs_hip(cmake: list[Command]) -> bool:
+    """Whether CMake enables the language whatever the machine has."""
+    return any(each.always and each.name in ("project", "enable_language") and "HIP" in each.words for each in cmake)

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import Progress
 from pipeline.devices.base import Gpu
+from pipeline.devices.health import Health
 from pipeline.model.build_record import BuildRecord
 from pipeline.model.config.base import Step
 from pipeline.model.inputs import StepInputs
@@ -81,6 +82,9 @@ class StepContext(Protocol):
     in_container: bool
     """False where its commands are processes of the host, which see `root` at its real path and have the network."""
 
+    gpu_health: Health
+    """`gpus` leases none that this has set aside."""
+
     root: Path
     """The workspace, which is `/pipeline` in the container."""
     src: Path
@@ -135,7 +139,7 @@ class StepContext(Protocol):
         """Write one file of the user's checkout. Only for --update-expected, by which the user asks for that."""
 
     def gpus(self, at_least: int, at_most: int | None = None) -> AbstractContextManager[Sequence[Gpu]]:
-        """Lease GPUs of the target's device, waiting for other runs. `at_most=None` takes all that are free."""
+        """Lease and probe the target's GPUs, waiting for other runs. `at_most=None` takes all that are free."""
 
     def prepare(self) -> None:
         """Check out the sources and install the wheels, unless that is done. The first command does it too."""

@@ -122,10 +122,14 @@ def tar_bytes(files, links=None, compression=""):
 
 def offload_bundle(*targets):
     """In the layout that clang documents for its offload bundler."""
-    names = [b"host-x86_64-unknown-linux-gnu-", *(f"musa-mtgpu-mt-musa--mp_{t}".encode() for t in targets)]
+    names = [b"host-x86_64-unknown-linux-gnu-", *(_offload_target(target).encode() for target in targets)]
     start = 32 + sum(24 + len(name) for name in names)
     entries = [struct.pack("<QQQ", start + 8 * i, 8 if i else 0, len(name)) + name for i, name in enumerate(names)]
     return b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(names)) + b"".join(entries) + b"codecode" * len(names)
+
+
+def _offload_target(arch):
+    return f"hipv4-amdgcn-amd-amdhsa--{arch}" if str(arch).startswith("gfx") else f"musa-mtgpu-mt-musa--mp_{arch}"
 
 
 def fat_binary(sass=(), ptx=()):

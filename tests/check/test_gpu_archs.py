@@ -1,9 +1,12 @@
 import re
+import struct
 import subprocess
 import sys
+import zlib
 
 import pytest
 
+from pipeline.steps.check.formats.device_code import zstd
 from tests.check.artifacts import fat_binary, folder, offload_bundle, unzip
 
 KERNEL = "__global__ void {0}(int *p) {{ *p = 1; }} void run_{0}(int *p) {{ {0}<<<1, 1>>>(p); }}"
@@ -64,6 +67,31 @@ def test_no_device_code_is_a_skip_unless_some_is_wanted(compiler, only):
 
 def test_corrupt_device_code_fails(cuda_library, only):
     assert "CUDA code is corrupt" in only("gpu-archs", cuda_library(fat_binary(sass=[80])[:-4])).detail
+
+
+def compressed(bundle, version, method):
+    """As `--offload-compress` writes it."""
+    packed, sizes = (zlib, zstd)[method].compress(bundle), struct.Struct({2: "<II8x", 3: "<QQ8x"}[version])
+    return (
+        b"CCOB" + struct.pack("<HH", version, method) + sizes.pack(8 + sizes.size + len(packed), len(bundle)) + packed
+    )
+
+
+def test_hip_code_is_read_with_its_features_and_generic_targets(compiler, only):
+    bundle = offload_bundle("gfx90a:xnack-", "gfx11-generic")
+    units = [bundle, compressed(bundle, 2, 0), compressed(bundle, 3, 1)]
+    library = compiler.with_section("libkernels.so", ".hip_fatbin", bytes(3).join(units))
+    result = only("gpu-archs", library, "--archs", "gfx90a,gfx90a:sramecc+:xnack-,gfx1101")
+    assert (result.status, result.facts["hip"]) == ("passed", ["gfx90a:xnack-", "gfx11-generic"])
+    assert result.facts["source_files"] == 3
+    for absent in ("gfx90a:xnack+", "gfx908", "gfx90f", "gfx1030", "90a"):
+        assert only("gpu-archs", library, "--archs", absent).detail.startswith(f"no machine code for {absent} in")
+    partly = compiler.with_section(
+        "libpart.so", ".hip_fatbin", offload_bundle("gfx90a", "gfx942") + offload_bundle("gfx90a")
+    )
+    assert "only some kernels have gfx942" in only("gpu-archs", partly, "--archs", "gfx942").detail
+    cut = compiler.with_section("libcut.so", ".hip_fatbin", units[2][:-2])
+    assert "corrupt" in only("gpu-archs", cut).detail
 
 
 def test_musa_bundles_are_read_and_marked_as_unconfirmed(compiler, only):

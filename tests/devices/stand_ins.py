@@ -1,5 +1,6 @@
 """Stand-ins for the vendors' tools, hooks and runtimes. They show what is asked of an engine, not that a GPU works."""
 
+import subprocess
 import sys
 import uuid
 
@@ -44,6 +45,37 @@ if "create" in sys.argv:
     path.write_text(json.dumps(spec))
 os.execvp("runc", ["runc", *sys.argv[1:]])
 """
+
+# The functions of libcuda that the probe calls. STAND_IN_FAULT is an error's number, or -1 for a flipped bit.
+DRIVER = """
+#include <stdlib.h>
+#include <string.h>
+#ifdef WITH_HEADER
+#include <cuda.h>
+#else
+typedef int CUresult, CUdevice;
+typedef void *CUcontext;
+typedef unsigned long long CUdeviceptr;
+#endif
+static int fault(void) { return getenv("STAND_IN_FAULT") ? atoi(getenv("STAND_IN_FAULT")) : 0; }
+CUresult cuInit(unsigned flags) { char *own = getenv("CUDA_VISIBLE_DEVICES"); return own && !*own ? 100 : 0; }
+CUresult cuDriverGetVersion(int *version) { *version = 13000; return 0; }
+CUresult cuDeviceGet(CUdevice *device, int index) { *device = index; return 0; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { *context = malloc(1); return 0; }
+CUresult cuCtxSetCurrent(CUcontext context) { return context ? 0 : 201; }
+CUresult cuMemAlloc_v2(CUdeviceptr *at, size_t size) { *at = (size_t)malloc(size); return fault() > 0 ? fault() : 0; }
+CUresult cuMemsetD32_v2(CUdeviceptr at, unsigned value, size_t count) {
+  while (count--) ((unsigned *)at)[count] = value ^ (fault() < 0 && count == 7);
+  return 0;
+}
+CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr at, size_t size) { memcpy(to, (void *)at, size); return 0; }
+"""
+
+
+def driver_library(folder, *flags):
+    command = ["cc", "-shared", "-fPIC", *flags, "-xc", "-", "-o", folder / "libcuda.so.1"]
+    subprocess.run(command, input=DRIVER, text=True, check=True)
+    return folder
 
 
 def program(path, text, interpreter="/bin/sh"):

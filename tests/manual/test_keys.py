@@ -20,6 +20,7 @@ TEST_STEP = ("test-steps.md", "Keys of every test step")
 SECTIONS = {
     "Image": [("configuration.md", "`[image]`")],
     "Target": [("configuration.md", "`[targets.NAME]`")],
+    "DeviceDescription": [("configuration.md", "`[devices.NAME]`")],
     "Source": [("configuration.md", "`[sources.NAME]`")],
     "PatchFolder": [("configuration.md", "A conditional entry of `patches`")],
     "Download": [("configuration.md", "`[downloads.NAME]`")],

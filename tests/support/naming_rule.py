@@ -9,7 +9,8 @@ from pipeline.model.trees import matches
 
 OUTSIDE_THE_CORE = [
     # They themselves, and their list.
-    *("steps/*/**", "**/agent/**", "devices/cuda.py", "devices/musa.py", "runtimes/docker", "runtimes/host*.py"),
+    *("steps/*/**", "**/agent/**", "devices/cuda.py", "devices/musa.py", "devices/rocm.py"),
+    *("runtimes/docker", "runtimes/host*.py"),
     *("runtimes/apptainer", "runtimes/inside.py", "runtimes/__init__.py", "replay/runtime.py", "common/registry.py"),
     # Commands that are about one of them, and the frozen reader of released files.
     *("cli/check*.py", "cli/analyze.py", "cli/setup.py", "cli/doctor.py", "cli/clean.py", "cli/du.py"),

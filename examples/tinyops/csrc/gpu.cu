@@ -1,4 +1,7 @@
-#ifdef __MUSACC__
+#if defined(__HIPCC__)
+#include <hip/hip_runtime.h>
+#define GPU(name) hip##name
+#elif defined(__MUSACC__)
 #include <musa_runtime.h>
 #define GPU(name) musa##name
 #else
@@ -26,7 +29,7 @@ struct Buffer {
     check(GPU(Memcpy)(data, values, bytes, GPU(MemcpyHostToDevice)));
   }
   Buffer(const Buffer&) = delete;
-  ~Buffer() { GPU(Free)(data); }
+  ~Buffer() { static_cast<void>(GPU(Free)(data)); }
 
   void read(float* values) const {
     check(GPU(GetLastError)());

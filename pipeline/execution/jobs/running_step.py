@@ -19,6 +19,7 @@ from pipeline.common.errors import MachineError, PipelineError, TransientError, 
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
+from pipeline.devices.health import Health
 from pipeline.execution.compiling import compile_limits, compiler_cache
 from pipeline.execution.compiling.build_watch import BuildWatch
 from pipeline.execution.preparing import lasting_caches
@@ -30,12 +31,13 @@ from pipeline.model.build_record import BuildRecord
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job
 from pipeline.model.trees import Tree, digest_of
-from pipeline.runtimes.base import NO_DEVICE, Command, Exit
+from pipeline.runtimes.base import NO_DEVICE, Command, Exit, probe_failure
 from pipeline.steps.context import BASH, Output
 from pipeline.storage import ownership
 from pipeline.storage.files import real_folder
 
 _TERMINAL = Lock()
+_PROBE_SECONDS = 180
 
 
 def workspace_name(name: str, inputs: StepInputs) -> str:
@@ -55,6 +57,7 @@ class RunningStep:
         self.environments = Environments(workspace, job, wheels)
         self.cacheable = True
         self.last_command: Command | None = None
+        self.gpu_health = Health(self._probe, self.log)
 
         self.job, self.inputs, self.seed = job, inputs, run.plan.selection.seed
         self.project_paths: Container[str] = run.plan.project.files
@@ -167,20 +170,32 @@ class RunningStep:
     def gpus(self, at_least: int, at_most: int | None = None, *, must_fit: bool = True) -> Iterator[Sequence[Gpu]]:
         from pipeline.devices.leases import lease
 
+        device, health = self.inputs.target.device, self.gpu_health
         with ExitStack() as stack:
             with self._off_the_clock():
-                held = stack.enter_context(
-                    lease(self.inputs.target.device, at_least, at_most, self._run.cancelled, self.log)
-                )
+                while True:
+                    leased = lease(device, at_least, at_most, self._run.cancelled, self.log, health.set_aside)
+                    if health.are_good(held := stack.enter_context(leased)):
+                        break
+                    stack.close()
                 if must_fit and held and self._gpu_fit:
-                    self._gpu_fit.require(held, self.wheels)
+                    self._gpu_fit.require({gpu: health.probed[gpu] for gpu in held}, self.wheels)
             yield held
+
+    def _probe(self, gpu: Gpu) -> str:
+        printed: list[str] = []
+        script = devices.get(gpu.device).probe_script() or "true"
+        command = replace(self.workspace.template, argv=[*BASH, script], workdir=self.inputs.src, gpus=[gpu])
+        ended = self.workspace.execute(command, printed.append, _PROBE_SECONDS)
+        if not ended.ok:
+            raise MachineError(probe_failure(ended, "".join(printed)))
+        return "".join(printed)
 
     @cached_property
     def _gpu_fit(self) -> Any:
         target = self.inputs.target
         check = devices.get(target.device).FIT_CHECK
-        return check and resolve_name(check)(target.toolkit, self.inputs.env, self.workspace.private)
+        return check and resolve_name(check)(target.toolkit, self.workspace.private)
 
     def run(
         self,
@@ -228,6 +243,8 @@ class RunningStep:
         self.prepare()
         with self.gpus(self.job.gpus, self.job.gpus) if self.job.gpus else nullcontext(()) as gpus:
             ended = self.run(argv, env=env, workdir=workdir, gpus=gpus)
+            if not ended.ok and not self.gpu_health.are_good(gpus, again=True):
+                raise MachineError(f"a GPU went bad while the step ran: {[*self.gpu_health.set_aside.values()][-1]}")
         if not ended.ok:
             self.build_folders.was_killed |= ended.out_of_memory or ended.code == 128 + signal.SIGKILL
             raise self._failure(ended)

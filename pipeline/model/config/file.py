@@ -18,6 +18,7 @@ from pipeline.model.config.base import (
 )
 from pipeline.model.config.cache import Cache
 from pipeline.model.config.ci import Ci
+from pipeline.model.config.devices import DeviceDescription
 from pipeline.model.config.kinds import AnyStep
 from pipeline.model.config.slurm import Slurm
 from pipeline.model.ids import PROJECT
@@ -75,6 +76,7 @@ class Config(Table, frozen=True, kw_only=True):
 
     image: Image = Image()
     targets: dict[str, Target] = field(default_factory=lambda: {DEVICES.default: Target()})
+    devices: dict[str, DeviceDescription] = {}
     options: dict[str, Scalar] = {}
     sources: dict[str, Source] = {}
     downloads: dict[str, Download] = {}

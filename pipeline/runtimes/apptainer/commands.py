@@ -14,7 +14,7 @@ from pipeline.common.locations import ROOT
 from pipeline.runtimes.apptainer.sandboxes import HANDOVER
 from pipeline.runtimes.base import HOSTS, RAISE_OPEN_FILES, Command
 
-_GPU_FLAGS = {"cuda": "--nv", "rocm": "--rocm"}
+_GPU_FLAGS = {"nvidia": "--nv", "amd": "--rocm"}
 _GPU_LIBRARIES = "/.singularity.d/libs"
 _CONTAINED = ("--userns", "--containall", "--cleanenv", "--no-eval", "--no-mount=bind-paths,hostfs,cwd,home")
 """`--no-mount` turns off what the site's configuration mounts into every container."""
@@ -26,12 +26,17 @@ _START = f'unset $(compgen -e); . {HANDOVER}/variables && : >{HANDOVER}/variable
 
 def exec_arguments(command: Command, sandbox: Path, image_env: Mapping[str, str], scratch: Path) -> list[str]:
     """`scratch` is a new folder that only the user can read. It is filled with what the arguments name."""
-    env = {**image_env, **command.env, **devices.get(command.device).assign(command.gpus, None).env}
+    assignment = devices.get(command.device).assign(command.gpus, None)
+    assignment.require_paths()
+    env = {**image_env, **command.env, **assignment.env}
     flags = [*_CONTAINED, f"--workdir={scratch}", f"--pwd={ROOT}/{command.workdir}"]
-    if command.gpus:
-        if command.device not in _GPU_FLAGS:
-            raise MachineError(f"Apptainer cannot give a container a {command.device} device. Use another runtime.")
-        flags.append(_GPU_FLAGS[command.device])
+    if command.gpus and not (assignment.vendor or assignment.nodes):
+        raise MachineError(f"Apptainer cannot give a container a {command.device} device. Use another runtime.")
+    flags += [_bind(Path(path), path, writable=False) for path in assignment.mounts]
+    if not assignment.vendor:
+        flags += [_bind(Path(node), node, writable=True) for node in assignment.nodes]
+    else:
+        flags.append(_GPU_FLAGS[assignment.vendor])
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, [env.get("LD_LIBRARY_PATH"), _GPU_LIBRARIES]))
     (variables := scratch / _VARIABLES).parent.mkdir()
     variables.write_bytes(os.fsencode("".join(f"export {shlex.quote(f'{n}={v}')}\n" for n, v in env.items())))

@@ -202,6 +202,10 @@ class DockerRuntime(Runtime):
         assignment = devices.get(command.device).assign(command.gpus, engine.facts)
         mounts = [_bind(command.root, ROOT, writable=True), _bind(Path(MACHINE_FILE), MACHINE_FILE, writable=False)]
         mounts += [_bind(m.source, os.path.join(ROOT, m.target), writable=m.writable) for m in command.mounts]
+        assignment.require_paths()
+        nodes = [node for node in assignment.nodes if Path(node).is_char_device() or os.path.isdir(node)]
+        mounts += [_bind(Path(node), node, writable=True) for node in assignment.nodes if node not in nodes]
+        mounts += [_bind(Path(path), path, writable=False) for path in assignment.mounts]
         # Docker's "none" network takes a third of a container's start-up. Disabled networking still has loopback.
         network_disabled = not command.network and not engine.is_podman
         if network_disabled:
@@ -231,6 +235,7 @@ class DockerRuntime(Runtime):
             # Relabelling would change the user's own folders.
             security_opt=["no-new-privileges", *(["label=disable"] if engine.may_use_selinux else [])],
         )
+        host["Devices"] = [{"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rw"} for node in nodes]
         return {
             "image": command.image.id,
             "command": [*(podman.WATCH_MEMORY if engine.is_podman else ()), *command.wrapped_argv(RAISE_OPEN_FILES)],

@@ -1,4 +1,4 @@
-"""Fails a step before it uses an NVIDIA GPU that cannot run its wheels, or whose driver is too old."""
+"""Fails a step before it uses a GPU that cannot run its wheels, or whose driver is too old."""
 
 import re
 import tempfile
@@ -7,9 +7,10 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
+from pipeline import devices
 from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.devices import cuda
-from pipeline.devices.base import Gpu
+from pipeline.devices.base import Capability, Gpu
 
 
 class _Contents(NamedTuple):
@@ -22,21 +23,24 @@ class _Contents(NamedTuple):
 
 
 class GpuFit:
-    def __init__(self, toolkit: str | None, env: Mapping[str, str], scratch: Path) -> None:
+    def __init__(self, toolkit: str | None, scratch: Path) -> None:
         self._toolkit, self._scratch = toolkit, scratch
-        self._has_own_driver = "compat" in env.get("LD_LIBRARY_PATH", "")  # NVIDIA's forward compatibility package.
         self._fitting: set[Gpu] = set()
         self._lock = Lock()
 
-    def require(self, gpus: Sequence[Gpu], wheels: Sequence[Path]) -> None:
+    def require(self, gpus: Mapping[Gpu, str], wheels: Sequence[Path]) -> None:
+        """Each GPU comes with what its probe printed."""
         with self._lock:
-            new = {gpu: cuda.capability(gpu) for gpu in gpus if gpu not in self._fitting}
+            new = {
+                gpu: devices.get(gpu.device).capability(gpu, probed)
+                for gpu, probed in gpus.items()
+                if gpu not in self._fitting
+            }
             known = {gpu: found for gpu, found in new.items() if found.architecture or found.driver}
             architectures = {found.architecture for found in known.values() if found.architecture}
             contents = [self._read(wheel, architectures) for wheel in wheels] if known else []
             for gpu, found in known.items():
-                if found.driver and not self._has_own_driver:
-                    self._require_driver(found.driver, contents)
+                self._require_driver(found, contents)
                 for each in (each for each in contents if found.architecture in each.unfit):
                     raise WorkFailed(
                         f"none of the GPU code in {each.wheel} runs on this {gpu.name}, whose architecture is "
@@ -45,15 +49,19 @@ class GpuFit:
                     )
             self._fitting.update(new)
 
-    def _require_driver(self, driver: str, contents: Sequence[_Contents]) -> None:
+    def _require_driver(self, found: Capability, contents: Sequence[_Contents]) -> None:
+        if not (driver := found.driver):
+            return
         needs = [(min(each.toolkits), each.wheel) for each in contents if each.toolkits]
         if self._toolkit:
             needs.append((int(self._toolkit.partition(".")[0]), "the target"))
         for major, user in needs:
-            if int(driver.partition(".")[0]) < (oldest := cuda.OLDEST_DRIVERS.get(major, 0)):
+            oldest = cuda.OLDEST_DRIVERS.get(major, 0)
+            if int(driver.partition(".")[0]) < oldest and (found.newest_toolkit or 0) < major:
                 raise MachineError(
                     f"{user} uses CUDA {major}, which needs NVIDIA driver {oldest} or later, and this machine has "
-                    f"{driver}. Update the driver, or build with an older toolkit."
+                    f"{driver}. Update the driver, build with an older toolkit, or on a data-centre GPU give the image "
+                    "NVIDIA's forward-compatibility package."
                 )
 
     def _read(self, wheel: Path, architectures: set[str]) -> _Contents:
@@ -71,7 +79,10 @@ class GpuFit:
         runtimes = (
             re.fullmatch(r"libcudart[-\w]*\.so\.(\d+)[.\d]*", name) for each in binaries for name in each.needed
         )
-        kinds = {"machine code": {a for u in units for a in u.sass}, "PTX": {a for u in units for a in u.ptx}}
+        kinds = {
+            "machine code": {a for u in units for a in u.sass | u.offload},
+            "PTX": {a for u in units for a in u.ptx},
+        }
         return _Contents(
             wheel.name,
             {int(match[1]) for match in runtimes if match},

@@ -173,6 +173,8 @@ class Driver:
         )
         if suite.without_gpu:
             context.findings.summary += f" ({suite.without_gpu} skipped for lack of GPUs)"
+        if bad := sorted(gpu.id for gpu in context.gpu_health.set_aside):
+            context.findings.summary += f" (bad GPUs set aside: {', '.join(bad)})"
         if self.coverage:
             context.findings.summary += self.coverage.summary
         out = real_folder(context.root, context.out.name)
@@ -255,7 +257,7 @@ class Driver:
             self._phase(launch, gpus, workers, units.copy, one_unit=one_unit or alone)
 
     def most_workers(self, gpus: int, units: int | None = None) -> int:
-        room = max(self._gpus_present // gpus, 1) if gpus else self.context.cpus
+        room = max(self._gpus_present // gpus, 1) * self.step.workers_per_gpu if gpus else self.context.cpus
         asked = 1 if self.one_worker else self.selection.workers or self.step.workers or room
         return min(asked, units or asked)
 
@@ -263,14 +265,23 @@ class Driver:
         self, launch: Launch, gpus: int, workers: int, units: Callable[[], Sequence[Unit]], *, one_unit: bool = False
     ) -> None:
         """Run units that need the same number of GPUs. `units` is called once the tests are planned."""
-        if self.recorder.halted.is_set():
-            return
-        with reserve_gpus(self.context, gpus, workers) as taken:
+        first = len(self.recorder.suite.processes)
 
-            def queues() -> Queues:
-                return Queues(units(), len(taken), self._estimates)
+        def left() -> list[Unit]:
+            results = self.recorder.results
+            lacking = ([c for c in unit if all(a.process < first for a in results[c.id].attempts)] for unit in units())
+            return list(filter(None, lacking))
 
-            Pool(self.context, self.recorder, self.environment, taken, queues, one_unit).run(launch)
+        def queues() -> Queues:
+            return Queues(left(), len(taken), self._estimates)
+
+        while not self.recorder.halted.is_set():
+            with reserve_gpus(self.context, gpus, workers, self.step.workers_per_gpu) as taken:
+                pool = Pool(self.context, self.recorder, self.environment, taken, queues, one_unit)
+                pool.run(launch)
+            if not pool.lost_gpu:
+                return
+            self.recorder.resume()
 
 
 def _gpus_of(unit: Unit) -> int:

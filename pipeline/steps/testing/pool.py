@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import Lock, Thread
 
+from pipeline.common.errors import MachineError
 from pipeline.devices.base import Gpu
 from pipeline.steps.context import StepContext
 from pipeline.steps.testing.environment import Environment
@@ -17,13 +18,13 @@ Launch = Callable[[Worker], None]
 
 
 @contextmanager
-def reserve_gpus(context: StepContext, gpus: int, workers: int) -> Iterator[list[Sequence[Gpu]]]:
-    """Reserves GPUs, and yields those of each worker. If too few are free, there are fewer workers."""
+def reserve_gpus(context: StepContext, gpus: int, workers: int, per_gpu: int = 1) -> Iterator[list[Sequence[Gpu]]]:
+    """Reserves GPUs, and yields those of each worker. If too few are free, they are shared, up to `per_gpu`."""
     if not gpus:
         yield [()] * workers
         return
     with context.gpus(gpus, gpus * workers) as held:
-        yield [held[first : first + gpus] for first in range(0, len(held) - gpus + 1, gpus)]
+        yield ([held[first : first + gpus] for first in range(0, len(held) - gpus + 1, gpus)] * per_gpu)[:workers]
 
 
 @dataclass
@@ -36,6 +37,9 @@ class Pool:
     """Called once, when the tests are known."""
     one_unit: bool
     """Each unit gets a process of its own."""
+
+    lost_gpu: bool = False
+    """Whether a worker has left because its GPU went bad. Tests may then be left over."""
 
     _queues: Queues | None = None
     _workers: list[Worker] = field(default_factory=list)
@@ -63,7 +67,14 @@ class Pool:
                 collecting = False
                 with self._lock:
                     self._workers.append(worker := Worker(self, slot))
-                launch(worker)
+                try:
+                    launch(worker)
+                except MachineError:
+                    if self._withdraw_if_gpu_is_bad(worker):
+                        return
+                    raise
+                if worker.gpus and not worker.all_passed and self._withdraw_if_gpu_is_bad(worker):
+                    return
                 worker.close()
                 if worker.pending and not worker.finished and not self.recorder.halted.is_set():
                     # A new process would fail in the same way, endlessly.
@@ -73,3 +84,12 @@ class Pool:
             self.recorder.halted.set()
             for other in self._workers:
                 other.stop.set()
+
+    def _withdraw_if_gpu_is_bad(self, worker: Worker) -> bool:
+        """Nothing counts that a process saw on a bad GPU, where a test can also skip itself for lack of one."""
+        if self.context.gpu_health.are_good(worker.gpus, again=True):
+            return False
+        self.context.log(f"the tests of worker {worker.process.worker}'s last process run again on other GPUs\n")
+        self.recorder.withdraw(worker.number)
+        self.lost_gpu = True
+        return True

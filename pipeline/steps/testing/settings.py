@@ -22,6 +22,7 @@ class TestStep(Step, frozen=True, kw_only=True):
     prepare: str | None = None
     shards: Positive = 1
     workers: Positive | None = None
+    workers_per_gpu: Positive = 1
     durations: RelativePath | None = None
     expectations: RelativePath | None = None
     retries: Count = 0

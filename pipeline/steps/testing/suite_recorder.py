@@ -3,10 +3,10 @@
 import shlex
 import time
 from collections.abc import Callable, Sequence
-from threading import Event
+from threading import Event, Lock, local
 
 from pipeline.common.wording import first_few
-from pipeline.model.verdicts import FAULTS, UNEXPECTED, Attempt, Suite, TestResult
+from pipeline.model.verdicts import FAULTS, UNEXPECTED, Attempt, Process, Suite, TestResult
 from pipeline.steps.testing import expectations
 from pipeline.steps.testing.cases import Case, digest_of_ids
 
@@ -26,9 +26,38 @@ class SuiteRecorder:
         """Once this is set, no further test is started."""
         self._mask, self.masked_id, self._log = mask, mask_id, log
         self._began = time.monotonic()
+        self._lock, self._thread = Lock(), local()
+        self._problems: list[tuple[int | None, str, bool]] = []
+        """Each with the process that reported it, and whether it halts."""
+        self._planned_skips: set[str] = set()
 
     def now(self) -> float:
         return round(time.monotonic() - self._began, 4)
+
+    def begin(self, process: Process) -> int:
+        """Returns its number. The problems that this thread reports from now on are that process's."""
+        with self._lock:
+            number = self._thread.process = len(self.suite.processes)
+            self.suite.processes.append(process)
+        return number
+
+    def withdraw(self, process: int) -> None:
+        """Forget all that the process reported."""
+        with self._lock:
+            for test_id, result in list(self.results.items()):
+                kept = [attempt for attempt in result.attempts if attempt.process != process]
+                if len(kept) < len(result.attempts) and test_id not in self._planned_skips:
+                    result.attempts = kept
+                    if result.script and not kept:
+                        self.suite.tests.remove(self.results.pop(test_id))
+            self.suite.processes[process].tests.clear()
+            self._problems = [each for each in self._problems if each[0] != process]
+            self.suite.problems = list(dict.fromkeys(text for _, text, _ in self._problems))
+
+    def resume(self) -> None:
+        """Between pools: go on if only withdrawn problems have halted the tests."""
+        if not any(halts for _, _, halts in self._problems):
+            self.halted.clear()
 
     def plan(self, collected: Sequence[Case], mine: Sequence[Case]) -> None:
         self.suite.collected = len(collected)
@@ -38,6 +67,7 @@ class SuiteRecorder:
                 TestResult(id=case.id, file=case.file, line=case.line, module=case.module, quarantined=case.quarantined)
             )
             if case.skip is not None:
+                self._planned_skips.add(case.id)
                 self.record(case.id, Attempt(outcome="skipped", message=case.skip))
 
     def add(self, result: TestResult) -> None:
@@ -57,9 +87,12 @@ class SuiteRecorder:
 
     def problem(self, text: str, *, halt: bool = False) -> None:
         """Record an error that belongs to no test. If several workers report the same one, it is kept once."""
-        if (text := _shorten(self._mask(text).strip())) not in self.suite.problems:
-            self.suite.problems.append(text)
-            self._log(text + "\n")
+        text = _shorten(self._mask(text).strip())
+        with self._lock:
+            self._problems.append((getattr(self._thread, "process", None), text, halt))
+            if text not in self.suite.problems:
+                self.suite.problems.append(text)
+                self._log(text + "\n")
         if halt:
             self.halted.set()
 

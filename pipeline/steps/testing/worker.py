@@ -39,8 +39,7 @@ class Worker:
         self.context, self.recorder = context, recorder
         self.gpus, self.peers = pool.worker_gpus[slot], len(pool.worker_gpus)
         self.process = Process(worker=slot + 1, seed=environment.seed, started=recorder.now())
-        self.number = len(recorder.suite.processes)
-        recorder.suite.processes.append(self.process)
+        self.number = recorder.begin(self.process)
         self.folder = real_folder(context.root, context.scratch.name) / f"process-{self.number}"
         self.folder.mkdir()
         self.stop = Event()
@@ -48,6 +47,7 @@ class Worker:
         self.pending: dict[str, Case] = {}
         """The tests that it has taken and that have no result yet."""
         self.finished = 0
+        self._outcomes: set[Outcome] = set()
         self.repeat: set[str] = set()
         """Tests that have a result, but must run again in the next process if the rest of their unit does."""
         self._environment, self._queues, self._slot, self.one_unit = environment, pool.queues, slot, pool.one_unit
@@ -108,6 +108,10 @@ class Worker:
         self.process.exit_code = ended.code
         return ended
 
+    @property
+    def all_passed(self) -> bool:
+        return self.process.exit_code == 0 and self._outcomes <= {"passed"}
+
     def last_output(self) -> str:
         return "".join(self._tail)
 
@@ -124,6 +128,7 @@ class Worker:
 
     def record(self, test_id: str, attempt: Attempt) -> None:
         attempt.process = self.number
+        self._outcomes.add(attempt.outcome)
         self.recorder.record(test_id, attempt)
         if case := self.pending.pop(test_id, None):
             self.finished += 1

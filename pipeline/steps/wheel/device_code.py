@@ -51,11 +51,13 @@ def require(
 
 
 def _own_architectures(record: BuildRecord, build: GpuBuild, facts: dict[str, Any]) -> Iterator[str]:
-    commands = (" ".join(each.flags) for each in record.compiles if each.tool == build.compiler and each.sources)
+    commands = (" ".join(each.flags) for each in record.compiles if each.sources)
     flags = next(filter(None, map(_ARCHITECTURE_FLAG.findall, commands)), [])
     how = f"hard-codes its own architectures ({' '.join(flags)})" if flags else "chose its own architectures"
     yield f"The build {how}. Let it take the target's, which it gets as {build.architecture_variables}."
-    if built := [f"{arch}+PTX" if arch in facts["ptx"] else arch for arch in facts["sass"] + facts["musa"]]:
+    named = {arch: f"{arch}f" if f"{arch}f" in facts["family"] else arch for arch in facts["sass"]}
+    built = [f"{name}+PTX" if arch in facts["ptx"] else name for arch, name in named.items()]
+    if built := built + facts["musa"] + facts["hip"]:
         yield f"Or give the target those that it builds: archs = {json.dumps(built)}"
 
 

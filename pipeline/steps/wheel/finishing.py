@@ -44,7 +44,7 @@ def finish(
         _require_old_symbols(subject)
         if suppliers := _likely_suppliers(subject):
             context.require([*build_requirements, *suppliers])
-        options += [f"--platform={platform}", *(f"--driver={glob}" for glob in providers.drivers())]
+        options += [f"--platform={platform}", *(f"--driver={glob}" for glob in providers.gpu_libraries())]
         options += [f"--needed-step={context.inside(folder)}" for folder in context.needed.values()]
         options.append(f"--sources={context.inside(_sources_of_libraries(context))}")
     if not options:

@@ -1,16 +1,30 @@
-"""The GPU code inside a library, from the headers of CUDA fat binaries and MUSA offload bundles."""
+"""The GPU code inside a library, from the headers of CUDA fat binaries, and of HIP and MUSA offload bundles."""
 
 import re
+import struct
+import sys
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pipeline.steps.check.formats.base import Data, Library, Malformed, Span, mapped, unpack
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _FATBIN_MAGIC = 0xBA55ED50
 _PTX, _SASS = 1, 2
 _VARIANTS = {0x100000: "a", 0x200000: "f"}
 _LARGEST_STUB = 4096
 _BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+_COMPRESSED_MAGIC = b"CCOB"
+_COMPRESSED_HEADERS = {2: "<8xII8x", 3: "<8xQQ8x"}
+"""By version: the size in the file, and the size once it is decompressed."""
+_LARGEST_TABLE = 1 << 16
+_TARGET = re.compile(rb"mp_(\d{1,4})\b|-(gfx[\w:+-]+)$")
 _NOT_PADDING = re.compile(rb"[^\0]")
 
 
@@ -21,7 +35,8 @@ class CompilationUnit:
     library: str
     sass: set[str] = field(default_factory=set)
     ptx: set[str] = field(default_factory=set)
-    musa: set[str] = field(default_factory=set)
+    offload: set[str] = field(default_factory=set)
+    """The architectures in an offload bundle, such as gfx90a for HIP or 22 for MUSA."""
     has_kernels: bool = False
     """False for the empty image that nvcc adds when it links, often for an architecture that nobody asked for."""
 
@@ -80,20 +95,43 @@ def _is_stub(data: Data, payload: Span) -> bool:
 def offload_bundles(data: Data, section: Span, path: str) -> Iterator[CompilationUnit]:
     position = section.start
     while (position := _after_padding(data, position, section.end)) < section.end:
-        magic, count = unpack(data, "<24sQ", position, "an offload bundle")
-        if magic != _BUNDLE_MAGIC:
-            raise Malformed(f"its MUSA code at byte {position:,} is not an uncompressed clang offload bundle")
-        unit, entry, end = CompilationUnit(path, has_kernels=True), position + 32, position + 32
-        for _ in range(count):
-            offset, size, length = unpack(data, "<QQQ", entry, "an offload bundle's entry")
-            entry += 24 + length
-            end = max(end, entry, position + offset + size)
-            if end > section.end or not length:
-                raise Malformed(f"its MUSA code is corrupt at byte {position:,}")
-            if size and (target := re.search(rb"mp_(\d{1,4})\b", data[entry - length : entry])):
-                unit.musa.add(target[1].decode())
-        yield unit
-        position = end
+        if data[position : position + 4] == _COMPRESSED_MAGIC:
+            start, size, position = _decompressed_start(data, position, section.end)
+            archs = _bundle(start, 0, size)[0]
+        else:
+            archs, position = _bundle(data, position, section.end)
+        yield CompilationUnit(path, offload=archs, has_kernels=True)
+
+
+def _bundle(data: Data, position: int, limit: int) -> tuple[set[str], int]:
+    """The architectures for which it has code, and its end."""
+    magic, count = unpack(data, "<24sQ", position, "an offload bundle")
+    if magic != _BUNDLE_MAGIC:
+        raise Malformed(f"its GPU code at byte {position:,} is not a clang offload bundle")
+    archs, entry, end = set(), position + 32, position + 32
+    for _ in range(count):
+        offset, size, length = unpack(data, "<QQQ", entry, "an offload bundle's entry")
+        entry += 24 + length
+        end = max(end, entry, position + offset + size)
+        if end > limit or not length:
+            raise Malformed(f"its GPU code is corrupt at byte {position:,}")
+        if size and (target := _TARGET.search(data[entry - length : entry])):
+            archs.add((target[1] or target[2]).decode())
+    return archs, end
+
+
+def _decompressed_start(data: Data, position: int, limit: int) -> tuple[bytes, int, int]:
+    """For `--offload-compress`: enough of the bundle to hold its table, its whole size, and where it ends in `data`."""
+    version, method = unpack(data, "<4xHH", position, "a compressed offload bundle")
+    if version not in _COMPRESSED_HEADERS or method > 1:
+        raise Malformed(f"its GPU code at byte {position:,} is compressed in a way that is not supported")
+    stored, size = unpack(data, layout := _COMPRESSED_HEADERS[version], position, "a compressed offload bundle")
+    start, end = position + struct.calcsize(layout), position + stored
+    if start < end <= limit:
+        stream = zstd.ZstdDecompressor() if method else zlib.decompressobj()
+        with suppress(zlib.error, zstd.ZstdError):
+            return stream.decompress(data[start:end], _LARGEST_TABLE), size, end
+    raise Malformed(f"its GPU code is corrupt at byte {position:,}")
 
 
 def _after_padding(data: Data, position: int, end: int) -> int:
@@ -101,5 +139,5 @@ def _after_padding(data: Data, position: int, end: int) -> int:
     return found.start() if found else end
 
 
-_DEVICES = {".nv_fatbin": "cuda", ".mt_fatbin": "musa"}
-_READERS = {".nv_fatbin": fat_binaries, ".mt_fatbin": offload_bundles}
+_DEVICES = {".nv_fatbin": "cuda", ".mt_fatbin": "musa", ".hip_fatbin": "rocm"}
+_READERS = {".nv_fatbin": fat_binaries, ".mt_fatbin": offload_bundles, ".hip_fatbin": offload_bundles}

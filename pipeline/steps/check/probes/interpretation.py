@@ -142,4 +142,4 @@ def _lacks(outcome: Outcome, globs: Sequence[str]) -> bool:
 
 
 def _lacks_driver(outcome: Outcome) -> bool:
-    return providers.is_driver(_missing(outcome))
+    return providers.comes_with_gpu(_missing(outcome))

@@ -63,7 +63,7 @@ def _origin(name: str, library: Library, subject: Subject, lookups: preloading.L
         return f"{'package' if lookup.found in subject.package.members else 'beside'} {lookup.found}"
     if providers.is_on_platform(name, library, subject):
         return "platform"
-    if providers.is_driver(name):
+    if providers.comes_with_gpu(name):
         return "driver"
     if named_by(name, subject.settings.allow_libraries):
         return "allowed"

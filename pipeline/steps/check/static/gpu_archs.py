@@ -7,13 +7,14 @@ from typing import Any
 from pipeline.common.errors import ConfigError
 from pipeline.devices.cuda import Cuda
 from pipeline.devices.musa import Musa
+from pipeline.devices.rocm import Rocm
 from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats import device_code
 from pipeline.steps.check.formats.base import Malformed
 from pipeline.steps.check.formats.device_code import CompilationUnit
 from pipeline.steps.check.static import gpu_support
-from pipeline.steps.check.static.gpu_support import in_order, plain
+from pipeline.steps.check.static.gpu_support import in_order, is_amd, plain
 from pipeline.steps.check.static.subject import Subject
 
 NAME = "gpu-archs"
@@ -36,6 +37,16 @@ _CUDA_GPUS = {
     "121": "GB10",
 }
 _MUSA_GPUS = {"11": "S2000", "21": "S80, S3000", "22": "S4000"}
+_ROCM_GPUS = {
+    "gfx906": "MI50, Radeon VII",
+    "gfx908": "MI100",
+    "gfx90a": "MI210, MI250",
+    "gfx942": "MI300, MI325",
+    "gfx950": "MI350, MI355",
+    "gfx1030": "RX 6800, RX 6900",
+    "gfx1100": "RX 7900",
+    "gfx1201": "RX 9070",
+}
 _UNCONFIRMED = "the MUSA bundle layout is unconfirmed on the vendor's compiler output"
 
 
@@ -50,7 +61,8 @@ def check(subject: Subject) -> CheckResult:
     kernels = [unit for unit in units if unit.has_kernels]
     facts = _facts(units, kernels)
     if not kernels:
-        why = "it holds no CUDA or MUSA kernels" if subject.package.binaries else subject.why_no_binaries
+        kinds = "HIP" if any(map(is_amd, wanted)) else "CUDA or MUSA"
+        why = f"it holds no {kinds} kernels" if subject.package.binaries else subject.why_no_binaries
         if wanted:
             return results.failed(NAME, [f"{why}, but {', '.join(wanted)} should be there"], **facts)
         return results.skipped(NAME, why, **facts)
@@ -61,7 +73,8 @@ def check(subject: Subject) -> CheckResult:
 
 
 def architecture(spelling: str) -> str:
-    device = Musa() if spelling.strip().lower().startswith("mp") else Cuda()
+    word = spelling.strip().lower()
+    device = Rocm() if is_amd(word) else Musa() if word.startswith("mp") else Cuda()
     try:
         return device.architecture(spelling)
     except ValueError as error:
@@ -74,7 +87,11 @@ def _faults(wanted: str, units: Sequence[CompilationUnit], tolerated: set[str]) 
     spellings = {arch, f"{arch}f"}
     if wanted != arch and not any(spellings & unit.ptx for unit in units):
         yield f"no PTX for {arch} in {where}"
-    if not any({*spellings, f"{arch}a"} & (unit.sass | unit.musa) for unit in units):
+    if is_amd(arch):
+        has_code = any(gpu_support.runs_on(unit, arch) for unit in units)
+    else:
+        has_code = any({*spellings, f"{arch}a"} & (unit.sass | unit.offload) for unit in units)
+    if not has_code:
         yield f"no machine code for {arch} in {where}"
     elif arch not in tolerated:
         for library, count in gpu_support.lacking(units, plain(arch)).items():
@@ -87,12 +104,14 @@ def _faults(wanted: str, units: Sequence[CompilationUnit], tolerated: set[str]) 
 
 def _facts(units: Sequence[CompilationUnit], kernels: Sequence[CompilationUnit]) -> dict[str, Any]:
     """As in cuobjdump's output, code for a family (120f) is listed under its first member (120)."""
-    present = {kind: {arch for unit in units for arch in getattr(unit, kind)} for kind in ("sass", "ptx", "musa")}
+    present = {kind: {arch for unit in units for arch in getattr(unit, kind)} for kind in ("sass", "ptx")}
+    bundled = {arch for unit in units for arch in unit.offload}
+    present |= {"musa": {arch for arch in bundled if not is_amd(arch)}, "hip": {*filter(is_amd, bundled)}}
     found = {kind: _ordered(arch.removesuffix("f") for arch in archs) for kind, archs in present.items()}
     found["family"] = _ordered(arch for arch in present["sass"] | present["ptx"] if arch.endswith("f"))
-    counts = Counter(arch for unit in kernels for arch in {name.removesuffix("f") for name in unit.sass | unit.musa})
-    distinct = [*{(u.library, frozenset(u.sass), frozenset(u.ptx), frozenset(u.musa)): u for u in kernels}.values()]
-    gpus = _ordered({*(_MUSA_GPUS if found["musa"] else _CUDA_GPUS), *map(plain, counts)})
+    counts = Counter(arch for unit in kernels for arch in {name.removesuffix("f") for name in unit.sass | unit.offload})
+    distinct = [*{(u.library, frozenset(u.sass), frozenset(u.ptx), frozenset(u.offload)): u for u in kernels}.values()]
+    gpus = _ordered({*_known_gpus(found), *map(plain, counts)})
     usable = [gpu for gpu in gpus if any(gpu_support.runs_on(unit, gpu) for unit in distinct)]
     whole = [gpu for gpu in usable if not gpu_support.lacking(distinct, gpu)]
     return {
@@ -105,14 +124,18 @@ def _facts(units: Sequence[CompilationUnit], kernels: Sequence[CompilationUnit])
 
 
 def _describe(facts: dict[str, Any]) -> Iterator[str]:
-    labels = {"sass": "SASS", "ptx": "PTX", "musa": "MUSA"}
+    labels = {"sass": "SASS", "ptx": "PTX", "musa": "MUSA", "hip": "HIP"}
     yield "; ".join(f"{label} {', '.join(facts[kind])}" for kind, label in labels.items() if facts[kind])
-    names = _MUSA_GPUS if facts["musa"] else _CUDA_GPUS
+    names = _known_gpus(facts)
     for key, label in (("runs_on", "runs on"), ("runs_partly_on", "only some of its kernels run on")):
         if gpus := [f"{gpu} ({names[gpu]})" if gpu in names else gpu for gpu in facts[key]]:
             yield f"{label} {', '.join(gpus)}"
     if facts["musa"]:
         yield _UNCONFIRMED
+
+
+def _known_gpus(facts: dict[str, Any]) -> dict[str, str]:
+    return _MUSA_GPUS if facts["musa"] else _ROCM_GPUS if facts["hip"] else _CUDA_GPUS
 
 
 def _ordered(archs: Iterable[str]) -> list[str]:

@@ -21,13 +21,17 @@ _LOADERS = ("ld-linux*", "ld64.so.*", "ld-musl-*")
 _MACOS_SYSTEM = ("/usr/lib/", "/System/Library/")
 
 
-def drivers() -> list[str]:
-    """Globs for the libraries that come with a GPU's driver."""
-    return list(_table()["machine"]["drivers"])
+def gpu_libraries() -> list[str]:
+    """Globs for the libraries that a wheel takes from a machine with a GPU: its driver's, and ROCm's."""
+    return [*_table()["machine"]["drivers"], *_table()["machine"]["runtimes"]]
+
+
+def comes_with_gpu(name: str) -> bool:
+    return named_by(name, gpu_libraries()) is not None
 
 
 def is_driver(name: str) -> bool:
-    return named_by(name, drivers()) is not None
+    return named_by(name, _table()["machine"]["drivers"]) is not None
 
 
 def is_on_platform(name: str, library: Library, subject: Subject) -> bool:

@@ -134,5 +134,5 @@ class _Resolver:
             return self.by_path.get(lookup.found)
         if (found := self.by_name.get(posixpath.basename(name))) is None:
             return None
-        is_the_machines = providers.is_on_platform(name, needer, self.subject) or providers.is_driver(name)
+        is_the_machines = providers.is_on_platform(name, needer, self.subject) or providers.comes_with_gpu(name)
         return None if is_the_machines else found

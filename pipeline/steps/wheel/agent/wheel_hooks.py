@@ -46,16 +46,17 @@ def check_torch(arguments: argparse.Namespace) -> dict[str, str | None]:
     built_for = facts.get(arguments.torch_attribute)
     toolkit = built_for and (arguments.toolkit or compiler_version(arguments.compiler))
     if built_for and toolkit and built_for.split(".")[0] != toolkit.split(".")[0]:
+        release = ".".join(built_for.split(".")[:2])
         sys.exit(
             f"error: torch {version} was built for {arguments.torch_attribute.upper()} {built_for}, but the target's "
-            f'toolkit is {toolkit}. Set toolkit = "{built_for}", or use a torch that was built for {toolkit}.'
+            f'toolkit is {toolkit}. Set toolkit = "{release}", or use a torch that was built for {toolkit}.'
         )
     return {"torch": version, "torch_toolkit": built_for}
 
 
 def compiler_version(compiler: str) -> str | None:
     printed = subprocess.check_output([compiler, "--version"], text=True) if shutil.which(compiler) else ""
-    found = re.search(r"release (\d+\.\d+)", printed)
+    found = re.search(r"(?:release|HIP version:) (\d+\.\d+)", printed)
     return found[1] if found else None
 
 

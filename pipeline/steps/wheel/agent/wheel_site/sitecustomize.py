@@ -13,15 +13,20 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
+
+ARCHS = "TORCH_CUDA_ARCH_LIST"
 
 
-class Watcher:
-    def __init__(self, module: str, assume: bool, note: str) -> None:
-        self.module, self.assume, self.note = module, assume, note
+class Wrapper:
+    """Wraps a function of a module as soon as that is imported."""
+
+    def __init__(self, module: str, function: str, wrap: Callable[[Any], Any]) -> None:
+        self.module, self.function, self.wrap = module, function, wrap
         self.searching = False
 
     def find_spec(self, name: str, path: object = None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -37,25 +42,48 @@ class Watcher:
 
             def load_and_wrap(module: Any) -> None:
                 load(module)
-                module.is_available = self.wrap(module.is_available)
+                if hasattr(module, self.function):
+                    setattr(module, self.function, self.wrap(getattr(module, self.function)))
 
             spec.loader.exec_module = load_and_wrap
         return spec  # type: ignore[no-any-return]
 
-    def wrap(self, real: Any) -> Any:
-        caller_frame, packages = sys._getframe, ("torch", self.module)
 
+def watch_question(module: str, assume: bool, note: str) -> None:
+    caller_frame, packages = sys._getframe, ("torch", module)
+
+    def wrap(real: Any) -> Any:
         def is_available() -> bool:
             caller = caller_frame(1)
             if caller.f_globals.get("__name__", "").partition(".")[0] in packages:
                 return bool(real())
-            if self.assume or real():
+            if assume or real():
                 return True
-            with open(self.note, "w", errors="replace") as file:
+            with open(note, "w", errors="replace") as file:
                 file.write(os.path.basename(caller.f_globals.get("__file__", "the build")))
             return False
 
         return is_available
+
+    sys.meta_path.insert(0, Wrapper(module, "is_available", wrap))
+
+
+def with_families(real: Any) -> Any:
+    """PyTorch refuses an architecture such as 10.0f. So it is asked for the flags of 10.0, which then get their `f`."""
+
+    def flags(*arguments: Any, **keywords: Any) -> Any:
+        if "f" not in (archs := os.environ.get(ARCHS, "")):
+            return real(*arguments, **keywords)
+        os.environ[ARCHS] = re.sub(r"(?<=\d)f", "", archs)
+        try:
+            found = real(*arguments, **keywords)
+        finally:
+            os.environ[ARCHS] = archs
+        for major, minor in re.findall(r"(\d+)\.(\d)f", archs):
+            found = [re.sub(rf"_{major}{minor}\b", r"\g<0>f", flag) for flag in found]
+        return found
+
+    return flags
 
 
 def watch_variables(root: str) -> None:
@@ -97,7 +125,9 @@ def with_optimisation(flags: str) -> str:
 if "PIPELINE_ROOT" in os.environ:
     watch_variables(os.path.realpath(os.environ["PIPELINE_ROOT"]))
 if "PIPELINE_GPU_QUESTION" in os.environ:
-    sys.meta_path.insert(0, Watcher(*json.loads(os.environ["PIPELINE_GPU_QUESTION"])))
+    watch_question(*json.loads(os.environ["PIPELINE_GPU_QUESTION"]))
+if "f" in os.environ.get(ARCHS, ""):
+    sys.meta_path.insert(0, Wrapper("torch.utils.cpp_extension", "_get_cuda_arch_flags", with_families))
 
 if __name__ == "sitecustomize":  # Now the one that this file hides, if there is one.
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]

@@ -1,0 +1,69 @@
+"""An accelerator that a project describes under `[devices.NAME]`."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from pipeline.common.errors import MachineError
+from pipeline.devices import vendors
+from pipeline.devices.base import Device, EngineFacts, Gpu, GpuAssignment, gpu_variables
+
+ID = re.compile(r"\{\{\s*id\s*\}\}")
+_WORD = re.compile(r"\w[\w.:+-]*", re.ASCII)
+
+
+class Description(Protocol):
+    @property
+    def list(self) -> str: ...
+    @property
+    def visible(self) -> str | None: ...
+    @property
+    def nodes(self) -> tuple[str, ...]: ...
+    @property
+    def mounts(self) -> tuple[str, ...]: ...
+    @property
+    def probe(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Described(Device):
+    HAS_GPUS = True
+
+    name: str
+    description: Description
+    root: Path
+    """The project's folder, in which `list` runs."""
+
+    def architecture(self, spelling: str) -> str:
+        if not _WORD.fullmatch(spelling := spelling.strip()):
+            raise ValueError(f"{spelling!r} is not one word")
+        return spelling
+
+    def find(self) -> list[Gpu]:
+        printed = vendors.tool_output("bash", "-c", self.description.list, folder=self.root)
+        ids = list(dict.fromkeys(filter(None, map(str.strip, printed.splitlines()))))
+        for line in (line for line in ids if not _WORD.fullmatch(line)):
+            raise MachineError(f"devices.{self.name}.list must print one id a line, and printed {line[:100]!r}")
+        if (variable := self.description.visible) and variable in os.environ:
+            ids = [word for word in dict.fromkeys(map(str.strip, os.environ[variable].split(","))) if word in ids]
+        return [Gpu(self.name, each, self.name, each) for each in ids]
+
+    def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
+        env = gpu_variables(gpus)
+        if self.description.visible:
+            env[self.description.visible] = ",".join(gpu.id for gpu in gpus)
+        nodes, mounts = _paths(self.description.nodes, gpus), _paths(self.description.mounts, gpus)
+        return GpuAssignment(env, nodes=nodes, mounts=mounts, groups=vendors.groups_of(nodes))
+
+    def verification_script(self, gpus: Sequence[Gpu]) -> str:
+        return vendors.nodes_script(_paths(self.description.nodes, gpus))
+
+    def probe_script(self) -> str | None:
+        return self.description.probe
+
+
+def _paths(patterns: Sequence[str], gpus: Sequence[Gpu]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(ID.sub(gpu.id, pattern) for pattern in patterns for gpu in gpus))

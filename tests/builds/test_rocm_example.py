@@ -1,0 +1,43 @@
+"""The example's HIP kernels, from a real hipcc."""
+
+import pytest
+
+from tests.builds.test_example import tinyops
+
+pytestmark = pytest.mark.slow
+
+ASK_LLVM = '''
+[steps.ask-llvm]
+needs = ["build"]
+run = """
+python -m zipfile -e $PIPELINE_STEP_BUILD/*.whl wheel
+test ! -e wheel/tinyops.libs
+objcopy -O binary --only-section=.hip_fatbin wheel/tinyops/*.so bundle
+for target in $(/opt/rocm/llvm/bin/clang-offload-bundler --list --type=o --input=bundle | grep amdgcn); do
+  /opt/rocm/llvm/bin/clang-offload-bundler --unbundle --type=o --input=bundle --targets=$target --output=code
+  /opt/rocm/llvm/bin/llvm-readelf --file-header --symbols code >$PIPELINE_OUT/${target##*-}
+done
+"""
+'''
+
+
+def test_llvm_confirms_both_architectures_and_a_missing_one_fails(project):
+    def edit(name, old, new):
+        project.write({name: (project.root / name).read_text().replace(old, new).encode()})
+
+    tinyops(project)
+    edit("pipeline.toml", "[ci]", f"{ASK_LLVM}[ci]")
+    ran = project.run("ask-llvm-rocm", "check-rocm")
+    assert "(HIP gfx90a, gfx1030)" in ran.step("build-rocm")["findings"]["summary"]
+    code = {file.name: file.read_text() for file in project.out("ask-llvm", "rocm").iterdir()}
+    assert code.keys() == {"gfx90a", "gfx1030"}
+    assert all(arch in text and "gelu_kernel" in text and "softmax_kernel" in text for arch, text in code.items())
+
+    edit("src/tinyops/__init__.py", "GELU", "Gelu")
+    ran = project.run("build-rocm")
+    assert (ran.step("build-rocm")["ccache"][1], "not in the compiler cache: gpu.cu" in ran.output) == (0, False)
+
+    edit("CMakeLists.txt", '"${CMAKE_HIP_ARCHITECTURES}"', "gfx90a")
+    reason = project.run("build-rocm", expect=1).step("build-rocm")["reason"]
+    assert "no machine code for gfx1030" in reason
+    assert "hard-codes its own architectures (--offload-arch=gfx90a)" in reason

@@ -1,0 +1,1 @@
+from tests.execution.conftest import run  # noqa: F401
