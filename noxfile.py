@@ -69,6 +69,19 @@ def tests_schedulers(session: nox.Session) -> None:
     _run(session, "pytest", "-m", "schedulers", "--durations=0", *session.posargs)
 
 
+@nox.session(name="tests-gpu", python=False)
+def tests_gpu(session: nox.Session) -> None:
+    """Run kernels, shards, a crash and its replay on real NVIDIA GPUs, and fail with none (not part of .ci/run)"""
+    report = ("--junitxml=gpu-report.xml", "-o", "junit_logging=all")
+    _run(session, "pytest", "-m", "gpu", "tests/gpu/test_hardware.py", *report, "--tb=short", *session.posargs)
+
+
+@nox.session(name="pack-gpu", python=False)
+def pack_gpu(session: nox.Session) -> None:
+    """Download what tests-gpu needs on a machine with no network, for the given version of Python"""
+    _run(session, "tests.gpu.kit", "pack", *session.posargs)
+
+
 @nox.session(name="tests-torch", python=False)
 def tests_torch(session: nox.Session) -> None:
     """Build real PyTorch extensions from PyPI against the CUDA build of torch (several GB, not part of .ci/run)"""
