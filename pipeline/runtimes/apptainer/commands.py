@@ -11,7 +11,7 @@ from pipeline import devices
 from pipeline.agent.compile_pool import MACHINE_FILE
 from pipeline.common.errors import MachineError
 from pipeline.common.locations import ROOT
-from pipeline.runtimes.apptainer.sandboxes import HANDOVER
+from pipeline.runtimes.apptainer.sandboxes import HANDOVER, QUIETLY
 from pipeline.runtimes.base import HOSTS, RAISE_OPEN_FILES, Command
 
 _GPU_FLAGS = {"nvidia": "--nv", "amd": "--rocm"}
@@ -48,7 +48,7 @@ def exec_arguments(command: Command, sandbox: Path, image_env: Mapping[str, str]
         flags += _NO_NETWORK
     flags.append(_bind(Path("/etc/hosts") if command.network else scratch / "hosts", "/etc/hosts", writable=False))
     wrapped = command.wrapped_argv(f"ulimit -c 0; {RAISE_OPEN_FILES}")
-    return ["--silent", "exec", *flags, str(sandbox), "bash", "-c", _START, "nox-pipeline", *wrapped]
+    return [*QUIETLY, "exec", *flags, str(sandbox), "bash", "-c", _START, "nox-pipeline", *wrapped]
 
 
 def has_started(scratch: Path) -> bool:
