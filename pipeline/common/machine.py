@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,11 @@ def usable_memory_bytes(root: Path = Path("/")) -> int:
     limits = [*_limits("", "memory.max", root), *_limits("memory", "memory.limit_in_bytes", root)]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def architecture() -> str:
+    """As Linux, and so a container, names it. macOS says arm64 for aarch64."""
+    return platform.machine().replace("arm64", "aarch64")
 
 
 def processor(root: Path = Path("/")) -> str:

@@ -3,13 +3,13 @@
 The remote's image wins over one that this machine built, since only its packages give the keys of the remote's results.
 """
 
-import platform
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import msgspec
 
+from pipeline.common.machine import architecture
 from pipeline.execution.caching.remote_cache import only_warning
 from pipeline.execution.recording.privacy import Privacy
 from pipeline.execution.state import Run, RunningTask
@@ -31,7 +31,7 @@ class ImageRemote:
         self._only_warning = partial(only_warning, task, bucket.url, "the image")
         # The base's content is left out, since an empty engine cannot tell it. With a lock, any index gives the same.
         sources = None if recipe.locked_packages else package_sources(run.network)
-        self._name = f"{recipe.device}-{digest_of([recipe_digest(recipe), platform.machine(), sources])[:32]}"
+        self._name = f"{recipe.device}-{digest_of([recipe_digest(recipe), architecture(), sources])[:32]}"
         self._last_used = run.store.folder / "images" / f"shared-{digest_of([bucket.url, self._name])[:32]}.json"
 
     def image(self, find_or_build: Callable[[], tuple[BuiltImage, bool]]) -> tuple[BuiltImage, bool]:

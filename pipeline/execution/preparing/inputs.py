@@ -1,13 +1,13 @@
 """Completing a step's inputs with what the earlier tasks of the run have made."""
 
 import os
-import platform
 import stat
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.machine import architecture
 from pipeline.execution.preparing import source_changes, wheelhouse
 from pipeline.execution.preparing.needed import files_of_sdist, left_out_of_sdist, needed_files
 from pipeline.execution.state import Run, RunningTask
@@ -39,7 +39,7 @@ def gather(run: Run, job: Job, task: RunningTask) -> tuple[StepInputs, Tree]:
         **asdict(definition),
         code=step_digest(step, definition.target.device, plan.runtime_of(job.image)),
         runtime=plan.runtime_of(job.image),
-        image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base, "architecture": platform.machine()},
+        image={"recipe": recipe_digest(plan.images[job.image]), "base": image.base, "architecture": architecture()},
         packages=image.packages,
         secrets=tuple(name for name in (*step.secrets, *step.secret_files) if os.environ.get(name)),
         commits={name: tuple(map(_portable, outputs.sources[job.target][name].repositories)) for name in job.sources},

@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-import platform
 import re
 import shlex
 import tarfile
@@ -17,6 +16,7 @@ import docker.errors
 import msgspec
 
 from pipeline.common.errors import MachineError, WorkFailed
+from pipeline.common.machine import architecture
 from pipeline.common.masking import without_credentials
 from pipeline.common.network import CA_VARIABLES, HostNetwork
 from pipeline.common.progress import Progress
@@ -100,7 +100,7 @@ class Images:
         if registry is None:
             return image
         pushed = registry.push(image.tag, self.tag(recipe, image.base))
-        registry.push_as(image.tag, recipe_tag(recipe, platform.machine()))
+        registry.push_as(image.tag, recipe_tag(recipe, architecture()))
         return (self._under(image.tag, image.base) if pushed else None) or image
 
     def _under(self, tag: str, base: str) -> BuiltImage | None:
@@ -132,7 +132,8 @@ class Images:
         return self._under(self.tag(recipe, identity), identity)
 
     def tag(self, recipe: Recipe, base: str, namespace: str = NAMESPACE) -> str:
-        parts = [recipe_digest(recipe), base, package_sources(self._network), FILE]
+        """A base that exists for several processors has one digest for all of them."""
+        parts = [recipe_digest(recipe), base, architecture(), package_sources(self._network), FILE]
         return f"{namespace}/{recipe.device}:{digest_of(parts)[:20]}"
 
     def _base(self, base: str | None, progress: Progress) -> tuple[str, str]:
