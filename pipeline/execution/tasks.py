@@ -1,11 +1,11 @@
 """The tasks of a Plan: its built-in stages and its jobs, with what each needs."""
 
-import platform
 import re
 from collections.abc import Iterator
 from functools import partial
 
-from pipeline.common.errors import MachineError
+from pipeline.common.errors import ConfigError, MachineError
+from pipeline.common.machine import architecture
 from pipeline.common.ordering import needs_first
 from pipeline.execution.jobs import stages, steps
 from pipeline.execution.scheduler import Task
@@ -84,10 +84,16 @@ def image_task(key: str, target: str) -> StepId:
 
 def _image(run: Run, target: str, key: str, task: RunningTask) -> Outputs:
     """Every step of a target waits for its image, so none can pass, or come from the cache, on the wrong processor."""
-    if (wanted := run.plan.targets[target].machine) not in (None, here := platform.machine()):
+    planned, here = run.plan.targets[target], architecture()
+    if planned.cross and not run.plan.runtime_type(key).builds_images:
+        raise ConfigError(f"{target} has `cross`, whose compilers and Python are in its image. Run it in a container.")
+    if (wanted := planned.runner_machine) not in (None, here):
+        if planned.cross:
+            raise MachineError(f"{target} has `cross`, which needs an {wanted} machine, and this one is {here}.")
+        cross = " Or cross-compile it here, with `cross = true` in the target." if wanted == "aarch64" else ""
         raise MachineError(
             f"{target} is for {wanted}, and this machine is {here}. "
-            f"Run it on an {wanted} machine, or leave it out with --select machine={here}."
+            f"Run it on an {wanted} machine, or leave it out with --select machine={here}.{cross}"
         )
     return stages.image(run, key, task)
 

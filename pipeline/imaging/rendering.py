@@ -72,6 +72,7 @@ class Renderer:
             archs=target.archs,
             python=target.python,
             platform=target.platform,
+            cross=target.cross,
             gcc=data.get("newest-gcc", {}).get(".".join((toolkit or "").split(".")[:2]), _GCC),
             base=self.base,
             is_debian=is_debian(self.base),
@@ -197,7 +198,8 @@ def request_digest(request: ImageRequest, store: Store) -> str:
         extra_index_url=tuple(map(without_credentials, request.image.extra_index_url)),
         find_links=tuple(map(without_credentials, request.image.find_links)),
     )
-    asked = {key: getattr(request.target, key) for key in ("device", "toolkit", "components", "python", "platform")}
+    keys = ("device", "toolkit", "components", "python", "platform", "cross")
+    asked = {key: getattr(request.target, key) for key in keys}
     asked |= {"image": written_keys(image), "tools": written_keys(request.tools), "links": request.linked_files}
     if request.image.template:
         renderer = _ProjectsPart(request, store)

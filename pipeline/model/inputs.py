@@ -67,6 +67,8 @@ class TargetSettings(Data, frozen=True, kw_only=True):
     python: str | None
     platform: str | None = None
     cpu_baseline: str | None = None
+    emulated: str | None = None
+    """With `cross`: the processor that its compilers build for, and that its Python runs on under QEMU."""
 
 
 class StepDefinition(Data, frozen=True, kw_only=True):

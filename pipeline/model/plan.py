@@ -73,11 +73,17 @@ class TargetPlan(Data, frozen=True, kw_only=True):
     runs_on: tuple[str, ...] = ()
     sources: dict[str, "SourcePlan"] = {}
     machine: str | None = None
-    """The processor that its steps must run on, if it names one. Every job of it then needs such a runner."""
+    """The processor that it builds for, if it names one."""
+    cross: bool = False
     cell_of: str | None = None
     """For a cell: the target whose matrix it is from."""
     matrix: dict[str, Any] = {}
     """For a cell: its value on each axis."""
+
+    @property
+    def runner_machine(self) -> str | None:
+        """The processor that every job of it needs."""
+        return "x86_64" if self.cross else self.machine
 
 
 class Repository(Data, frozen=True, kw_only=True):

@@ -20,6 +20,8 @@ class Hardware(msgspec.Struct, frozen=True, kw_only=True):
     """What a step ran on. The manifest shows every field, for each test job."""
 
     machine: str = "unknown"
+    emulated: bool = False
+    """Whether QEMU stood in for that processor."""
     gpus: tuple[str, ...] = ()
     """The models on which a test passed."""
 

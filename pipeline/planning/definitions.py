@@ -32,6 +32,7 @@ def define(plan: Plan, job: Job) -> StepDefinition:
             python=target.python,
             platform=target.platform,
             cpu_baseline=target.cpu_baseline,
+            emulated=target.machine if target.cross else None,
         ),
         src=job.src,
         workdir=job.workdir,

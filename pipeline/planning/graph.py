@@ -31,6 +31,7 @@ def make_target(name: str, config: Config, flags: Flags) -> TargetPlan:
         platform=target.platform,
         cpu_baseline=target.cpu_baseline,
         machine=target.machine,
+        cross=target.cross,
         options=config.options | target.options | parse_settings(flags.settings, config.options),
         runs_on=target.runs_on,
         cell_of=target.cell_of if isinstance(target, Cell) else None,

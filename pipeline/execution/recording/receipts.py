@@ -21,6 +21,7 @@ def receipt_for(run: Run, job: Job, inputs: StepInputs, result: Result) -> Recei
     read = {str(need): run.outputs.results[need] for need in job.needed_ids}
     made = {} if job.step.RUNS_TESTS else {str(job.id): result}  # Test reports hold times.
     filtered = {"filtered": f"the tests are filtered by {suite.filter}"} if suite and suite.filter else {}
+    emulated = inputs.target.emulated
     return replace(
         receipt,
         objections=receipt.objections | filtered,
@@ -29,7 +30,7 @@ def receipt_for(run: Run, job: Job, inputs: StepInputs, result: Result) -> Recei
         made_from={step: each.inputs_digest for step, need in read.items() for each in need.receipts if each.saw},
         installed=result.installed,
         verdicts=verdicts_of(suite),
-        hardware=Hardware(machine=inputs.image["architecture"], gpus=result.gpus),
+        hardware=Hardware(machine=emulated or inputs.image["architecture"], emulated=bool(emulated), gpus=result.gpus),
     )
 
 

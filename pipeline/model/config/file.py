@@ -38,6 +38,7 @@ class Target(Table, frozen=True, kw_only=True):
     env: dict[str, Scalar] = {}
     options: dict[str, Scalar] = {}
     machine: Literal["x86_64", "aarch64"] | None = None
+    cross: bool = False
     runtime: str | None = None
     runs_on: OneOrMany = ()
     matrix: dict[str, tuple[AxisValue, ...]] = {}

@@ -162,6 +162,15 @@ def _check_graph(config: Config) -> None:
         raise BadKey(f"steps.{cycle[0]}.needs", f"the steps form a cycle: {' -> '.join(cycle)}") from None
 
 
+def _check_cross(key: str, target: Target, has_gpus: bool) -> None:
+    if has_gpus:
+        raise BadKey(key, f"{target.device} code cannot be cross-compiled. Build it on an aarch64 machine")
+    if target.machine != "aarch64":
+        raise BadKey(key, 'it needs machine = "aarch64", the only processor that can be cross-compiled for')
+    if target.platform not in ("manylinux_2_28", "manylinux_2_34"):
+        raise BadKey(key, 'it needs platform = "manylinux_2_28" or "manylinux_2_34"')
+
+
 def _target(key: str, target: Target, config: Config) -> Target:
     try:
         device = devices.get(target.device)
@@ -178,6 +187,8 @@ def _target(key: str, target: Target, config: Config) -> Target:
         raise BadKey(f"{key}.python", f"{target.python} is not a Python version of 3.8 or newer, {examples}")
     _require_match(f"{key}.toolkit", filter(None, [target.toolkit]), (r"[\d.]+", 'a toolkit is a version like "13.0"'))
     _require_match(f"{key}.platform", [] if target.platform is None else [target.platform], _PLATFORM)
+    if target.cross:
+        _check_cross(f"{key}.cross", target, device.HAS_GPUS)
     try:
         archs = dict.fromkeys(device.architecture(arch) for arch in target.archs)
     except ValueError as error:

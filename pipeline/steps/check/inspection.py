@@ -72,10 +72,10 @@ class Inspection:
                 found.append(result)
         return found
 
-    def planner(self, *, runtime: str, has_gpu: bool) -> "ProbePlanner":
+    def planner(self, *, runtime: str, has_gpu: bool, emulated: str | None = None) -> "ProbePlanner":
         from pipeline.steps.check.probes.probe_planner import ProbePlanner
 
-        return ProbePlanner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu)
+        return ProbePlanner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu, emulated=emulated)
 
     def runtime_names(self, planner: "ProbePlanner") -> list[str]:
         return self._chosen(planner.applicable(), self._all_runtime_names())

@@ -81,7 +81,8 @@ def _open(context: StepContext, paths: Sequence[Path], label: str, whole: bool =
 
 
 def _runtime_results(context: StepContext, inspection: Inspection) -> list[CheckResult]:
-    planner = inspection.planner(runtime=context.inputs.runtime, has_gpu=context.inputs.gpus > 0)
+    inputs = context.inputs
+    planner = inspection.planner(runtime=inputs.runtime, has_gpu=inputs.gpus > 0, emulated=inputs.target.emulated)
     names = inspection.runtime_names(planner)
     found = probing.run(context, planner, inspection.to_run(names), _root(context, planner.package))
     return inspection.with_skipped(found, names)

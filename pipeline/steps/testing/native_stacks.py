@@ -46,7 +46,8 @@ def watched(context: StepContext, argv: Sequence[str], folder: Path) -> Sequence
     """
     if context.inputs.env.get(_SWITCH) == "0":
         return argv
-    preload = "" if context.inputs.settings.kind == "pytest" else _PRELOAD
+    # Under emulation the library is for the target's processor, and the runner's own programs could not load it.
+    preload = "" if context.inputs.settings.kind == "pytest" or context.inputs.target.emulated else _PRELOAD
     return ["bash", "-c", f'{_START}{preload}exec "$@"', context.inside(folder), *argv]
 
 

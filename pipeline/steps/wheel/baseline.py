@@ -38,8 +38,7 @@ class _Binary:
         )
 
     def _above(self, names: Sequence[str] | set[str]) -> set[str]:
-        found = (name if name.startswith("ARM_") else instructions.optional_set(name) for name in names)
-        return {name for name in found if name} - self._allowed
+        return {name for name in map(instructions.optional_set, names) if name} - self._allowed
 
     @cached_property
     def _sets(self) -> set[str]:
@@ -70,14 +69,18 @@ class _Binary:
 
 def require(
     context: StepContext, package: Package, record: BuildRecord, backend: str = "", *, only_ours: bool = False
-) -> None:
-    """`only_ours` leaves out the binaries that the record does not show, such as those of a downloaded wheel."""
+) -> str | None:
+    """Returns a note for the summary if it could not read all of the machine code.
+
+    `only_ours` leaves out the binaries that the record does not show, such as those of a downloaded wheel.
+    """
     if not any(tag.startswith(("manylinux", "musllinux")) for tag in package.metadata.platforms):
-        return
+        return None
     level = context.inputs.target.cpu_baseline or "x86-64"
     by_output = record.by_output()
     binaries = [_Binary(library, by_output, instructions.LEVELS[level]) for library in package.binaries]
-    for binary in (each for each in binaries if each.link or not only_ours):
+    judged = [each for each in binaries if each.link or not only_ours]
+    for binary in judged:
         if native := [each for each in binary.compiles if each.native_flag]:
             blamed, fault = native, "is built for this machine's processor only"
         elif binary.needs and not binary.can_choose and not _chosen_from_outside(binary, binaries, package):
@@ -87,6 +90,20 @@ def require(
             continue
         headline = f"{package.path.name} would crash on other processors: {binary.library.path} {fault}."
         raise WorkFailed("\n".join([headline, *_advice(context, record, backend, binary, blamed)]))
+    return _say_what_is_unread(context, [each for each in judged if each.library.machines != ["x86_64"]])
+
+
+def _say_what_is_unread(context: StepContext, unread: Sequence[_Binary]) -> str | None:
+    if not unread:
+        return None
+    context.log(
+        f"instructions are read only for x86-64, so those of {few([each.library.path for each in unread])} were not. "
+        "The compilers' flags do not show assembly or a `target` pragma."
+    )
+    if unwatched := [each.library.path for each in unread if not each.compiles]:
+        context.log(f"warning: no compile of {few(unwatched)} was seen, so nothing shows which processors can run it")
+        return "instruction sets not checked"
+    return "instruction sets checked by flags only"
 
 
 def _chosen_from_outside(binary: _Binary, binaries: Sequence[_Binary], package: Package) -> bool:

@@ -8,7 +8,7 @@ from pipeline import devices
 from pipeline.common.errors import WorkFailed
 from pipeline.steps.by_hand import MainCommand
 from pipeline.steps.context import StepContext
-from pipeline.steps.wheel import baseline, crates, device_code, finishing, origins
+from pipeline.steps.wheel import baseline, crates, cross, device_code, finishing, origins
 from pipeline.steps.wheel.build_system import read_pyproject, require_package
 from pipeline.steps.wheel.device_sources import DeviceSources
 from pipeline.steps.wheel.hooks import Backend
@@ -39,17 +39,17 @@ def up_to_build(context: StepContext) -> Ready:
     (marker := context.scratch / "began").touch()
     began = marker.stat().st_ctime_ns
     if step.prepare:
-        context.require(read_pyproject(context.root, folder).build_system.requires)
+        context.require(cross.installable(context, read_pyproject(context.root, folder).build_system.requires))
         context.shell(step.prepare, env=env)
     require_package(folder, context.inputs.id.name)
     pyproject = read_pyproject(context.root, folder)  # `prepare` may have written it.
     system = pyproject.build_system
-    context.require(system.requires)
+    context.require(cross.installable(context, system.requires))
     crates.fetch(context, folder, pyproject.tool.maturin.manifest_path, env)
     sources = DeviceSources(context, folder, gpu_build.source_suffixes) if gpu_build else None
 
     backend = Backend(context, step, system, env)
-    requirements = [*system.requires, *backend.dynamic_requirements()]
+    requirements = cross.installable(context, [*system.requires, *backend.dynamic_requirements()])
     context.require(requirements)
     return Ready(backend, requirements, sources, began)
 
@@ -66,6 +66,7 @@ def run(context: StepContext) -> None:
     wheel, observed = backend.build()
     try:
         package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
+        cross.require_target_code(context, package)
         # On the host every step has the network, but on macOS no compile can be watched.
         if could_download := step.network if context.in_container else context.watches_compiles:
             origins.require(context, package, record, backend.name, began)
@@ -76,9 +77,10 @@ def run(context: StepContext) -> None:
         wheel = package.path
         if could_download and len(package.binaries) > built:  # The repair has bundled libraries.
             origins.require(context, package, record, backend.name, began)
-        baseline.require(context, package, record, backend.name)
+        unread = baseline.require(context, package, record, backend.name)
     except WorkFailed:
         with suppress(FileNotFoundError):  # It is there to be looked at, but no `*.whl` may pick it up.
             wheel.rename(wheel.with_suffix(".whl.refused"))
         raise
-    context.findings.summary = f"{wheel.name} ({gpu_code})" if gpu_code else wheel.name
+    notes = "; ".join(filter(None, [gpu_code, unread]))
+    context.findings.summary = f"{wheel.name} ({notes})" if notes else wheel.name

@@ -16,7 +16,9 @@ _DECODER_NAMES = {"BMI": "BMI1", "PCLMUL": "PCLMULQDQ"}
 
 
 def optional_set(name: str) -> str | None:
-    """The decoder's name of a set that not every x86-64 processor has, from its own or a compiler's name for it."""
+    """The decoder's name of a set that not every processor has, from its own or a compiler's name for it."""
+    if name.startswith("ARM_"):  # -mbranch-protection sets the `_DEFAULT` ones. Older processors ignore its code.
+        return None if name.endswith("_DEFAULT") else name
     name = _DECODER_NAMES.get(name, name)
     return name if name in _V4 or name in _IN_NO_LEVEL or name.startswith(("AVX", "AMX")) else None
 

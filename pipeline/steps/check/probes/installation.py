@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from pipeline.common.errors import ConfigError
+from pipeline.common.machine import architecture
 from pipeline.model.runtime_type import runtime_type
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Library
@@ -25,12 +26,12 @@ _NAMED_LIKE_A_MODULE = re.compile(r"_\w+\.so|\w+\.(cpython-[^.]+|abi3)\.so")
 _NOT_THE_PRODUCT = {"test", "tests", "testing", "docs", "examples", "benchmarks", "setup", "conftest", "noxfile"}
 
 
-def skip_reason(package: Package, runtime: str) -> str | None:
+def skip_reason(package: Package, runtime: str, emulated: str | None) -> str | None:
     """Why none of the package's code can be run here."""
     if package.kind == "library":
         return "a single library is not a package that can be installed"
     system = "macos" if sys.platform == "darwin" and not runtime_type(runtime).in_container else "linux"
-    machine = platform.machine().replace("arm64", "aarch64") if system == "linux" else platform.machine()
+    machine = emulated or (architecture() if system == "linux" else platform.machine())
     tags = [platforms.parse(tag) for tag in package.metadata.platforms if tag != "any"]
     if tags and not any(tag and (tag.system, machine in tag.machines) == (system, True) for tag in tags):
         return f"it is for {package.metadata.platforms[0]}, and this is {machine} {system}"

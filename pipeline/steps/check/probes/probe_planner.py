@@ -34,13 +34,16 @@ def names(settings: CheckStep) -> list[str]:
 class ProbePlanner:
     """Plans the probes for packages that are installed together. `consumer` and the profile apply to the first."""
 
-    def __init__(self, subjects: Sequence[Subject], desired: Desired, *, runtime: str, has_gpu: bool) -> None:
+    def __init__(
+        self, subjects: Sequence[Subject], desired: Desired, *, runtime: str, has_gpu: bool, emulated: str | None
+    ) -> None:
         self.subjects = subjects
         self.package, self.settings = subjects[0].package, subjects[0].settings
         self.profile = profiles.load(self.settings.profile) if self.settings.profile else None
         self.desired = desired
         self.runtime = runtime
         self.has_gpu = has_gpu
+        self.emulated = emulated
 
     def applicable(self) -> list[str]:
         """The checks that run unless `only` chooses others."""
@@ -59,7 +62,7 @@ class ProbePlanner:
         return [name for name in names(self.settings) if optional.get(name, True)]
 
     def plan(self, name: str) -> Planned:
-        if skip_reason := installation.skip_reason(self.package, self.runtime):
+        if skip_reason := installation.skip_reason(self.package, self.runtime, self.emulated):
             return skip_reason
         planners: dict[str, Callable[[], Planned]] = {
             "imports": self._imports,

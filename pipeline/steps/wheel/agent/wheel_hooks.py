@@ -107,6 +107,9 @@ def main() -> None:
     backend = load_backend(arguments.backend, arguments.backend_path)
     if "mesonpy" in sys.modules and "builddir" not in settings:  # Also behind a project's own backend.
         settings.setdefault("build-dir", str(BUILD / "meson"))
+    if "mesonpy" in sys.modules and (cross_file := os.environ.get("PIPELINE_MESON_CROSS_FILE")):
+        given = settings.get("setup-args", [])
+        settings["setup-args"] = [f"--cross-file={cross_file}", *([given] if isinstance(given, str) else given)]
 
     if arguments.hook == "requires":
         hook: Any = getattr(backend, "get_requires_for_build_wheel", lambda settings: [])

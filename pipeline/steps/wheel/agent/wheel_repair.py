@@ -32,7 +32,8 @@ _OF_TORCH = re.compile(r"lib(torch|c10)(_\w+)?\.so")
 
 def binaries_in(folder: Path) -> list[Path]:
     """This machine's libraries and programs: not object files, and not the code for a GPU, which is ELF too."""
-    ours = _header(Path(sys.executable))
+    # In a cross build, sys.executable is a script that calls QEMU, which then answers for /proc/self/exe.
+    ours = _header(Path("/proc/self/exe" if sys.platform == "linux" else sys.executable))
     headers = {path: _header(path) for path in wheel_archive.files_in(folder)}
     like_ours = {path: h for path, h in headers.items() if (h[:6], h[18:]) == (b"\x7fELF" + ours[4:6], ours[18:])}
     return [path for path, header in like_ours.items() if int.from_bytes(header[16:18], sys.byteorder) in (2, 3)]

@@ -1,0 +1,136 @@
+"""aarch64 wheels that are built on x86-64, and tested under QEMU."""
+
+import platform
+import re
+import subprocess
+import sys
+
+import pytest
+
+from pipeline.common.network import HostNetwork
+from pipeline.model.plan import Recipe
+from pipeline.runtimes.docker.images import Images
+from pipeline.steps.check.formats.instructions import optional_set
+from tests.release.support import manifest
+from tests.support.built_wheels import WHEEL_STEP, package
+from tests.support.inprocess import call
+from tests.support.projects import commit
+from tests.support.sdists import unpack_sdist
+from tests.wheel.test_backends import BACKENDS, SOURCES
+
+TARGET = '[targets.arm]\nmachine = "aarch64"\nplatform = "manylinux_2_28"\ncross = true\n'
+BUILD = f'{TARGET}[steps.build]\nkind = "wheel"\n'
+
+
+def test_a_base_for_both_processors_gives_each_its_own_tag(monkeypatch):
+    images = Images(None, None, HostNetwork(b"", {}, {}, (), ()), {}, None)
+    recipe, tags = Recipe(device="cpu", base="debian", dockerfile="", files={}), {}
+    for machine in ("x86_64", "aarch64", "arm64"):
+        monkeypatch.setattr(platform, "machine", lambda machine=machine: machine)
+        tags[machine] = images.tag(recipe, f"debian@sha256:{'0' * 64}")
+    assert tags["x86_64"] != tags["aarch64"] == tags["arm64"]
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        (f'{TARGET}device = "cuda"', "cuda code cannot be cross-compiled"),
+        (TARGET.replace("aarch64", "x86_64"), 'it needs machine = "aarch64"'),
+        (TARGET.replace("manylinux_2_28", "musllinux_1_2"), 'it needs platform = "manylinux_2_28"'),
+        (TARGET, "Run it in a container"),
+    ],
+)
+def test_what_cannot_be_cross_compiled_is_refused(offline, config, said):
+    offline.configure(f"{config}\n[steps.build]\nrun = 'true'")
+    assert said in call(offline, "run", "build-arm", "--runtime=host", expect=2)
+
+
+def test_branch_protection_needs_no_newer_processor():
+    names = ("ARM_FEATURE_BTI_DEFAULT", "ARM_FEATURE_PAC_DEFAULT", "ARM_FEATURE_DOTPROD")
+    assert list(map(optional_set, names)) == [None, None, "ARM_FEATURE_DOTPROD"]
+
+
+def test_machine_code_that_was_not_read_is_named(run, offline):
+    script = r"cc -shared -fPIC a.c -o a.so; printf '\267' | dd of=a.so bs=1 seek=18 conv=notrunc; cp a.so demo"
+    files = package(script, {"a.c": "int a(void) { return 1; }"}, platform="manylinux_2_28_aarch64")
+    summary = run(offline.configure(WHEEL_STEP, files), "build-cpu")["build"].findings.summary
+    assert summary.endswith("(instruction sets checked by flags only)")
+
+
+@pytest.mark.long
+def test_a_real_package_satisfies_auditwheel_and_passes_its_tests(project):
+    unpack_sdist("kiwisolver", "1.4.8", project.root)
+    steps = """
+        [steps.check]
+        kind = "check"
+        needs = ["build"]
+        [steps.test]
+        kind = "pytest"
+        install = ["build"]
+        args = ["py/tests"]
+        [steps.publish]
+        kind = "publish"
+        needs = ["build", "check", "test"]
+    """
+    project.configure(BUILD + steps, {".gitignore": ".pipeline\n"})
+    commit(project.root)
+    ran = project.run("publish")
+    (wheel,) = project.out("build", "arm").glob("*.whl")
+    assert wheel.name.endswith("-manylinux_2_28_aarch64.whl")
+    shown = subprocess.check_output([sys.executable, "-m", "auditwheel", "show", wheel], text=True)
+    assert re.search(
+        r'consistent with the following platform tag: "manylinux_2_(17|2[4-8])_aarch64"', " ".join(shown.split())
+    )
+    assert "instruction sets checked by flags only" in ran.output
+    checks = {each["name"]: each["status"] for each in ran.step("check-arm")["findings"]["checks"]}
+    assert (checks["imports"], checks["extensions"]) == ("passed", "passed")
+    tests = ran.step("test-arm")["findings"]["tests"]["tests"]
+    assert len(tests) > 40
+    assert {test["verdict"] for test in tests} == {"passed"}
+    (entry,) = manifest(project.out("publish", "")).values()
+    assert entry["test_runs"] == {"test-arm": {"machine": "aarch64", "emulated": True, "gpus": []}}
+
+
+USE = """
+[steps.use]
+install = ["build"]
+run = '''
+echo 'int main(void) { return 7; }' | cc -xc - -o seven
+python -c 'import answer, os, subprocess; print("found", answer.get(), os.uname().machine, subprocess.call("./seven"))'
+'''
+"""
+RUNS_A_PROGRAM = {
+    "scikit-build-core": (
+        "CMakeLists.txt",
+        'include(CheckCSourceRuns)\ncheck_c_source_runs("int main(void) { return 0; }" RUNS)\n'
+        "if(NOT RUNS)\nmessage(FATAL_ERROR)\nendif()\n",
+    ),
+    "meson-python": (
+        "meson.build",
+        "assert(meson.get_compiler('c').run('int main(void) { return 7; }').returncode() == 7)\n",
+    ),
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("backend", RUNS_A_PROGRAM)
+def test_a_backend_builds_and_can_run_what_it_compiles(project, backend):
+    (script, lines), files = RUNS_A_PROGRAM[backend], SOURCES | BACKENDS[backend]
+    edits = {script: files[script] + lines, "pyproject.toml": files["pyproject.toml"].replace('"]', '", "ninja"]', 1)}
+    ran = project.configure(BUILD + USE, files | edits).run("use-arm")
+    assert "found 1 aarch64 7" in ran.output
+    assert "instruction sets checked by flags only" in ran.output
+    assert "ld.so" not in ran.output
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("env", "said"),
+    [
+        ('CFLAGS = "-march=armv8.2-a+dotprod"', "would crash on other processors"),
+        ('CC = "/usr/bin/gcc", LDSHARED = "/usr/bin/gcc -shared"', "has binaries that are not for aarch64"),
+    ],
+)
+def test_code_for_another_processor_is_refused(project, env, said):
+    project.configure(f"{BUILD}env = {{ {env} }}\n", SOURCES | BACKENDS["setuptools"])
+    assert said in project.run("build-arm", expect=1).output
