@@ -1,20 +1,33 @@
 # Written by `pipeline workflow --config examples/tinyops/pipeline.toml`.
 # Do not edit it. Change [ci] in the configuration, or its `template`, and run that again.
-# Checksum: d753e20948364231
+# Checksum: 30c09e1533c66347
+
 name: "pipeline"
 
 on:
   push:
     branches: ["main", "master"]
   pull_request:
+    types: [opened, synchronize, reopened, labeled]
   merge_group:
   workflow_dispatch:
+    inputs:
+      sessions:
+        description: Sessions, with spaces between them. If empty, every default step runs.
+        type: string
+      select:
+        description: Cells, as AXIS=VALUE with spaces between them
+        type: string
+      options:
+        description: Options, as NAME=VALUE with spaces between them
+        type: string
 
 permissions: {}
 
 concurrency:
   group: nox-pipeline-pipeline-${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
-  cancel-in-progress: true
+  cancel-in-progress: >-
+    ${{ github.event.action != 'labeled' || contains(fromJSON('["ci/approved"]'), github.event.label.name) }}
 
 defaults:
   run:
@@ -31,7 +44,7 @@ jobs:
       build: ${{ steps.matrix.outputs.build }}
       test: ${{ steps.matrix.outputs.test }}
     steps:
-      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           fetch-depth: 0
           submodules: recursive
@@ -78,21 +91,36 @@ jobs:
           path: ${{ runner.temp }}/report/test-durations.json
           key: pipeline-durations-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: pipeline-durations-
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        id: passed
+        if: ${{ github.event.action == 'labeled' }}
+        with:
+          path: ${{ runner.temp }}/passed
+          key: >-
+            pipeline-passed/${{ github.base_ref }}/${{ github.event.pull_request.head.sha }}
       - name: Resolve the refs and plan the jobs
         id: matrix
         env:
           BASE: ${{ github.base_ref }}
+          SESSIONS: ${{ inputs.sessions }}
+          SELECT: ${{ inputs.select }}
+          OPTIONS: ${{ inputs.options }}
+          PASSED: ${{ steps.passed.outputs.cache-hit == 'true' && 'yes' || '' }}
           EVENT: >-
             ${{ github.event_name == 'pull_request' && 'pull-request'
             || 'push' }}
           UNAPPROVED: >-
-            ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && (github.run_attempt == 1 || endsWith(github.triggering_actor, '[bot]')) && 'yes' || '' }}
+            ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && !(github.event.action == 'labeled' && github.event.label.name == 'ci/approved' && github.event.sender.type == 'User') && 'yes' || '' }}
           PIPELINE_GIT_TOKEN: ${{ github.token }}
-        run: >-
-          exec nox -s matrix -- --event "$EVENT" ${BASE:+--rebase-onto "origin/$BASE"}
-          ${UNAPPROVED:+--unapproved}
-          --durations "$RUNNER_TEMP/report/test-durations.json" --export "$RUNNER_TEMP/plan"
-      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        run: |
+          set -f --
+          for word in $SESSIONS; do set -- "$@" "--session=$word"; done
+          for word in $SELECT; do set -- "$@" "--select=$word"; done
+          for word in $OPTIONS; do set -- "$@" "--set=$word"; done
+          exec nox -s matrix -- --event "$EVENT" ${BASE:+--rebase-onto "origin/$BASE"} "$@" \
+            ${UNAPPROVED:+--unapproved} ${PASSED:+--already-passed} \
+            --durations "$RUNNER_TEMP/report/test-durations.json" --export "$RUNNER_TEMP/plan"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: pipeline-plan
           path: ${{ runner.temp }}/plan
@@ -111,7 +139,7 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           fetch-depth: 0
           submodules: recursive
@@ -156,11 +184,11 @@ jobs:
       - name: Make the base image that the lock file names
         if: ${{ matrix.bootstrap }}
         run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
-      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: pipeline-plan
           path: ${{ runner.temp }}/plan
-      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         if: ${{ matrix.imports }}
         with:
           pattern: pipeline-results-${{ matrix.imports }}
@@ -186,13 +214,13 @@ jobs:
           exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
             ${PIPELINE_CI_PUBLIC:+--export-cache "$RUNNER_TEMP/public-cache"} \
             --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
-      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
         with:
           name: pipeline-results-${{ matrix.name }}
           path: ${{ runner.temp }}/export/results.tar
           overwrite: true
-      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
         with:
           name: pipeline-run-${{ matrix.name }}
@@ -227,7 +255,7 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           fetch-depth: 0
           submodules: recursive
@@ -272,11 +300,11 @@ jobs:
       - name: Make the base image that the lock file names
         if: ${{ matrix.bootstrap }}
         run: pipeline setup --bootstrap || sudo --non-interactive --preserve-env "$(command -v pipeline)" setup --bootstrap
-      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: pipeline-plan
           path: ${{ runner.temp }}/plan
-      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         if: ${{ matrix.imports }}
         with:
           pattern: pipeline-results-${{ matrix.imports }}
@@ -291,13 +319,13 @@ jobs:
           eval "set -- $PIPELINE_CI_COMMAND"
           exec "$@" --keep-going ${PIPELINE_CI_IMPORTS:+--import "$RUNNER_TEMP/imports"} \
             --durations "$RUNNER_TEMP/plan/test-durations.json" --export "$RUNNER_TEMP/export"
-      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() && matrix.is-needed }}
         with:
           name: pipeline-results-${{ matrix.name }}
           path: ${{ runner.temp }}/export/results.tar
           overwrite: true
-      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
         with:
           name: pipeline-run-${{ matrix.name }}
@@ -314,8 +342,9 @@ jobs:
     permissions:
       contents: read
     steps:
-      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
+          fetch-depth: 0
           submodules: recursive
           persist-credentials: false
       - name: Look for the runner's own Python
@@ -344,19 +373,26 @@ jobs:
           "$PYTHON" -m venv --clear "$RUNNER_TEMP/venv"
           "$RUNNER_TEMP/venv/bin/python" -m pip install -- "$NOX_PIPELINE"
           echo "$RUNNER_TEMP/venv/bin" >>"$GITHUB_PATH"
-      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: pipeline-plan
           path: ${{ runner.temp }}/plan
-      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: pipeline-run-*
           path: ${{ runner.temp }}/runs
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/history
+          key: pipeline-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: pipeline-history-
       - name: Merge the reports, and look for lost jobs
         run: >-
           exec nox -s report -- "$RUNNER_TEMP/runs"
           --expect "$RUNNER_TEMP/plan/matrix.json" --output "$RUNNER_TEMP/report"
+          --history "$RUNNER_TEMP/history/history.sqlite"
       - name: Require every job to have passed
+        id: verdict
         env:
           RESULTS: >-
             plan=${{ needs.plan.result }}
@@ -366,14 +402,29 @@ jobs:
           for result in $RESULTS; do
             [ "${result#*=}" = success ] || { echo "::error::$result"; exit 1; }
           done
+          touch "$RUNNER_TEMP/passed"
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        if: ${{ needs.plan.outputs.test != '[]' }}
+        # A pull request's file is saved after a failure too, so that its next run starts with the failed tests.
+        if: >-
+          ${{ !cancelled() && (steps.verdict.outcome == 'success' || github.event_name == 'pull_request')
+          && needs.plan.outputs.test != '[]' }}
         with:
           path: ${{ runner.temp }}/report/test-durations.json
           key: pipeline-durations-${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: ${{ !cancelled() && github.event_name != 'pull_request' }}
+        with:
+          path: ${{ runner.temp }}/history
+          key: pipeline-history-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
         with:
           name: pipeline-report
           path: ${{ runner.temp }}/report
           overwrite: true
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: ${{ github.event_name == 'pull_request' }}
+        with:
+          path: ${{ runner.temp }}/passed
+          key: >-
+            pipeline-passed/${{ github.base_ref }}/${{ github.event.pull_request.head.sha }}

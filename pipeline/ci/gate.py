@@ -10,13 +10,15 @@ from pipeline.ci.merging import Merged
 from pipeline.ci.stored_runs import StoredRun
 from pipeline.common.locations import cache_folder
 from pipeline.common.wording import first_lines
+from pipeline.model.config.ci import APPROVAL_LABEL
 from pipeline.model.receipts import compare
-from pipeline.model.record import IMPORTED
+from pipeline.model.record import IMPORTED, StepRecord
 from pipeline.reports import github, html
 from pipeline.reports.annotations import Annotation
 from pipeline.reports.html_data import ReportedRun
 
 _MOST_DIFFERENCES = 20
+_UNAFFECTED = "the pull request changes none of its inputs"
 
 
 def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Matrix | None, output: Path) -> None:
@@ -27,6 +29,8 @@ def conclude(merged: Merged, runs: Sequence[StoredRun], expected: Matrix | None,
     ):
         record.status, record.exit_code = "failed", 1
         record.reason = "\n".join([*lost, *filter(None, [record.reason])])
+    for step in expected.unaffected if expected else ():
+        record.steps.append(StepRecord(name=step.name, target=step.target or "", status="skipped", reason=_UNAFFECTED))
     if expected and expected.skipped and not runs:
         print(f"Nothing ran: {expected.skipped}.")
     parts = [ReportedRun(run.record, run.folder, _name(run) if len(runs) > 1 else "") for run in runs]
@@ -42,7 +46,8 @@ def _unapproved_jobs(matrix: Matrix) -> Iterator[str]:
     if names := ", ".join(job.name for job in matrix.awaiting_approval):
         yield (
             f"these jobs did not run, because a pull request from a fork needs approval to use this project's own "
-            f'runners: {names}. To approve it, a maintainer reads the change and then chooses "Re-run all jobs".'
+            f"runners: {names}. To approve this commit, a maintainer reads it and then adds the label "
+            f"{APPROVAL_LABEL}. If the label is there already, remove it and add it again."
         )
 
 

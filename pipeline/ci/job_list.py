@@ -11,11 +11,13 @@ from pipeline.ci.matrix import STAGES, CiJob, Matrix, Stage
 from pipeline.ci.repository import locate
 from pipeline.ci.splitting import Batch
 from pipeline.imaging.identity import recipe_tag
+from pipeline.model.config.file import Config
 from pipeline.model.flags import Flags
 from pipeline.model.ids import PROJECT, StepId
-from pipeline.model.plan import Plan
+from pipeline.model.plan import Job, Plan
 from pipeline.model.project import Project
 from pipeline.model.receipts import Receipt
+from pipeline.planning.choosing import select
 from pipeline.planning.receipts import planned_receipt
 from pipeline.runtimes.debian import BOOTSTRAPPED_REPOSITORY
 
@@ -35,18 +37,21 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
         for step in batch.steps:
             run_by.setdefault(step, []).append(batch.name)
     needed = {step for batches in stages.values() for batch in batches for step in batch.imported}
-    share = min(config.cache.max_size, config.ci.cache_size // max(1, len(stages["build"])))
+    early_builds = [b for b in stages["prepare"] if any(step.target and step in planned for step in b.steps)]
+    caching = {batch.name for batch in (*early_builds, *stages["build"])}
+    share = min(config.cache.max_size, config.ci.cache_size // max(1, len(caching)))
     for stage, batch in ((name, batch) for name in STAGES for batch in stages[name]):
         jobs = [planned[step] for step in batch.steps if step in planned]
         keys = [planned[step].image if step in planned else str(step.target) for step in batch.steps]
         built = [plan.images[key] for key in keys if batch.runtime or _builds_itself(plan, key)]
         needs = sorted({name for step in batch.imported for name in run_by[step]})
+        cells = _cells(batch, planned, plan, config, flags)
         matrix.stage(stage).append(
             CiJob(
                 name=batch.name,
                 target=str(batch.steps[0].target),
                 runs_on=batch.runs_on,
-                command=shlex.join([*nox, *_arguments(batch, stage, config.ci.session_prefix, flags)]),
+                command=shlex.join([*nox, *_arguments(batch, stage, config.ci.session_prefix, flags, cells)]),
                 steps=list(map(str, batch.steps)),
                 shard=batch.shard,
                 secrets=sorted({secret for job in jobs for secret in (*job.step.secrets, *job.step.secret_files)}),
@@ -56,7 +61,7 @@ def make_matrix(project: Project, plan: Plan, stages: Mapping[Stage, Sequence[Ba
                 container=_container(plan, batch),
                 runner=runners.for_github(batch.runs_on),
                 imports="{" + ",".join(needs) + "}" if needs[1:] else "".join(needs),
-                cache_size=share if stage == "build" else 0,
+                cache_size=share if batch.name in caching else 0,
             )
         )
     return matrix
@@ -85,14 +90,23 @@ def _receipts(plan: Plan, pins: Mapping[str, str]) -> dict[str, Receipt]:
     }
 
 
-def _arguments(batch: Batch, stage: Stage, prefix: str, flags: Flags) -> list[str]:
+def _cells(batch: Batch, jobs: Mapping[StepId, Job], plan: Plan, config: Config, flags: Flags) -> list[tuple[str, str]]:
+    """The job's --select. A step that runs once has to be told the cells that it gathers, also if it is imported."""
+    once = [jobs[step] for step in (*batch.steps, *batch.imported) if step.target == PROJECT]
+    runs_once = any(step.target == PROJECT for step in batch.steps)
+    if runs_once and plan.targets.keys() >= {*select(config, flags.select)}:
+        return flags.select
+    gathered = {need.target for job in once for need in job.needed_ids} - {PROJECT}
+    cells = gathered | {step.target for step in batch.steps} if gathered else set()
+    return [("target", name) for name in config.targets if name in cells]
+
+
+def _arguments(batch: Batch, stage: Stage, prefix: str, flags: Flags, cells: list[tuple[str, str]]) -> list[str]:
     first, *others = map(str, batch.steps)
     # nox would run several sessions separately, and each run would overwrite the previous export.
     words = ["-s", prefix + first, "--", *(word for step in others for word in ("--with", step))]
     words += ["--shard", "{}/{}".format(*batch.shard)] if batch.shard[1] > 1 else []
-    # Only a step that runs once has to be told the cells. Any other session names its own.
-    select = flags.select if any(step.target == PROJECT for step in batch.steps) else []
-    for flag, pairs in (("--set", flags.settings), ("--pin", flags.pins), ("--select", select)):
+    for flag, pairs in (("--set", flags.settings), ("--pin", flags.pins), ("--select", cells)):
         words += [word for name, value in pairs for word in (flag, f"{name}={value}")]
     words += [f"--publish-despite={reason}" for reason in flags.publish_despite if stage == "publish"]
     for name in FOR_EVERY_JOB:

@@ -7,6 +7,7 @@ import msgspec
 
 from pipeline.ci.runners import Runner
 from pipeline.common.errors import ConfigError
+from pipeline.model.ids import StepId
 from pipeline.model.receipts import Receipt
 from pipeline.storage.files import read_text
 
@@ -46,7 +47,7 @@ class Matrix(msgspec.Struct, kw_only=True, rename="kebab"):
     version: Literal[1] = 1
     commit: str | None
     prepare: list[CiJob] = []
-    """Steps that run once, and that a target's step needs."""
+    """What the builds need and cannot run in their own jobs, such as an sdist."""
     build: list[CiJob] = []
     """One for each target."""
     test: list[CiJob] = []
@@ -57,6 +58,8 @@ class Matrix(msgspec.Struct, kw_only=True, rename="kebab"):
     """At most one. It starts when the gate has passed."""
     awaiting_approval: list[CiJob] = []
     """Left out of the stages, because a pull request from a fork may not start them yet."""
+    unaffected: list[StepId] = []
+    """The steps that `only-affected` left out."""
     skipped: str | None = None
     """Why there are no jobs, if there is no need for any."""
     receipts: dict[str, Receipt] | None = None

@@ -1,36 +1,34 @@
 """The first job of a workflow run. It pins commits and test durations once, so that all later jobs use the same."""
 
-import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
 
 import msgspec
 
-from pipeline.ci.job_list import FOR_EVERY_JOB, make_matrix
-from pipeline.ci.matrix import Matrix
-from pipeline.ci.splitting import split
-from pipeline.common.errors import ConfigError, suggest
+from pipeline.ci import affected
+from pipeline.ci.events import Choice, Trigger, choose, job_flags
+from pipeline.ci.job_list import make_matrix
+from pipeline.ci.matrix import Matrix, Stage
+from pipeline.ci.splitting import Batch, split
+from pipeline.common.errors import ConfigError, PipelineError
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution.workspaces import secrets
 from pipeline.model.config import names
 from pipeline.model.config.ci import Event
-from pipeline.model.config.decode import BadKey
-from pipeline.model.config.matrix import members
-from pipeline.model.flags import Flags, add_run_flags
-from pipeline.model.ids import PROJECT, StepId
+from pipeline.model.flags import Flags
+from pipeline.model.ids import StepId
 from pipeline.model.plan import Plan
-from pipeline.model.project import Project, errors_in_file
+from pipeline.model.project import Project
 from pipeline.model.trees import matches
-from pipeline.planning.choosing import resolve, select
 from pipeline.planning.facts import plan_project
-from pipeline.planning.loading import rebased
-from pipeline.sources.git import commit_of, split_nul
+from pipeline.planning.loading import load, rebased
+from pipeline.sources.git import commit_of
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.pin_files import is_commit
+from pipeline.sources.rebase import check_out
 from pipeline.sources.resolve import Resolver
 from pipeline.steps.testing import durations
 from pipeline.storage.files import read_text
@@ -38,55 +36,72 @@ from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.store import Store
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ConfigError(f"the jobs' flags: {message}")
-
-
-def job_flags(project: Project, event: Event, more: Sequence[str] = ()) -> Flags:
-    """The flags for every job: those under [ci], those for the event, and `more` from the command line."""
-    ci = project.config.ci
-    add_run_flags(parser := _Parser(add_help=False, allow_abbrev=False))
-    flags = Flags.from_arguments(parser.parse_args(words := [*ci.flags_for(event), *more]))
-    if replace(flags, **{name: getattr(Flags(), name) for name in FOR_EVERY_JOB}) != Flags():
-        raise ConfigError(f"the jobs' flags: `{' '.join(words)}` has a flag that only makes sense for a single run")
-    return replace(flags, registry=flags.registry or ci.registry)
-
-
-def choose(project: Project, event: Event, more: Sequence[str] = ()) -> tuple[list[str], Flags]:
-    """The sessions that the event runs, and the flags for its jobs."""
-    config, flags = project.config, job_flags(project, event, more)
-    known, extra = names.target_names(config), config.ci.sessions_for(event)
-    with errors_in_file(project.root / project.file):
-        for name in (name for name in config.ci.targets if name not in known):
-            raise BadKey("ci.targets", f"unknown target {name!r}. {suggest(name, known)}")
-        targets = config.ci.targets or known
-        sessions = [*(str(StepId("ci", target)) for target in targets), *extra]
-        try:
-            asked = resolve(config, sessions, flags.select)
-        except ConfigError as error:
-            raise BadKey("ci" if event == "push" else f"ci.{event}", str(error)) from None
-    if {*targets} != {*known} and not any(each.target == PROJECT for word in asked for each in word.ids):
-        # On its own, a step that runs once would need all targets.
-        kept = set(select(config, flags.select))
-        chosen = [("target", name) for name in targets if kept & {*members(name, config)}]
-        flags = replace(flags, select=[*(each for each in flags.select if each[0] != "target"), *chosen])
-    return sessions, flags
-
-
 def plan_jobs(
-    project: Project, event: Event, more: Sequence[str], measured: Path | None, log: Callable[[str], None]
+    project: Project, trigger: Trigger, measured: Path | None, log: Callable[[str], None]
 ) -> tuple[Matrix, durations.DurationsFile]:
     """The jobs, and the test durations that they shard by. `measured` is the durations file of an earlier run."""
     store, progress = Store(cache_folder()), Progress(log)
-    with store.in_use(), rebased(project, job_flags(project, event, more).rebase_onto, store, progress) as project:
-        if event == "pull-request" and _changes_only_ignored_paths(project):
+    with store.in_use(), rebased(project, job_flags(project, trigger).rebase_onto, store, progress) as project:
+        is_pull_request = trigger.event == "pull-request"
+        if is_pull_request and not trigger.labels and _changes_only_ignored_paths(project):
             reason = "the pull request changes only files that `paths-ignore` names"
             return Matrix(commit=commit_of(project.tree, "HEAD"), skipped=reason), durations.DurationsFile()
-        sessions, flags = choose(project, event, more)  # The rebase may have changed [ci].
-        plan, flags = _pinned_plan(project, sessions, flags, more, store, progress)
-        stages = split(plan, project.config.ci, _publishing(plan, event), log)
-        return make_matrix(project, plan, stages, flags), _durations(plan, project, measured, log)
+        choice = choose(project, trigger, log)  # The rebase may have changed [ci].
+        plan, flags = _pinned_plan(project, choice.sessions, choice.flags, trigger.flags, store, progress)
+        frozen, left_out = _durations(plan, project, measured, log), list[StepId]()
+        if is_pull_request and project.config.ci.pull_request.only_affected:
+            left_out = _unaffected(project, trigger, choice, plan, store, progress)
+            plan = msgspec.structs.replace(plan, jobs=tuple(job for job in plan.jobs if job.id not in left_out))
+        matrix = make_matrix(project, plan, _stages(project, plan, trigger.event, flags, log), flags)
+        matrix.unaffected = left_out
+        if left_out and not matrix.before_gate:
+            matrix.skipped = "the pull request changes the inputs of no step that CI can run"
+        return matrix, frozen
+
+
+def stages_in_use(project: Project, trigger: Trigger) -> set[Stage]:
+    """Divides the run as the plan job will, so that what it would refuse shows now. It needs no network."""
+    choice, store = choose(project, trigger), Store(cache_folder())
+    with store.in_use():
+        flags = replace(choice.flags, locked=False)
+        plan = plan_project(project, choice.sessions, flags, store, lambda _: None, use_lock=False)
+    return {stage for stage, jobs in _stages(project, plan, trigger.event, flags, lambda _: None).items() if jobs}
+
+
+def _stages(
+    project: Project, plan: Plan, event: Event, flags: Flags, log: Callable[[str], None]
+) -> dict[Stage, list[Batch]]:
+    ci = project.config.ci
+    used = {target.cell_of or name for name, target in plan.targets.items()}
+    if ci.targets and not used.issuperset(names.target_names(project.config)):
+        for job in (job for job in plan.jobs if "narrowed" in job.objections.keys() - flags.publish_despite):
+            raise ConfigError(
+                f"with `targets` under [ci], {job.id} would publish only a part: {job.objections['narrowed']}. Under "
+                f'[ci.{event}], add "ci-TARGET" to `sessions` for each further target, or add '
+                '"--publish-despite=narrowed" to `flags`.'
+            )
+    return split(plan, ci, _publishing(plan, event), log)
+
+
+def _unaffected(
+    project: Project, trigger: Trigger, choice: Choice, plan: Plan, store: Store, progress: Progress
+) -> list[StepId]:
+    """Nothing, unless the base's plan shows it."""
+    reason: str | None = "there is no --rebase-onto to compare with"
+    if project.rebased_onto:
+        change = affected.Change.of(project)
+        with store.temporary() as folder:
+            try:
+                copy = check_out(project.root, project.tree, project.rebased_onto, folder, progress)
+                base = replace(project, config=load(copy / project.file).config, copy=copy)
+                if not (reason := affected.reason_to_run_all(project, base, change)):
+                    before = choose(base, trigger)
+                    base_plan = plan_project(base, before.sessions, before.flags, store, lambda _: None)
+                    return affected.unaffected(project, plan, base_plan, change, choice.unconditional)
+            except PipelineError as error:
+                reason = f"the base cannot be planned: {error}"
+    progress.log(f"only-affected: every job runs, because {reason}")
+    return []
 
 
 def plan_cluster_jobs(
@@ -117,11 +132,8 @@ def _changes_only_ignored_paths(project: Project) -> bool:
     patterns, base = project.config.ci.paths_ignore, project.rebased_onto
     if not (patterns and base):
         return False
-    git = HostGit(project.tree)
-    changed = split_nul(
-        HostGit(Path(git.rev_parse(show_toplevel=True))).diff_tree("-r", "-z", "--name-only", base, "HEAD")
-    )
-    own = git.rev_parse(show_prefix=True) + project.file
+    changed = affected.Change.of(project).paths
+    own = HostGit(project.tree).rev_parse(show_prefix=True) + project.file
     return bool(changed) and all(path != own and matches(path, patterns) for path in changed)
 
 

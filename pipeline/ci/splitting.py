@@ -14,6 +14,7 @@ from pipeline.model.plan import Job, Plan
 MOST_JOBS = 256
 """GitHub's limit for one matrix, which is one stage."""
 _PREPARE, _BUILD, _TEST, _FINISH, _PUBLISH = range(len(STAGES))
+_TOO_LONG = "CI has four stages before the gate, so shorten this chain of steps that need each other."
 
 
 @dataclass(frozen=True)
@@ -84,32 +85,59 @@ class _Splitter:
             else:
                 warn(f"--without-gpu: {job.id} is left out")
         self._needed = {need for needs in self._all_needs.values() for need in needs}
-        self._needed_by_targets = {need for each, needs in self._all_needs.items() if each.target for need in needs}
+        self._early = self._early_steps()
         self._stages: dict[StepId, int] = {}
+        self._together: dict[StepId, list[Job]] = {}
+        """By step: the steps that must be in its CI job, itself among them."""
         for job in self._jobs.values():
-            self._stages[job.id] = _PUBLISH if job.id in publishing else self._stage(job)
+            self._assign(job, job.id in publishing)
 
-    def _stage(self, job: Job) -> int:
-        if job.once and job.id in self._needed_by_targets:
-            if len({need.target for need in self._all_needs[job.id]} - {PROJECT}) > 1:
-                raise ConfigError(
-                    f"steps.{job.name} needs steps of several targets, and a target's step needs it in turn. "
-                    "CI cannot divide that into jobs. Give the steps that need it `once = true` too."
-                )
-            earliest = _PREPARE
-        else:
-            earliest = _BUILD
-        has_own_runner = job.step.runs_on and job.id not in self._needed
-        if job.step.RUNS_TESTS or self._uses_gpus(job) or has_own_runner:
-            earliest = _TEST
-        after = [self._stages[need] + (not self._can_share(job, self._jobs[need])) for need in job.needed_ids]
-        if any(self._stages[need] == _PUBLISH for need in job.needed_ids):
-            return _PUBLISH
-        return min(max([earliest, *after]), _FINISH)
+    def _early_steps(self) -> set[StepId]:
+        """Those that go before the builds, so that the builds which need them, and the tests, keep their stages."""
+        by_targets = {need for step, needs in self._all_needs.items() if step.target for need in needs}
+        early = {step for step in by_targets if step.target == PROJECT}
+        for job in (self._jobs[step] for step in self._needed):
+            runners = {need: self._jobs[need].step.runs_on for need in self._all_needs[job.id]}
+            if job.step.runs_on and not self._is_test(job):
+                early |= {need for need, runner in runners.items() if runner and runner != job.step.runs_on}
+        early = early.union(*(self._all_needs[step] for step in early))
+        return {step for step in early if not (step.target and self._image_builder(step.target))}
 
-    def _can_share(self, job: Job, need: Job) -> bool:
-        same_place = job.target == need.target and self._place(job.image) == self._place(need.image)
-        return same_place and not (job.once and need.step.shard_count() > 1)
+    def _is_test(self, job: Job) -> bool:
+        """Whether it belongs after the builds."""
+        has_own_runner = bool(job.step.runs_on) and job.id not in self._needed
+        return job.step.RUNS_TESTS or self._uses_gpus(job) or has_own_runner
+
+    def _assign(self, job: Job, publishes: bool) -> None:
+        """It joins the CI jobs of its latest needs if it can, and else goes a stage later, if there is one."""
+        earliest = _TEST if self._is_test(job) else _PREPARE if job.id in self._early else _BUILD
+        stage = max([_PUBLISH if publishes else earliest, *(self._stages[need] for need in job.needed_ids)])
+        needs = [self._jobs[need] for need in job.needed_ids if self._stages[need] == stage]
+        others = {each.id: each for need in needs for each in self._together[need.id]}
+        if stage < _FINISH and needs and not self._can_join(job, needs, [*others.values()]):
+            stage, others = stage + 1, {}
+        elif stage == _FINISH and not self._has_one_runner(job, [*others.values()]):
+            raise ConfigError(
+                f"steps.{job.name}.runs-on: {job.name} shares the last CI job with {needs[0].name}, whose runs-on "
+                f"differs. {_TOO_LONG}"
+            )
+        self._stages[job.id] = stage
+        group = [each for each in self._jobs.values() if each.id in others] + [job] if others else [job]
+        self._together |= dict.fromkeys((each.id for each in group), group)
+
+    def _has_one_runner(self, job: Job, group: list[Job]) -> bool:
+        runners = {each.step.runs_on for each in (job, *group) if each.step.runs_on}
+        if self._is_test(job) and any(each.step.runs_on and not self._is_test(each) for each in group):
+            runners.add(job.step.runs_on)  # A test does not take over the runner of a build.
+        return len(runners) < 2
+
+    def _can_join(self, job: Job, needs: list[Job], group: list[Job]) -> bool:
+        return (
+            self._has_one_runner(job, group)
+            and job.step.shard_count() == 1
+            and all(job.target == need.target and self._place(job.image) == self._place(need.image) for need in needs)
+            and not (job.once and any(need.step.shard_count() > 1 for need in needs))
+        )
 
     def _place(self, image: str) -> tuple[str, str | None]:
         """What a CI job's machine must offer: a runtime, and perhaps a start in this very image."""
@@ -143,23 +171,22 @@ class _Splitter:
             yield from self._sharded(group)
 
     def _builds(self, target: str, jobs: list[Job]) -> Iterator[Batch]:
+        """One CI job, unless the steps need different machines. Those that name no runner take the first one named."""
         places: dict[object, list[Job]] = {}
         for job in jobs:
-            places.setdefault(self._place(job.image), []).append(job)
+            place = self._place(job.image)
+            named = (each.step.runs_on for each in jobs if each.step.runs_on and self._place(each.image) == place)
+            places.setdefault((place, self._named_runner(self._together[job.id]) or next(named, ())), []).append(job)
         for index, own in enumerate(places.values()):
             name = f"{target}.{own[-1].name}" if index else target
             yield self._batch(name, own, self._named_runner(own) or self._plain_runner(target))
-        if not (jobs or self._image_builder(target)):  # It builds the image, so that each shard does not have to.
-            yield Batch(target, [StepId("image", target)], self._plain_runner(target))
+        stages = [stage for step, stage in self._stages.items() if step.target == target]
+        is_asked = ("image", target) in self._plan.stages
+        if min(stages, default=_TEST if is_asked else _BUILD) > _BUILD and not self._image_builder(target):
+            yield Batch(target, [StepId("image", target)], self._plain_runner(target))  # Or each shard would build it.
 
     def _groups(self, jobs: list[Job]) -> list[list[Job]]:
-        """A step shares a CI job with those of its own stage that it needs."""
-        groups: list[set[StepId]] = []
-        for job in jobs:
-            joined = [group for group in groups if not group.isdisjoint(job.needed_ids)]
-            groups = [*(group for group in groups if group not in joined), {job.id}.union(*joined)]
-        position = {job.id: index for index, job in enumerate(jobs)}
-        return [[self._jobs[each] for each in sorted(group, key=position.__getitem__)] for group in groups]
+        return [self._together[job.id] for job in jobs if self._together[job.id][-1] is job]
 
     def _sharded(self, group: list[Job]) -> Iterator[Batch]:
         sharded = max(group, key=lambda job: job.step.shard_count())
@@ -169,6 +196,12 @@ class _Splitter:
             raise ConfigError(
                 f"steps.{sharded.name}.shards: {sharded.name} shares a CI job with {others}, since one needs the "
                 "other, so it cannot have shards. Set `shards = 1`, or remove it from `needs`."
+            )
+        on_targets = [job for job in group if not job.once and self._stages[job.id] == _FINISH]
+        if len({job.target for job in on_targets}) > 1 and len({self._runner([job]) for job in on_targets}) > 1:
+            raise ConfigError(
+                f"steps.{group[-1].name} would have to share the last CI job with {on_targets[0].name} of several "
+                f"targets, whose runners differ. {_TOO_LONG}"
             )
         name = str(group[-1].id)
         batch = self._batch(f"{name}.once" if name in self._plan.targets else name, group, self._runner(group))

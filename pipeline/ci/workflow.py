@@ -12,11 +12,12 @@ import yaml
 from jinja2 import nodes
 
 from pipeline.ci import own_source, runners, workflow_file
-from pipeline.ci.plan_job import choose
+from pipeline.ci.events import Trigger, choose
+from pipeline.ci.plan_job import stages_in_use
 from pipeline.ci.repository import NOXFILE, locate
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.common.locations import CONFIG, DATA
-from pipeline.model.config.ci import Event, RemoteCacheAccess
+from pipeline.model.config.ci import APPROVAL_LABEL, Event, RemoteCacheAccess
 from pipeline.model.config.file import Config
 from pipeline.model.project import Project
 from pipeline.model.runtime_type import runtime_type
@@ -33,6 +34,10 @@ def default_path(project: Project) -> Path:
     return locate(project).top / workflow_file.FOLDER / f"{project.config.ci.name or DEFAULT_NAME}.yml"
 
 
+def publishing_path(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}-publish")
+
+
 def name_of(project: Project, path: Path) -> str:
     """What sets one project's workflow apart from another's: in its title, its gate, its caches and its artifacts."""
     is_at_the_top = Path(locate(project).prefix, project.file) == Path(CONFIG)
@@ -44,24 +49,31 @@ def gate_of(name: str) -> str:
     return "gate" if name == DEFAULT_NAME else f"{name} gate"
 
 
-def render(project: Project, name: str) -> str:
-    config, layout = project.config, locate(project)
-    chosen = {event: choose(project, event) for event in get_args(Event)}
+def render(project: Project, path: Path) -> dict[Path, str]:
+    """The workflow. If it can be called, publishing is in a second one, since PyPI trusts no called workflow."""
+    config, layout, name = project.config, locate(project), name_of(project, path)
+    triggers = _triggers(config)
+    chosen = [choose(project, trigger).flags for trigger in triggers]
     if layout.noxfile is None:
         raise ConfigError(f"the workflow runs nox, but there is no {NOXFILE} in or above {project.root}")
     ci, own = config.ci, Path(_one_line(str(Path(layout.prefix, project.file))))
-    registries = {flags.registry for _, flags in chosen.values()}
+    registries = {flags.registry for flags in chosen}
     if len(registries) > 1:
         raise ConfigError("--registry must be the same for every run. Set `registry` under [ci].")
     registry, install = registries.pop(), ci.install or own_source.requirement(layout.top)
     nightly = with_needs(config.steps.keys() & ci.sessions_for("nightly"), config)
     runtimes = {
         runtime_type(chosen_runtime(config, flags, target, step))
-        for _, flags in chosen.values()
+        for flags in chosen
         for target in config.targets
         for step in (None, *config.steps.values())
     }
+    stages = {stage for trigger in triggers if config.steps for stage in stages_in_use(project, trigger)}
+    publishes_nightly = bool(ci.nightly) and any(config.steps[name].PUBLISHES for name in nightly)
     variables = {
+        "file": path.name,
+        "publishing_file": publishing_path(path).name,
+        "approval_label": APPROVAL_LABEL,
         "workflow_template": TEMPLATE,
         "ci": ci,
         "name": name,
@@ -77,10 +89,11 @@ def render(project: Project, name: str) -> str:
         "is_githubs_registry": bool(registry and registry.startswith("ghcr.io/")),
         "remote_cache": _remote_cache(config),
         "starts_in_images": any(runtime.starts_in_image for runtime in runtimes),
-        "has_later_stages": len(runtimes) > 1
+        "has_later_stages": not stages.isdisjoint(("prepare", "finish"))
+        or len(runtimes) > 1
         or any(runtime.builder for runtime in runtimes)
         or any(step.once or step.shared_across for step in config.steps.values()),
-        "publishes_nightly": bool(ci.nightly) and any(config.steps[name].PUBLISHES for name in nightly),
+        "publishes_nightly": publishes_nightly,
         "update": _update_job(project, own),
         "secrets": sorted({name for step in config.steps.values() if not step.PUBLISHES for name in step.secrets}),
         "publish_secrets": sorted({name for step in config.steps.values() if step.PUBLISHES for name in step.secrets}),
@@ -88,7 +101,19 @@ def render(project: Project, name: str) -> str:
         "tests_have_secrets": _tests_have_secrets(config),
         "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),
     }
-    return workflow_file.with_header(_fill(project, variables), own)
+    files = [path, publishing_path(path)] if ci.workflow_call and (ci.release or publishes_nightly) else [path]
+    return {
+        file: workflow_file.with_header(_fill(project, variables | {"is_caller": file != path}), own) for file in files
+    }
+
+
+def _triggers(config: Config) -> list[Trigger]:
+    """Each event that starts the workflow, each label, and all labels together."""
+    ci = config.ci
+    unused = {"nightly": not ci.nightly, "release": not ci.release}
+    labels = dict.fromkeys([*((name,) for name in ci.labels), tuple(ci.labels)])
+    events = [Trigger(event) for event in get_args(Event) if not unused.get(event)]
+    return [*events, *(Trigger("pull-request", each) for each in labels if each)]
 
 
 def _update_job(project: Project, own: Path) -> dict[str, object] | None:

@@ -9,12 +9,15 @@ from typing import get_args
 import msgspec
 
 from pipeline.ci import matrix
+from pipeline.ci.events import Trigger
 from pipeline.ci.job_list import hold_for_approval
 from pipeline.ci.plan_job import plan_jobs
+from pipeline.common.errors import ConfigError
 from pipeline.common.masking import mask_urls
 from pipeline.model.config.ci import Event
 from pipeline.model.flags import add_project_flag
 from pipeline.planning.loading import find
+from pipeline.sources.git import commit_of
 from pipeline.steps.testing import durations
 from pipeline.storage.ownership import write_file, writing_into
 
@@ -23,6 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_project_flag(parser)
     add = parser.add_argument
     add("--event", choices=get_args(Event), default="push", help="which settings of [ci] apply (default: push)")
+    add("--label", action="append", default=[], metavar="NAME", help="a label of [ci] that the pull request has")
+    add("--session", action="append", default=[], metavar="NAME", help="run this in place of the event's sessions")
+    add("--already-passed", action="store_true", help="list no job, since this commit has passed with these labels")
     add("--unapproved", action="store_true", help="hold back the jobs that may run on the project's own runners")
     add("--durations", type=Path, metavar="FILE", help="newer durations than the committed ones; it need not exist")
     add("--export", type=Path, metavar="FOLDER", help=f"write {matrix.FILE} and the durations for sharding there")
@@ -32,7 +38,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     project = find(arguments.config)
-    planned, test_durations = plan_jobs(project, arguments.event, arguments.passed_on, arguments.durations, _note)
+    if arguments.label and arguments.event != "pull-request":
+        raise ConfigError("--label needs --event pull-request")
+    if arguments.already_passed:
+        reason = "this commit has passed in an earlier run, and the new label adds nothing"
+        planned = matrix.Matrix(commit=commit_of(project.root, "HEAD"), skipped=reason)
+        test_durations = durations.DurationsFile()
+    else:
+        trigger = Trigger(arguments.event, arguments.label, arguments.session, arguments.passed_on)
+        planned, test_durations = plan_jobs(project, trigger, arguments.durations, _note)
     if arguments.unapproved:
         hold_for_approval(planned)
     data = msgspec.json.format(msgspec.json.encode(planned)) + b"\n"

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     with writing_into(output, outdated=_COVERAGE_FILES) as new:
         gate.conclude(merged, runs, expected, new)
         _write_junit(merged.record, new / "junit.xml")
-        _write_durations(merged, new / durations.DEFAULT_FILE)
+        _write_durations(merged, new / durations.DEFAULT_FILE, arguments.expect)
         _print_steps(merged)
         _write_coverage(merged, new / coverage_folder.NAME)
     print(f"written to {output}")
@@ -96,11 +96,19 @@ def _write_junit(record: Record, path: Path) -> None:
     junit.write(record, path)
 
 
-def _write_durations(merged: Merged, path: Path) -> None:
+def _write_durations(merged: Merged, path: Path, matrix: Path | None) -> None:
+    """A gate's file is for the next run. It names the failed tests, and keeps the plan's times of what did not run."""
     file = durations.DurationsFile()
+    if matrix and (planned := matrix.with_name(durations.DEFAULT_FILE)).exists():
+        file = durations.parse(planned.read_bytes(), str(planned))
     for step in merged.record.steps:
-        if step.findings.tests:
-            file.steps.setdefault(step.name, {})[step.target] = durations.measured(step.findings.tests.tests)
+        if (suite := step.findings.tests) and (suite.tests or not matrix):
+            own = file.steps.setdefault(step.name, {})
+            measured = durations.measured(suite.tests)
+            if matrix and step.failed:
+                measured.failed = [test.id for test in suite.tests if test.attempts and test.fails_step]
+                measured = own.get(step.target, measured) | measured
+            own[step.target] = measured
     file.save(path)
 
 

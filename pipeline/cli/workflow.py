@@ -30,14 +30,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     project = find(arguments.config)
     path = arguments.output or workflow.default_path(project)
-    text = workflow.render(project, name := workflow.name_of(project, path))
+    files = workflow.render(project, path)
+    again = ["workflow", *(["--output", str(arguments.output)] if arguments.output else [])]
+    for file, text in files.items():
+        _examine(file, text, arguments, again)
+    if not arguments.check:
+        for file, text in files.items():
+            _write(file, text)
+        print(f"The check to require is `{workflow.gate_of(workflow.name_of(project, path))}`.")
+        for note in _notes(project):
+            print(note)
+    publishing = workflow.publishing_path(path)
+    is_left_over = publishing not in files and publishing.exists()
+    if is_left_over and not workflow_file.reason_to_keep(read_text(publishing), files[path]):
+        raise WorkFailed(f"{shown(publishing)} is no longer needed, and would fail. Delete it.")
+    return 0
+
+
+def _examine(path: Path, text: str, arguments: argparse.Namespace, again: list[str]) -> None:
+    """Fail if the file must not be overwritten, or with --check if it is not current."""
     before = read_text(path) if path.exists() else ""
     reason = workflow_file.reason_to_keep(before, text) if before else None
-    again = ["workflow", *(["--output", str(arguments.output)] if arguments.output else [])]
     refusal = f"{shown(path)} {reason}. To overwrite it, run `{command(*again, '--force')}`."
     if arguments.check and before == text:
         print(f"{shown(path)} is up to date")
-        return 0
+        return
     if before and (arguments.check or reason or workflow_file.is_from_first_release(before)):
         print(*difflib.unified_diff(before.splitlines(), text.splitlines(), "found", "wanted", lineterm=""), sep="\n")
     if arguments.check:
@@ -45,14 +62,16 @@ def run(arguments: argparse.Namespace) -> int:
         raise WorkFailed(refusal if reason else stale)
     if reason and not arguments.force:
         raise ConfigError(refusal)
+
+
+def _write(path: Path, text: str) -> None:
+    before = read_text(path) if path.exists() else ""
+    reason = workflow_file.reason_to_keep(before, text) if before else None
     may_hold_edits = reason or workflow_file.is_from_first_release(before)
     write_file(path, text.encode(), replaces=None if may_hold_edits or not path.exists() else path.read_bytes())
-    print(f"wrote {shown(path)}. The check to require is `{workflow.gate_of(name)}`.")
+    print(f"wrote {shown(path)}")
     if may_hold_edits and not reason:
         print("The old file had no checksum. If an edit of yours is in the difference above, move it into a template.")
-    for note in _notes(project):
-        print(note)
-    return 0
 
 
 def _notes(project: Project) -> Iterator[str]:

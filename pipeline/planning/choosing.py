@@ -34,9 +34,12 @@ def select(config: Config, conditions: Sequence[tuple[str, str]]) -> list[str]:
             axes = {axis for values in known.values() for axis in values}
             raise ConfigError(f"--select: unknown axis {axis!r}. {suggest(axis, axes)}")
         for pattern in [given] if given in there else map(str.strip, given.split(",")):
-            if not (found := {value for value in there if value == pattern or fnmatchcase(value, pattern)}):
+            found = {value for value in there if value == pattern or fnmatchcase(value, pattern)}
+            if not (found := found or ({pattern} & known.keys() if axis == "target" else set())):
                 raise ConfigError(f"--select: {axis} is never {pattern!r}. Choose from: {', '.join(sorted(there))}.")
             wanted.setdefault(axis, set()).update(found)
+    for cell in wanted.get("target", set()) & known.keys():
+        known[cell]["target"] = cell
     kept = [name for name, own in known.items() if all(own[axis] in wanted[axis] for axis in wanted.keys() & own)]
     if not kept:
         raise ConfigError(f"--select: no cell has {_shown(conditions)}")

@@ -59,7 +59,8 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
             raise ConfigError(f"{flag}: unknown source {name!r}. {suggest(name, config.sources)}")
     ids = list(dict.fromkeys(each for word in asked for each in word.ids))
     named = list(dict.fromkeys(str(each.target) for each in ids))
-    graph = JobGraph(config, root, flags, env, select(config, flags.select) if PROJECT in named else named)
+    gathers_selected = PROJECT in named or "target" in dict(flags.select)
+    graph = JobGraph(config, root, flags, env, select(config, flags.select) if gathers_selected else named)
     for target in (*named, PROJECT):
         graph.jobs_of(target)  # All steps are planned on every run, so that a mistake in any of them shows at once.
     jobs = _with_whole_suites(graph.with_needs(job for word in asked for job in _jobs(word, graph, config)), ids, flags)

@@ -42,6 +42,16 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
     return folder / prefix, base
 
 
+def check_out(root: Path, merged: Path, base: str, folder: Path, progress: Progress) -> Path:
+    """Returns the project's folder within a copy of the base at `folder`. `merged` and `base` are from `rebase`."""
+    copy = PrivateClone(root, folder, progress)
+    copy.create()
+    copy.fetch(HostGit(merged).rev_parse(show_toplevel=True), "refs/pipeline/base:refs/pipeline/base")
+    copy.git.checkout("--quiet", "--force", "--detach", base)
+    copy.update_submodules()
+    return folder / (prefix_in_repository(root) or "")
+
+
 def _fetch_base(copy: PrivateClone, ref: str, head: str) -> str:
     if known := commit_of(copy.checkout, ref):
         copy.fetch(str(copy.checkout), f"{known}:refs/pipeline/base")

@@ -45,6 +45,8 @@ class Rehearsal:
         self.artifacts.mkdir(parents=True)
         self.github = github(event, git(self.origin, "rev-parse", "--symbolic-full-name", ref), **details)
         self.github |= {"sha": git(self.origin, "rev-parse", f"{ref}^{{commit}}"), "run_id": self.number}
+        if event == "pull_request":
+            self.github["event"]["pull_request"]["head"]["sha"] = self.github["sha"]
         return self
 
     def run_all(self):
@@ -98,7 +100,9 @@ class Rehearsal:
                 job.passed &= self._shell(job, step, context)
             else:
                 action = re.sub(r"\W", "_", step["uses"].removeprefix("actions/").partition("@")[0])
-                job.passed &= getattr(self, action)(job, **_keywords(expand(step["with"], context))) is not False
+                result = getattr(self, action)(job, **_keywords(expand(step["with"], context)))
+                job.passed &= result is not False
+                context["steps"][step.get("id")] = {"outputs": result}
         job.outputs = expand(definition.get("outputs", {}), context)
         self.between_jobs()
         return job
@@ -164,10 +168,12 @@ class Rehearsal:
             (entry := self.folder / "caches" / key.replace("/", "+")).mkdir(parents=True, exist_ok=True)
             subprocess.run(["cp", "-a", path, entry], check=True)
 
-    def cache_restore(self, job, path, key, restore_keys):
-        for entry in sorted(self.folder.glob(f"caches/{restore_keys.replace('/', '+')}*"))[-1:]:
+    def cache_restore(self, job, path, key, restore_keys=None):
+        glob = key if restore_keys is None else f"{restore_keys}*"
+        for entry in sorted(self.folder.glob(f"caches/{glob.replace('/', '+')}"))[-1:]:
             Path(path).parent.mkdir(exist_ok=True)
-            subprocess.run(["cp", "-a", entry / Path(path).name, path], check=True)
+            subprocess.run(["cp", "-a", entry / Path(path).name, Path(path).parent], check=True)
+            return {"cache-hit": "true" if entry.name == key.replace("/", "+") else "false"}
 
 
 def _keywords(inputs):

@@ -6,7 +6,6 @@ import re
 _FUNCTIONS = {
     "fromJSON": json.loads,
     "contains": lambda whole, part: part in whole,
-    "endsWith": str.endswith,
     "always": lambda: True,
     "cancelled": lambda: False,
 }
@@ -17,17 +16,19 @@ def _look(value, keys):
     if not keys:
         return value
     if keys[0] == "*":
-        return [_look(each, keys[1:]) for each in value.values()]
+        return [_look(each, keys[1:]) for each in (value.values() if isinstance(value, dict) else value)]
     return _look(value.get(keys[0], "") if isinstance(value, dict) else "", keys[1:])
 
 
 def evaluate(expression, context):
     def translate(match):
-        if match[0].startswith("'") or match[0].endswith("("):
+        if match[0].startswith("'"):
+            return repr(match[0][1:-1].replace("''", "'"))
+        if match[0].endswith("("):
             return match[0]
         return _OPERATORS.get(match[0]) or f"look({match[0]!r})"
 
-    code = re.sub(r"'[^']*'|&&|\|\||!=?|\n|[A-Za-z_][\w.*-]*\(?", translate, expression)
+    code = re.sub(r"'(?:[^']|'')*'|&&|\|\||!=?|\n|[A-Za-z_][\w.*-]*\(?", translate, expression)
     return eval(code.strip(), _FUNCTIONS | {"look": lambda path: _look(context, path.split("."))})
 
 
@@ -42,17 +43,22 @@ def expand(value, context):
     return re.sub(r"(?s)\$\{\{(.*?)\}\}", lambda match: str(evaluate(match[1], context)), str(value))
 
 
-def github(event, ref="refs/heads/main", *, base="", fork=False, attempt=1, actor="someone"):
-    """The `github` context of a run."""
+def github(event, ref="refs/heads/main", *, base="", fork=False, attempt=1, labels=(), added=None, sender="User"):
+    """The `github` context of a run. `added` is the label whose adding started it."""
     head = {"repo": {"full_name": "fork/project" if fork else "owner/project"}}
+    payload = {
+        "action": "labeled" if added else "synchronize",
+        "label": {"name": added} if added else {},
+        "sender": {"type": sender},
+        "pull_request": {"head": head, "labels": [{"name": name} for name in (*labels, added) if name]},
+    }
     return {
         "event_name": event,
-        "event": {"pull_request": {"head": head}} if event == "pull_request" else {},
+        "event": payload if event == "pull_request" else {},
         "ref": "refs/pull/1/merge" if event == "pull_request" else ref,
         "ref_type": "tag" if ref.startswith("refs/tags/") else "branch",
         "base_ref": base,
         "repository": "owner/project",
         "run_attempt": attempt,
-        "triggering_actor": actor,
         "token": "the-workflows-own-token",
     }

@@ -83,7 +83,7 @@ def test_a_forks_pull_request_waits_for_approval_and_the_night_runs_every_cell(p
     assert gate("docs", "pull_request", base="main", fork=True) == ("success", ["plan", "gate"]), github.logs()
     assert gate("code", "pull_request", base="main", fork=True) == ("failure", ["plan", "cpu-b", "gate"])
     assert "own runners: bench-cpu-b" in (github.jobs["gate"].folder / "summary").read_text(), github.logs()
-    approved = gate("code", "pull_request", base="main", fork=True, attempt=2)
+    approved = gate("code", "pull_request", base="main", fork=True, added="ci/approved")
     assert approved == ("success", ["plan", "cpu-b", "bench-cpu-b", "gate"]), github.logs()
     assert github.jobs["bench-cpu-b"].runner == ["self-hosted", "gpu"]
     assert os.listdir(remote) == []
@@ -92,3 +92,38 @@ def test_a_forks_pull_request_waits_for_approval_and_the_night_runs_every_cell(p
     record = json.loads((github.artifacts / "pipeline-run-cpu-b/run.json").read_text())
     assert next(step["status"] for step in record["steps"] if step["name"] == "build") == "passed"
     assert os.listdir(remote)
+
+
+def test_a_change_to_one_of_two_packages_starts_no_job_for_the_other(project, tmp_path):
+    config = """
+        ci.pull-request.only-affected = true
+        steps.build-a = { inputs = ["a"], run = "true" }
+        steps.build-b = { inputs = ["b"], run = "true" }
+        steps.test-a = { kind = "pytest", inputs = ["a"], needs = ["build-a"], workers = 1 }
+        steps.test-b = { kind = "pytest", inputs = ["b"], needs = ["build-b"], workers = 1, mounts.lab = "LAB" }
+    """
+    tests = (
+        "import os\ndef test_first(): pass\ndef test_lab(): assert not os.listdir(os.environ['PIPELINE_MOUNT_LAB'])\n"
+    )
+    files = {"noxfile.py": "import pipeline\npipeline.register()\n", "a/test_a.py": "", "b/test_b.py": tests}
+    (tmp_path / "lab").mkdir()
+    (fault := tmp_path / "lab/down").touch()
+    commit(project.configure(config.replace("LAB", str(fault.parent)), files).root)
+    project.pipeline("workflow")
+    commit(project.root)
+    git(project.root, "checkout", "-b", "topic")
+    commit(project.root, {"b/new.py": ""})
+    github = Rehearsal(project.root, tmp_path / "github")
+
+    assert github.start("topic", "pull_request", base="main").run_all()["gate"] == "failure"
+    assert list(github.jobs) == ["plan", "cpu", "test-b-cpu", "gate"], github.logs()
+    assert "build-a" not in github.jobs["cpu"].log
+    assert "test-a-cpu: skipped (the pull request changes none of its inputs)" in github.jobs["gate"].log, github.logs()
+    (saved,) = github.folder.glob("caches/pipeline-durations-*/test-durations.json")
+    assert json.loads(saved.read_text())["steps"]["test-b"]["cpu"]["failed"] == ["b/test_b.py::test_lab"]
+
+    fault.unlink()  # As "Re-run failed jobs" does, this leaves the plan and the build as they are.
+    assert github.run("test", "gate", only="test-b-cpu") == "success", github.logs()
+    assert not list(github.folder.glob("caches/pipeline-history-*"))
+    assert github.start("topic", "pull_request", base="main", added="bug").run_all()["gate"] == "success", github.logs()
+    assert list(github.jobs) == ["plan", "gate"]

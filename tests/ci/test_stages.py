@@ -1,6 +1,7 @@
 """Which jobs each event starts, and in what order."""
 
 import random
+import shlex
 
 import pytest
 
@@ -8,6 +9,7 @@ from pipeline.ci.matrix import STAGES
 from pipeline.ci.splitting import Batch, within_limit
 from pipeline.model.ids import StepId
 from tests.ci.test_matrix import matrix
+from tests.execution.conftest import run  # noqa: F401
 from tests.released.test_stored_files import recreate
 from tests.support.inprocess import call
 from tests.support.projects import commit, git
@@ -128,6 +130,57 @@ def test_a_shared_build_has_one_job_and_each_processor_its_own_runner(offline):
     ]
     for job in found["build"] + found["test"]:
         assert job["runs-on"] == ["ubuntu-24.04-arm" if "aarch64" in job["name"] else "ubuntu-latest"]
+
+
+GATHERED = """
+[targets.cuda]
+device = "cuda"
+runs-on = "gpu"
+matrix.toolkit = ["12.8", "13.0"]
+[steps]
+library.run = 'echo "$PIPELINE_MATRIX_TOOLKIT" >"$PIPELINE_OUT/lib"'
+wheel = { once = true, needs = ["library"], run = 'cat "$PIPELINE_STEP_LIBRARY"/*/lib >"$PIPELINE_OUT/all"' }
+use = { needs = ["wheel"], run = 'test "$(wc -l <"$PIPELINE_STEP_WHEEL/all")" = 2' }
+"""
+TWO_RUNNERS = """
+[steps]
+upstream = { run = "true", runs-on = "large" }
+plugin = { run = "true", needs = ["upstream"], runs-on = "small" }
+test = { kind = "pytest", needs = ["plugin"] }
+"""
+
+
+def test_one_wheel_gathers_all_cells_and_each_cell_then_gets_that_very_wheel(offline, tmp_path, run):  # noqa: F811
+    commit(offline.configure(GATHERED).root)
+    found = matrix(offline, "--runtime=host", "--export", tmp_path / "plan")
+    assert names(found) == {
+        "prepare": ["library-cuda-toolkit12.8", "library-cuda-toolkit13.0"],
+        "build": ["wheel"],
+        "test": ["use-cuda-toolkit12.8", "use-cuda-toolkit13.0"],
+    }
+    for job in (job for stage in STAGES for job in found[stage]):
+        imports = [f"--import={tmp_path}/jobs/{need}" for need in job["needs"]]
+        words = [word for word in shlex.split(job["command"])[2:] if word != "--"]
+        call(offline, "run", *words, *imports, "--export", tmp_path / "jobs" / job["name"])
+    call(offline, "report", tmp_path / "jobs", "--expect", tmp_path / "plan/matrix.json")
+
+
+@pytest.mark.parametrize("more", ["", "source = { run = 'true', once = true }"])
+def test_builds_that_name_different_runners_each_get_theirs_and_the_test_neither(offline, more):
+    config = TWO_RUNNERS.replace('"large"', '"large", needs = ["source"]') if more else TWO_RUNNERS
+    found = matrix(offline.configure(config + more))
+    runners = [(step, *job["runs-on"]) for stage in STAGES for job in found[stage] for step in job["steps"]]
+    assert runners[-3:] == [("upstream-cpu", "large"), ("plugin-cpu", "small"), ("test-cpu", "ubuntu-latest")]
+    assert found["prepare"][0]["cache-size"] == (0 if more else 5 << 29)
+    call(offline.write({"noxfile.py": ""}), "workflow")
+    assert "\n  prepare:" in (offline.root / ".github/workflows/pipeline.yml").read_text()
+
+
+def test_what_cannot_be_divided_is_refused_when_the_workflow_is_written(offline):
+    chain = "".join(f"s{n} = {{ run = '', runs-on = 'r{n}', needs = ['s{n - 1}'] }}\n" for n in range(1, 6))
+    offline.configure(f"[steps]\ns0.run = ''\n{chain}", {"noxfile.py": ""})
+    assert "steps.s5.runs-on: s5 shares the last CI job with s4" in call(offline, "workflow", expect=2)
+    assert not (offline.root / ".github").exists()
 
 
 def test_past_256_jobs_cells_share_them(offline):

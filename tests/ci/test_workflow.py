@@ -17,12 +17,14 @@ from tests.support.projects import REPOSITORY, commit, git
 from tests.support.tools import conda_program
 
 FILE = ".github/workflows/pipeline.yml"
+PUBLISHING_FILE = ".github/workflows/pipeline-publish.yml"
 STEP = '[steps.build]\nrun = "true"\nsecrets = ["TOKEN"]\nsecret-files = ["KEY"]\n'
 CHOICES = {
     "install": ["", 'ci.install = "git+https://example.invalid/x@v1#a: b"\nci.python = "3.11"'],
     "registry": ["", 'ci.registry = "ghcr.io/owner/images"', 'ci.registry = "images.example.invalid/x"'],
     "runner": ["", 'ci.runs-on = ["self-hosted", "linux"]', 'ci.runs-on = ["group:big", "x64"]'],
-    "forks": ["", "ci.pull-request = { approve-forks = false, select = { device = 'cpu' } }"],
+    "forks": ["", "ci.pull-request = { approve-forks = false, select.device = 'cpu', only-affected = true }"],
+    "labels": ["", "ci.labels = { 'ci/gpu'.sessions = 'ci-cpu', \"it's: all\" = {} }"],
     "nightly": [
         "",
         "ci.nightly = { cron = '0 3 * * *', update = 'ci-cpu' }",
@@ -87,6 +89,10 @@ def test_actionlint_and_zizmor_pass_the_keys_in_combination(offline, size):
         files.append(file := offline.root / f".github/workflows/{number}.yml")
         call(offline, "workflow", "-o", file)
         jobs = yaml.safe_load(file.read_text())["jobs"]
+        if publishes and pick["call"]:
+            assert "publish" not in jobs
+            files.append(file.with_stem(f"{number}-publish"))
+            jobs["publish"] = yaml.safe_load(files[-1].read_text())["jobs"]["publish"]
         writes = {(job, what) for job in jobs for what, may in jobs[job]["permissions"].items() if may == "write"}
         pushes = {(job, "packages") for job in {"prepare", "build"} & {*jobs} if "ghcr" in pick["registry"]}
         assert writes == pushes | {(job, "id-token") for job in {"publish"} & {*jobs}}
@@ -119,8 +125,8 @@ def test_only_the_publishing_job_gets_its_logins_and_may_write(offline):
 ci = { release = {}, workflow-call = true, remote-cache.read-secrets.AWS_ACCESS_KEY_ID = "READER" }
 steps.publish = { kind = "publish", needs = ["build"], url = "s3://b/p", variants."cu*".github-release = true }
 """
-    jobs = written(offline, config)["jobs"]
-    lint(offline.root / FILE)
+    jobs = written(offline, config)["jobs"] | yaml.safe_load((offline.root / PUBLISHING_FILE).read_text())["jobs"]
+    lint(offline.root / FILE, offline.root / PUBLISHING_FILE)
     assert [name for name, job in jobs.items() if job["permissions"]["contents"] == "write"] == ["publish"]
     assert [name for name, job in jobs.items() if re.search(r"secrets\.(AWS|GITHUB)", str(job))] == ["publish"]
     assert "secrets.READER" in step(jobs["build"], "Run")["env"]["AWS_ACCESS_KEY_ID"]
@@ -128,6 +134,21 @@ steps.publish = { kind = "publish", needs = ["build"], url = "s3://b/p", variant
         variable, context = step(jobs["publish"], "Run")["env"][name], {"matrix": {"secrets": [name]}}
         assert expand(variable, context | {"secrets": {name: "stored"}, "env": {}}) == "stored"
         assert expand(variable, context | {"secrets": {}, "env": {name: "from OIDC"}}) == "from OIDC"
+
+
+def test_a_workflow_that_can_be_called_publishes_from_one_that_cannot(offline):
+    called = written(offline, config := f"ci = {{ release = {{}}, workflow-call = true }}\n{PUBLISH}")
+    caller = yaml.safe_load((offline.root / PUBLISHING_FILE).read_text())
+    assert "id-token" not in str(called)
+    assert "tags" not in called[True]["push"]
+    assert caller[True] == {"push": {"tags": ["v*"]}, "workflow_dispatch": None}
+    assert caller["jobs"]["pipeline"]["uses"] == f"./{FILE}"
+    assert caller["jobs"]["publish"]["permissions"]["id-token"] == "write"
+    refusal, planned = step(called["jobs"]["plan"], "Refuse"), {"steps": {"matrix": {"outputs": {"publish": "[1]"}}}}
+    assert value_of(refusal["if"], planned | {"inputs": {"event": "release"}})
+    assert not value_of(refusal["if"], planned | {"inputs": caller["jobs"]["pipeline"]["with"]})
+    offline.configure(f"{config.replace('true', 'false')}\n{STEP}")
+    assert "pipeline-publish.yml is no longer needed" in call(offline, "workflow", expect=1)
 
 
 def test_a_templates_steps_stand_before_and_after_each_jobs_work(offline):
@@ -205,23 +226,56 @@ def test_the_whole_cache_is_saved_only_if_the_repository_is_private_or_the_user_
 )
 def test_the_names_of_tests_that_may_be_private_stay_out_of_a_public_cache(offline, config, private, saved):
     gate = written(offline, config, steps="")["jobs"]["gate"]
-    (save,) = (each for each in gate["steps"] if "cache" in each.get("uses", ""))
-    context = {"github": {"event": {"repository": {"private": private}}}, "needs": {"plan": {"outputs": {"test": "x"}}}}
-    assert expand(save["if"], context) == str(saved)
+    context = {
+        "github": {"event_name": "push", "event": {"repository": {"private": private}}},
+        "needs": {"plan": {"outputs": {"test": "x"}}},
+        "steps": {"verdict": {"outcome": "success"}},
+    }
+    assert saved_by(gate, context) == ({"test-durations.json", "history"} if saved else set())
 
 
-def test_a_forks_plan_and_gate_stay_off_the_projects_runners_until_a_person_runs_them_again(offline):
+def saved_by(gate, context):
+    saves = [each for each in gate["steps"] if "cache/save" in each.get("uses", "") and value_of(each["if"], context)]
+    return {each["with"]["path"].rpartition("/")[2] for each in saves} - {"passed"}
+
+
+def test_a_failing_gate_saves_a_branchs_history_and_a_pull_requests_failed_tests(offline):
+    gate = written(offline, "")["jobs"]["gate"]
+    failed = {"needs": {"plan": {"outputs": {"test": "x"}}}, "steps": {"verdict": {"outcome": "skipped"}}}
+    assert saved_by(gate, failed | {"github": github("push")}) == {"history"}
+    assert saved_by(gate, failed | {"github": github("pull_request")}) == {"test-durations.json"}
+    assert gate["steps"][0]["with"]["fetch-depth"] == 0
+    assert '--history "$RUNNER_TEMP/history/' in step(gate, "Merge")["run"]
+
+
+def test_a_fork_stays_off_the_projects_runners_except_in_the_run_that_a_person_approves(offline):
     jobs = written(offline, CHOICES["runner"][2])["jobs"]
     own = {"group": "big", "labels": ["x64"]}
     for details, runner in [
-        ({}, own),
-        ({"fork": True}, "ubuntu-latest"),
-        ({"fork": True, "attempt": 2}, own),
-        ({"fork": True, "attempt": 2, "actor": "retry[bot]"}, "ubuntu-latest"),
+        ({"fork": False}, own),
+        ({}, "ubuntu-latest"),
+        ({"attempt": 2}, "ubuntu-latest"),
+        ({"added": "ci/approved"}, own),
+        ({"added": "ci/approved", "attempt": 2}, own),
+        ({"added": "ci/approved", "sender": "Bot"}, "ubuntu-latest"),
+        ({"labels": ["ci/approved"]}, "ubuntu-latest"),
+        ({"labels": ["ci/approved"], "added": "bug"}, "ubuntu-latest"),
     ]:
-        context = {"github": github("pull_request", **details)}
+        context = {"github": github("pull_request", **{"fork": True, **details})}
         assert [value_of(jobs[job]["runs-on"], context) for job in ("plan", "gate")] == [runner, runner]
         assert bool(expand(step(jobs["plan"], "Resolve")["env"], context)["UNAPPROVED"]) == (runner != own)
+
+
+def test_labels_and_a_manual_runs_words_reach_the_plan_as_text(offline):
+    workflow = written(offline, CHOICES["labels"][1])
+    plan, inputs = step(workflow["jobs"]["plan"], "Resolve"), {"sessions": "a  *", "options": "x=$(y)"}
+    env = expand(plan["env"], {"github": github("pull_request", labels=["bug", "it's: all"]), "inputs": inputs})
+    script = plan["run"].replace("exec nox", "printf '%s\\n'")
+    words = subprocess.check_output(["bash", "-ec", script], env=env, cwd=offline.root, text=True).splitlines()
+    assert words[4:-4] == ["pull-request", "--session=a", "--session=*", "--set=x=$(y)", "--label=it's: all"]
+    for added, cancels in {None: True, "ci/gpu": True, "ci/approved": True, "bug": False}.items():
+        run = {"github": github("pull_request", added=added)}
+        assert value_of(workflow["concurrency"]["cancel-in-progress"], run) == cancels
 
 
 def test_two_projects_share_no_name_group_gate_or_file(offline):

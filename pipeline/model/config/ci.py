@@ -1,6 +1,7 @@
 """The [ci] table of pipeline.toml."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from pipeline.model.config.base import OneOrMany, Positive, RelativePath, Size, Table, Version
@@ -11,6 +12,9 @@ REGISTRY_USER, REGISTRY_PASSWORD = "PIPELINE_REGISTRY_USER", "PIPELINE_REGISTRY_
 GIT_TOKEN = "PIPELINE_GIT_TOKEN"
 CI_JOB = "PIPELINE_CI_JOB"
 """The workflow names each job in this variable."""
+
+APPROVAL_LABEL = "ci/approved"
+"""Adding it to a fork's pull request approves the commit that is then its head."""
 
 Event = Literal["push", "pull-request", "nightly", "release"]
 """Why a workflow runs. Each but the first has a table of its own under [ci]."""
@@ -24,7 +28,17 @@ class PullRequest(Table, frozen=True, kw_only=True):
 
     select: dict[str, OneOrMany] = {}
     flags: tuple[str, ...] = ()
+    only_affected: bool = False
     approve_forks: bool = True
+
+
+class Label(Table, frozen=True, kw_only=True):
+    """What a label adds to a pull request."""
+
+    sessions: OneOrMany = ()
+    select: dict[str, OneOrMany] = {}
+    flags: tuple[str, ...] | None = None
+    only_affected: bool = False
 
 
 class Nightly(Table, frozen=True, kw_only=True):
@@ -92,6 +106,7 @@ class Ci(Table, frozen=True, kw_only=True):
     template: RelativePath | None = None
     workflow_call: bool = False
     pull_request: PullRequest = PullRequest()
+    labels: dict[str, Label] = {}
     nightly: Nightly | None = None
     release: Release | None = None
     remote_cache: RemoteCacheAccess | None = None
@@ -111,12 +126,15 @@ class Ci(Table, frozen=True, kw_only=True):
             raise ValueError("git-token must be the name of a repository secret, such as UPSTREAM_TOKEN, not its value")
         if any(re.match(r"!|\.{0,2}/|$", pattern) for pattern in self.paths_ignore):
             raise ValueError('paths-ignore takes globs from the top of the repository, such as "docs/**", without "!"')
+        if not all(map(str.strip, self.labels)):
+            raise ValueError("a label needs a name")
 
-    def flags_for(self, event: Event) -> tuple[str, ...]:
+    def flags_for(self, event: Event, labels: Sequence[str] = ()) -> tuple[str, ...]:
         if event != "pull-request":
             return (*self.flags, *(table.flags if (table := self._table(event)) else ()))
         select = (f"--select={axis}={value}" for axis, values in self.pull_request.select.items() for value in values)
-        return (*self.flags, *self.pull_request.flags, *select)
+        own = [label.flags for name, label in self.labels.items() if name in labels and label.flags is not None]
+        return (*self.flags, *(flag for flags in own or [self.pull_request.flags] for flag in flags), *select)
 
     def sessions_for(self, event: Event) -> tuple[str, ...]:
         """What the event runs besides the default steps."""

@@ -38,9 +38,11 @@ class Durations(msgspec.Struct, forbid_unknown_fields=True):
     """By test id, without the setup of shared fixtures."""
     modules: dict[str, _Seconds] = {}
     """By module: the setup of its shared fixtures."""
+    failed: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """The tests that failed in the run that a gate measured. With `--durations`, they go first."""
 
     def __or__(self, newer: "Durations") -> "Durations":
-        return Durations(self.tests | newer.tests, self.modules | newer.modules)
+        return Durations(self.tests | newer.tests, self.modules | newer.modules, newer.failed)
 
     def estimate(self, cases: Sequence[Case]) -> Estimates:
         weights, setups = self.weigh(cases)
