@@ -28,6 +28,7 @@ SECTIONS = {
     "Slurm": [("configuration.md", "`[slurm]`")],
     "Ci": [("ci.md", "`[ci]`")],
     "PullRequest": [("ci.md", "`[ci.pull-request]`")],
+    "Label": [("ci.md", "`[ci.labels.NAME]`")],
     "Nightly": [("ci.md", "`[ci.nightly]`")],
     "Release": [("ci.md", "`[ci.release]`")],
     "RemoteCacheAccess": [("ci.md", "`[ci.remote-cache]`")],

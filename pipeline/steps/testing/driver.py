@@ -99,6 +99,9 @@ class Driver:
             mine = self._resolve_replay(collected, self._replay)
         if last_failed and self._replay is None:
             collected, mine = self._use_last_failures(last_failed, collected, mine)
+        elif self._file_durations.failed and self._replay is None:
+            failed = self._with_tied_tests({*self._file_durations.failed}, mine)
+            mine = sorted(mine, key=lambda case: case.id not in failed)
         for position, case in enumerate(mine):
             case.position = position
             self._resolve_gpus(case)
@@ -122,17 +125,21 @@ class Driver:
         now = {without_shard(self.recorder.masked_id(case.id)) for case in self.collected}
         return sorted({*map(without_shard, before)} - now)
 
+    def _with_tied_tests(self, recorded: set[str], cases: Sequence[Case]) -> set[str]:
+        """The ids of the recorded tests, and of those that they are tied to."""
+        return {
+            case.id
+            for unit in into_units(cases, lambda case: case.groups)
+            if any(self.recorder.masked_id(case.id) in recorded for case in unit)
+            for case in unit
+        }
+
     def _use_last_failures(
         self, use: last_failures.Use, collected: Sequence[Case], mine: list[Case]
     ) -> tuple[Sequence[Case], list[Case]]:
-        """All tests and this shard's, for `--lf` or `--ff`. A failed test brings along the tests that it is tied to."""
+        """All tests and this shard's, for `--lf` or `--ff`."""
         self.context.cacheable = False  # The last failures are not in the cache key.
-        failed = {
-            case.id
-            for unit in into_units(collected, lambda case: case.groups)
-            if any(self.recorder.masked_id(case.id) in self._last_failures.failed for case in unit)
-            for case in unit
-        }
+        failed = self._with_tied_tests(self._last_failures.failed, collected)
         if use == "first":
             return collected, sorted(mine, key=lambda case: case.id not in failed)
         if not failed and use == "only-or-all":

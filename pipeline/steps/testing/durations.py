@@ -39,7 +39,7 @@ class Durations(msgspec.Struct, forbid_unknown_fields=True):
     modules: dict[str, _Seconds] = {}
     """By module: the setup of its shared fixtures."""
     failed: list[str] | msgspec.UnsetType = msgspec.UNSET
-    """The tests that failed in the run that a gate measured. With `--durations`, they go first."""
+    """The tests that failed in the run that a gate measured. They go first."""
 
     def __or__(self, newer: "Durations") -> "Durations":
         return Durations(self.tests | newer.tests, self.modules | newer.modules, newer.failed)
