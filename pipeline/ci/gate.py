@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -74,13 +75,21 @@ def _differences(matrix: Matrix, runs: Sequence[StoredRun]) -> list[str]:
         jobs = {job.id for job in run.plan.jobs if not job.step.PUBLISHES} if run.plan else set()
         for step in (step for step in run.record.steps if step.id in jobs and step.succeeded):
             if matrix.receipts is None:
-                if step.findings.tests and step.findings.tests.filter:
-                    found.append(f"{step.id} may have run only some of its tests: it was filtered")
+                found += _weakened(matrix, run, step)
             elif step.receipt:
                 receipts.append(step.receipt)
             elif step.reason != IMPORTED:
                 found.append(f"{step.id} has no receipt, since an older nox-pipeline ran it")
     return first_lines([*found, *(each.text for each in compare(matrix.receipts or {}, receipts))], _MOST_DIFFERENCES)
+
+
+def _weakened(matrix: Matrix, run: StoredRun, step: StepRecord) -> Iterator[str]:
+    """For the matrix of an older release, which has no receipts. There, a job's command may hold a filter."""
+    used = step.findings.tests.filter if step.findings.tests else ""
+    if used and not any({*shlex.split(used)} <= {*shlex.split(job.command)} for job in matrix.before_gate):
+        yield f"{step.id} may have run only some of its tests: it was filtered by {used}"
+    if run.plan and run.plan.selection.update_expected:
+        yield f"{step.id} ran with --update-expected"
 
 
 def _name(run: StoredRun) -> str:

@@ -27,11 +27,17 @@ def test_paths_and_ids_replace_the_configured_ones(both, tmp_path):
     assert project.step("--ignore", "tests/test_b.py").orders == [["test_ok", "test_bad", "test_end"]]
 
 
-def test_a_filtered_run_does_not_pass_the_gate(both, tmp_path, capsys):
+def test_a_filtered_run_passes_the_gate_only_if_the_matrix_planned_that_filter(both, tmp_path, capsys):
     run = both(FILES, "workers = 1").step("-k", "ok or end")
-    job = CiJob(name="test", target="cpu", runs_on=(), command="nox -s test-cpu --", steps=["test-cpu"])
-    (tmp_path / "matrix.json").write_bytes(msgspec.json.encode(Matrix(commit=None, build=[job], test=[])))
-    assert cli.main(["report", str(run.folder), f"--expect={tmp_path}/matrix.json", f"--output={tmp_path}/report"]) == 1
+
+    def report(command):
+        job = CiJob(name="test", target="cpu", runs_on=(), command=command, steps=["test-cpu"])
+        (tmp_path / "matrix.json").write_bytes(msgspec.json.encode(Matrix(commit=None, build=[job], test=[])))
+        return cli.main(["report", str(run.folder), f"--expect={tmp_path}/matrix.json", f"--output={tmp_path}/report"])
+
+    assert report("nox -s test-cpu -- -k 'ok or end'") == 0
+    assert "test-cpu: passed (2 passed (filtered: -k 'ok or end'))" in capsys.readouterr().out
+    assert report("nox -s test-cpu --") == 1
     assert "test-cpu may have run only some of its tests" in capsys.readouterr().err
 
 
