@@ -25,7 +25,7 @@ TOOLS_VARIABLE, LIMIT_VARIABLE = "PIPELINE_COMPILER_TOOLS", "PIPELINE_COMPILER_C
 
 _STOPS_BEFORE_LINKING = {"-c", "-S", "--compile", "-dc", "--device-c", "-ptx", "--ptx", "-cubin", "--cubin"}
 _OTHER_SOURCES = (".h", ".hh", ".hpp", ".hxx", ".i", ".ii")
-_TOOLS = {"remember_folders.so": ["-shared", "-fPIC"], "trace_files": [], "look_up": ["-O1", "-l:libz.so.1"]}
+_TOOLS = {"log_in_process.so": ["-shared", "-fPIC"], "trace_files": [], "look_up": ["-O1", "-l:libz.so.1"]}
 """With the flags that build them. Once the last one is there, all are."""
 _MOST_BYTES = 256 << 20
 

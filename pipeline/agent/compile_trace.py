@@ -17,7 +17,7 @@ LOOKED_AT, READ, PROGRAM, ON_PATH, PROCESSOR = "lrxpc"
 """The first letter of an input's name, as in input_states.h."""
 MISSING, ELF = "-", b"\x7fELF"
 _NO_INPUT = re.compile(
-    r".*/remember_folders\.so$|/dev/(null|zero|u?random|tty)$|/sys/(devices/system|fs/cgroup|kernel/mm)/"
+    r".*/log_in_process\.so$|/dev/(null|zero|u?random|tty)$|/sys/(devices/system|fs/cgroup|kernel/mm)/"
     r"|/proc/(meminfo|stat|sys/.*|(self|\d+)/(exe|maps|stat|statm|status|auxv|cgroup|mountinfo))$"
 )
 """Our own library, and what tells a program about itself or how much room it has."""

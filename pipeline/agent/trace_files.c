@@ -1,28 +1,17 @@
 /* trace_files LOG PROGRAM ARGV0 ARGUMENTS...: becomes PROGRAM, and logs each path that it and its children use.
 
    The kernel reports them, so static programs and the C library's own calls are seen too. A seccomp filter stops a
-   process only at the system calls below. compile_trace.py reads the log, whose records are "USE PID STAMP PATH\0". */
+   process only at the system calls below. */
 #define _GNU_SOURCE
 #include <elf.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-enum use {
-  LOOKS = 'l', READS = 'r', RUNS = 'x', CREATES = 'c', MODIFIES = 'm', REMOVES = 'd', UNKNOWN = '?',
-  OPENS = 1, RENAMES, READS_INPUT /* These are logged as some of the above. */
-};
+#include "trace_log.h"
 
 /* `path` is the index of the path among the arguments. If it is 1, a folder's descriptor comes before it. */
 static const struct call { int number, use, path; } calls[] = {
@@ -48,22 +37,9 @@ static const struct call { int number, use, path; } calls[] = {
 };
 enum { CALLS = sizeof calls / sizeof *calls };
 
-static int log_file, memory = -1;
+static int memory = -1;
 static pid_t memory_owner;
 static struct stat input;
-
-/* The stamp tells later whether the file is still the one that the process found. */
-static void record(int use, pid_t pid, const char *path) {
-  char line[2 * PATH_MAX + 100], stamp[80] = "-";
-  struct stat found;
-  if (stat(path, &found) == 0) {
-    long long changed = found.st_ctim.tv_sec * 1000000000LL + found.st_ctim.tv_nsec;
-    const char *format = S_ISREG(found.st_mode) || use == READS ? "%llu:%lld:%lld" : "+";
-    sprintf(stamp, format, (unsigned long long)found.st_ino, (long long)found.st_size, changed);
-  }
-  int length = sprintf(line, "%c %d %s %s", use, pid, stamp, path) + 1;
-  if (write(log_file, line, length) != length) ftruncate(log_file, 0), log_file = -1; /* All or nothing. */
-}
 
 /* Of one of the process's links in /proc. Returns its length, which is 0 if it cannot be read. */
 static int read_link(char *target, pid_t pid, const char *format, int descriptor) {
@@ -164,36 +140,39 @@ static int start_tracer(void) {
 }
 
 /* The kernel's headers are not in every image, so their few constants stand here. */
-static void stop_at_calls(const char *log) {
+static int stop_at_calls(void) {
   enum { LOAD = 0x20, IF_EQUAL = 0x15, RETURN = 0x06, TRACE = 0x7ff00000, ALLOW = 0x7fff0000, FILTER_MODE = 2 };
   enum { NUMBER_AT = 0, ARCHITECTURE_AT = 4, FIRST_ARGUMENT_AT = 16 };
-  struct instruction { unsigned short code; unsigned char if_so, if_not; unsigned value; } code[2 * CALLS + 8] = {
-      {LOAD, 0, 0, ARCHITECTURE_AT}, {IF_EQUAL, 1, 0, ARCHITECTURE}, {RETURN, 0, 0, TRACE}, {LOAD, 0, 0, NUMBER_AT},
-      {IF_EQUAL, 0, 4, SYS_read}, {LOAD, 0, 0, FIRST_ARGUMENT_AT}, {IF_EQUAL, 1, 0, STDIN_FILENO},
-      {RETURN, 0, 0, ALLOW}, {LOAD, 0, 0, NUMBER_AT}};
-  struct { unsigned short length; struct instruction *code; } filter = {9, code};
+  struct instruction { unsigned short code; unsigned char if_so, if_not; unsigned value; } code[2 * CALLS + 12] = {
+      {LOAD, 0, 0, ARCHITECTURE_AT}, {IF_EQUAL, 1, 0, ARCHITECTURE}, {RETURN, 0, 0, TRACE},
+      {LOAD, 0, 0, FIRST_ARGUMENT_AT}, {IF_EQUAL, 0, 2, (unsigned)ALREADY_LOGGED},
+      {LOAD, 0, 0, FIRST_ARGUMENT_AT + 4}, {IF_EQUAL, 4, 0, -1u},
+      {LOAD, 0, 0, NUMBER_AT}, {IF_EQUAL, 0, 4, SYS_read}, {LOAD, 0, 0, FIRST_ARGUMENT_AT},
+      {IF_EQUAL, 1, 0, STDIN_FILENO}, {RETURN, 0, 0, ALLOW}, {LOAD, 0, 0, NUMBER_AT}};
+  struct { unsigned short length; struct instruction *code; } filter = {13, code};
   for (unsigned index = 1; index < CALLS; index++) {
     code[filter.length++] = (struct instruction){IF_EQUAL, 0, 1, calls[index].number};
     code[filter.length++] = (struct instruction){RETURN, 0, 0, TRACE | index};
   }
   code[filter.length++] = (struct instruction){RETURN, 0, 0, ALLOW};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, FILTER_MODE, &filter)) unlink(log);
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, FILTER_MODE, &filter) == 0;
 }
 
 /* Only into gcc and nvcc: a preloaded library stops a compiler that was built with a sanitizer. */
 static void preload_beside(const char *tracer, const char *program) {
 #ifdef __GLIBC__
   char *real = realpath(program, 0), *name = real ? basename(real) : "", library[PATH_MAX];
-  snprintf(library, PATH_MAX, "%.*sremember_folders.so", (int)(basename(tracer) - tracer), tracer);
+  snprintf(library, PATH_MAX, "%.*slog_in_process.so", (int)(basename(tracer) - tracer), tracer);
   int is_gcc = strstr(name, "gcc") || strstr(name, "-g++") || strstr(name, "-c++") || strcmp(name, "g++") == 0;
-  if ((is_gcc || strcmp(name, "nvcc") == 0) && !strpbrk(library, " :")) setenv("LD_PRELOAD", library, 0);
+  if ((is_gcc || strcmp(name, "nvcc") == 0) && !strpbrk(library, " :"))
+    setenv("LD_PRELOAD", library, 0), setenv(LOG_VARIABLE, log_path, 1);
 #endif
 }
 
 int main(int argc, char **argv) {
-  log_file = open(argv[1], O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
+  log_file = open(log_path = argv[1], O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
   preload_beside(argv[0], argv[2]);
-  if (start_tracer()) stop_at_calls(argv[1]); /* If either fails, the program runs and leaves no log. */
+  if (!start_tracer() || !stop_at_calls()) unlink(log_path); /* The program then runs, and leaves no log. */
   execv(argv[2], argv + 3);
   perror(argv[2]);
   return 127;
