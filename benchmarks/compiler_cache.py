@@ -89,17 +89,19 @@ def cuda(folder: Path, options: argparse.Namespace) -> None:
 def extension(folder: Path, options: argparse.Namespace) -> None:
     plain = """
         unset LD_AUDIT CCACHE_PREFIX; export CCACHE_DISABLE=1 TIMEFORMAT=%R
-        { time pip wheel --no-build-isolation --no-deps -w /tmp/wheels . 2>&1; } 2>$PIPELINE_OUT/s
+        { time pip wheel --no-build-isolation --no-deps -w $PIPELINE_OUT . 2>&1; } 2>$PIPELINE_OUT/s
     """
     config = f"{TORCH_IMAGE}[steps.build]\nkind = 'wheel'\n[steps.plain]\nrun = '''{plain}'''"
     unpack_sdist("torch-spline-conv", "1.2.2", folder / "project")
     project, numbers = Project(folder / "project", folder / "cache").configure(config), itertools.count()
-    project.run("build-cpu", "plain-cpu")
+    runtime = f"--runtime={options.runtime}"
+    project.run("build-cpu", runtime)
+    project.run("plain-cpu", runtime)  # By itself, so that it has the whole machine.
     theirs = float((project.out("plain") / "s").read_text())
 
     def rebuild() -> Measured:
         project.write({"torch_spline_conv/edited.py": f"NUMBER = {next(numbers)}\n"})
-        measured = measure([*PIPELINE, "run", "build-cpu"], project.root, project.env)
+        measured = measure([*PIPELINE, "run", "build-cpu", runtime], project.root, project.env)
         assert "clean; ccache 5/5 hits" in measured.output, measured.output
         return measured
 
@@ -111,7 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--runtime", default="docker", help="for the single files")
+    parser.add_argument("--runtime", default="docker")
     arguments = parser.parse_args()
     measure([*PIPELINE, "setup", "--bootstrap"])
     benchmarks = {each.__name__: each for each in (torch, cuda, extension)}
