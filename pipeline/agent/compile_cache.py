@@ -10,7 +10,6 @@ import fcntl
 import hashlib
 import os
 import struct
-import subprocess
 import zlib
 from contextlib import suppress
 
@@ -39,6 +38,8 @@ def build_tools(env: dict[str, str]) -> str | None:
     tools, plain = env.get(TOOLS_VARIABLE), {"PATH": f"/usr/bin:{env.get('PATH', '')}", "CCACHE_DISABLE": "1"}
     if not tools:
         return None
+    import subprocess
+
     try:
         with open(f"{tools}/lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Hundreds of compiles may start together.
@@ -92,16 +93,21 @@ class NewEntry:
         """A hit will add the line to the build's log."""
         try:
             outcome = ENTRY + self._store(log, line)
-        except (Unprovable, OSError, subprocess.CalledProcessError) as reason:
+        except (Unprovable, OSError) as reason:
             outcome = f"{NOT_STORED}{reason}"
         _count(self._env, f"# {self._source}\n{MISS}\n{outcome}")
 
     def _store(self, log: str, line: bytes) -> str:
+        import subprocess
+
         if "CCACHE_READONLY" in self._env:
             raise Unprovable("CCACHE_READONLY is set")
         trace, look_up = Trace(self._trace, self._command, self._env), f"{self._env[TOOLS_VARIABLE]}/look_up"
         names = os.fsencode("".join(f"{name}\0" for name in trace.inputs()))
-        head = f"{self._key}\0".encode() + subprocess.check_output([look_up, "--states"], input=names, env=self._env)
+        states = subprocess.run([look_up, "--states"], input=names, stdout=subprocess.PIPE, env=self._env)
+        if states.returncode:
+            raise Unprovable("its inputs could not be read")
+        head = f"{self._key}\0".encode() + states.stdout
         trace.require_unchanged()
         if sum(map(os.path.getsize, trace.outputs)) > _MOST_BYTES:
             raise Unprovable("its outputs are too large")

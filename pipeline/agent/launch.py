@@ -6,4 +6,5 @@ import sys
 if __name__ == "__main__":
     folder, package = os.path.split(os.path.dirname(__file__))
     sys.path.append(folder)
-    sys.exit(__import__(f"{package}.launcher", fromlist=["main"]).main(sys.argv[1], sys.argv[2], sys.argv[3:]))
+    # Python's own way out would add a tenth to the launcher's time.
+    os._exit(__import__(f"{package}.launcher", fromlist=["main"]).main(sys.argv[1], sys.argv[2], sys.argv[3:]))

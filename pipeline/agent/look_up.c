@@ -188,6 +188,9 @@ static int needs_ccache(void) {
          (*setting("CCACHE_PREFIX") && !strstr(setting("CCACHE_PREFIX"), "/launcher.sh"));
 }
 
+/* Such as `ld --help`. The launcher would find nothing to admit, to describe or to store. */
+static int is_question(char **command) { return command[2] && *command[2] == '-' && !command[3]; }
+
 int main(int argc, char **argv) {
   char key[33] = "", **command = argv + 1, *file;
   if (asprintf(&file, "%s.notes", argv[0]) > 0) notes = open(file, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -197,7 +200,9 @@ int main(int argc, char **argv) {
     unsetenv("CCACHE_DISABLE");
     if (!getenv("CCACHE_DIRECT")) setenv("CCACHE_NODIRECT", "1", 0); /* The more exact of its modes. */
   } else if (is_switched_on) {
-    find_key(key, command = without_ccache(command));
+    command = without_ccache(command);
+    if (is_question(command)) unsetenv("LD_AUDIT"), unsetenv("CCACHE_PREFIX"), execv(command[0], command + 1);
+    find_key(key, command);
     if (!getenv("CCACHE_RECACHE") && restore_any(key)) return 0;
   }
   char *python = getenv("PIPELINE_LAUNCHER_PYTHON"), *launch[argc + 5];

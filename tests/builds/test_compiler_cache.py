@@ -107,6 +107,11 @@ C_CASES = {
         {"main.c": VALUE, "a/value.h": "#define VALUE 1", "b/value.h": "#define VALUE 2"},
         "ln -sfn b l",
     ),
+    "a-link-among-the-parents-of-system-headers": case(
+        "test -e link || ln -s a link; cc -g -isystem $PWD/link/deep/er -c main.c",
+        {"main.c": "#include <value.h>", "a/deep/er/value.h": "int VALUE;", "b/deep/er/value.h": "int VALUE;"},
+        "ln -sfn b link",
+    ),
     "a-new-folder-of-headers": case(
         "cc -Inew/include -Ib -c main.c",
         {"main.c": VALUE, "b/value.h": "#define VALUE 1"},
