@@ -10,6 +10,8 @@ from itertools import takewhile
 
 from pipeline.common.commands import naming_project
 
+gc.set_threshold(50_000)  # Imports make many objects and little garbage.
+
 COMMANDS = {
     "run": "run sessions, as nox does, with exact exit codes",
     "init": "write a pipeline.toml and a noxfile for an existing project",

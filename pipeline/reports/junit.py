@@ -10,7 +10,7 @@ from pipeline.model.record import Record, StepRecord
 from pipeline.model.verdicts import UNEXPECTED, Attempt, Suite, TestResult
 from pipeline.storage.files import write_atomically
 
-_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
