@@ -70,7 +70,7 @@ def _missing_jobs(matrix: Matrix, runs: Sequence[StoredRun]) -> Iterator[str]:
 
 def _differences(matrix: Matrix, runs: Sequence[StoredRun]) -> list[str]:
     """A step that did not pass has no receipt, and has failed the report already."""
-    found, receipts = [], []
+    found, receipts = list[str](), []
     for run in runs:
         jobs = {job.id for job in run.plan.jobs if not job.step.PUBLISHES} if run.plan else set()
         for step in (step for step in run.record.steps if step.id in jobs and step.succeeded):

@@ -1,5 +1,6 @@
 """`only-affected` leaves out what a pull request cannot change, and nothing else."""
 
+import os
 import random
 from dataclasses import replace
 from types import SimpleNamespace
@@ -122,8 +123,9 @@ def write_key(context):
     (context.out / "key").write_text(context.inputs.key)
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(500, marks=pytest.mark.slow)])
-def test_no_step_whose_real_key_changes_is_left_out(offline, tmp_path, run, monkeypatch, count):  # noqa: F811
+def test_no_step_whose_real_key_changes_is_left_out(offline, tmp_path, run, monkeypatch):  # noqa: F811
+    """For the long form, set AFFECTED_CHANGES to several hundred. That number is also the seed."""
+    count = int(os.environ.get("AFFECTED_CHANGES", "12"))
     monkeypatch.setattr(Step, "module", lambda _: SimpleNamespace(run=write_key))
     for number in "01":
         commit(tmp_path / "up", {"f": "old\n", "version": number})
