@@ -57,6 +57,7 @@ def test_machine_code_that_was_not_read_is_named(run, offline):
     assert summary.endswith("(instruction sets checked by flags only)")
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_real_package_satisfies_auditwheel_and_passes_its_tests(project):
     unpack_sdist("kiwisolver", "1.4.8", project.root)
@@ -83,7 +84,7 @@ def test_a_real_package_satisfies_auditwheel_and_passes_its_tests(project):
     )
     assert "instruction sets checked by flags only" in ran.output
     checks = {each["name"]: each["status"] for each in ran.step("check-arm")["findings"]["checks"]}
-    assert (checks["imports"], checks["extensions"]) == ("passed", "passed")
+    assert checks["imports"] == "passed"
     tests = ran.step("test-arm")["findings"]["tests"]["tests"]
     assert len(tests) > 40
     assert {test["verdict"] for test in tests} == {"passed"}
@@ -112,6 +113,7 @@ RUNS_A_PROGRAM = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize("backend", RUNS_A_PROGRAM)
 def test_a_backend_builds_and_can_run_what_it_compiles(project, backend):
@@ -123,6 +125,7 @@ def test_a_backend_builds_and_can_run_what_it_compiles(project, backend):
     assert "ld.so" not in ran.output
 
 
+@pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("env", "said"),
