@@ -46,7 +46,7 @@ class InternalError(PipelineError):
     exit_code = 70
 
 
-def as_failure(error: Exception) -> PipelineError:
+def as_failure(error: BaseException) -> PipelineError:
     if isinstance(error, PipelineError):
         return error
     if isinstance(error, OSError):

@@ -39,7 +39,7 @@ class Registry:
             raise ConfigError(f"two packages add the {self.noun} {name!r}: {place} and {others[0]}. Uninstall one.")
         try:
             return _resolve(place)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise ConfigError(f"the {self.noun} {name!r} cannot be loaded from {place}: {error!r}") from None
 
     def package_of(self, name: str) -> str | None:

@@ -156,7 +156,7 @@ class Scheduler:
                 outputs = task.work(running)
             finally:
                 log.close()
-        except Exception as error:
+        except BaseException as error:  # Or `sys.exit` in a plug-in would pass. No signal reaches this thread.
             failure = as_failure(error)
             record.status, record.reason, record.exit_code = status_of(failure), str(failure), failure.exit_code
         finally:

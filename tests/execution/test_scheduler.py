@@ -91,6 +91,12 @@ def test_each_kind_of_error_has_its_status_and_exit_code(schedule):
     assert [(r.status, r.exit_code) for r in records.values()] == [("failed", 1), *[("error", 3)] * 2, ("error", 70)]
 
 
+@pytest.mark.parametrize("error", [SystemExit(1), SystemExit(0), KeyboardInterrupt(), pytest.fail.Exception("x")])
+def test_a_task_that_raises_anything_has_not_passed(schedule, error):
+    (record,) = schedule([task("work", raising(error))]).values()
+    assert (record.status, record.exit_code) == ("error", 70)
+
+
 def test_a_cancelled_run_starts_nothing_more(schedule):
     cancelled = Event()
     records = schedule([task("a", lambda task: cancelled.set()), task("b", needs=["a"])], cancelled=cancelled)

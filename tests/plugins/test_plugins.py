@@ -1,14 +1,17 @@
 """A separate package, installed by pip, adds to nox-pipeline. And the core names nothing that a package could add."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from pipeline.execution.workspaces.own_code import files_in
 from tests.support.naming_rule import offences
 from tests.support.packages import make_wheel
+from tests.support.projects import write
 
 ENTRY_POINTS = """
 [nox_pipeline.kinds]
@@ -89,6 +92,28 @@ def test_its_check_fails_a_wheel(offline, site, tmp_path):
 )
 def test_a_mistake_is_named(offline, site, old, new, message):
     assert message in with_plugin(offline, site, CONFIG.replace(old, new)).run("count-npu", expect=2).output
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "message"),
+    [
+        ("step", "def run(context): raise SystemExit(1)", "raised SystemExit(1)"),
+        ("step", "def run(context): return False", "`run` of the kind 'count' returned False"),
+        ("step", "async def run(context): context.shell('false')", "returned <coroutine"),
+        ("settings", "raise SystemExit", "the kind 'count' cannot be loaded"),
+    ],
+)
+def test_a_kind_passes_only_if_its_run_ends_and_returns_nothing(offline, site, tmp_path, module, code, message):
+    copy = shutil.copytree(site, tmp_path / "site")
+    (copy / f"acme/{module}.py").write_text(code)
+    assert message in with_plugin(offline, copy).run("count-npu", "--runtime", "host", expect=2).output
+
+
+def test_the_files_of_a_package_include_those_in_a_linked_folder(tmp_path):
+    write(tmp_path, {"acme/step.py": "", "elsewhere/rules.py": ""})
+    for link, target in {"acme/linked": "../elsewhere", "elsewhere/again": ".", "acme/loop": "loop"}.items():
+        (tmp_path / link).symlink_to(target)
+    assert sorted(files_in(tmp_path / "acme")) == ["linked/rules.py", "step.py"]
 
 
 def test_the_schema_has_the_keys_of_every_kind_that_is_installed(offline, tmp_path):

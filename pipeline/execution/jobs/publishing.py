@@ -107,7 +107,7 @@ def perform(run: Run, job: Job, task: RunningTask) -> Outputs | None:
     )
     with exclusive(run, task, job.name):
         add_results(dist)
-        job.step.module().run(release)
+        job.step.call_run(release)
         task.progress.check()
         ownership.write_results(run.state, job.id.folder, results, run.store, first=dist)  # Before links to them.
     overruled = [f"despite {name}" for name in objections if job.step.uploads()]

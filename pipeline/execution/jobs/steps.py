@@ -197,7 +197,7 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
     compiled.hand_over()
     try:
         with compiled.pushing_meanwhile(had_secret=run.had_secret(job)):
-            job.step.module().run(step)
+            job.step.call_run(step)
         restore_access(workspace.root)
         if inputs.ignore_rules:
             files.require_clean(inputs.ignore_rules)

@@ -34,7 +34,13 @@ def agent_files(store: Store, package: str = "") -> Tree:
     return {(p if package else f"{CORE}/{p}"): Entry("file", store.add_file(folder / p)) for p in files_in(folder)}
 
 
-def files_in(folder: Path) -> list[str]:
-    data = os.path.relpath(DATA, folder)
+def files_in(folder: Path, entered: tuple[Path, ...] = ()) -> list[str]:
+    """Links are followed, as an import follows them. `entered` are the linked folders that led here."""
+    data, files = os.path.relpath(DATA, folder), []
     found = walk(folder, lambda path: path.endswith("__pycache__") or path == data) if folder.is_dir() else ()
-    return [path for path, status in found if stat.S_ISREG(status.st_mode) or os.path.isfile(f"{folder}/{path}")]
+    for path, status in found:
+        if stat.S_ISREG(status.st_mode) or os.path.isfile(f"{folder}/{path}"):
+            files.append(path)
+        elif stat.S_ISLNK(status.st_mode) and (real := Path(os.path.realpath(folder / path))) not in entered:
+            files += (f"{path}/{each}" for each in files_in(real, (*entered, real)))
+    return files

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from pipeline.common.errors import ConfigError
 from pipeline.common.registry import KINDS
 
 # A type with a `title` has other spellings, such as "4g" for a size. decode.py converts them.
@@ -134,6 +135,16 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
 
     def module(self) -> ModuleType:
         return import_module(f"{self.package}.{self.MODULE}")
+
+    def call_run(self, context: object) -> None:
+        """Calls the kind's `run`. One that exits, or returns a coroutine or a verdict, has shown no pass."""
+        advice = "It must do its work, and then return nothing or raise WorkFailed."
+        try:
+            returned = self.module().run(context)
+        except SystemExit as error:
+            raise ConfigError(f"`run` of the kind {self.kind!r} raised {error!r}. {advice}") from None
+        if returned is not None:
+            raise ConfigError(f"`run` of the kind {self.kind!r} returned {returned!r}. {advice}")
 
     def evaluated(self, render: Callable[[Scalar], str], holds: Callable[[str], bool]) -> Self:
         """The settings as the running step gets them. A kind with templates or conditions evaluates them here.
