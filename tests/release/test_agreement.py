@@ -1,13 +1,17 @@
 """A release as a whole: its wheels agree with each other, and its tag with its version."""
 
 import subprocess
+import zipfile
 
 import pytest
 
-from pipeline.steps.publish.distributions import Distribution
-from pipeline.steps.publish.tags import disagreement
-from tests.release.support import manifest
-from tests.support.projects import REPOSITORY, commit
+from pipeline.common.errors import WorkFailed
+from pipeline.steps.publish.distributions import Distribution, describe
+from pipeline.steps.publish.tags import disagreement, tagged_elsewhere
+from pipeline.steps.wheel.agent import wheel_archive
+from tests.release.support import FILES, manifest
+from tests.support.packages import make_wheel
+from tests.support.projects import REPOSITORY, commit, git
 
 BACKEND = """
 import os, pathlib, subprocess
@@ -102,3 +106,70 @@ def test_without_a_ci_service_one_tag_of_the_commit_must_name_the_version(run, d
     assert all("tag" in each["built_from"]["despite"] for each in manifest(project.out("publish", "")).values())
     subprocess.run(["git", "tag", "v1.0"], cwd=project.root, check=True)
     assert run(project, "publish")["publish"].status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("tag", "version", "edited", "refused"),
+    [
+        ("v1.0", "1.0", "demo/code", True),
+        ("1.0.0", "1.0", "demo/code", True),
+        ("releases/Demo-1_0", "1.0", "demo/code", True),
+        ("other-v1.0", "1.0", "demo/code", False),
+        ("v1.0rc1", "1.0", "demo/code", False),
+        ("v1.0", "1.0+g1234567", "demo/code", False),
+        ("v1.0", "1.0", "other/code", False),
+    ],
+)
+def test_a_version_that_has_a_tag_is_built_from_its_files(tmp_path, tag, version, edited, refused):
+    commit(tmp_path, {"demo/code": "1"})
+    git(tmp_path, "tag", "-m", "release", tag)
+    commit(tmp_path, {edited: "2"})
+    found = [Distribution(file="", project="demo", version=version, sha256="", size=0)]
+    assert bool(tagged_elsewhere(found, tmp_path / "demo")) == refused
+    git(tmp_path, "tag", "fixed-v1.0")
+    assert tagged_elsewhere(found, tmp_path / "demo") is None
+
+
+def test_a_commit_after_the_tag_is_not_uploaded_as_that_version(run, demo, tmp_path):
+    git((project := demo()).root, "tag", "v1.0")
+    commit(project.root, {"notes": "later"})
+    assert run(project, "publish")["publish"].status == "passed"
+    project = demo(f'url = "file://{tmp_path}/index"')
+    assert "the tag v1.0 is on a commit with other files" in run(project, "publish")["publish"].reason
+
+
+@pytest.mark.parametrize(
+    ("more", "refusal"),
+    [("", "the sdist gives another rules.py than build-cpu does"), ('may-differ = ["rules.py"]', None)],
+)
+def test_the_sdist_gives_the_code_of_the_project_though_generated_files_may_differ(run, offline, more, refusal):
+    backend = FILES["backend.py"].replace(
+        '"demo.py": Path', '"rules.py": Path("rules.py").read_text(), "demo.py": Path'
+    )
+    config = """
+[steps.sdist]
+kind = "sdist"
+prepare = "echo changed | tee rules.py demo.py"
+[steps.build]
+kind = "wheel"
+[steps.publish]
+kind = "publish"
+needs = ["build", "sdist"]
+"""
+    commit(offline.configure(config + more, FILES | {"backend.py": backend, "rules.py": "A = 1"}).root)
+    step = run(offline, "publish", publish_despite=["untested"])["publish"]
+    assert refusal in step.reason if refusal else step.status == "passed", step.reason
+
+
+@pytest.mark.parametrize(("content", "refusal"), [(b"changed", "does not have the hash"), (None, "which it lacks")])
+def test_a_wheel_that_was_changed_after_its_record_was_written_is_refused(tmp_path, content, refusal):
+    wheel_archive.unpack(wheel := make_wheel(tmp_path, "demo", files={"a, b.py": "1"}), tmp_path / "unpacked")
+    wheel_archive.pack(tmp_path / "unpacked", wheel)
+    assert describe(wheel.name, str(wheel), "").project == "demo"
+    with zipfile.ZipFile(wheel) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()} | {"a, b.py": content}
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name in filter(members.get, members):
+            archive.writestr(name, members[name])
+    with pytest.raises(WorkFailed, match=refusal):
+        describe(wheel.name, str(wheel), "")

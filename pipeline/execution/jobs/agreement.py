@@ -1,5 +1,6 @@
-"""Whether the wheels of a release agree: none lacks a module that another wheel of its project has."""
+"""Whether the wheels of a release agree: none lacks a module that another has, and the sdist gives the same code."""
 
+import hashlib
 import posixpath
 import re
 import zipfile
@@ -44,7 +45,11 @@ def require_agreement(run: Run, job: Job) -> None:
         if whole.project != other.project or whole.maker.step.is_trial():
             continue
         lacking = sorted(name for name in whole.files.keys() - other.files.keys() if not _is_optional(name, whole, job))
-        if lacking and (fault := _fault(lacking, whole, other)):
+        fault = _fault(lacking, whole, other) if lacking else None
+        if not fault and _is_trial_of(other, whole):
+            changed = [name for name in _changed_sources(run, whole, other) if not _is_optional(name, whole, job)]
+            fault = f"the sdist gives another {first_few(changed)} than {whole.maker.id} does" if changed else None
+        if fault:
             raise ConfigError(f"{job.id} is refused: {fault}. If that is meant, name the files in `may-differ`.")
 
 
@@ -73,8 +78,7 @@ def _fault(lacking: Sequence[str], whole: _Wheel, other: _Wheel) -> str | None:
         return f"the wheel of {other.maker.id} lacks {first_few(names)}, which that of {whole.maker.id} has"
 
     if other.maker.step.is_trial():
-        is_twin = other.maker.step.trial_of() == whole.maker.name and _cell(whole) == _cell(other)
-        return f"{lacks(lacking)}. The sdist is incomplete" if is_twin else None
+        return f"{lacks(lacking)}. The sdist is incomplete" if _is_trial_of(other, whole) else None
     compiled = [name for name in lacking if name.endswith(".so")]
     for name in compiled:
         if other.record.failed and (failed := _failed_part(whole.files[name], whole, other.record)):
@@ -87,6 +91,21 @@ def _fault(lacking: Sequence[str], whole: _Wheel, other: _Wheel) -> str | None:
     if compiled and not other.record.compiles:
         return f"{lacks(compiled)}, and no compile was seen that could show why"
     return None
+
+
+def _is_trial_of(trial: _Wheel, whole: _Wheel) -> bool:
+    return trial.maker.step.trial_of() == whole.maker.name and _cell(whole) == _cell(trial)
+
+
+def _changed_sources(run: Run, whole: _Wheel, trial: _Wheel) -> Iterator[str]:
+    """The project's files that `whole` has as they are, and `trial` has not. Generated files may differ."""
+    own = {(posixpath.basename(path), entry.value) for path, entry in run.plan.project.files.items()}
+    with zipfile.ZipFile(whole.path) as tested, zipfile.ZipFile(trial.path) as rebuilt:
+        for name in sorted(whole.files.keys() & trial.files.keys()):
+            member = tested.getinfo(whole.files[name])
+            differs = member.CRC != rebuilt.getinfo(trial.files[name]).CRC
+            if differs and (posixpath.basename(name), hashlib.sha256(tested.read(member)).hexdigest()) in own:
+                yield name
 
 
 def _cell(wheel: _Wheel) -> tuple[object, ...]:

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.common.wheels import wheel_metadata
+from pipeline.common.wheels import require_true_record, wheel_metadata
 from pipeline.steps.check import torch_version
 from pipeline.steps.check.packages import open_package
 
@@ -62,6 +62,8 @@ def describe(file: str, path: str, sha256: str) -> Distribution:
         project, version = name_and_version(file)
         metadata = read_metadata(file, path)
         inside = canonicalize_name(metadata.get("name", "")), Version(metadata.get("version", ""))
+        if file.endswith(".whl"):
+            require_true_record(path)
     except (ValueError, KeyError, EOFError, tarfile.TarError, zlib.error) as error:
         raise WorkFailed(f"{file} cannot be published: {error}") from None
     if inside != (project, version):

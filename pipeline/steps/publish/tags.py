@@ -1,4 +1,4 @@
-"""Whether the git tag of a release names the version of its files."""
+"""Whether git's tags agree with the version of a release's files."""
 
 import os
 import re
@@ -19,7 +19,10 @@ _VERSION_IN_TAG = re.compile(rf"(?<![\d.])(?=v\d|\d+\.\d)(?:{VERSION_PATTERN})(?
 
 def require_agreement(release: Release, found: list[Distribution]) -> list[Distribution]:
     """Returns the files, each with the reason `tag` if that was overruled."""
-    if not (why := disagreement(found, release.checkout)):
+    why = disagreement(found, release.checkout)
+    if not why and release.settings.uploads():
+        why = tagged_elsewhere(found, release.checkout)
+    if not why:
         return found
     if "tag" not in release.despite:
         raise ConfigError(f"{release.name} is refused: {why}. To publish anyway, add --publish-despite tag.")
@@ -40,6 +43,24 @@ def disagreement(found: Sequence[Distribution], checkout: Path) -> str | None:
     return f"the tag is {first_few(list(named))}, but the files are {first_few(list(files))}"
 
 
+def tagged_elsewhere(found: Sequence[Distribution], checkout: Path) -> str | None:
+    """A version that has a tag is built from that tag's files. A local version may stand for a later commit."""
+    tags = (try_git(checkout, "tag", "--no-column") or "").split()
+    files = try_git(checkout, "rev-parse", "HEAD:./")
+    for project, version in sorted({(each.project, each.version) for each in found if not each.variant}):
+        naming = [tag for tag in tags if Version(version) in _versions_in(tag)]
+        is_here = any(try_git(checkout, "rev-parse", f"refs/tags/{tag}:./") == files for tag in naming)
+        if not is_here and (own := [tag for tag in naming if _is_for(project, tag)]):
+            return f"the files are {project} {version}, but the tag {own[0]} is on a commit with other files"
+    return None
+
+
+def _is_for(project: str, tag: str) -> bool:
+    """One repository may tag several projects, as in `other-v1.0`."""
+    before = re.sub(r"[\W_]+", "-", _VERSION_IN_TAG.split(_dotted(tag))[0].lower()).strip("-")
+    return re.sub(r"^rel(eases?)?(-|$)", "", before) in ("", project)
+
+
 def tags_of(found: Sequence[Distribution], checkout: Path) -> list[str]:
     """The tag for which a CI service started the run, or else those of the commit. A nightly only happens on those."""
     if ref := os.environ.get("GITHUB_REF"):
@@ -52,5 +73,8 @@ def tags_of(found: Sequence[Distribution], checkout: Path) -> list[str]:
 
 def _versions_in(tag: str) -> set[Version]:
     """As in `v1.0`, `demo-1.0-rc1` or `release/v1_0`."""
-    matches = _VERSION_IN_TAG.finditer(re.sub(r"(?<=\d)_(?=\d)", ".", tag))
-    return {Version(Version(match[0]).public) for match in matches}
+    return {Version(Version(match[0]).public) for match in _VERSION_IN_TAG.finditer(_dotted(tag))}
+
+
+def _dotted(tag: str) -> str:
+    return re.sub(r"(?<=\d)_(?=\d)", ".", tag)
