@@ -76,7 +76,7 @@ def _builds_itself(plan: Plan, image: str) -> bool:
 def _container(plan: Plan, batch: Batch) -> str:
     if batch.container is None:
         return ""
-    recipe, machine = plan.images[batch.container], plan.targets[str(batch.steps[0].target)].machine
+    recipe, machine = plan.images[batch.container], plan.targets[str(batch.steps[0].target)].runner_machine
     return f"{recipe.registry}:{recipe_tag(recipe, machine or platform.machine())}"
 
 

@@ -242,11 +242,11 @@ class _Splitter:
     def _plain_runner(self, name: str) -> tuple[str, ...]:
         """For a job that needs no GPU. It must still have the target's processor."""
         target, usual = self._plan.targets[name], self._ci.runs_on
-        if target.machine is None:
+        if target.runner_machine is None:
             return usual
         if target.runs_on and not (self._is_for_gpus(name) and runners.is_standard(usual)):
             return target.runs_on
-        return runners.with_processor(usual, target.machine)
+        return runners.with_processor(usual, target.runner_machine)
 
     def _named_runner(self, jobs: list[Job]) -> tuple[str, ...]:
         named = {job.step.runs_on: job.name for job in jobs if job.step.runs_on}

@@ -11,6 +11,7 @@ from pipeline.common.network import HostNetwork
 from pipeline.model.plan import Recipe
 from pipeline.runtimes.docker.images import Images
 from pipeline.steps.check.formats.instructions import optional_set
+from tests.ci.test_matrix import matrix
 from tests.release.support import manifest
 from tests.support.built_wheels import WHEEL_STEP, package
 from tests.support.inprocess import call
@@ -20,6 +21,7 @@ from tests.wheel.test_backends import BACKENDS, SOURCES
 
 TARGET = '[targets.arm]\nmachine = "aarch64"\nplatform = "manylinux_2_28"\ncross = true\n'
 BUILD = f'{TARGET}[steps.build]\nkind = "wheel"\n'
+ANSWER = "int a(void) { return 1; }"
 
 
 def test_a_base_for_both_processors_gives_each_its_own_tag(monkeypatch):
@@ -45,6 +47,11 @@ def test_what_cannot_be_cross_compiled_is_refused(offline, config, said):
     assert said in call(offline, "run", "build-arm", "--runtime=host", expect=2)
 
 
+def test_a_cross_build_gets_an_x86_runner(offline):
+    (job,) = matrix(offline.configure(BUILD))["build"]
+    assert job["runs-on"] == ["ubuntu-latest"]
+
+
 def test_branch_protection_needs_no_newer_processor():
     names = ("ARM_FEATURE_BTI_DEFAULT", "ARM_FEATURE_PAC_DEFAULT", "ARM_FEATURE_DOTPROD")
     assert list(map(optional_set, names)) == [None, None, "ARM_FEATURE_DOTPROD"]
@@ -52,7 +59,7 @@ def test_branch_protection_needs_no_newer_processor():
 
 def test_machine_code_that_was_not_read_is_named(run, offline):
     script = r"cc -shared -fPIC a.c -o a.so; printf '\267' | dd of=a.so bs=1 seek=18 conv=notrunc; cp a.so demo"
-    files = package(script, {"a.c": "int a(void) { return 1; }"}, platform="manylinux_2_28_aarch64")
+    files = package(script, {"a.c": ANSWER}, platform="manylinux_2_28_aarch64")
     summary = run(offline.configure(WHEEL_STEP, files), "build-cpu")["build"].findings.summary
     assert summary.endswith("(instruction sets checked by flags only)")
 
@@ -128,12 +135,32 @@ def test_a_backend_builds_and_can_run_what_it_compiles(project, backend):
 @pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("env", "said"),
+    ("compiler", "said"),
     [
-        ('CFLAGS = "-march=armv8.2-a+dotprod"', "would crash on other processors"),
-        ('CC = "/usr/bin/gcc", LDSHARED = "/usr/bin/gcc -shared"', "has binaries that are not for aarch64"),
+        ("cc -march=armv8.2-a+dotprod", "would crash on other processors"),
+        ("/usr/bin/gcc", "has binaries that are not for aarch64"),
     ],
 )
-def test_code_for_another_processor_is_refused(project, env, said):
-    project.configure(f"{BUILD}env = {{ {env} }}\n", SOURCES | BACKENDS["setuptools"])
-    assert said in project.run("build-arm", expect=1).output
+def test_code_for_another_processor_is_refused(project, compiler, said):
+    files = package(f"{compiler} -shared -fPIC a.c -o demo/a.so", {"a.c": ANSWER}, platform="linux_aarch64")
+    assert said in project.configure(BUILD, files).run("build-arm", expect=1).output
+
+
+BUNDLING = package(
+    "cc -shared -fPIC a.c -o liba.so; cc -shared -fPIC -fopenmp b.c -L. -la -Wl,-rpath,$PWD -o demo/b.so",
+    {
+        "a.c": ANSWER,
+        "b.c": "#include <omp.h>\nint a(void);\nint b(void) { return a() + omp_get_num_threads(); }",
+        "demo/__init__.py": "import ctypes\nprint('found', ctypes.CDLL(__path__[0] + '/b.so').b())",
+    },
+    platform="linux_aarch64",
+)
+IMPORT = 'split-debug = true\n[steps.use]\ninstall = ["build"]\nrun = "python -I -c \'import demo\'"'
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_repair_bundles_libraries(project):
+    output = project.configure(BUILD + IMPORT, BUNDLING).run("use-arm").output
+    assert re.search(r"bundled: liba-\w+\.so libgomp-", output)
+    assert "found 2" in output
