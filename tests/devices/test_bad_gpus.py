@@ -133,17 +133,19 @@ def test_doctor_tries_each_unit_and_fails_with_none(offline, run, faults):
 
 
 IN_CONTAINERS = """
-import glob, os, pathlib, pytest
+import os, pathlib, time, pytest
 unit, out = os.environ["NPU_VISIBLE_DEVICES"], pathlib.Path(os.environ["PIPELINE_OUT"])
 
 @pytest.mark.parametrize("n", range(12))
 def test_it(n):
-    assert sorted(glob.glob("NODES/*")) == ["NODES/npu" + unit, "NODES/npu_ctl"]
+    assert {*os.listdir("NODES")} == {"npu" + unit, "npu_ctl"}
     assert open("NODES/npu" + unit, "r+b", buffering=0).read(1) == bytes(1)
     assert not os.access("DRIVER/version", os.W_OK)
     if unit == "b":
         (out / "broken-b").touch()
         os.abort()
+    while os.environ["PIPELINE_WORKERS"] == "2" and not (out / "broken-b").exists():
+        time.sleep(0.05)  # Or else this worker could take all the tests.
 """
 
 
