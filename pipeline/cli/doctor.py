@@ -48,7 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _kernels(project: Project | None, runtime: str | None) -> Iterator[Finding]:
     from pipeline.cli.gpu_test import try_each
 
-    if not (present := [name for name in DEVICES.names() if devices.get(name).find()]):
+    used = {target.device for target in project.config.targets.values()} if project else set()
+    wanted = sorted(name for name in used if devices.get(name).HAS_GPUS) or DEVICES.names()
+    if not (present := [name for name in wanted if devices.get(name).find()]):
         yield "FAULT", "GPUs", "none was found, so no kernel has run"
     for name in present:
         for gpu, passed, said in try_each(name, project, runtime):

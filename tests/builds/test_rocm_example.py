@@ -15,7 +15,7 @@ test ! -e wheel/tinyops.libs
 objcopy -O binary --only-section=.hip_fatbin wheel/tinyops/*.so bundle
 for target in $(/opt/rocm/llvm/bin/clang-offload-bundler --list --type=o --input=bundle | grep amdgcn); do
   /opt/rocm/llvm/bin/clang-offload-bundler --unbundle --type=o --input=bundle --targets=$target --output=code
-  /opt/rocm/llvm/bin/llvm-readelf --file-header --symbols code >$PIPELINE_OUT/${target##*-}
+  /opt/rocm/llvm/bin/llvm-readobj --file-headers --symbols code >$PIPELINE_OUT/${target##*-}
 done
 """
 '''
@@ -31,7 +31,8 @@ def test_llvm_confirms_both_architectures_and_a_missing_one_fails(project):
     assert "(HIP gfx90a, gfx1030)" in ran.step("build-rocm")["findings"]["summary"]
     code = {file.name: file.read_text() for file in project.out("ask-llvm", "rocm").iterdir()}
     assert code.keys() == {"gfx90a", "gfx1030"}
-    assert all(arch in text and "gelu_kernel" in text and "softmax_kernel" in text for arch, text in code.items())
+    for arch, text in code.items():
+        assert all(word in text for word in (f"EF_AMDGPU_MACH_AMDGCN_{arch.upper()}", "gelu_kernel", "softmax_kernel"))
 
     edit("src/tinyops/__init__.py", "GELU", "Gelu")
     ran = project.run("build-rocm")

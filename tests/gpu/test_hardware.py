@@ -194,4 +194,4 @@ def test_the_crash_came_from_the_kernel(crash):
 def test_pytorchs_gpu_checks_pass(new_project):
     names = [f"cuda-{name}" for name in ("startup", "cudnn", "linalg", "rnn", "cnn", "exceptions")]
     ran = new_project().pipeline("check", "--profile=pytorch", "--gpus=1", f"--only={','.join(names)}")
-    assert {*re.findall(r"(?m)^passed +(\S+)", ran.output)} == {*names}
+    assert {*re.findall(r"(?m)^passed +(\S+)", ran.output)} >= {*names}

@@ -91,3 +91,11 @@ def test_any_text_survives_toml_and_jinja():
     for _ in range(500):
         text = "".join(rng.choices(["{{", "}}", "{", "%", "#", "'", '"', "\\", "\n", "\x7f", "é", " ", "a"], k=6))
         assert render(tomllib.loads(f"a = {_value(literal(text))}")["a"], {}) == text
+
+
+def test_hip_sources_give_a_rocm_target(init):
+    pyproject = '[build-system]\nrequires = ["scikit-build-core"]\nbuild-backend = "scikit_build_core.build"'
+    files = {"pyproject.toml": pyproject, "k.hip": "", "tests/test_a.py": "def test_a(): pass"}
+    config = init(files | {"CMakeLists.txt": "project(k CXX)\nif(USE_HIP)\nenable_language(HIP)\nendif()"})
+    assert ([*config.targets], config.steps["test"].gpus) == (["cpu", "rocm"], 1)
+    assert [*init({"pipeline.toml": None, "CMakeLists.txt": "project(k CXX HIP)"}).targets] == ["rocm"]

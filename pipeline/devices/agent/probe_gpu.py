@@ -7,21 +7,25 @@ from __future__ import annotations
 
 import ctypes
 import os
+import site
 import sys
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
 COUNT, PATTERN = 1 << 18, 0x5A3C96E1
 BUSY = (2, 46)
 """Out of memory, and used by another process in exclusive mode. The numbers are the same in CUDA and HIP."""
-LIBRARIES = {
-    "cuda": ["libcuda.so.1"],
-    "hip": ["libamdhip64.so", f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib/libamdhip64.so"],
-}
 
 
 def cannot_tell(reason: str) -> None:
-    print(f"not probed: {reason}")
-    sys.exit(0)
+    print(f"not probed: {reason}", flush=True)
+    os._exit(0)
+
+
+def hip_libraries() -> list[str]:
+    """PyTorch's own comes first, since it may know GPUs that the image's does not."""
+    site.main()
+    folders = [*(f"{path}/torch" for path in sys.path), os.environ.get("ROCM_PATH", "/opt/rocm")]
+    return [*(f"{folder}/lib/libamdhip64.so" for folder in folders), "libamdhip64.so"]
 
 
 class Driver:
@@ -42,7 +46,7 @@ class Driver:
 
 
 def main(api: str) -> None:
-    call, values = Driver(LIBRARIES[api]), (c_uint * COUNT)()
+    call, values = Driver(["libcuda.so.1"] if api == "cuda" else hip_libraries()), (c_uint * COUNT)()
     buffer, size = c_void_p(), c_size_t(ctypes.sizeof(values))
     if api == "cuda":
         version, device, context = c_int(), c_int(), c_void_p()
@@ -64,6 +68,7 @@ def main(api: str) -> None:
         call("hipMemcpyDtoH", values, buffer, size)
     if wrong := COUNT - list(values).count(PATTERN):
         sys.exit(f"{wrong} of {COUNT} values came back wrong from the GPU")
+    os._exit(0)  # The step may preload a sanitizer, whose leak check would fail the probe.
 
 
 if __name__ == "__main__":

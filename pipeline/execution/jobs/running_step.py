@@ -19,7 +19,7 @@ from pipeline.common.errors import MachineError, PipelineError, TransientError, 
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
-from pipeline.devices.health import Health
+from pipeline.devices.health import NOT_PROBED, Health
 from pipeline.execution.compiling import compile_limits, compiler_cache
 from pipeline.execution.compiling.build_watch import BuildWatch
 from pipeline.execution.preparing import lasting_caches
@@ -187,6 +187,8 @@ class RunningStep:
         script = devices.get(gpu.device).probe_script() or "true"
         command = replace(self.workspace.template, argv=[*BASH, script], workdir=self.inputs.src, gpus=[gpu])
         ended = self.workspace.execute(command, printed.append, _PROBE_SECONDS)
+        if ended.out_of_memory:
+            return f"{NOT_PROBED}the step's `memory` is too small for the probe"
         if not ended.ok:
             raise MachineError(probe_failure(ended, "".join(printed)))
         return "".join(printed)

@@ -16,8 +16,9 @@ _OF_THE_PROCESSOR = re.compile(r"NATIVE|MARCH|PORTABLE|SIMD|AVX|SSE\d|FMA|F16C|B
 
 def for_gpu_code(switches: Sequence[Switch], device: str, given: Iterable[str], backend: str) -> list[str]:
     """Those whose names suggest it come first. The others follow as comments, since a name proves nothing."""
-    likely = re.compile(rf"(^|_)({device}|gpus?|nvcc|backend|device|force_build)$", re.IGNORECASE)
-    related = re.compile(rf"{device}|gpu", re.IGNORECASE)
+    names = "rocm|hip" if device == "rocm" else device
+    likely = re.compile(rf"(^|_)({names}|gpus?|nvcc|backend|device|force_build)$", re.IGNORECASE)
+    related = re.compile(rf"{names}|gpu", re.IGNORECASE)
     known = set(given)
     open_ = [each for each in switches if each.kind != "env" or not (each.is_set or each.name in known)]
     chosen = [
