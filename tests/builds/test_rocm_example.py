@@ -3,6 +3,7 @@
 import pytest
 
 from tests.builds.test_example import tinyops
+from tests.wheel.test_build_record import recorded
 
 pytestmark = pytest.mark.slow
 
@@ -35,8 +36,9 @@ def test_llvm_confirms_both_architectures_and_a_missing_one_fails(project):
         assert all(word in text for word in (f"EF_AMDGPU_MACH_AMDGCN_{arch.upper()}", "gelu_kernel", "softmax_kernel"))
 
     edit("src/tinyops/__init__.py", "GELU", "Gelu")
-    ran = project.run("build-rocm")
-    assert (ran.step("build-rocm")["ccache"][1], "not in the compiler cache: gpu.cu" in ran.output) == (0, False)
+    project.run("build-rocm")
+    (kernels,) = (each for each in recorded(project, "build-rocm")["compiles"] if "gpu.cu" in str(each.get("sources")))
+    assert (kernels["cached"], "--offload-arch=gfx1030" in kernels["flags"]) == (True, True)
 
     edit("CMakeLists.txt", '"${CMAKE_HIP_ARCHITECTURES}"', "gfx90a")
     reason = project.run("build-rocm", expect=1).step("build-rocm")["reason"]

@@ -169,6 +169,8 @@ probe = 'test -e {driver}/version -a ! -e "/pipeline/out/broken-$NPU_VISIBLE_DEV
     assert (second.code, units_used(second.step)) == (0, {"c"}), second.output
     merged = sample.report(first, second)
     assert (merged.code, "12 passed" in merged.output) == (0, True), merged.output
+    doctor = project.pipeline("doctor", "--gpu", expect=3).output.splitlines()
+    assert [line.split()[0] for line in doctor if "npu GPU" in line] == ["FAULT", "ok", "ok"]
 
 
 @pytest.mark.slow

@@ -19,7 +19,10 @@ from pipeline.steps.context import StepContext
 from pipeline.steps.wheel import switches
 
 _PYTHON_ASKS = re.compile(r"cpuinfo|cpu_?features|cpu_capability|archspec")
-_GPU_COMPILERS = ("nvcc", "mcc")
+
+
+def _is_for_gpu(each: Compile) -> bool:
+    return each.tool in ("nvcc", "mcc") or any(flag.startswith("--offload-arch") for flag in each.flags)
 
 
 class _Binary:
@@ -57,8 +60,8 @@ class _Binary:
     @property
     def can_choose(self) -> bool:
         """It tests the processor, and has code for the baseline from which to do so."""
-        on_gpu = [each for each in self._direct if each.tool in _GPU_COMPILERS]
-        groups = (on_gpu, [each for each in self._direct if each.tool not in _GPU_COMPILERS])
+        on_gpu = [each for each in self._direct if _is_for_gpu(each)]
+        groups = (on_gpu, [each for each in self._direct if not _is_for_gpu(each)])
         if any(group and all(self._above(each.instruction_sets) for each in group) for group in groups):
             return False
         plain = (each for each in self.compiles if not self._above(each.instruction_sets))

@@ -51,7 +51,8 @@ def require(
 
 
 def _own_architectures(record: BuildRecord, build: GpuBuild, facts: dict[str, Any]) -> Iterator[str]:
-    commands = (" ".join(each.flags) for each in record.compiles if each.sources)
+    # From the end, because a build tool first tries the compiler with the target's architectures.
+    commands = (" ".join(each.flags) for each in reversed(record.compiles) if each.sources)
     flags = next(filter(None, map(_ARCHITECTURE_FLAG.findall, commands)), [])
     how = f"hard-codes its own architectures ({' '.join(flags)})" if flags else "chose its own architectures"
     yield f"The build {how}. Let it take the target's, which it gets as {build.architecture_variables}."
