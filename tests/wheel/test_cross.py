@@ -92,9 +92,7 @@ def test_a_real_package_satisfies_auditwheel_and_passes_its_tests(project):
     assert "instruction sets checked by flags only" in ran.output
     checks = {each["name"]: each["status"] for each in ran.step("check-arm")["findings"]["checks"]}
     assert checks["imports"] == "passed"
-    tests = ran.step("test-arm")["findings"]["tests"]["tests"]
-    assert len(tests) > 40
-    assert {test["verdict"] for test in tests} == {"passed"}
+    assert ran.step("test-arm")["findings"]["summary"] == "50 passed"
     (entry,) = manifest(project.out("publish", "")).values()
     assert entry["test_runs"] == {"test-arm": {"machine": "aarch64", "emulated": True, "gpus": []}}
 
