@@ -16,12 +16,10 @@ import msgspec
 
 from pipeline import devices
 from pipeline.agent.git import inherited_environment
-from pipeline.common.causes import find_cause
-from pipeline.common.disk import DiskFull
-from pipeline.common.errors import MachineError, TransientError, WorkFailed
+from pipeline.common.errors import MachineError, WorkFailed
 from pipeline.common.locations import PACKAGE
 from pipeline.common.network import HostNetwork
-from pipeline.common.progress import NETWORK_FAULT, Progress
+from pipeline.common.progress import Progress
 from pipeline.imaging.recipe import SETS
 from pipeline.imaging.requirements import pip_variables
 from pipeline.model.plan import Recipe
@@ -30,7 +28,7 @@ from pipeline.model.trees import digest_of
 from pipeline.runtimes.base import Command, Exit, Runtime
 from pipeline.runtimes.host_paths import on_host
 from pipeline.runtimes.host_toolkit import compiler_versions
-from pipeline.runtimes.processes import supervise
+from pipeline.runtimes.processes import call, supervise
 from pipeline.storage.files import file_digest, real_folder, remove
 from pipeline.storage.folders import Folder
 from pipeline.storage.locks import locked
@@ -98,15 +96,7 @@ class HostRuntime(Runtime):
         for requirements in sorted((folder / "context" / SETS).glob("*/requirements.txt")):
             commands.append([str(folder / "venv/bin/python"), "-m", "pip", "install", "-r", str(requirements)])
         for command in commands:
-            chunks: list[bytes] = []
-            done = supervise(command, folder, env, chunks.append, progress.cancelled.is_set, [folder])
-            progress.log(text := b"".join(chunks).decode(errors="replace"))
-            progress.check()
-            if not done.ok and done.full_disk:
-                raise DiskFull(done.full_disk, "installing the image's Python packages failed")
-            if not done.ok:
-                failure = TransientError if NETWORK_FAULT.search(text) else WorkFailed
-                raise failure(f"installing the image's Python packages failed: {find_cause(text)}")
+            call(command, folder, env, progress, "installing the image's Python packages failed", WorkFailed)
 
     def run(self, command: Command, output: Callable[[bytes], None], must_stop: Callable[[], bool]) -> Exit:
         with self._prepared(command) as (argv, env):

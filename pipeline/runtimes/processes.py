@@ -8,11 +8,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.common.disk import DiskWatch
+from pipeline.common.causes import find_cause
+from pipeline.common.disk import DiskFull, DiskWatch
+from pipeline.common.errors import PipelineError, TransientError
+from pipeline.common.progress import NETWORK_FAULT, Progress
 from pipeline.runtimes.base import Exit
 
 # Kills the command's process group when our end of the pipe closes, even if this process dies by `kill -9`.
 _GUARD = '(read -r _ <&"$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
+
+
+def call(
+    argv: list[str], folder: Path, env: dict[str, str], progress: Progress, problem: str, failure: type[PipelineError]
+) -> None:
+    """Log its output. If it fails, raise `failure`, unless the disk or the network is to blame."""
+    chunks: list[bytes] = []
+    done = supervise(argv, folder, env, chunks.append, progress.cancelled.is_set, [folder])
+    progress.log(text := b"".join(chunks).decode(errors="replace"))
+    progress.check()
+    if not done.ok and done.full_disk:
+        raise DiskFull(done.full_disk, problem)
+    if not done.ok:
+        raise (TransientError if NETWORK_FAULT.search(text) else failure)(f"{problem}: {find_cause(text)}")
 
 
 def supervise(

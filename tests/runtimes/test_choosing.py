@@ -9,6 +9,7 @@ from pipeline.common.registry import RUNTIMES
 from pipeline.execution import runner
 from pipeline.model.record import Record, StepRecord
 from pipeline.runtimes.host import HostRuntime
+from tests.ci.test_workflow import lint
 from tests.support.inprocess import call
 from tests.support.projects import commit
 
@@ -99,7 +100,8 @@ def test_the_workflow_starts_a_job_inside_its_image(offline):
     assert (images["container"], build["container"]) == ("", "")
     assert use["container"].startswith("registry.invalid/images:cpu-recipe-")
     call(offline, "workflow")
-    test = yaml.safe_load((offline.root / ".github/workflows/pipeline.yml").read_text())["jobs"]["test"]
+    lint(file := offline.root / ".github/workflows/pipeline.yml")
+    test = yaml.safe_load(file.read_text())["jobs"]["test"]
     assert test["container"]["image"] == "${{ matrix.container }}"
     assert "prepare" in test["needs"]
 

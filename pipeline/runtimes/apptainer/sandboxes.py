@@ -7,17 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.common.disk import DiskFull
-from pipeline.common.errors import MachineError, TransientError
+from pipeline.common.errors import MachineError
 from pipeline.common.locations import ROOT
-from pipeline.common.progress import NETWORK_FAULT, Progress
+from pipeline.common.progress import Progress
 from pipeline.imaging.identity import Identity, read_identity
 from pipeline.imaging.recipe import recipe_digest
 from pipeline.model.config.ci import REGISTRY_PASSWORD, REGISTRY_USER
 from pipeline.model.plan import Recipe
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
-from pipeline.runtimes.processes import supervise
+from pipeline.runtimes.processes import call
 from pipeline.storage.store import Store
 
 QUIETLY = ("--silent", "--nocolor")
@@ -86,12 +85,4 @@ class Sandboxes:
             env["APPTAINER_DOCKER_USERNAME"] = os.environ.get(REGISTRY_USER, "")
             env["APPTAINER_DOCKER_PASSWORD"] = password
         argv = [program(), *QUIETLY, "build", "--disable-cache", "--fix-perms", "--sandbox", str(sandbox), source]
-        chunks: list[bytes] = []
-        done = supervise(argv, scratch, env, chunks.append, progress.cancelled.is_set, [scratch])
-        progress.log(text := b"".join(chunks).decode(errors="replace").strip())
-        progress.check()
-        if not done.ok and done.full_disk:
-            raise DiskFull(done.full_disk, "Apptainer could not unpack the image")
-        if not done.ok:
-            failure = TransientError if NETWORK_FAULT.search(text) else MachineError
-            raise failure(f"Apptainer could not unpack the image: {text.rpartition('FATAL:')[2].strip()}")
+        call(argv, scratch, env, progress, "Apptainer could not unpack the image", MachineError)
