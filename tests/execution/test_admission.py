@@ -131,7 +131,7 @@ def test_a_steps_cores_hold_for_any_build_tool(on_host, offline, two_cores, keys
 
 
 def test_steps_share_the_machines_cores_and_none_is_bound_to_its_half(on_host, offline, two_cores):
-    on_host(configure(offline, ["a1.c", "b1.c", "c1.c"], "env.PAIRS = '1'", "env.PAIRS = '1'"), "s0-cpu", "s1-cpu")
+    on_host(configure(offline, ["a1.c", "b1.c", "c1.c"], "env.PAIRS = '1'", ""), "s0-cpu", "s1-cpu")
     assert most_at_once(offline.out("s0")) == most_at_once(offline.out("s0"), offline.out("s1")) == 2
 
 
