@@ -10,7 +10,7 @@ import pytest
 from pipeline.common.locations import PACKAGE
 from pipeline.common.registry import KINDS, RUNTIMES
 from pipeline.execution.jobs import steps
-from pipeline.execution.workspaces import step_code
+from pipeline.execution.workspaces import own_code, step_code
 from tests.support.projects import commit
 
 PACKAGES = sorted({place.partition(":")[0].rpartition(".")[0] for place in KINDS.built_in.values()})
@@ -78,7 +78,7 @@ def test_it_has_every_file_that_runs_for_a_step(run, offline, monkeypatch):
 def test_a_changed_file_misses_only_the_kinds_that_can_load_it(copy, monkeypatch, file, changed):
     def digests():
         for function in vars(step_code).values():
-            if getattr(function, "__module__", "") == step_code.__name__ and hasattr(function, "cache_clear"):
+            if hasattr(function, "cache_clear"):
                 function.cache_clear()
         kinds = ("shell", "wheel", "check")
         return {
@@ -87,7 +87,7 @@ def test_a_changed_file_misses_only_the_kinds_that_can_load_it(copy, monkeypatch
 
     before = digests()
     with monkeypatch.context() as patch:
-        patch.setattr(step_code, "PACKAGE", copy)
+        patch.setattr(own_code, "PACKAGE", copy)
         (copy / file).write_bytes(
             b"# changed\n" + ((PACKAGE / file).read_bytes() if (PACKAGE / file).exists() else b"")
         )

@@ -1,24 +1,41 @@
 """The code of nox-pipeline and its plug-ins: its files, and those of them that containers get."""
 
+import hashlib
 import os
 import stat
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.common.locations import DATA, PACKAGE
 from pipeline.model.trees import Entry, Tree, digest_of
-from pipeline.storage.files import file_digest, walk
+from pipeline.storage.files import walk
 from pipeline.storage.store import Store
 
 CORE = "nox_pipeline_core"
 """The name of pipeline/agent in a container, where `pipeline` may be the project's own package."""
 
 
+class OwnFile(NamedTuple):
+    content: bytes
+    digest: str
+
+
 @cache
 def code_digest() -> str:
     """Of our whole package, to say which one built a release."""
-    return digest_of([{path: file_digest(f"{PACKAGE}/{path}") for path in files_in(PACKAGE)}])
+    return digest_of([{path: file.digest for path, file in own_files().items()}])
+
+
+@cache
+def own_files() -> dict[str, OwnFile]:
+    """By their paths in the package."""
+    found = {}
+    for path in files_in(PACKAGE):
+        with open(f"{PACKAGE}/{path}", "rb", buffering=0) as file:
+            found[path] = OwnFile(content := file.read(), hashlib.sha256(content).hexdigest())
+    return found
 
 
 def places_of(name: str) -> list[Path]:

@@ -3,15 +3,13 @@
 Code that only plans a run is left out, because the rest of the key holds all that it decides.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from pipeline.common.locations import PACKAGE
 from pipeline.common.registry import DEVICES, KINDS, RUNTIMES
-from pipeline.execution.workspaces.own_code import files_in, places_of
+from pipeline.execution.workspaces.own_code import files_in, own_files, places_of
 from pipeline.model.config.base import Step
 from pipeline.model.runtime_type import runtime_type
 from pipeline.model.trees import digest_of
@@ -51,7 +49,7 @@ def _digest(names: tuple[str, ...], plugins: tuple[str, ...]) -> str:
         theirs.append({path: file_digest(file) for path, file in files.items()})
         names += tuple(name for file in files.values() if file.suffix == ".py" for name in _named(file.read_bytes()))
         names += tuple(kind.partition(":")[0].rpartition(".")[0] for kind in KINDS.built_in.values())
-    return digest_of([{path: _own_digest(path) for path in reachable(names)}, theirs])
+    return digest_of([{path: own_files()[path].digest for path in reachable(names)}, theirs])
 
 
 def reachable(names: Iterable[str]) -> set[str]:
@@ -67,18 +65,18 @@ def reachable(names: Iterable[str]) -> set[str]:
 
 @cache
 def _loaded_by(file: str) -> set[str]:
-    source = _content(file) if file.endswith(".py") else b""
+    source = own_files()[file].content if file.endswith(".py") else b""
     beside = _below(os.path.dirname(file)) if _OWN_PATH.search(source) else []
-    return {*beside, *(module for name in _named(source, file != _REGISTRY) for module in _imported_with(name))}
+    return {*beside}.union(*map(_imported_with, _named(source, file != _REGISTRY)))
 
 
 def _named(source: bytes, in_strings: bool = True) -> Iterator[str]:
     """The names of modules, and some others. Parsing would take longer than a whole cached run."""
     for package, members in _FROM.findall(source):
         yield (name := package.decode())
-        if f"{'/'.join(_parts(name))}.py" not in _own_files():
+        if f"{name.partition('.')[2].replace('.', '/')}.py" not in own_files():
             yield from (f"{name}.{member}" for member in re.findall(r"\w+", members.decode()))
-    yield from (name.decode() for name in _NAME.findall(source) if in_strings)
+    yield from map(bytes.decode, _NAME.findall(source) if in_strings else ())
 
 
 def _parts(name: str) -> list[str]:
@@ -90,25 +88,9 @@ def _imported_with(name: str) -> set[str]:
     """The module, and the packages that it is in. The outermost only offers `register` to a noxfile."""
     parts = _parts(name)
     paths = ("/".join(parts[:end]) for end in range(1, len(parts) + 1))
-    return {file for path in paths for file in (f"{path}.py", f"{path}/__init__.py")} & _own_files()
+    return {file for path in paths for file in (f"{path}.py", f"{path}/__init__.py") if file in own_files()}
 
 
 @cache
 def _below(folder: str) -> list[str]:
-    return [file for file in _own_files() if file.startswith(f"{folder}/")]
-
-
-@cache
-def _own_files() -> set[str]:
-    return set(files_in(PACKAGE))
-
-
-@cache
-def _content(file: str) -> bytes:
-    with open(f"{PACKAGE}/{file}", "rb") as opened:
-        return opened.read()
-
-
-@cache
-def _own_digest(file: str) -> str:
-    return hashlib.sha256(_content(file)).hexdigest()
+    return [file for file in own_files() if file.startswith(f"{folder}/")]
