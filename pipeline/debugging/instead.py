@@ -6,12 +6,12 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from pipeline.common.errors import ConfigError
-from pipeline.execution.jobs.running_step import RunningStep, workspace_name
+from pipeline.execution.jobs.running_step import RunningStep
 from pipeline.execution.preparing.inputs import gather
 from pipeline.execution.runner import Outcome, StepReplacement, run_project
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspaces.own_code import agent_files
-from pipeline.execution.workspaces.workspace import Workspace
+from pipeline.execution.workspaces.workspace import Workspace, workspace_name
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
 from pipeline.model.inputs import BUILD_FOLDER

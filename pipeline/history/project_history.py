@@ -6,12 +6,12 @@ from functools import cached_property
 from heapq import nlargest
 from pathlib import Path
 from threading import Event
+from typing import TYPE_CHECKING
 
 from pipeline.common.errors import PipelineError
 from pipeline.common.locations import cache_folder
 from pipeline.history.commits import main_commits
 from pipeline.history.database import NAME, Database, open_database
-from pipeline.history.judging import Judge
 from pipeline.history.step_runs import Series, StepRun
 from pipeline.model.history import WHOLE_STEP
 from pipeline.model.project import Project
@@ -19,6 +19,9 @@ from pipeline.model.record import StepRecord
 from pipeline.storage.remote.bucket import Bucket, RemoteFailed
 from pipeline.storage.run_folders import state_folder
 from pipeline.storage.store import Store
+
+if TYPE_CHECKING:
+    from pipeline.history.judging import Judge
 
 _MOST_FAILURES = 1000
 _SLOWEST_PLOTTED = 15
@@ -46,7 +49,9 @@ class ProjectHistory:
             with only_warning(self._warn):
                 self.add(RemoteHistory(bucket, Store(cache_folder()), cancelled).fetch(step, self.main, self.database))
 
-    def judge(self, series: Series, current: Collection[str] = ()) -> Judge:
+    def judge(self, series: Series, current: Collection[str] = ()) -> "Judge":
+        from pipeline.history.judging import Judge
+
         return Judge(self.database, series, self.main, current)
 
     def explain(self, step: StepRecord, series: Series, current: Collection[str]) -> None:

@@ -18,7 +18,7 @@ execution/caching/remote_compiles.py execution/jobs/running_step.py execution/pr
 execution/preparing/spare_checkouts.py execution/jobs/stages.py execution/caching/step_cache.py
 execution/preparing/step_files.py execution/jobs/steps.py execution/jobs/terminal.py execution/workspaces/workspace.py
 execution/compiling/build_watch.py execution/compiling/build_folders.py storage/tarball.py
-execution/compiling/compile_limits.py
+execution/compiling/compile_limits.py execution/jobs/executing.py execution/jobs/outputs.py
 
 # The other scratch folders of .pipeline, and git's own folder in the edit checkout.
 bisect/journal.py replay/edits.py replay/fetching.py replay/replayer.py storage/workspaces.py

@@ -13,11 +13,9 @@ from pipeline.common.errors import WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.execution.compiling import build_options, compile_limits
 from pipeline.execution.compiling.compiler_cache import tools_folder, why_not_stored
-from pipeline.execution.state import Run
 from pipeline.execution.workspaces.own_code import CORE
 from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.build_record import BuildRecord, Compile, FailedCompile, Switch
-from pipeline.model.ids import StepId
 from pipeline.storage.files import open_inside, remove, write_atomically
 
 _LAST = "build-record.json"
@@ -63,7 +61,7 @@ class BuildWatch:
         )
 
     def keep(self, record: BuildRecord) -> str | None:
-        """For the next incremental build, in the run's folder and in the store. Returns its digest, if it has one."""
+        """For the next incremental build, and in the store. Returns its digest, if it has one."""
         for line in why_not_stored(self._workspace.root):
             self._workspace.task.log(line)
         compile_limits.learn_from(self._workspace, record)
@@ -72,18 +70,10 @@ class BuildWatch:
             return None
         write_atomically(self._last, msgspec.json.encode(record))
         run = self._workspace.run
-        digest = run.store.add_bytes(msgspec.json.encode(run.outgoing.masked(record)))
-        show(run, self._workspace.task.record.id, digest)
-        return digest
+        return run.store.add_bytes(msgspec.json.encode(run.outgoing.masked(record)))
 
 
 def last_record(workspace: Workspace) -> BuildRecord:
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode((workspace.private / _LAST).read_bytes(), type=BuildRecord)
     return BuildRecord()
-
-
-def show(run: Run, step: StepId, digest: str | None) -> None:
-    """Put a result's build record into the run's folder."""
-    if digest:
-        write_atomically(run.folder / "builds" / f"{step}.json", run.store.read(digest))

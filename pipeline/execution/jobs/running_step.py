@@ -30,7 +30,7 @@ from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.build_record import BuildRecord
 from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Job
-from pipeline.model.trees import Tree, digest_of
+from pipeline.model.trees import Tree
 from pipeline.runtimes.base import NO_DEVICE, Command, Exit, probe_failure
 from pipeline.steps.context import BASH, Output
 from pipeline.storage import ownership
@@ -38,11 +38,6 @@ from pipeline.storage.files import real_folder
 
 _TERMINAL = Lock()
 _PROBE_SECONDS = 180
-
-
-def workspace_name(name: str, inputs: StepInputs) -> str:
-    """Each value of an option has its own build folder."""
-    return f"{name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
 
 
 class RunningStep:

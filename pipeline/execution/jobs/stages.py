@@ -7,7 +7,6 @@ from typing import Literal
 import msgspec
 
 from pipeline.common.errors import ConfigError, WorkFailed
-from pipeline.execution.preparing.step_files import source_spec
 from pipeline.execution.state import Outputs, Patched, Run, RunningTask
 from pipeline.execution.workspaces.step_code import stage_digest
 from pipeline.execution.workspaces.workspace import Workspace, exclusive
@@ -151,6 +150,8 @@ def _export(run: Run, task: RunningTask, sources: Mapping[str, SourcePlan]) -> N
         workspace = Workspace(run, task, f".{stage}", target)
         workspace.begin()
         workspace.empty("sources", "stage")
+        from pipeline.execution.preparing.step_files import source_spec
+
         specs = [source_spec(workspace, name, sources[name].repositories, tree) for name, tree in trees.items()]
         workspace.call("checkout", "checkout", {"sources": specs, "history": None}, "checking out")
         for name, source in sources.items():

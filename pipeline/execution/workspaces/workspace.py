@@ -17,8 +17,9 @@ from pipeline.common.network import CA_VARIABLES
 from pipeline.execution.state import Run, RunningTask
 from pipeline.execution.workspaces.own_code import CORE, agent_files
 from pipeline.imaging.requirements import pip_variables
+from pipeline.model.inputs import StepInputs
 from pipeline.model.plan import Recipe, Repository
-from pipeline.model.trees import Tree
+from pipeline.model.trees import Tree, digest_of
 from pipeline.runtimes.base import Command, Exit, Mount
 from pipeline.sources.mirrors import CORRUPTION, mirror_name
 from pipeline.sources.resolve import Resolver
@@ -165,6 +166,11 @@ class Workspace:
     def collect(self, relative: str = "out") -> Tree:
         folder = self.folder(relative)
         return folder.read(walk(folder.root))
+
+
+def workspace_name(name: str, inputs: StepInputs) -> str:
+    """Each value of an option has its own build folder."""
+    return f"{name}-{digest_of([inputs.options, inputs.runtime])[:8]}"
 
 
 def _folder(run: Run, task: RunningTask, name: str) -> Path:
