@@ -8,10 +8,8 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from packaging.metadata import RawMetadata, parse_email
 
-
-def wheel_metadata(file: Path | str) -> RawMetadata:
+def wheel_metadata(file: Path | str) -> bytes:
     """Raises ValueError for a file that is no wheel."""
     try:
         with zipfile.ZipFile(file) as wheel:
@@ -19,7 +17,7 @@ def wheel_metadata(file: Path | str) -> RawMetadata:
             if len(names) != 1:
                 raise ValueError(f"it has {len(names)} METADATA files")
             with wheel.open(names[0]) as metadata:
-                return parse_email(metadata.read(1 << 22))[0]
+                return metadata.read(1 << 22)
     except (zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(str(error)) from None
 

@@ -38,7 +38,7 @@ def test_objects_are_read_whole_and_missing_ones_are_skipped(tmp_path):
     assert list(HostGit(tmp_path / "nowhere").objects(names)) == []
 
 
-def test_a_cached_run_imports_neither_gitpython_nor_tenacity(offline, up):
+def test_a_cached_run_imports_neither_gitpython_nor_tenacity_nor_what_builds(offline, up):
     commit(up, {"a": "1"})
     git(up, "tag", "v1")
     step = "[steps.build]\ngit = true\nfail-if-dirty = true\nrun = 'true'"
@@ -46,7 +46,8 @@ def test_a_cached_run_imports_neither_gitpython_nor_tenacity(offline, up):
     first, second = (offline.run("build-cpu", "--runtime=host", env={"PYTHONPROFILEIMPORTTIME": "1"}) for _ in "12")
     assert second.statuses["build-cpu"] == "cached"
     assert " tenacity\n" not in second.output
-    assert (" git.cmd\n" in first.output, " git.cmd\n" in second.output) == (True, False)
+    for module in (" git.cmd\n", " pipeline.execution.compiling.compiler_cache\n"):
+        assert (module in first.output, module in second.output) == (True, False)
 
 
 def test_a_command_that_needs_gitpython_says_that_git_is_missing(offline, tmp_path):

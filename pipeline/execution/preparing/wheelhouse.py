@@ -141,8 +141,11 @@ def _package(wheel: str) -> str:
 
 def _requirements(run: Run, digest: str) -> list[str]:
     """Nothing for a file that is no wheel: installing or checking it will say what is wrong."""
+    from email import message_from_string
+
     from pipeline.common.wheels import wheel_metadata
 
     with suppress(ValueError):
-        return sorted(line.strip() for line in wheel_metadata(run.store.path(digest)).get("requires_dist", []))
+        metadata = message_from_string(wheel_metadata(run.store.path(digest)).decode(errors="replace"))
+        return sorted(line.strip() for line in metadata.get_all("Requires-Dist", []))
     return []

@@ -94,7 +94,7 @@ def _require_bound_to_torch(file: str, path: str) -> None:
 
 def read_metadata(file: str, path: str) -> RawMetadata:
     if file.endswith(".whl"):
-        return wheel_metadata(path)
+        return parse_email(wheel_metadata(path))[0]
     with tarfile.open(path, "r:gz") as tar:
         content = tar.extractfile(f"{file.removesuffix('.tar.gz')}/PKG-INFO")
         return parse_email(content.read() if content else b"")[0]
