@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pipeline.bisect.graph import History
 from pipeline.bisect.search import Observation, Result
 from pipeline.bisect.trials import AskedStep, Trial
-from pipeline.model.verdicts import FAULTS
+from pipeline.model.verdicts import FAULTS, SKIPS, UNEXPECTED
 
-_PASSES = ("passed", "xpassed")
+_PASSES = ("passed", "xpassed", "unexpected-pass")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Symptom:
     is_error: bool = False
     """Whether the test fails in its fixtures, and not in its own code."""
     file: str = ""
+    unexpected: str = ""
+    """The test's verdict, if it does not fail but passes or is skipped against the step's expectations file."""
 
     def __str__(self) -> str:
         return self.test or self.file or self.step
@@ -32,7 +34,13 @@ class Symptom:
             verdict = step.tests.get(self.test, "missing")
             if verdict == "flaky":
                 return "flaky", f"{self.test} failed, and passed when it was tried again"
-            fails, passes = verdict in FAULTS and (verdict == "error") == self.is_error, verdict in _PASSES
+            if self.unexpected:
+                # A new test may be the unexpected one, so it need not exist at a good commit.
+                is_absent = verdict == "missing" and bool(step.tests) and not step.problems
+                fails = verdict == self.unexpected
+                passes = is_absent or verdict in ("passed", "xpassed", "known-failure", *SKIPS)
+            else:
+                fails, passes = verdict in FAULTS and (verdict == "error") == self.is_error, verdict in _PASSES
         elif self.file:
             verdict, fails, passes = "no test passed", self.file in _named_by(step), self.file in _passing_files(step)
         else:
@@ -58,7 +66,9 @@ def _symptoms(at_bad_end: Trial, at_good_end: Trial) -> Iterator[Symptom]:
         if step.result == "bad":
             files = _named_by(step) & _passing_files(at_good_end.steps.get(name, AskedStep("skip")))
             found = [Symptom(name, test, each == "error") for test, each in step.tests.items() if each in FAULTS]
-            yield from [*found, *(Symptom(name, file=file) for file in sorted(files))] or [Symptom(name)]
+            found += [Symptom(name, file=file) for file in sorted(files)]
+            odd = [Symptom(name, test, unexpected=each) for test, each in step.tests.items() if each in UNEXPECTED]
+            yield from found or odd or [Symptom(name)]
 
 
 class Judge:

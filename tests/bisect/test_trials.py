@@ -17,11 +17,13 @@ OURS, OTHER = "a.py::ours", "b.py::other"
 NO_IMPORT = "collection error in {}: ImportError\nThe details."
 
 
-def trial(commit, outcomes, problem=None, *, builds=True):
+def trial(commit, outcomes, problem=None, *, builds=True, expected=None, miscounted=False):
     """Each test's attempts are words. A problem halts the tests, as a collection error does."""
     tests = [Result(id=name, attempts=[Attempt(outcome=o) for o in each.split()]) for name, each in outcomes.items()]
+    for test in tests if expected is not None else ():
+        test.expected = expected.get(test.id, "passed")
     suite = Suite(problems=[problem]) if problem else Suite(tests=tests)
-    status = "failed" if problem or any(test.fails_step for test in tests) else "passed"
+    status = "failed" if problem or miscounted or any(test.fails_step for test in tests) else "passed"
     steps = [StepRecord(name="build", target="cpu", status="passed" if builds else "failed")]
     steps.append(
         StepRecord(name="test", target="cpu", status=status, findings=Findings(tests=suite))
@@ -66,6 +68,28 @@ def test_a_failing_test_that_the_good_end_lacks_is_left_out_unless_it_is_the_onl
     good = trial("5", {OURS: "passed"})
     assert judge(trial("9", {OURS: "failed", "new": "failed"}))(good)[0] == "good"
     assert judge(trial("9", {OURS: "passed", "new": "failed"}))(good)[0] == "skip"
+
+
+@pytest.mark.parametrize(
+    ("listed", "before", "after"),
+    [
+        ("failed", "failed", "passed"),
+        ("skipped", "skipped", "passed"),
+        ("passed", "passed", "skipped"),
+        ("passed", None, "skipped"),
+    ],
+)
+def test_a_commit_that_adds_a_test_is_not_blamed_for_a_later_unexpected_verdict(listed, before, after):
+    def run(commit):
+        ours, added = after if int(commit) >= 7 else before, int(commit) >= 2
+        outcomes = {OTHER: "passed", OURS: ours, "added": "passed" if added else None}
+        present = {test: outcome for test, outcome in outcomes.items() if outcome}
+        return trial(commit, present, expected={OURS: listed}, miscounted=added)
+
+    history, trials = linear(9), []
+    while isinstance(answer := search.advance(history, Judge(trials, history).observations()), search.Probe):
+        trials.append(run(answer.commit))
+    assert answer == search.Found("7")
 
 
 class Story:
