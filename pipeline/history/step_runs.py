@@ -42,7 +42,7 @@ class StepRun(msgspec.Struct, kw_only=True):
     started: str
     commit: str | None
     as_committed: bool
-    """Whether the files and the sources were those of the commit."""
+    """Whether it speaks for its commit: it had its files and sources, and left no test out."""
     upstreams: dict[str, str]
     key: str | None
     """Its cache key: equal keys mean equal inputs."""
@@ -61,6 +61,8 @@ def step_runs(record: Record, plan: Plan) -> Iterator[tuple[StepRecord, StepRun]
             continue
         job, suite = jobs[step.id], step.findings.tests
         verdicts = {test.id: (_VERDICTS[test.outcome], _millis(test.seconds)) for test in step.tests if test.attempts}
+        # With tests left out, the others may end differently, and a skip says nothing about the commit.
+        is_partial = bool(suite and (suite.filter or suite.without_gpu))
         if not suite or (suite.shard == (1, 1) and not suite.filter):
             verdicts[WHOLE_STEP] = whole_step(step)
         sources = plan.targets[job.target].sources
@@ -69,7 +71,7 @@ def step_runs(record: Record, plan: Plan) -> Iterator[tuple[StepRecord, StepRun]
             series=Series(str(step.id), " ".join(f"{name}={value}" for name, value in sorted(job.options.items()))),
             started=record.started,
             commit=record.commit,
-            as_committed=record.as_committed,
+            as_committed=record.as_committed and not is_partial,
             upstreams={name: source.commit for name, source in sources.items()},
             key=step.key,
             status=step.status,

@@ -118,6 +118,24 @@ def test_a_run_says_whether_its_failure_is_new(offline):
     assert "no test with that in its id" in call(offline, "history", "test_other", expect=2)
 
 
+def test_a_failure_from_a_passed_variable_is_not_the_main_branchs(offline):
+    step = "[steps.check]\npass-env = ['STRICT']\nrun = 'grep -q good state; test -z \"${STRICT:-}\"'\n"
+    good = commit(offline.configure(step).root, {"state": "good"})
+    call(offline, "run", "check-cpu", *HOST)
+    call(offline, "run", "check-cpu", *HOST, env={"STRICT": "1"}, expect=1)
+    offline.write({"state": "mine"})
+    assert f"new: it passed on the main branch at {good[:12]}" in call(offline, "run", "check-cpu", *HOST, expect=1)
+
+
+def test_a_failure_of_a_filtered_run_is_not_the_main_branchs(offline):
+    step = "[steps.test]\nkind = 'scripts'\nworkers = 1\nscripts.make.run = 'touch $PIPELINE_OUT/made'\n"
+    good = commit(offline.configure(step + "scripts.use.run = 'rm $PIPELINE_OUT/made'").root)
+    call(offline, "run", "test-cpu", *HOST)
+    call(offline, "run", "test-cpu", *HOST, "-k", "use", expect=1)
+    [entry] = json.loads(call(offline, "history", "use", "--json"))["entries"]
+    assert (entry["main"], entry["commit"], entry["last"]) == ("passes", good, "failed")
+
+
 def test_another_machine_learns_from_the_remote_cache_or_from_run_folders(offline, tmp_path):
     remote = {"PIPELINE_REMOTE_CACHE": (tmp_path / "remote").as_uri()}
     broken = commit(offline.configure(CHECK).root, {"state": "bad"})

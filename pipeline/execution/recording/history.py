@@ -37,8 +37,9 @@ def _repeats_last_run(step: StepRecord, record: Record, database: Database) -> b
 
 
 def _is_as_committed(run: Run, record: Record) -> bool:
-    """A CI job's `--pin` only repeats what the configuration's refs resolved to when the jobs were planned."""
+    """A CI job's `--pin` only repeats what the refs resolved to, and its variables are the usual ones."""
     flags = run.flags
-    if record.commit is None or flags.sources or flags.rebase_onto or (flags.pins and not flags.export):
+    is_varied = flags.pins or any(job.step.passes(name) for job in run.plan.jobs for name in job.env)
+    if record.commit is None or flags.sources or flags.rebase_onto or (is_varied and not flags.export):
         return False
     return is_as_committed(run.checkout) and commit_of(run.checkout, "HEAD") == record.commit
