@@ -37,7 +37,7 @@ class Prober:
         question, asked = self._question, set[str]()
         flags = dataclasses.replace(question.flags, keep_going=True)
         invocation = make_invocation(question.project, [question.session], flags)
-        invocation = dataclasses.replace(invocation, state=self._state, always_clean=True)
+        invocation = dataclasses.replace(invocation, state=self._state, always_clean=True, held_back={})
 
         @contextmanager
         def prepare(progress: Progress) -> Iterator[Prepared]:

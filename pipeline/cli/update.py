@@ -22,7 +22,7 @@ from pipeline.storage.store import Store
 from pipeline.update.report import PATCH, SUMMARY, write_report
 from pipeline.update.updating import Result, Update
 
-_REFUSED = ("dry_run", "shell_on_failure", "update_expected", "rebase_onto")
+_REFUSED = ("dry_run", "shell_on_failure", "rebase_onto")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     flags = Flags.from_arguments(arguments)
     for flag in (flag for flag in _REFUSED if getattr(flags, flag)):
         raise ConfigError(f"--{flag.replace('_', '-')} cannot be used in an update")
+    if flags.shard[1] > 1:
+        raise ConfigError("--shard cannot be used in an update: one shard cannot show that the session passes")
     progress = Progress(lambda text: print(mask_urls(text), file=sys.stderr, flush=True))
     results = []
     with own_folder(project.root) as folder, store.in_use(), errors_in_file(project.root / project.file):

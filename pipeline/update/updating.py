@@ -17,7 +17,7 @@ from pipeline.bisect.subjects import Question
 from pipeline.common.errors import Cancelled, WorkFailed
 from pipeline.execution.runner import Outcome, execute, make_invocation
 from pipeline.model.plan import Patch, Plan, TargetPlan
-from pipeline.model.record import Record
+from pipeline.model.record import Record, StepRecord
 from pipeline.planning.choosing import targets_named
 from pipeline.planning.release import needed_by
 from pipeline.planning.series import distinct_series, locked, unused_folders
@@ -95,7 +95,10 @@ class Update:
         for folder in unused_folders(self._name, self._targets, self._project):
             lines.append(f"{folder} was not carried: its `when` holds for no target. An option needs --set.")
         count = f"{len(changes.files)} of the project's files changed, and nothing is committed"
-        lines.append(f"{self._question.session} passes. {count if changes.files else 'No file had to change'}.")
+        receipts = [step.receipt for step in outcome.record.steps if step.receipt]
+        objections = dict.fromkeys(why for receipt in receipts for why in receipt.objections.values())
+        passes = ", but ".join([f"{self._question.session} passes", *objections])
+        lines.append(f"{passes}. {count if changes.files else 'No file had to change'}.")
         return Result(self._name, 0, lines, changes=changes)
 
     def _failed(self, exit_code: int, lines: list[str], blame: Blame) -> Result:
@@ -120,13 +123,20 @@ class Update:
         return replace(self._plan, targets=targets)
 
     def _run_session(self, plan: Plan, changes: Changes) -> Outcome:
+        """The files that --update-expected rewrites are added to `changes`."""
         plan = replace(plan, project=replace(plan.project, files=changes.applied_to(plan.project.files, self._store)))
         invocation = make_invocation(self._project, [self._question.session], self._question.flags)
+        rewritten: dict[str, bytes] = {}
+        invocation = dataclasses.replace(invocation, held_back=rewritten)
         outcome = execute(invocation, lambda _: nullcontext(prepared(self._project, plan, invocation)), open_console())
         if outcome.interrupt.is_set():
             stopped = Cancelled("the update was stopped")
             stopped.exit_code = outcome.interrupt.exit_code
             raise stopped
+        root = self._project.root.resolve()
+        for name, after in rewritten.items():
+            entry = plan.project.files.get(path := os.path.relpath((root / name).resolve(), root))
+            changes.put(path, self._store.read(entry.value) if entry and entry.is_file else None, after)
         return outcome
 
     def _explain(self, conflict: Conflict) -> Blame:
@@ -147,6 +157,8 @@ class Update:
         jobs = {job.id: job for job in after.jobs}
         failed = [step for step in record.steps if step.failed]
         lines = [f"{step.id} failed: {step.reason}" for step in failed[:1]] or [str(record.reason)]
+        if failed and _only_has_other_tests(failed[0]):
+            return Blame([*lines, "No test failed. To accept the tests that came or went, add --update-expected."])
         if record.exit_code != 1 or not failed or failed[0].id not in jobs or self._old in (None, self._new.commit):
             return Blame([*lines, *([f"to replay: {record.replay}"] if record.replay else [])])
         job, flags = jobs[failed[0].id], dataclasses.replace(self._question.flags, verify_cache=False, push_cache=False)
@@ -158,3 +170,11 @@ class Update:
 
     def _title(self, commit: str) -> str:
         return title(self._mirror.path, commit)
+
+
+def _only_has_other_tests(step: StepRecord) -> bool:
+    """Than its expectations file says. A bisection would find the first commit that adds a test, which is no fault."""
+    suite = step.findings.tests
+    if not (suite and suite.expectations and suite.expectations.mismatches) or suite.problems:
+        return False
+    return not any(test.fails_step for test in suite.tests)

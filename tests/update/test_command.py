@@ -214,6 +214,7 @@ def test_a_file_that_changes_during_the_session_is_not_overwritten(patched, up):
         ("up --to v1 tset-cpu", "Did you mean 'test-cpu'?"),
         ("up image-cpu", "does not use up"),
         ("up --dry-run", "cannot be used in an update"),
+        ("up --shard 1/2", "cannot be used in an update"),
         ("up --source up=../up", "no source to update"),
         ("--all --to v1", "--to needs the name"),
     ],

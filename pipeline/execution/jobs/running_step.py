@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from pipeline import devices
-from pipeline.common.errors import MachineError, PipelineError, TransientError, WorkFailed
+from pipeline.common.errors import ConfigError, MachineError, PipelineError, TransientError, WorkFailed
 from pipeline.common.locations import ROOT
 from pipeline.common.progress import NETWORK_FAULT
 from pipeline.devices.base import Gpu
@@ -159,7 +159,10 @@ class RunningStep:
         return self._run.store.read(digest)
 
     def write_back(self, path: str, data: bytes) -> None:
-        ownership.write_file(self._run.checkout / path, data, backups=self._run.state / ownership.BACKUPS)
+        if self._run.held_back is None:
+            ownership.write_file(self._run.checkout / path, data, backups=self._run.state / ownership.BACKUPS)
+        elif self._run.held_back.setdefault(path, data) != data:
+            raise ConfigError(f"{path} is shared with a step that has other results. Give each its own file.")
 
     @contextmanager
     def gpus(self, at_least: int, at_most: int | None = None, *, must_fit: bool = True) -> Iterator[Sequence[Gpu]]:
