@@ -82,12 +82,12 @@ class NewEntry:
         """Take the files of the `traced` command's last run, in place of any earlier one's."""
         self._trace, self._stdout, self._stderr = (_take(f"{self._own}.{suffix}") for suffix in ("trace", 1, 2))
 
-    def end_of_run(self) -> None:
-        """Pass on what the `traced` command printed."""
+    def end_of_run(self) -> bool:
+        """Pass on what the `traced` command printed. False if its standard output, which may be its result, is lost."""
         self.collect_run()
-        for stream, data in ((1, self._stdout), (2, self._stderr)):
-            with suppress(OSError), open(stream, "wb", closefd=False) as file:
-                file.write(data)
+        is_whole = _write(1, self._stdout)
+        _write(2, self._stderr if is_whole else self._stderr + b"cannot write the compiler's output\n")
+        return is_whole
 
     def store(self, log: str, line: bytes) -> None:
         """A hit will add the line to the build's log."""
@@ -125,6 +125,13 @@ class NewEntry:
         os.replace(new, path)
         trim(f"{folder}/{name[0]}", int(self._env[LIMIT_VARIABLE]) // 16)
         return name
+
+
+def _write(stream: int, data: bytes) -> bool:
+    with suppress(OSError):
+        while data:
+            data = data[os.write(stream, data) :]
+    return not data
 
 
 def _part(kind: str, content: bytes, path: str = "", mode: int = 0) -> bytes:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -13,7 +14,7 @@ from .compile_description import read
 
 _LOOKS, _READS, _RUNS, _CREATES, _MODIFIES, _REMOVES, _UNKNOWN = "lrxcmd?"
 """The uses of a path in the log."""
-LOOKED_AT, READ, PROGRAM, ON_PATH, PROCESSOR = "lrxpc"
+LOOKED_AT, READ, PROGRAM, ON_PATH, PROCESSOR, TWINS = "lrxpct"
 """The first letter of an input's name, as in input_states.h."""
 MISSING, ELF = "-", b"\x7fELF"
 _NO_INPUT = re.compile(
@@ -25,6 +26,7 @@ _SOURCE_TEXT = re.compile(r"/include/|\.([ch](c|h|pp|xx|\+\+)?|cuh?|inc|inl|[it]
 _ALWAYS_ASK_THE_TIME = ("cudafe++", "cicc")
 """nvcc gives them text in which the host's compiler has already replaced `__DATE__`."""
 _TIME_MACRO = re.compile(rb"__(DATE|TIME|TIMESTAMP)__")
+_COMPARES_TIMES = re.compile(rb"(GCC|clang)\s+dependency")
 _NATIVE = re.compile(rb"=native|-xHost")
 
 
@@ -54,6 +56,11 @@ class Trace:
         """The files that are not plainly source code: programs, libraries, scripts, specs and response files."""
         settings = os.fsencode(" ".join([*command, *env.values()]))
         self._refuse_the_clock(records, settings, files)
+        if _mentioned(_COMPARES_TIMES, settings, files):
+            raise Unprovable("`#pragma GCC dependency` compares the times of files")
+        texts = [path for path in files if not _is_binary(path)]
+        self._twins = [twins for alike in _grouped(texts, os.path.getsize) for twins in _grouped(alike, read)]
+        """The groups of files that have the same content."""
         self._is_native = _mentioned(_NATIVE, settings, self._programs)
 
     def _sort(self, records: list[list[str]]) -> None:
@@ -118,6 +125,7 @@ class Trace:
                 self._found.setdefault(LOOKED_AT + path, MISSING)
             elif kind == READ or READ + path not in self._found:
                 names.append(PROGRAM + path if path in self._programs else name)
+        names += [TWINS + "\n".join(paths) for paths in self._twins]
         return list(dict.fromkeys(names))
 
     def require_unchanged(self) -> None:
@@ -133,11 +141,20 @@ class Trace:
                 raise Unprovable(f"{name[1:]} changed while it ran")
 
 
+def _grouped(paths: Iterable[str], by: Callable[[str], object]) -> list[list[str]]:
+    """Leaves out the files that are alone in their group, and the empty ones."""
+    groups = defaultdict(list)
+    for path in paths:
+        groups[by(path)].append(path)
+    return [group for value, group in groups.items() if value and len(group) > 1]
+
+
 def _mentioned(pattern: re.Pattern[bytes], settings: bytes, files: Iterable[str]) -> bool:
     """In the command, its variables or a file that is no binary program."""
+    return bool(pattern.search(settings)) or any(pattern.search(read(path)) for path in files if not _is_binary(path))
 
-    def text(path: str) -> bytes:
-        with open(path, "rb") as file:
-            return b"" if file.read(len(ELF)) == ELF else read(path)
 
-    return bool(pattern.search(settings)) or any(pattern.search(text(path)) for path in files)
+@lru_cache(None)
+def _is_binary(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(ELF)) == ELF

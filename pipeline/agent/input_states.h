@@ -13,7 +13,7 @@
 
 #include "blake2b.h"
 
-enum { LOOKED_AT = 'l', READ = 'r', PROGRAM = 'x', ON_PATH = 'p', PROCESSOR = 'c', VARIABLE = 'v' };
+enum { LOOKED_AT = 'l', READ = 'r', PROGRAM = 'x', ON_PATH = 'p', PROCESSOR = 'c', TWINS = 't', VARIABLE = 'v' };
 enum { STATE_SIZE = PATH_MAX + 64, SETTLED_SECONDS = 2, NOTE_GROUPS = 1 << 15 };
 #define NOT_HASHED "?"
 typedef struct { char *data; size_t size; } bytes;
@@ -138,6 +138,24 @@ static void find_file_state(char *state, int kind, const char *path) {
   else sprintf(state, "error %d", errno);
 }
 
+/* Which of the files, one on each line, count as one for `#pragma once`. clang goes by inodes, and gcc by times. */
+static digest hash_twins(const char *lines) {
+  size_t count = 0, room = strlen(lines);
+  struct stat *files = calloc(room, sizeof *files);
+  struct { size_t inode, time; } *first_with = calloc(room, sizeof *first_with);
+  char *paths = strdup(lines);
+  for (char *path = strtok(paths, "\n"); path; path = strtok(0, "\n"), count++) {
+    stat(path, &files[count]);
+    for (size_t other = count + 1; other--;) {
+      if (files[other].st_dev == files[count].st_dev && files[other].st_ino == files[count].st_ino)
+        first_with[count].inode = other;
+      if (files[other].st_mtime == files[count].st_mtime) first_with[count].time = other;
+    }
+  }
+  digest result = hash(first_with, count * sizeof *first_with);
+  return free(files), free(first_with), free(paths), result;
+}
+
 /* A password could be guessed from its hash, so a URL that may hold one always counts as changed. */
 static const char *variable_state(char *state, const char *value) {
   if (!value) return "";
@@ -150,6 +168,7 @@ static const char *state_of(const char *name) {
   switch (*name) {
     case ON_PATH: return find_on_path(state, name + 1) ? state : "";
     case PROCESSOR: return write_hex(state, hash_processor(name + 1)), state;
+    case TWINS: return write_hex(state, hash_twins(name + 1)), state;
     case VARIABLE: return variable_state(state, getenv(name + 1));
     default: return find_file_state(state, *name, name + 1), state;
   }

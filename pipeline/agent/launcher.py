@@ -17,6 +17,7 @@ from .compile_description import LOG, append, describe, describe_failure, read
 
 _NOT_LOOKED_UP = "-"
 """In place of the key, while look_up.c is not built. An empty key means that the cache is off."""
+_EXITED_WITH_1 = 1 << 8
 _PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
@@ -25,13 +26,14 @@ def run_compiler(program: str, command: list[str], env: dict[str, str], entry: N
     path, argv, actions = entry.traced(program, command) if entry else (program, command, [])
     start = partial(os.posix_spawn, path, argv, env, file_actions=actions, setsigdef=_PYTHON_IGNORES)
     attempt = run_admitted(command, root, start, entry.collect_run if entry else lambda: None)
-    if entry:
-        entry.end_of_run()
+    if entry and not entry.end_of_run():
+        attempt.status = attempt.status or _EXITED_WITH_1
     return attempt
 
 
 def main(key: str, program: str, command: list[str]) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the caller ignores it, the kernel drops the compiler's status.
     root = os.path.realpath(__file__).rsplit("/", 3)[0]
     # os.environ may have a locale that Python has added.
     env = dict(each.split("=", 1) for each in os.fsdecode(read("/proc/self/environ")).split("\0") if "=" in each)

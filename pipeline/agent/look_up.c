@@ -11,7 +11,7 @@
 /* CCACHE_DISABLE has this value where ccache is off for our sake. Any other value turns both caches off. */
 #define SWITCHED_ON "nox-pipeline"
 /* Raise it when an older entry could give a wrong hit. */
-#define FORMAT "2"
+#define FORMAT "3"
 enum { MOST_CANDIDATES = 64 };
 
 int uncompress(char *to, unsigned long *size, const char *from, unsigned long compressed_size); /* zlib's. */
@@ -67,8 +67,10 @@ static int write_all(int file, bytes all) {
   return 1;
 }
 
-/* The file appears whole, or not at all. */
+/* The file appears whole, or not at all. Only the compiler knows whether it writes through a link. */
 static int replace_file(const char *path, int mode, bytes content) {
+  struct stat old;
+  if (lstat(path, &old) == 0 && (!S_ISREG(old.st_mode) || old.st_nlink > 1 || access(path, W_OK))) return 0;
   char *new;
   asprintf(&new, "%s/.restoring-%d", dirname(strdup(path)), getpid());
   int file = open(new, O_WRONLY | O_CREAT | O_EXCL, mode);
@@ -90,7 +92,8 @@ static int write_outputs(bytes body) {
     if (content.data > end || content.size > (size_t)(end - content.data)) return 0;
     if (*part == 'f') done = replace_file(path + 1, mode, content);
     if (*part == 'd') done = mkdir(path + 1, mode) == 0 || errno == EEXIST;
-    if (*part == '1' || *part == '2') write_all(*part - '0', content);
+    if (*part == '1' && !write_all(1, content)) perror("cannot write the compiler's output"), exit(1);
+    if (*part == '2') write_all(2, content);
     if (*part == 'b' && getenv("LD_AUDIT")) done = append(path + 1, content); /* The line for the build's log. */
     if (*part == 's') append(setting("CCACHE_STATSLOG"), content);
     if (!done) return 0;

@@ -250,6 +250,45 @@ def test_on_the_host_damage_costs_a_compile_and_what_cannot_be_traced_is_compile
     assert ran.output.count("not in the compiler cache: b.c: ptrace or seccomp is not available") == 1
 
 
+def passes_on_the_host(offline, script, files):
+    offline.configure('[image]\n[steps.build]\nrun = "bash -eux script"', {"script": script, **files})
+    return offline.run("build-cpu", "--runtime=host")
+
+
+def test_a_hit_does_not_hide_what_links_times_or_a_full_disk_do_to_a_compile(offline):
+    script = """
+        fails() { if "$@"; then return 1; fi; }
+        cp one.h two.h; touch -d 2002-01-01 one.h two.h; cc -c twins.c
+        touch -d 2003-01-01 one.h two.h; cc -c twins.c
+        touch -d 2001-01-01 two.h; fails cc -c twins.c
+        touch -d 2001-01-01 grammar; cc -Werror -c parser.c
+        touch -d tomorrow grammar; fails cc -Werror -c parser.c
+        cc -MD -c a.c
+        for link in "ln -s" ln; do rm a.d; echo old >linked; $link linked a.d; cc -MD -c a.c; grep a.c linked; done
+        fails cc -S a.c -o - >/dev/full; cc -S a.c -o - >a.s; fails cc -S a.c -o - >/dev/full
+    """
+    files = {
+        "a.c": "int a;",
+        "one.h": "#pragma once\nint x = 1;\n",
+        "twins.c": '#include "one.h"\n#include "two.h"\n',
+        "parser.c": '#pragma GCC dependency "grammar"\n',
+    }
+    assert passes_on_the_host(offline, script, files).step("build-cpu")["ccache"][0] >= 1
+
+
+def test_what_works_without_the_watcher_works_with_it(offline):
+    script = """
+        cc -shared -fPIC -ftls-model=initial-exec large.c -o libjemalloc.so
+        LD_PRELOAD=$PWD/libjemalloc.so sh -c 'test "$0" = word' word
+        cc -fsanitize=thread main.c -o threads; ./threads 2>said || true
+        if grep 'static TLS' said; then exit 1; fi
+        cc -no-pie main.c -Wl,--no-as-needed ./libjemalloc.so; ./a.out
+        (trap '' CHLD; exec cc -c main.c); test -s main.o
+    """
+    large = "__thread char room[1 << 16]; char *get(void) { return room; }"
+    passes_on_the_host(offline, script, {"main.c": "int main(void) { return 0; }", "large.c": large})
+
+
 def test_the_entries_that_were_used_longest_ago_make_room(tmp_path):
     (tmp_path / "0").mkdir()
     for used, name in enumerate("cab"):
