@@ -115,6 +115,10 @@ class Device:
         """A bash script that fails unless it sees these GPUs, because an engine can silently ignore a request."""
         return "true"
 
+    def settings(self, *, uses_gpus: bool) -> dict[str, object]:
+        """What pipeline.toml says of this device that can affect a step, for its cache key and its receipt."""
+        return {}
+
     def probe_script(self) -> str | None:
         """A quick bash script that fails if the one GPU that it is given is bad."""
         return None

@@ -61,6 +61,10 @@ class Described(Device):
     def verification_script(self, gpus: Sequence[Gpu]) -> str:
         return vendors.nodes_script(_paths(self.description.nodes, gpus))
 
+    def settings(self, *, uses_gpus: bool) -> dict[str, object]:
+        keys = ("list", "visible", "nodes", "mounts", "probe") if uses_gpus else ("visible",)
+        return {key: value for key in keys if (value := getattr(self.description, key))}
+
     def probe_script(self) -> str | None:
         return self.description.probe
 

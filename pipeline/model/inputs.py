@@ -69,6 +69,8 @@ class TargetSettings(Data, frozen=True, kw_only=True):
     cpu_baseline: str | None = None
     emulated: str | None = None
     """With `cross`: the processor that its compilers build for, and that its Python runs on under QEMU."""
+    device_settings: dict[str, Any] = {}
+    """The keys of `[devices.NAME]` that can affect the step."""
 
 
 class StepDefinition(Data, frozen=True, kw_only=True):

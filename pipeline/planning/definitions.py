@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from pipeline import devices
 from pipeline.common.errors import ConfigError
 from pipeline.model.config.kinds import AnyStep
 from pipeline.model.expressions import holds, render
@@ -33,6 +34,7 @@ def define(plan: Plan, job: Job) -> StepDefinition:
             platform=target.platform,
             cpu_baseline=target.cpu_baseline,
             emulated=target.machine if target.cross else None,
+            device_settings=devices.get(target.device).settings(uses_gpus=job.step.uses_gpus()),
         ),
         src=job.src,
         workdir=job.workdir,

@@ -94,6 +94,38 @@ def test_workers_share_a_unit_once_each_has_one(step, workers, expected):
     assert "".join(sorted({each.worker: each.gpus[0] for each in processes}.values())) == expected
 
 
+def test_a_worker_leaves_a_shared_unit_that_another_has_found_bad(step, offline, faults, monkeypatch):
+    monkeypatch.setenv("NPU_VISIBLE_DEVICES", "a,b")
+    script = f"""
+        if [ $NPU_VISIBLE_DEVICES = a ] && mkdir $FAULTS/first; then
+            until [ -e $FAULTS/second ]; do sleep 0.05; done
+            touch $FAULTS/a; false
+        fi
+        [ $NPU_VISIBLE_DEVICES = b ] || touch $FAULTS/second
+        until grep -rqs --include='*.log' 'is set[ ]aside' {offline.root}/.pipeline/runs; do sleep 0.05; done
+    """
+    scripts = "".join(f"scripts.s{n}.run = '''{script}'''\n" for n in range(4))
+    record = step(f'kind = "scripts"\nworkers-per-gpu = 2\ntimeout = 120\n{scripts}')
+    assert (record.findings.summary, units_used(record)) == ("4 passed (bad GPUs set aside: a)", {"b"})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "build"),
+    [
+        ("NPU_VISIBLE", "OTHER_VISIBLE", "passed"),
+        ("a b c", "d", "cached"),
+        ("visible =", 'probe = "true"\nvisible =', "cached"),
+        ("visible =", 'mounts = ["/usr"]\nvisible =', "cached"),
+    ],
+)
+def test_a_result_is_not_reused_under_another_description(offline, run, faults, old, new, build):
+    steps = '[image]\n[steps.build]\ninputs = []\nrun = "true"\n[steps.test]\ninputs = []\nrun = "true"\n'
+    config = f"{steps}gpus = 1\ncache = true\n{DEVICE}"
+    run(offline.configure(config), "ci-npu")
+    again = run(offline.configure(config.replace(old, new)), "ci-npu")
+    assert (again["build"].status, again["test"].status) == (build, "passed")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

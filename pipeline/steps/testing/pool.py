@@ -73,7 +73,9 @@ class Pool:
                     if self._withdraw_if_gpu_is_bad(worker):
                         return
                     raise
-                if worker.gpus and not worker.all_passed and self._withdraw_if_gpu_is_bad(worker):
+                # Another worker that shares the GPU may have found it bad.
+                set_aside = any(gpu in self.context.gpu_health.set_aside for gpu in worker.gpus)
+                if worker.gpus and (set_aside or not worker.all_passed) and self._withdraw_if_gpu_is_bad(worker):
                     return
                 worker.close()
                 if worker.pending and not worker.finished and not self.recorder.halted.is_set():
