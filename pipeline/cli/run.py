@@ -10,6 +10,7 @@ from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution.recording import export_folder
 from pipeline.execution.runner import run_project
+from pipeline.execution.tasks import refuse_cross_without_image
 from pipeline.execution.workspaces import secrets
 from pipeline.model.config import names
 from pipeline.model.flags import Flags, add_run_flags
@@ -78,5 +79,7 @@ def _print_plan(project: Project, sessions: list[str], flags: Flags) -> int:
     with store.in_use(), rebased(project, flags.rebase_onto, store, Progress(print)) as project:
         secrets.refuse_in_project(project)
         plan = plan_project(project, sessions, flags, store, print)
+    for job in (job for job in plan.jobs if not job.skip):
+        refuse_cross_without_image(plan, job.target, job.image)
     print(secrets.project_masker(project, flags, host_network())("\n".join(describe(plan))))
     return 0

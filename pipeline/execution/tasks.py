@@ -82,18 +82,22 @@ def image_task(key: str, target: str) -> StepId:
     return StepId("image" + key.removeprefix(target), target)
 
 
+def refuse_cross_without_image(plan: Plan, target: str, image: str) -> None:
+    if plan.targets[target].cross and not plan.runtime_type(image).builds_images:
+        raise ConfigError(f"{target} has `cross`, whose compilers and Python are in its image. Run it in a container.")
+
+
 def _image(run: Run, target: str, key: str, task: RunningTask) -> Outputs:
     """Every step of a target waits for its image, so none can pass, or come from the cache, on the wrong processor."""
     planned, here = run.plan.targets[target], architecture()
-    if planned.cross and not run.plan.runtime_type(key).builds_images:
-        raise ConfigError(f"{target} has `cross`, whose compilers and Python are in its image. Run it in a container.")
+    refuse_cross_without_image(run.plan, target, key)
     if (wanted := planned.runner_machine) not in (None, here):
         if planned.cross:
             raise MachineError(f"{target} has `cross`, which needs an {wanted} machine, and this one is {here}.")
         cross = " Or cross-compile it here, with `cross = true` in the target." if wanted == "aarch64" else ""
+        select = f", or leave it out with --select machine={here}" if "machine" in planned.matrix else ""
         raise MachineError(
-            f"{target} is for {wanted}, and this machine is {here}. "
-            f"Run it on an {wanted} machine, or leave it out with --select machine={here}.{cross}"
+            f"{target} is for {wanted}, and this machine is {here}. Run it on an {wanted} machine{select}.{cross}"
         )
     return stages.image(run, key, task)
 

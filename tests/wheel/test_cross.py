@@ -45,6 +45,15 @@ def test_a_base_for_both_processors_gives_each_its_own_tag(monkeypatch):
 def test_what_cannot_be_cross_compiled_is_refused(offline, config, said):
     offline.configure(f"{config}\n[steps.build]\nrun = 'true'")
     assert said in call(offline, "run", "build-arm", "--runtime=host", expect=2)
+    assert said in call(offline, "run", "build-arm", "--runtime=host", "--dry-run", expect=2)
+
+
+@pytest.mark.parametrize("in_matrix", [False, True])
+def test_select_is_suggested_only_where_it_can_leave_the_other_processor_out(offline, in_matrix):
+    other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
+    machine = 'matrix.machine = ["x86_64", "aarch64"]' if in_matrix else f'machine = "{other}"'
+    offline.configure(f"[image]\n[targets.t]\n{machine}\n[steps.build]\nrun = 'true'")
+    assert ("--select" in call(offline, "run", "build-t", "--runtime=host", expect=3)) == in_matrix
 
 
 def test_a_cross_build_gets_an_x86_runner(offline):
