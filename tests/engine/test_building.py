@@ -52,7 +52,10 @@ def test_only_an_exact_version_gets_a_layer_of_its_own(offline):
 
 
 def test_every_script_is_in_the_hash_of_the_images_that_copy_it(offline):
-    sample.write(offline.root, variety.FILES)
+    newer = (
+        '[targets.amd]\ndevice = "rocm"\n[targets.arm]\nmachine = "aarch64"\ncross = true\nplatform = "manylinux_2_28"'
+    )
+    sample.write(offline.root, variety.FILES | {"pipeline.toml": f"{variety.FILES['pipeline.toml']}\n{newer}\n"})
     loaded, store = load(offline.root), Store(offline.cache)
     recipes = plan_project(loaded, [f"image-{name}" for name in loaded.config.targets], Flags(), store, print).images
     for made in recipes.values():
@@ -65,6 +68,9 @@ def test_every_script_is_in_the_hash_of_the_images_that_copy_it(offline):
 
 def test_the_recipe_in_a_released_bundle_gets_what_its_release_added_while_building(offline):
     made, store = recipe(offline, f'{CUDA}image.base = "vendor"')
+    newer = {path: entry for path, entry in made.files.items() if "host-compiler" in path}
+    made = replace(made, dockerfile=re.sub(r"(?m)^.*host-compiler.*\n", "", made.dockerfile))
+    made = replace(made, files=dict(made.files.items() - newer.items()))
     added = re.compile(r"(?m)^(COPY .pipeline/(base-other|cuda-on-base|cuda-components)/).*\n(RUN .*)\n")
     old = replace(made, asked="", dockerfile=added.sub("", made.dockerfile))
     old = replace(old, files={path: entry for path, entry in made.files.items() if not re.match(r"[^/]+/\w+-", path)})

@@ -232,7 +232,7 @@ def test_every_setting_and_every_other_input_is_in_the_key_but_those_that_schedu
         assert [f for f in StepInputs.__struct_fields__ if replace(found, **{f: "x"}).key == found.key] == ["patches"]
     scheduling = {"description", "when", "default", "cache", "runs-on", "cpus", "timeout", "memory", "shards"}
     scheduling |= {"shared-across"}
-    assert left_out == scheduling | {"inputs", "sources", "downloads", "options", "mounts", "env"}
+    assert left_out == scheduling | {"inputs", "sources", "downloads", "options", "mounts", "env", "runtime"}
 
 
 def test_a_copy_elsewhere_with_other_times_and_inodes_has_the_same_keys(world, tmp_path):

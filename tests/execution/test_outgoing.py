@@ -165,8 +165,8 @@ def test_shards_that_had_a_secret_keep_what_needs_them_out_of_the_remote_cache(o
         needs = ["test"]
         run = "true"
     """)
-    for index, token in ((1, ""), (2, TOKEN)):
-        monkeypatch.setenv("TOKEN", token)
+    monkeypatch.setenv("TOKEN", TOKEN)
+    for index in (1, 2):
         run(offline, "test-cpu", shard=(index, 2), export=tmp_path / "exports" / str(index))
     monkeypatch.delenv("TOKEN")
     monkeypatch.setenv("PIPELINE_REMOTE_CACHE", (remote := tmp_path / "remote").as_uri())

@@ -139,7 +139,8 @@ def test_the_network_secrets_mounts_and_the_host_are_for_the_user_to_grant(proje
     commit(project.root)
     recorded = project.run("look-cpu", env={"TOKEN": SECRET}, expect=1)
     assert "saw: network token data in" in recorded.output
-    bundle = doctored(recorded.folder / "repro.tar.gz", tmp_path / "host.tar.gz", put("plan>runtime", "host"))
+    bundle = doctored(recorded.folder / "repro.tar.gz", tmp_path / "default.tar.gz", put("plan>runtime", "host"))
+    bundle = doctored(bundle, tmp_path / "host.tar.gz", put("plan>images>cpu>runtime", "host"))
     clone, env = clone_of(project), {"TOKEN": SECRET, "PIP_EXTRA_INDEX_URL": f"http://me:Kd7LpR2s@127.0.0.1:{port}/"}
 
     def replay(*flags):
