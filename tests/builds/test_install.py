@@ -30,6 +30,7 @@ def test_it():
 """
 
 
+@pytest.mark.slow
 def test_wheels_chain_win_over_the_index_and_are_really_reinstalled(project, tmp_path):
     make_wheel(tmp_path / "index", "np_framework", "9.0", "WORD = 'index'")
     make_wheel(tmp_path / "index", "np_helper", "2.0")

@@ -65,6 +65,7 @@ def test_a_damaged_cache_is_made_again(project, nothing_is_left, damage):
     nothing_is_left(project)
 
 
+@pytest.mark.slow
 def test_one_damaged_file_in_a_mirror_is_fetched_again(project, tmp_path, nothing_is_left):
     prepare(project).run("ci-cpu")
     blob = subprocess.check_output(["git", "rev-parse", "HEAD:v"], cwd=tmp_path / "up.git", text=True).strip()
@@ -85,6 +86,7 @@ def test_a_server_that_stays_down_exits_3(project, tmp_path, nothing_is_left):
 
 
 @pytest.mark.parametrize("checkouts", [1, 4])
+@pytest.mark.slow
 def test_four_runs_at_once(project, tmp_path, nothing_is_left, checkouts):
     prepare(project)
     others = [

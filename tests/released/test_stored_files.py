@@ -51,6 +51,7 @@ def locked_run(greeter):
     return greeter.run("ci-cpu", "--locked")
 
 
+@pytest.mark.slow
 def test_a_run_takes_the_commit_and_the_pins_of_the_lock(locked_run):
     """The project's own tests pass only at the locked commit and with the locked six, and neither is the newest."""
     assert read(SECOND / "pipeline.lock") == LOCK
@@ -102,6 +103,7 @@ def test_import_takes_shell_test_and_check_steps_without_running_them(project, r
 
 
 @each_release
+@pytest.mark.slow
 def test_the_bundle_replays_where_its_image_is_not(project, tmp_path, release):
     """Neither the upstream nor the wheel's dependency exists outside the bundle."""
     recorded = read(release / "runs/failed/run.json")["images"]["cpu"]["id"].encode()

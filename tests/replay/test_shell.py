@@ -57,6 +57,7 @@ def terminal(project, *arguments, code):
         os.close(master)
 
 
+@pytest.mark.slow
 def test_a_targets_shell_is_a_real_terminal(project, api):
     project.configure("[options]\nlevel = 7", {"note.txt": "from the project\n"})
     with terminal(project, "run", "shell-cpu", code=5) as screen:
@@ -108,6 +109,7 @@ def test_commands_can_come_through_a_pipe(project):
     assert process.returncode == 4
 
 
+@pytest.mark.slow
 def test_rerun_takes_only_the_failed_test_also_below_pytests_rootdir(project):
     files = {"pytest.ini": "", "python/test_a.py": "def test_good(): pass\ndef test_bad(): assert 0\n"}
     project.configure('[steps.test]\nkind = "pytest"\nworkdir = "python"\nworkers = 1', files).run("test-cpu", expect=1)

@@ -63,6 +63,7 @@ def sharded_equals_whole(project):
     return project.merged / "coverage"
 
 
+@pytest.mark.slow
 def test_python_in_the_installed_wheel(suite):
     files = {"src/lib/__init__.py": LIBRARY, "src/lib/never.py": "x = 1\n", "tests/test_a.py": TESTS}
     folder = sharded_equals_whole(suite(files, 'install = ["build"]' + WHEEL_STEP))
@@ -71,6 +72,7 @@ def test_python_in_the_installed_wheel(suite):
     assert any("&lt;negative&gt;" in page.read_text() for page in (folder / "html").iterdir())
 
 
+@pytest.mark.slow
 def test_c_built_by_an_earlier_step(suite):
     project = suite({"CMakeLists.txt": CMAKE, "native/main.c": PROGRAM}, 'needs = ["build"]' + CMAKE_STEP, kind="ctest")
     assert missed(sharded_equals_whole(project) / "lcov.info") == {"native/main.c": [6]}

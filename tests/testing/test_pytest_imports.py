@@ -51,6 +51,7 @@ def test_tests_come_from_the_source_and_the_product_from_the_wheel(suite, mode, 
     assert (run.code, run.step.findings.summary) == (0, "5 passed"), run.output
 
 
+@pytest.mark.slow
 def test_collecting_every_module_and_its_doctests_still_tests_the_wheel(suite):
     core = '"""\n>>> "site-packages" in __file__\nTrue\n"""\ndef test_inline(): assert "site-packages" in __file__'
     files = PRODUCT | {"lib/sub/core.py": core, "pytest.ini": "[pytest]\npython_files = *.py"}
@@ -76,6 +77,7 @@ def test(): subprocess.run([sys.executable, "-c", "import lib"], check=True, env
     ],
     ids=["second-package", "imported-already", "named-like-a-test", "test-package", "subprocess"],
 )
+@pytest.mark.slow
 def test_what_a_wheels_module_imports_has_to_be_in_a_wheel(suite, lacking, test):
     files = {"lib/__init__.py": f"import {lacking}", f"{lacking.replace('.', '/')}/__init__.py": ""}
     run = suite(files | {"tests/test_a.py": test}, wheel_of("lib/__init__.py")).run()
@@ -121,6 +123,7 @@ def test_an_empty_wheel_of_another_name_fails(suite):
     assert "`pip`" not in reason
 
 
+@pytest.mark.slow
 def test_tests_may_import_the_projects_tools_also_through_the_wheel(suite):
     files = {
         "lib/__init__.py": "import importlib\ndef load(name): return importlib.import_module(name)",
@@ -152,6 +155,7 @@ ADD = (
     ],
     ids=["module", "conftest", "deep-conftest", "plugin", "option", "hook", "configure", "own"],
 )
+@pytest.mark.slow
 def test_the_closing_lines_name_what_stopped_the_collection(suite, files, code, words):
     run = suite(files, "workers = 1").run()
     closing = run.output.rpartition("\nimage-cpu ")[2]

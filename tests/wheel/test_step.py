@@ -52,6 +52,7 @@ def index(project, tmp_path):
     return '[image]\npip = ["build", "setuptools", "pytest"]\nfind-links = ["../index"]\n'
 
 
+@pytest.mark.slow
 def test_static_and_dynamic_requirements_are_installed_for_a_build_without_a_network(project, index):
     config = """
         [options]
@@ -126,6 +127,7 @@ def test_a_project_with_only_a_setup_py_builds_on_the_host_too(project):
         assert [file.name for file in project.out("build").iterdir()] == ["old-3-py3-none-any.whl"]
 
 
+@pytest.mark.slow
 def test_from_image_shows_the_check_that_package_with_its_requirements_and_no_other(project):
     make_wheel(project.root, "np_plugin", code="import pytest")
     config = """
