@@ -16,6 +16,7 @@ CONFIG = """
 [targets.cpu]
 platform = "manylinux_2_28"
 matrix.python = ["3.11", "3.12"]
+env.CC = "cc"
 env.CXX = "c++"
 [steps.sdist]
 kind = "sdist"
