@@ -27,7 +27,7 @@ def test_a_tag_publishes_every_cell_but_not_after_one_failed_shard(project, tmp_
     with package_index(index := tmp_path / "index") as url:
         release_project(
             project,
-            test=f"mounts.lab = '{fault.parent}'",
+            test=f"cache = false\nmounts.lab = '{fault.parent}'",  # Shards must agree on a cached step's mounts.
             publish=f"url = '{url}'\nenv.TWINE_USERNAME = '{LOGIN['TWINE_USERNAME']}'",
             files={"tests/test_lab.py": FAILS_ON_DEMAND},
         )
