@@ -164,6 +164,7 @@ run = "grep -q toy device && ! grep -q bad state"
     ],
     ids=["before the conflict", "after it", "at it", "the patch is at fault"],
 )
+@pytest.mark.slow
 def test_the_search_follows_a_moved_pin_into_the_upstream(offline, tmp_path, bad_from, new_patch, said):
     files = [{"state": "bad" if n >= bad_from else "fine", "device": "new\n" if n >= 2 else "old\n"} for n in range(4)]
     up = [commit(tmp_path / "up", each) for each in files]
@@ -175,6 +176,7 @@ def test_the_search_follows_a_moved_pin_into_the_upstream(offline, tmp_path, bad
 
 
 @pytest.mark.parametrize("in_upstream", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_new_test_is_carried_to_the_older_commits(offline, tmp_path, in_upstream):
     step = "[steps.test]\nkind = 'pytest'\nworkers = 1\n"
     offline.configure(f'{step}workdir = "up"\n[sources.up]\nurl = "../up"' if in_upstream else step)

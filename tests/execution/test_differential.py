@@ -12,6 +12,7 @@ def faults(*arguments):
 
 
 @pytest.mark.parametrize("shape", ["build", "project", "source"])
+@pytest.mark.slow
 def test_every_kind_of_edit(run, tmp_path, shape):
     kinds = SHAPES[shape].edits
     results = list(compare(tmp_path, run, shape, 1, random.Random(1).sample(kinds, len(kinds))))

@@ -188,6 +188,7 @@ def gathered(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_each_change_gives_a_new_key_to_the_steps_that_can_see_it_and_to_no_other(world, seed):
     assert set(registry.KINDS.built_in) == EVERY | {"publish"}  # Never cached.
     chance, before = random.Random(seed), world.keys()

@@ -19,6 +19,7 @@ from tests.support.removal_rule import offences
 BUILD = "[steps.build]\nrun = 'find . -type f >$PIPELINE_OUT/seen'"
 
 
+@pytest.mark.slow
 def test_planted_files_outlive_random_commands(monkeypatch, tmp_path):
     planted_files.use_the_host(monkeypatch)
     world = planted_files.sequences(tmp_path, 1, 5)

@@ -18,6 +18,7 @@ from tests.support.servers import serving
 from tests.uploads.support import described
 
 
+@pytest.mark.slow
 def test_pip_installs_a_variant_of_an_earlier_release_from_the_static_index(run, demo, tmp_path):
     project, site = demo('add-to = "../site"'), tmp_path / "site"
     out = project.out("publish", "")
@@ -44,6 +45,7 @@ def test_pip_installs_a_variant_of_an_earlier_release_from_the_static_index(run,
     assert list(contents(tmp_path / "got")) == [RELEASED[0]]
 
 
+@pytest.mark.slow
 def test_an_interrupted_upload_goes_on_and_never_replaces_a_file(run, demo, index, monkeypatch):
     url, stored = index
     project, twine = demo(f'url = "{url}"'), ServerUpload._run

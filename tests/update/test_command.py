@@ -105,6 +105,7 @@ def test_each_conflict_is_named_and_the_same_command_goes_on_to_the_same_commit(
 
 
 @pytest.mark.parametrize("state", ["bad", "broken"])
+@pytest.mark.slow
 def test_a_failing_test_or_build_is_bisected_with_the_patches_carried(patched, up, state):
     commit(up, {"a": edited(at18="near")})
     culprit = commit(up, {"state": state})
@@ -114,6 +115,7 @@ def test_a_failing_test_or_build_is_bisected_with_the_patches_carried(patched, u
     assert any(line.startswith("to replay: pipeline repro ") for line in lines)
 
 
+@pytest.mark.slow
 def test_a_wrong_resolution_is_not_blamed_on_the_upstream_and_can_be_mended(patched, up):
     commit(up, {"a": edited(at20="theirs")})
     commit(up)

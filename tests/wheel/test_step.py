@@ -119,6 +119,7 @@ def test_a_build_that_gives_no_wheel_fails_with_the_reason(project, files, code,
     assert reason in project.run("build-cpu", expect=code).step("build-cpu")["reason"]
 
 
+@pytest.mark.slow
 def test_a_project_with_only_a_setup_py_builds_on_the_host_too(project):
     setup = "import version\nfrom setuptools import setup\nsetup(name='old', version=version.V, py_modules=['version'])"
     project.configure('[steps.build]\nkind = "wheel"', {"setup.py": setup, "version.py": "V = '3'"})
