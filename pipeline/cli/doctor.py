@@ -10,7 +10,7 @@ from typing import Literal
 from pipeline import devices
 from pipeline.common import machine
 from pipeline.common.errors import ConfigError, MachineError, PipelineError
-from pipeline.common.locations import CONFIG, cache_folder
+from pipeline.common.locations import CONFIG, cache_folder, nearest_project
 from pipeline.common.registry import DEVICES
 from pipeline.model.flags import add_project_flag, add_runtime_flag
 from pipeline.model.project import Project
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     project, findings = None, list[Finding]()
-    if arguments.config or any((folder / CONFIG).exists() for folder in (Path.cwd(), *Path.cwd().parents)):
+    if arguments.config or (nearest_project() / CONFIG).exists():
         try:
             project = loading.find(arguments.config)  # It may describe devices.
         except ConfigError as error:

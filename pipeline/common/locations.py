@@ -22,20 +22,8 @@ ROOT = "/pipeline"
 
 CACHE_MARKER = ".nox-pipeline-cache"
 _IN_A_CACHE = (
-    *(
-        "blobs",
-        "caches",
-        "ccache",
-        "downloads",
-        "environments",
-        "hosts",
-        "images",
-        "layers",
-        "lock",
-        "locks",
-        "mirrors",
-    ),
-    *("mounts", "projects", "remote-ccache", "results", "templates", "tmp", "workspaces", "written"),
+    *("blobs", "caches", "ccache", "downloads", "environments", "hosts", "images", "layers", "lock", "locks"),
+    *("mirrors", "mounts", "projects", "remote-ccache", "results", "templates", "tmp", "workspaces", "written"),
 )
 
 

@@ -17,7 +17,7 @@ from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.build_record import BuildRecord
 from pipeline.model.config.base import Step
 from pipeline.model.trees import digest_of
-from pipeline.storage.files import open_inside, real_folder, write_atomically
+from pipeline.storage.files import read_inside, real_folder, write_atomically
 
 _MOST_PEAKS = 20_000
 
@@ -67,8 +67,8 @@ def learn_from(workspace: Workspace, record: BuildRecord) -> None:
 
 
 def _compiles_that(event: str, root: Path) -> list[str]:
-    with suppress(OSError, WorkFailed), open_inside(root, root / EVENTS) as file:
-        lines = file.read().decode(errors="replace").splitlines()
+    with suppress(OSError, WorkFailed):
+        lines = read_inside(root, root / EVENTS).decode(errors="replace").splitlines()
         return sorted({line.removesuffix(f" {event}") for line in lines if line.endswith(event)})
     return []
 

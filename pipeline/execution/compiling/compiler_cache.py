@@ -14,7 +14,7 @@ from pipeline.execution.workspaces.own_code import CORE, agent_files
 from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.record import BuiltImage
 from pipeline.model.trees import digest_of
-from pipeline.storage.files import open_inside, real_folder, remove
+from pipeline.storage.files import read_inside, real_folder, remove
 from pipeline.storage.pruning import COMPILER_SHARE
 from pipeline.storage.store import Store
 
@@ -82,8 +82,8 @@ def set_up(workspace: Workspace, *, shared: bool) -> None:
 
 
 def _log_lines(root: Path) -> list[str]:
-    with suppress(OSError, WorkFailed), open_inside(root, root / _LOG) as file:
-        return os.fsdecode(file.read()).splitlines()
+    with suppress(OSError, WorkFailed):
+        return os.fsdecode(read_inside(root, root / _LOG)).splitlines()
     return []
 
 

@@ -11,7 +11,7 @@ from pipeline.common.wording import first_few
 from pipeline.execution.workspaces.workspace import Workspace
 from pipeline.model.plan import Repository
 from pipeline.sources.mirrors import Mirror
-from pipeline.storage.files import open_inside
+from pipeline.storage.files import read_inside
 
 _SKIP = "GIT_LFS_SKIP_SMUDGE"
 
@@ -46,8 +46,7 @@ def complete(workspace: Workspace, sources: Mapping[str, Sequence[Repository]], 
 
 
 def _missing(workspace: Workspace) -> list[_Missing]:
-    with open_inside(workspace.root, workspace.root / MISSING) as file:
-        return msgspec.json.decode(file.read(), type=list[_Missing])
+    return msgspec.json.decode(read_inside(workspace.root, workspace.root / MISSING), type=list[_Missing])
 
 
 def _explained(missing: Sequence[_Missing], cause: str) -> str:
