@@ -39,7 +39,7 @@ def register(path: str | os.PathLike[str] = "pipeline.toml", *, prefix: str = ""
         found = load(Path(caller).absolute().parent / path)
         file = found.root / found.file
         sessions = {name: (description, ["run", name]) for name, description in _runs(found.config, prefix).items()}
-        for name in sessions.keys() & _COMMANDS:
+        if name := min(sessions.keys() & _COMMANDS, default=""):
             raise ConfigError(f"{file}: steps.{name} runs once, and the session {name!r} is taken. Rename the step.")
         sessions |= {name: (cli.COMMANDS[name][0].upper() + cli.COMMANDS[name][1:], [name]) for name in _COMMANDS}
         taken = {names.as_nox_compares(name): name for name in nox.registry.get()}

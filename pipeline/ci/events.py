@@ -46,8 +46,8 @@ class _Parser(argparse.ArgumentParser):
 def job_flags(project: Project, trigger: Trigger) -> Flags:
     """The flags for every job: those under [ci], those for the event, and those from the command line."""
     ci = project.config.ci
-    for name in (name for name in trigger.labels if name not in ci.labels):
-        raise ConfigError(f"--label: [ci] has no label {name!r}. {suggest(name, ci.labels)}")
+    if unknown := [name for name in trigger.labels if name not in ci.labels]:
+        raise ConfigError(f"--label: [ci] has no label {unknown[0]!r}. {suggest(unknown[0], ci.labels)}")
     add_run_flags(parser := _Parser(add_help=False, allow_abbrev=False))
     words = [*ci.flags_for(trigger.event, trigger.labels), *trigger.flags]
     flags = Flags.from_arguments(parser.parse_args(words))
@@ -62,8 +62,8 @@ def choose(project: Project, trigger: Trigger, note: Callable[[str], None] = lam
     if trigger.sessions:
         _steps(project, trigger.sessions, flags)
     with errors_in_file(project.root / project.file):
-        for name in (name for name in config.ci.targets if name not in known):
-            raise BadKey("ci.targets", f"unknown target {name!r}. {suggest(name, known)}")
+        if unknown := [name for name in config.ci.targets if name not in known]:
+            raise BadKey("ci.targets", f"unknown target {unknown[0]!r}. {suggest(unknown[0], known)}")
         sessions = [*trigger.sessions] or [*_default_steps(config.ci.targets or known), *config.ci.sessions_for(event)]
         try:
             resolve(config, sessions, flags.select)
@@ -136,6 +136,6 @@ def _steps_of_label(project: Project, label: Label, flags: Flags) -> list[StepId
 def _steps(project: Project, sessions: Sequence[str], flags: Flags) -> list[StepId]:
     """All that the sessions run, for a label or a manual run. Neither may publish."""
     jobs = [job for job in make_outline(project.config, project.root, sessions, flags, {}).jobs if not job.skip]
-    for job in (job for job in jobs if job.step.PUBLISHES):
-        raise ConfigError(f"{job.id} publishes, which only `release` and `nightly` under [ci] may do")
+    if publishing := [job.id for job in jobs if job.step.PUBLISHES]:
+        raise ConfigError(f"{publishing[0]} publishes, which only `release` and `nightly` under [ci] may do")
     return [job.id for job in jobs]

@@ -1,6 +1,5 @@
 """From the divided Plan to the list of CI jobs, each with its command."""
 
-import platform
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +9,7 @@ from pipeline.ci import runners
 from pipeline.ci.matrix import STAGES, CiJob, Matrix, Stage
 from pipeline.ci.repository import locate
 from pipeline.ci.splitting import Batch
+from pipeline.common.machine import architecture
 from pipeline.imaging.identity import recipe_tag
 from pipeline.model.config.file import Config
 from pipeline.model.flags import Flags
@@ -77,7 +77,7 @@ def _container(plan: Plan, batch: Batch) -> str:
     if batch.container is None:
         return ""
     recipe, machine = plan.images[batch.container], plan.targets[str(batch.steps[0].target)].runner_machine
-    return f"{recipe.registry}:{recipe_tag(recipe, machine or platform.machine())}"
+    return f"{recipe.registry}:{recipe_tag(recipe, machine or architecture())}"
 
 
 def _receipts(plan: Plan, pins: Mapping[str, str]) -> dict[str, Receipt]:

@@ -73,13 +73,13 @@ def _stages(
 ) -> dict[Stage, list[Batch]]:
     ci = project.config.ci
     used = {target.cell_of or name for name, target in plan.targets.items()}
-    if ci.targets and not used.issuperset(names.target_names(project.config)):
-        for job in (job for job in plan.jobs if "narrowed" in job.objections.keys() - flags.publish_despite):
-            raise ConfigError(
-                f"with `targets` under [ci], {job.id} would publish only a part: {job.objections['narrowed']}. Under "
-                f'[ci.{event}], add "ci-TARGET" to `sessions` for each further target, or add '
-                '"--publish-despite=narrowed" to `flags`.'
-            )
+    job = next((job for job in plan.jobs if "narrowed" in job.objections.keys() - flags.publish_despite), None)
+    if job and ci.targets and not used.issuperset(names.target_names(project.config)):
+        raise ConfigError(
+            f"with `targets` under [ci], {job.id} would publish only a part: {job.objections['narrowed']}. Under "
+            f'[ci.{event}], add "ci-TARGET" to `sessions` for each further target, or add '
+            '"--publish-despite=narrowed" to `flags`.'
+        )
     return split(plan, ci, _publishing(plan, event), log)
 
 

@@ -215,19 +215,17 @@ class _Splitter:
 
     def _container(self, jobs: Sequence[Job]) -> str | None:
         places = {self._place(job.image): job for job in jobs if not job.step.PUBLISHES}
-        for job in (job for (_, image), job in places.items() if image is not None):
-            problem = f"{job.id} must be started in its image, with the runtime {self._plan.runtime_of(job.image)}"
-            if self._on_cluster or job.once:
-                where = "a cluster's job" if self._on_cluster else "a step that runs once"
-                raise ConfigError(f"{problem}, which is not done for {where}. Give it another `runtime`.")
-            if other := next((each for each in places.values() if each is not job), None):
-                raise ConfigError(
-                    f"{problem}, so it cannot share the last CI job with {other.id}. Give both one runtime."
-                )
-            if not self._plan.images[job.image].registry:
-                raise ConfigError(f"{problem}, which a runner gets from a registry. Set `registry` under [ci].")
-            return job.image
-        return None
+        if (job := next((job for (_, image), job in places.items() if image is not None), None)) is None:
+            return None
+        problem = f"{job.id} must be started in its image, with the runtime {self._plan.runtime_of(job.image)}"
+        if self._on_cluster or job.once:
+            where = "a cluster's job" if self._on_cluster else "a step that runs once"
+            raise ConfigError(f"{problem}, which is not done for {where}. Give it another `runtime`.")
+        if other := next((each for each in places.values() if each is not job), None):
+            raise ConfigError(f"{problem}, so it cannot share the last CI job with {other.id}. Give both one runtime.")
+        if not self._plan.images[job.image].registry:
+            raise ConfigError(f"{problem}, which a runner gets from a registry. Set `registry` under [ci].")
+        return job.image
 
     def _runner(self, group: list[Job]) -> tuple[str, ...]:
         target = self._plan.targets[next((job.target for job in group if not job.once), PROJECT)]

@@ -135,9 +135,9 @@ def _uses_lfs(repository: Path) -> bool:
 def _remote_cache(config: Config) -> RemoteCacheAccess | None:
     access = config.ci.remote_cache or (RemoteCacheAccess() if config.cache.remote else None)
     own = {*access.read_secrets, *access.write_secrets} if access else set()
-    for name, step in ((name, step) for name, step in config.steps.items() if not step.PUBLISHES):
-        for variable in sorted(own & {*step.secrets, *step.secret_files, *step.pass_env}):
-            raise ConfigError(f"ci.remote-cache sets {variable}, so steps.{name} would get the cache's credentials")
+    for name, step in config.steps.items():
+        if not step.PUBLISHES and (shared := own & {*step.secrets, *step.secret_files, *step.pass_env}):
+            raise ConfigError(f"ci.remote-cache sets {min(shared)}, so steps.{name} would get the cache's credentials")
     return access
 
 

@@ -43,8 +43,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     source, arguments.sources = _split_sources(arguments.named)
     flags, project, store = Flags.from_arguments(arguments), find(arguments.config), Store(cache_folder())
-    for name in (name for name in _REFUSED if getattr(flags, name)):
-        raise ConfigError(f"--{name.replace('_', '-')} cannot be used in a bisection")
+    if refused := [name for name in _REFUSED if getattr(flags, name)]:
+        raise ConfigError(f"--{refused[0].replace('_', '-')} cannot be used in a bisection")
     progress = Progress(lambda text: print(mask_urls(text), file=sys.stderr, flush=True))
     with (
         own_folder(project.root) as folder,
@@ -85,8 +85,10 @@ def _history(subject: Subject, arguments: argparse.Namespace) -> History:
 def _bisect(subject: Subject, options: Options, arguments: argparse.Namespace) -> int:
     history, resolve = _history(subject, arguments), partial(subject.resolve, flag="--skip")
     skipped = [commit for each in arguments.skip for commit in commits_named(subject.repository, each, resolve)]
-    for path in (path for path in arguments.carry if not subject.carry(path, history.bad)):
-        raise ConfigError(f"--carry: {f'{subject.source} at --bad' if subject.source else 'the project'} has no {path}")
+    for path in arguments.carry:
+        if not subject.carry(path, history.bad):
+            where = f"{subject.source} at --bad" if subject.source else "the project"
+            raise ConfigError(f"--carry: {where} has no {path}")
     bisection = Bisection(subject, history, options, skipped)
     conclusion = bisection.run()
     text = "\n".join(bisection.describe(conclusion))

@@ -77,7 +77,7 @@ def _rows(history: ProjectHistory, series: Series, wanted: str | None) -> Iterat
 
 def _lines(row: Row) -> Iterator[str]:
     history = row.history
-    is_new = row.last == Verdict.FAILED and history.main in ("passes", "absent") and not history.flaky_runs
+    is_new = row.last == Verdict.FAILED and history.failure_is_new
     yield f"last run: {row.last.name.lower()}" + (", which is new" if is_new else "")
     yield history.on_main()
     if history.flaky_runs:

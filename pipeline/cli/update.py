@@ -41,8 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     project, store = find(arguments.config), Store(cache_folder())
     session = _take_session(arguments, project)
     flags = Flags.from_arguments(arguments)
-    for flag in (flag for flag in _REFUSED if getattr(flags, flag)):
-        raise ConfigError(f"--{flag.replace('_', '-')} cannot be used in an update")
+    if refused := [name for name in _REFUSED if getattr(flags, name)]:
+        raise ConfigError(f"--{refused[0].replace('_', '-')} cannot be used in an update")
     if flags.shard[1] > 1:
         raise ConfigError("--shard cannot be used in an update: one shard cannot show that the session passes")
     progress = Progress(lambda text: print(mask_urls(text), file=sys.stderr, flush=True))

@@ -45,7 +45,7 @@ class Described(Device):
     def find(self) -> list[Gpu]:
         printed = vendors.tool_output("bash", "-c", self.description.list, folder=self.root)
         ids = list(dict.fromkeys(filter(None, map(str.strip, printed.splitlines()))))
-        for line in (line for line in ids if not _WORD.fullmatch(line)):
+        if line := next((line for line in ids if not _WORD.fullmatch(line)), None):
             raise MachineError(f"devices.{self.name}.list must print one id a line, and printed {line[:100]!r}")
         if (variable := self.description.visible) and variable in os.environ:
             ids = [word for word in dict.fromkeys(map(str.strip, os.environ[variable].split(","))) if word in ids]

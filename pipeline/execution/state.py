@@ -8,10 +8,13 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import Literal
 
+import msgspec
+
 from pipeline.common.masking import Masker
 from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.execution.logs import Log
+from pipeline.model.build_record import BuildRecord
 from pipeline.model.config.cache import Cache
 from pipeline.model.flags import Flags
 from pipeline.model.ids import StepId
@@ -164,6 +167,11 @@ class Run(Invocation, Prepared):
         is_given = any(os.environ.get(name) for name in (*job.step.secrets, *job.step.secret_files))
         results = self.outputs.results
         return is_given or any(results[need].had_secret for need in job.needed_ids if need in results)
+
+    def build_record(self, step: StepId) -> BuildRecord:
+        """Of a step that has a result. It is empty if that compiled nothing."""
+        digest = self.outputs.results[step].build_record
+        return msgspec.json.decode(self.store.read(digest), type=BuildRecord) if digest else BuildRecord()
 
     @cached_property
     def jobs(self) -> dict[StepId, Job]:

@@ -53,13 +53,17 @@ class History(msgspec.Struct, kw_only=True):
     def flakiness(self) -> str:
         return f"flaky in {self.flaky_runs} of {counted(self.runs, 'run')}" if self.flaky_runs else ""
 
+    @property
+    def failure_is_new(self) -> bool:
+        return self.main in ("passes", "absent") and not self.flaky_runs
+
     def of_failure(self) -> str:
         """Whether a failure is new. Empty if nothing can tell."""
+        if self.failure_is_new:
+            return f"new: it {self.on_main()}"
         known = []
         if self.main == "fails":
             known.append(f"already {self.on_main()}")
         if self.flaky_runs:
             known.append(f"known to be {self.flakiness()}")
-        if not known and self.main != "unknown":
-            return f"new: it {self.on_main()}"
         return "; ".join(known)

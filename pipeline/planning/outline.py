@@ -55,8 +55,8 @@ def make_outline(config: Config, root: Path, sessions: Sequence[str], flags: Fla
     """`env` is the host's environment, for `pass-env`."""
     asked = resolve(config, sessions, flags.select)
     for flag, given in (("--source", flags.sources), ("--pin", flags.pins)):
-        for name in dict(given).keys() - config.sources.keys():
-            raise ConfigError(f"{flag}: unknown source {name!r}. {suggest(name, config.sources)}")
+        if unknown := [name for name, _ in given if name not in config.sources]:
+            raise ConfigError(f"{flag}: unknown source {unknown[0]!r}. {suggest(unknown[0], config.sources)}")
     ids = list(dict.fromkeys(each for word in asked for each in word.ids))
     named = list(dict.fromkeys(str(each.target) for each in ids))
     gathers_selected = PROJECT in named or "target" in dict(flags.select)

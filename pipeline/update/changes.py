@@ -38,7 +38,7 @@ class Changes:
 
     def write(self, root: Path) -> None:
         """All of them, or none."""
-        for path in (path for path, (before, _) in self.files.items() if read(root / path) != before):
+        if path := next((path for path, (before, _) in self.files.items() if read(root / path) != before), ""):
             raise ConfigError(f"{path} was changed during the update, so nothing is written. Run the command again.")
         try:
             for path, (before, after) in self.files.items():

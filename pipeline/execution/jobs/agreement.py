@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import permutations
 
-import msgspec
-
 from pipeline.agent.compile_description import code_digest
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import first_few
@@ -59,9 +57,8 @@ def _is_optional(name: str, wheel: _Wheel, job: Job) -> bool:
 
 
 def _wheels(run: Run, maker: Job) -> Iterator[_Wheel]:
-    result = run.outputs.results[maker.id]
-    record = msgspec.json.decode(run.store.read(result.build_record) if result.build_record else "{}", type=BuildRecord)
-    for path, entry in result.files.items():
+    record = run.build_record(maker.id)
+    for path, entry in run.outputs.results[maker.id].files.items():
         if entry.is_file and path.endswith(".whl"):
             # The publish step itself reports a wheel that cannot be read.
             with suppress(zipfile.BadZipFile), zipfile.ZipFile(run.store.path(entry.value)) as archive:

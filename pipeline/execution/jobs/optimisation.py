@@ -7,8 +7,6 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-import msgspec
-
 from pipeline.agent.compile_description import code_digest
 from pipeline.common.errors import ConfigError
 from pipeline.common.wording import first_few
@@ -23,12 +21,13 @@ _SUFFIXES = {"CFLAGS": (".c", ".cc", ".cpp", ".cxx", ".c++"), "CXXFLAGS": (".cc"
 
 
 def require_optimised(run: Run, job: Job, files: Sequence[ReleasedFile]) -> None:
-    results = [run.outputs.results[each.id] for each in needed_by(job, run.plan) if each.id in run.outputs.results]
-    stored = (run.store.read(result.build_record) for result in results if result.build_record)
-    compiles = tuple(each for data in stored for each in msgspec.json.decode(data, type=BuildRecord).compiles)
+    records = [run.build_record(each.id) for each in needed_by(job, run.plan) if each.id in run.outputs.results]
+    compiles = tuple(each for record in records for each in record.compiles)
     by_output = BuildRecord(compiles=compiles).by_output()
     slow = {digest: found for each in compiles if (found := _lost(each, by_output)) for digest in each.outputs.values()}
-    for file in files if slow else ():
+    if not slow:
+        return
+    for file in files:
         for member, digest in _binaries(file.path):
             if digest in slow:
                 variables, sources = sorted({name for name, _ in slow[digest]}), sorted({s for _, s in slow[digest]})

@@ -138,8 +138,7 @@ class RunningStep:
 
     def build_record(self, *, with_needed: bool = False) -> BuildRecord:
         own = self.watch.record(incremental=self.build_folders.reused)
-        needed = [self._run.outputs.results[need].build_record for need in self.job.needed_ids] if with_needed else []
-        records = [msgspec.json.decode(self.stored(digest), type=BuildRecord) for digest in needed if digest]
+        records = [self._run.build_record(need) for need in self.job.needed_ids] if with_needed else []
         return msgspec.structs.replace(own, compiles=tuple(each for one in (*records, own) for each in one.compiles))
 
     @property
@@ -165,7 +164,7 @@ class RunningStep:
             raise ConfigError(f"{path} is shared with a step that has other results. Give each its own file.")
 
     @contextmanager
-    def gpus(self, at_least: int, at_most: int | None = None, *, must_fit: bool = True) -> Iterator[Sequence[Gpu]]:
+    def gpus(self, at_least: int, at_most: int | None = None) -> Iterator[Sequence[Gpu]]:
         from pipeline.devices.leases import lease
 
         device, health = self.inputs.target.device, self.gpu_health
@@ -176,7 +175,7 @@ class RunningStep:
                     if health.are_good(held := stack.enter_context(leased)):
                         break
                     stack.close()
-                if must_fit and held and self._gpu_fit:
+                if held and self._gpu_fit:
                     self._gpu_fit.require({gpu: health.probed[gpu] for gpu in held}, self.wheels)
             yield held
 

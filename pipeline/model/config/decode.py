@@ -155,9 +155,9 @@ def _table(value: dict[str, Any], wanted: inspect.StructType, key: str) -> Any:
     fields = {field.encode_name: field for field in wanted.fields}
     prefix = f"{key}." if key else ""
     given = {name: item for name, item in value.items() if name != wanted.tag_field}
-    for name in sorted(given.keys() - fields.keys()):
+    if unknown := sorted(given.keys() - fields.keys()):
         where = f" for a {wanted.tag} step" if wanted.tag else ""
-        raise BadKey(prefix + name, f"unknown key{where}. {suggest(name, fields)}")
+        raise BadKey(prefix + unknown[0], f"unknown key{where}. {suggest(unknown[0], fields)}")
     for name, field in fields.items():
         if field.required and name not in given:
             raise BadKey(prefix + name, "this key is required")

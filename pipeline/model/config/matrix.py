@@ -181,8 +181,8 @@ def _matching(key: str, rule: Mapping[str, Any], cells: Sequence[Cell]) -> list[
     wanted = dict(_conditions(rule))
     known = [_as_text(matrix_values(cell)) for cell in cells]
     axes = {axis for each in known for axis in each}
-    for axis in sorted(wanted.keys() - axes):
-        raise BadKey(key, f"unknown axis {axis!r}. {suggest(axis, axes)}")
+    if unknown := sorted(wanted.keys() - axes):
+        raise BadKey(key, f"unknown axis {unknown[0]!r}. {suggest(unknown[0], axes)}")
     for axis, (whole, *alternatives) in wanted.items():
         there = {each[axis] for each in known if axis in each}
         if whole not in there and (value := min({*alternatives} - there, default=None)) is not None:

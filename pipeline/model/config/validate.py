@@ -125,8 +125,8 @@ def _check_step(key: str, step: Step, config: Config) -> None:
     for name, variable in step.caches.items():
         if taken.count(variable) > 1 or variable.startswith("PIPELINE_"):
             raise BadKey(f"{key}.caches.{name}", f"the step gets {variable} in another way already")
-    for secret in sorted({*step.secrets, *step.secret_files} & {*step.pass_env, *step.env}):
-        raise BadKey(f"{key}.secrets", f"{secret} is a secret, so it cannot also be in env or pass-env")
+    if both := {*step.secrets, *step.secret_files} & {*step.pass_env, *step.env}:
+        raise BadKey(f"{key}.secrets", f"{min(both)} is a secret, so it cannot also be in env or pass-env")
     start = (step.workdir or "").split("/")[0]
     if start in config.sources and step.sources is not None and start not in step.sources:
         raise BadKey(f"{key}.workdir", f"the step starts in the source {start!r}, which its `sources` leaves out")
@@ -153,7 +153,7 @@ def _check_graph(config: Config) -> None:
     for name in (name for name, step in config.steps.items() if step.once):
         if name in (*config.targets, *names.target_names(config)):
             raise BadKey(f"steps.{name}", f"it runs once, and its results would share a folder with the target {name}")
-    for name in config.steps.keys() & {*names.STAGES, "download"}:
+    if name := min(config.steps.keys() & {*names.STAGES, "download"}, default=""):
         raise BadKey(f"steps.{name}", f"the session names {name}-<target> belong to a built-in stage. Rename the step")
     try:
         graphlib.TopologicalSorter({n: (*s.needs, *s.install) for n, s in config.steps.items()}).prepare()

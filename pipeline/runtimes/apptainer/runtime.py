@@ -1,7 +1,6 @@
 """Runs each command with `apptainer exec`. The image is from Docker, the remote cache or a registry."""
 
 import hashlib
-import platform
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.common.errors import MachineError
+from pipeline.common.machine import architecture
 from pipeline.common.network import HostNetwork
 from pipeline.common.progress import Progress
 from pipeline.imaging.identity import recipe_tag
@@ -39,7 +39,7 @@ class ApptainerRuntime(Runtime):
         super().__init__(store, network)
         self._sandboxes, self._docker = Sandboxes(store), DockerRuntime(store, network)
         self.used_images = self._docker.used_images
-        self._machine = platform.machine()
+        self._machine = architecture()
         self._variables: dict[str, dict[str, str]] = {}
         """By image id."""
 

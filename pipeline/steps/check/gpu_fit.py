@@ -41,7 +41,7 @@ class GpuFit:
             contents = [self._read(wheel, architectures) for wheel in wheels] if known else []
             for gpu, found in known.items():
                 self._require_driver(found, contents)
-                for each in (each for each in contents if found.architecture in each.unfit):
+                if each := next((each for each in contents if found.architecture in each.unfit), None):
                     raise WorkFailed(
                         f"none of the GPU code in {each.wheel} runs on this {gpu.name}, whose architecture is "
                         f"{found.architecture}. The wheel has {each.code}. "

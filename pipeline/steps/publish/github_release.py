@@ -36,8 +36,8 @@ class GitHubUpload:
         self.name, self.files, self._folder = f"the GitHub release {tag}", files, folder
         if GITHUB_TOKEN not in env:
             raise ConfigError(f"`github-release` needs {GITHUB_TOKEN}, with the permission `contents: write`")
-        for each in (each for each in files if each.size >= FILE_LIMIT or "!" in each.file):
-            raise ConfigError(f"GitHub takes only files under 2 GiB, and renames those with an epoch: {each.file}")
+        if refused := [each.file for each in files if each.size >= FILE_LIMIT or "!" in each.file]:
+            raise ConfigError(f"GitHub takes only files under 2 GiB, and renames those with an epoch: {refused[0]}")
         self._token, self._progress = env[GITHUB_TOKEN].strip(), release.progress
         api = env.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
         repository = f"{api}/repos/{env.get('GITHUB_REPOSITORY') or _origin(release.checkout)}"
