@@ -1,6 +1,7 @@
 """The files that shape a build and are read from the disk, whether or not git ignores them."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import jinja2
@@ -49,4 +50,6 @@ def _of_image(image: Image, tree: Path) -> list[Path]:
 
 def _included_by(template: Path) -> Iterator[str]:
     if template.is_file():
-        yield from filter(None, jinja2.meta.find_referenced_templates(jinja2.Environment().parse(read_text(template))))
+        with suppress(jinja2.TemplateSyntaxError):  # Rendering reports that, if it uses the template.
+            parsed = jinja2.Environment().parse(read_text(template))
+            yield from filter(None, jinja2.meta.find_referenced_templates(parsed))

@@ -177,6 +177,16 @@ def test_a_wheel_for_a_gpu_is_tested_only_if_a_test_passed_with_one(run, demo, m
     assert entry["tested_by"] == {"test-t-a": "2 passed"}
 
 
+def test_a_release_names_the_mistake_in_a_template_and_passes_over_one_that_is_not_used(offline):
+    config = CONFIG + "[targets.cpu.image]\ntemplate = 'image.j2'"
+    files = FILES | {"patches/1.patch": diff("value", "old\n", "new\n"), "image.j2": "{% if %}"}
+    commit(offline.configure(config, files).root)
+    assert "image.j2:1: Expected an expression" in call(offline, "run", "publish", "--dry-run", expect=2)
+    block = "{% block extra %}{% if false %}{% include 'unused.j2' %}{% endif %}{% endblock %}"
+    commit(offline.root, {"image.j2": "{% extends device_template %}" + block, "unused.j2": "{% if %}"})
+    assert "(uncommitted)" not in call(offline, "run", "publish", "--dry-run")
+
+
 def test_uncommitted_covers_what_git_status_does_not_show(offline, tmp_path):
     def objection():
         lines = call(offline, "run", "publish", "--dry-run").splitlines()
