@@ -63,9 +63,8 @@ def write_patches(folder: Path, root: Path) -> tuple[list[str], EditState]:
         else:
             lines.append(f"kept {name} as it is: git may have dropped its commit because the upstream has it now")
     for name in state.folders:
-        if write_series(
-            root / name, [os.path.relpath(each, name) for each in commits if _folder_of(each, state) == name]
-        ):
+        own = [os.path.relpath(each, name) for each in commits if _folder_of(each, state) == name]
+        if write_series(root / name, own):
             lines.append(f"updated {name}/series")
     if base != state.base:
         lines.append(
@@ -119,9 +118,8 @@ def _lines(message: str) -> list[str]:
 
 def _paths(git: HostGit, data: bytes, strip: int) -> set[str]:
     try:
-        return {
-            change.path for change in read_changes(LocalRepository(git.folder), patching.variants(data)[0][0], strip)
-        }
+        changes = read_changes(LocalRepository(git.folder), patching.variants(data)[0][0], strip)
+        return {change.path for change in changes}
     except GitError:  # The user has replaced a damaged patch.
         return set()
 

@@ -168,10 +168,8 @@ class Driver:
     def run_extra_process(self, launch: Launch) -> None:
         """One process by itself, whose tests do not come from the queues."""
         with reserve_gpus(self.context, _gpus_of([*self.cases.values()]), 1) as taken:
-            pool = Pool(
-                self.context, self.recorder, self.environment, taken, partial(Queues, [], 1, self._estimates), True
-            )
-            launch(Worker(pool, 0))
+            empty = partial(Queues, [], 1, self._estimates)
+            launch(Worker(Pool(self.context, self.recorder, self.environment, taken, empty, one_unit=True), 0))
 
     def publish(self) -> None:
         context, suite = self.context, self.recorder.suite

@@ -225,17 +225,17 @@ class PytestProcess:
         if ended.stopped and not self._overdue:
             return  # Another worker's error ends the step.
         outcome, words = describe_exit(replace(ended, timed_out=self._overdue))
-        # A hook that judges the session has nothing to judge in a process that got no test.
-        expected = (0, 1, _NO_TESTS) if "started" not in self._seen else (0, 1) if self._exit_is_explained else (0,)
+        expected = {0, 1} if self._exit_is_explained else {0}
+        if "started" not in self._seen:  # A hook that judges the session then has nothing to judge.
+            expected = {0, 1, _NO_TESTS}
+        ended_badly = self._overdue or "finished" not in self._seen or ended.code not in expected
         if self._running:
             self._record_crash(self._running, Attempt(outcome=outcome, message=f"its process {words}"))
             if self._tearing_down:
                 self._ledger.problem(f"a worker {words} in the teardown of a fixture shared by {self._tearing_down}")
         elif "collected" not in self._seen:
             self._never_collected(ended, words)
-        elif (
-            self._overdue or "finished" not in self._seen or ended.code not in expected
-        ) and not self._already_reported(ended):
+        elif ended_badly and not self._already_reported(ended):
             after = f", after {self._worker.process.tests[-1]}" if self._worker.process.tests else ""
             details = self._stacks() + self._worker.last_output()
             problem = f"a worker {words} outside any test{after}\n{details}"
