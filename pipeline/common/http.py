@@ -23,8 +23,8 @@ class _Trusting(requests.adapters.HTTPAdapter):
         return host, {**pool, "ssl_context": context}
 
 
-def get(url: str, **options: Any) -> requests.Response:
-    return request("GET", url, **options)
+def get(url: str, *, use_proxy: bool = True, **options: Any) -> requests.Response:
+    return request("GET", url, proxies=None if use_proxy else {"http": "", "https": "", "all": ""}, **options)
 
 
 def request(method: str, url: str, **options: Any) -> requests.Response:

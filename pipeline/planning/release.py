@@ -51,10 +51,8 @@ def left_out(job: Job, graph: JobGraph, whole: JobGraph, config: Config) -> Obje
         need for need in job.needed_ids if needed[need].step.BUILDS == ".whl" and not needed[need].step.is_trial()
     ]
     if untested := [each for each in wheels if not any(installs_for_tests(test, each) for test in needed.values())]:
-        wheel, others = (
-            untested[-1],
-            (other for target in (*config.targets, PROJECT) for other in graph.jobs_of(target)),
-        )
+        wheel = untested[-1]
+        others = (other for target in (*config.targets, PROJECT) for other in graph.jobs_of(target))
         test = next((other.name for other in others if not other.skip and installs_for_tests(other, wheel)), None)
         advice = f"Add {test!r} to `needs`" if test else f'It takes a test step with `install = ["{wheel.name}"]`'
         found["untested"] = f"nothing that it needs tests {wheel}. {advice}"

@@ -11,7 +11,7 @@ from pipeline.model.project import Project
 from pipeline.planning.lockfile import source_request
 from pipeline.planning.variables import at_key, target_variables
 from pipeline.sources.pin_files import parse_pin, parse_ref
-from pipeline.sources.resolve import is_local
+from pipeline.sources.resolve import absolute_url
 from pipeline.sources.series import read_series, require_no_stray_patch
 from pipeline.storage.files import read_text
 from pipeline.storage.store import Store
@@ -39,9 +39,8 @@ def make_source(name: str, target: TargetPlan, project: Project, checkout: str |
     pin = default = parse_ref(source.ref.strip(), f"{project.root / project.file}: sources.{name}.ref")
     if source.pin_file and (file := project.tree / source.pin_file).exists():
         pin = parse_pin(read_text(file), str(file))
-    is_path = is_local(source.url) and "://" not in source.url
     planned = SourcePlan(
-        url=str((project.root / Path(source.url).expanduser()).resolve()) if is_path else source.url,
+        url=absolute_url(source.url, project.root),
         ref=pin.ref or default.ref or "HEAD",
         pull_request=pin.pull_request,
         submodules=source.submodules,

@@ -15,7 +15,7 @@ from pipeline.model.config.decode import decode
 from pipeline.model.config.devices import DeviceDescription
 from pipeline.model.config.file import Config
 from pipeline.sources.host_git import HostGit
-from pipeline.sources.resolve import is_local
+from pipeline.sources.resolve import absolute_url
 from pipeline.storage.files import read_text
 
 _MAIN_BRANCHES = ("refs/remotes/origin/HEAD", "refs/remotes/origin/main", "refs/heads/main", "refs/heads/master")
@@ -71,10 +71,6 @@ class Clone:
 
     def registry(self) -> str | None:
         return next((config.ci.registry for config in self.configs if config.ci.registry), None)
-
-
-def absolute_url(url: str, folder: Path) -> str:
-    return str((folder / Path(url).expanduser()).resolve()) if is_local(url) and "://" not in url else url
 
 
 def find_clone(given: Path | None, prefix: str = "") -> Clone:

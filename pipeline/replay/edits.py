@@ -51,11 +51,11 @@ def _edited(clone: Clone, ancestors: Sequence[str]) -> set[str]:
     """The files that changed since the newest commit that the checkout and the recorded run have in common."""
     if commit_of(clone.root, "HEAD") is None:
         raise ConfigError("--edits needs a git checkout with a commit")
-    asked = "".join(f"{commit}\n" for commit in ancestors).encode()
-    known = set(HostGit(clone.root).cat_file("--batch-check=%(objectname)", istream=asked).split("\n")) & {*ancestors}
-    base = (HostGit(clone.root).merge_base("HEAD", *known, with_exceptions=False) if known else None) or "HEAD"
-    tracked = HostGit(clone.root).diff("-z", "--name-only", "--no-renames", "--relative", base, "--")
-    untracked = HostGit(clone.root).ls_files("-z", "--others", "--exclude-standard", f"--exclude={STATE}/")
+    git, asked = HostGit(clone.root), "".join(f"{commit}\n" for commit in ancestors).encode()
+    known = set(git.cat_file("--batch-check=%(objectname)", istream=asked).split("\n")) & {*ancestors}
+    base = (git.merge_base("HEAD", *known, with_exceptions=False) if known else None) or "HEAD"
+    tracked = git.diff("-z", "--name-only", "--no-renames", "--relative", base, "--")
+    untracked = git.ls_files("-z", "--others", "--exclude-standard", f"--exclude={STATE}/")
     return {path for path in (*split_nul(tracked), *split_nul(untracked)) if not path.endswith("/")}
 
 

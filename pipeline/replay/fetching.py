@@ -16,14 +16,14 @@ from pipeline.common.progress import Progress
 from pipeline.execution.recording.bundle import Manifest, named_content
 from pipeline.model.config.file import Download
 from pipeline.model.plan import Plan, Repository, SourcePlan
-from pipeline.replay.clone import Clone, absolute_url
+from pipeline.replay.clone import Clone
 from pipeline.replay.options import ReplayOptions
 from pipeline.sources import downloads
 from pipeline.sources.git import GitFailed
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.mirrors import Mirror, mirror_name
 from pipeline.sources.pin_files import is_commit
-from pipeline.sources.resolve import Resolver
+from pipeline.sources.resolve import Resolver, absolute_url
 from pipeline.storage.store import Store
 
 
@@ -164,7 +164,6 @@ class Fetcher:
 
 def _with_recorded_tags(repository: Repository, mirror: Mirror) -> Repository:
     """The repository with those of its recorded tags that still exist. A build may take its version from them."""
-    asked = "".join(f"{name}\n" for name in repository.tags.values()).encode()
-    present = set(mirror.git().cat_file(batch_check="%(objectname)", istream=asked).split("\n"))
+    present = mirror.present(repository.tags.values())
     tags = {tag: name for tag, name in repository.tags.items() if name in present}
     return replace(repository, url=mirror.url, tags=tags, submodules=())

@@ -26,6 +26,13 @@ def is_on(value: str) -> bool | None:
     return None if "${" in value else value.upper() not in ("", "0", "OFF", "NO", "FALSE", "N")
 
 
+def _takes_last_branch(conditions: list[bool | None]) -> bool | None:
+    """None if that is unknown, as it is for a condition."""
+    if True in conditions[:-1] or conditions[-1] is False:
+        return False
+    return None if None in conditions else True
+
+
 def read_cmake(files: Files, given: dict[str, str]) -> list[Command]:
     """`given` are the variables that the build backend defines."""
     values, seen = _PLATFORM | given, set()
@@ -54,7 +61,7 @@ def read_cmake(files: Files, given: dict[str, str]) -> list[Command]:
                 blocks[-1].append(holds(words) if name == "elseif" else True)
             elif name in ("endif", "endfunction", "endmacro", "endforeach"):
                 del blocks[-1:]
-            taken = [*outer, *(False if True in b[:-1] else b[-1] and (None not in b or None) for b in blocks)]
+            taken = [*outer, *map(_takes_last_branch, blocks)]
             if False in taken or not words:
                 continue
             yield Command(path, name, words, always := None not in taken)

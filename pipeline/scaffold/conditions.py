@@ -41,7 +41,8 @@ class Conditions:
             name, default, words = read
             negated = isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.NotEq | ast.NotIn | ast.Is)
             if (default in words if words else is_on(default)) != (must_match := wanted != negated):
-                yield name, (words or ["1"])[0] if must_match else "0" if is_on(default) else "1"
+                opposite = "0" if is_on(default) else "1"
+                yield name, ((words or ["1"])[0] if must_match else opposite)
 
     def always_run(self, nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         """The code that runs on any machine if no variable is set."""

@@ -58,10 +58,8 @@ def draft(root: Path, torch_version: Version | None) -> Draft:
     has_cuda = native.has_cuda or not cpu
     if only_hip := needs_hip(cmake):
         cpu, has_cuda = False, not cpu
-    switches, fetches = (
-        read_switches(package, cmake, has_cuda, notes),
-        read_fetches(package.files, cmake, folder, notes),
-    )
+    switches = read_switches(package, cmake, has_cuda, notes)
+    fetches = read_fetches(package.files, cmake, folder, notes)
     build = draft_build_step(project, package, native, ci, notes)
     add_settings(build, package.backend, switches, fetches)
     torch = None

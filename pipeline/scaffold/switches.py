@@ -61,7 +61,9 @@ def _by_name(name: str, default: bool | None) -> tuple[Purpose | None, bool]:
         return "a portable build", negative
     if _CUDA.fullmatch(name) and not negative:
         return "GPU code", True
-    return "a build from source" if _FROM_SOURCE.search(name) and not default else None, True
+    if _FROM_SOURCE.search(name) and not default:
+        return "a build from source", True
+    return None, True
 
 
 def _of_scripts(package: Package) -> Iterator[Switch]:

@@ -37,9 +37,9 @@ def serves_download(download: Download) -> bool:
     """The request is made as for the download, and no login may have gone with it or with any redirection."""
     if not is_remote(download.url):
         return False
-    proxies = None if download.proxy else {"http": "", "https": "", "all": ""}
+    url = download.url
     try:
-        with http.translating_errors(download.url), http.get(download.url, stream=True, proxies=proxies) as answer:
+        with http.translating_errors(url), http.get(url, stream=True, use_proxy=download.proxy) as answer:
             return answer.ok and not any("Authorization" in each.request.headers for each in (*answer.history, answer))
     except PipelineError:
         return False

@@ -83,10 +83,9 @@ def _transfer(download: Download, partial: Path, progress: Progress) -> bool:
 
     have = partial.stat().st_size if partial.exists() else 0
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
-    proxies = None if download.proxy else {"http": "", "https": "", "all": ""}
     with (
         http.translating_errors(f"cannot download {download.url}"),
-        http.get(download.url, headers=headers, stream=True, proxies=proxies) as response,
+        http.get(download.url, headers=headers, stream=True, use_proxy=download.proxy) as response,
     ):
         if response.status_code == 416 and have:
             return True  # The file is already complete. The caller checks its checksum.

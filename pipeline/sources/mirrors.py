@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -119,10 +119,7 @@ class Mirror:
                 self.git().update_ref(stdin=True, istream=os.fsencode("".join(f"delete {n}\n" for n in outdated)))
             tags = [name for name in theirs if not name.endswith("^{}") and theirs[name] != ours.get(name)]
             if targets := {name: theirs.get(f"{name}^{{}}", theirs[name]) for name in tags}:
-                asked = "".join(f"{target}\n" for target in targets.values()).encode()
-                present = set(
-                    git(self.path, "cat-file", "--batch-check=%(objectname)", env=self._env, stdin=asked).split("\n")
-                )
+                present = self.present(targets.values())
                 if wanted := [f"+{name}:{name}" for name, target in targets.items() if target in present]:
                     self._fetch_refs(*wanted)
 
@@ -142,6 +139,12 @@ class Mirror:
     def tags(self) -> dict[str, str]:
         listing = git(self.path, "for-each-ref", "--format=%(refname) %(objectname)", "refs/tags", env=self._env)
         return dict(line.split(" ") for line in listing.splitlines())
+
+    def present(self, hashes: Collection[str]) -> set[str]:
+        """Those of these objects that it has."""
+        asked = "".join(f"{each}\n" for each in hashes).encode()
+        answers = git(self.path, "cat-file", "--batch-check=%(objectname)", env=self._env, stdin=asked)
+        return set(hashes).intersection(answers.split("\n"))
 
     def _transfer(self, *arguments: str) -> str:
         """Without GitPython, because a cached run asks the upstream too."""

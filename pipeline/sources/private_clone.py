@@ -8,7 +8,7 @@ from pipeline.common.progress import Progress
 from pipeline.sources.git import split_nul
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.mirrors import translating_errors
-from pipeline.sources.resolve import is_local
+from pipeline.sources.resolve import absolute_url, is_local
 from pipeline.storage.files import remove
 
 _FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
@@ -30,7 +30,7 @@ class PrivateClone:
         self.folder = folder
         self._progress = progress
         origin = HostGit(checkout).remote("get-url", "origin", with_exceptions=False)
-        self.origin = str(checkout / origin) if origin and is_local(origin) and "://" not in origin else origin
+        self.origin = absolute_url(origin, checkout) if origin else ""
         # CI puts its token and the filter of Git LFS into the checkout's own configuration.
         inherited = r"^(http|credential|url|filter\.lfs)\.|^lfs\.url$"
         access = HostGit(checkout).config("-z", "--includes", "--get-regexp", inherited, with_exceptions=False)

@@ -26,6 +26,11 @@ def is_local(url: str) -> bool:
     return url.startswith("file://") or ":" not in url.split("/")[0]
 
 
+def absolute_url(url: str, folder: Path) -> str:
+    """A relative path starts in `folder`."""
+    return str((folder / Path(url).expanduser()).resolve()) if is_local(url) and "://" not in url else url
+
+
 class Resolver:
     def __init__(self, store: Store, progress: Progress) -> None:
         self._store = store

@@ -47,8 +47,9 @@ def require_no_stray_patch(root: Path, folder: str, configured: Collection[str])
 def _not_taken_by_name(folder: Path, patch_folders: Collection[Path]) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
+        is_patch_folder = Path(os.path.normpath(parent)) in patch_folders
         for file in (Path(parent, name) for name in files):
-            if Path(os.path.normpath(parent)) not in patch_folders if is_patch(file) else _is_misnamed_patch(file):
+            if (is_patch(file) and not is_patch_folder) or _is_misnamed_patch(file):
                 yield file
 
 

@@ -11,17 +11,13 @@ import mmap
 import os
 import string
 import struct
-import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO, Protocol
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from pipeline.common.compression import zstd
 
 _Data = bytes | mmap.mmap
 _CHUNK = 1 << 13

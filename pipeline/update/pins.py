@@ -38,9 +38,8 @@ def moved_pin(name: str, source: SourcePlan, project: Project, to: str, new: Sou
         changes.put(project.file, old, _with_ref(old, name, pin))
     lock = lockfile.read_lock(project.root)
     if lock and name in lock.sources:
-        asked = lockfile.source_request(
-            configured.url, source if stays else replace(source, ref=pin, pull_request=None)
-        )
+        pinned = source if stays else replace(source, ref=pin, pull_request=None)
+        asked = lockfile.source_request(configured.url, pinned)
         if lock.sources[name] != (entry := lockfile.LockedSource(asked, new.commit)):
             lock.sources[name] = entry
             changes.put(lockfile.NAME, read(project.root / lockfile.NAME), lockfile.encode(lock))

@@ -68,7 +68,8 @@ class PatchFolders:
         for name, each in outdated.items():
             if read(self._copy / name) == (old := self._store.read(each.patch.digest)):
                 write_file(self._copy / name, each.rewritten(self._store), replaces=old)
-                self.notes += [f"merged {name}"] if each.outcome == "merged" else []
+                if each.outcome == "merged":
+                    self.notes.append(f"merged {name}")
         for folder in self._folders:  # A rewritten patch loses its -p option.
             write_series(self._copy / folder, [os.path.relpath(p.name, folder) for p in self.patches([folder])])
 
@@ -126,6 +127,5 @@ def _touches(carried: Carried, changed: Sequence[str] | None) -> bool:
     """Such a patch is rewritten even if it applies, so that it names the lines and the version that it is for."""
     if not carried.diff or changed is None:
         return bool(carried.diff)
-    return bool(
-        {str(each) for path in map(Path, carried.paths) for each in (path, *path.parents)}.intersection(changed)
-    )
+    paths = {str(each) for path in map(Path, carried.paths) for each in (path, *path.parents)}
+    return not paths.isdisjoint(changed)

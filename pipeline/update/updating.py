@@ -79,7 +79,7 @@ class Update:
             try:
                 folders.carry(self._new, self._changed_paths(), self._checkout)
                 # An older commit still needs the patches that the new one has.
-                to_bisect = self._plan_with(folders.patches) if self._checkout.was_edited else self._plan_with(None)
+                to_bisect = self._plan_with(folders.patches if self._checkout.was_edited else None)
                 folders.drop_what_the_upstream_has(self._new)
             except Conflict as conflict:
                 return self._failed(1, lines, self._explain(conflict))

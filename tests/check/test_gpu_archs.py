@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from pipeline.steps.check.formats.device_code import zstd
+from pipeline.common.compression import zstd
 from tests.check.artifacts import fat_binary, folder, offload_bundle, unzip
 
 KERNEL = "__global__ void {0}(int *p) {{ *p = 1; }} void run_{0}(int *p) {{ {0}<<<1, 1>>>(p); }}"

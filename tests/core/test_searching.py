@@ -12,8 +12,8 @@ import zlib
 
 import pytest
 
+from pipeline.common.compression import zstd
 from pipeline.storage import searching
-from pipeline.storage.remote.packing import zstd
 from tests.support.projects import commit, git
 
 MARK = b"mk7Tq2Mx9Rb4Kd6Zp3Wn8Hc5"

@@ -13,9 +13,9 @@ from pipeline.model.verdicts import Suite
 from tests.support.projects import REPOSITORY, Project, commit
 
 
-def copy_of(name, folder, cache, env=None):
+def copy_of(name, folder, cache):
     """The example as a git repository of its own, with its upstream or downloads made."""
-    project = Project(folder / name, cache, env).copy_example(name)
+    project = Project(folder / name, cache).copy_example(name)
     shutil.copy(REPOSITORY / "examples/upstreams.py", folder)
     (maker,) = project.root.glob("make_*.py")
     runpy.run_path(str(maker), run_name="__main__")

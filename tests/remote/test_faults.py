@@ -6,10 +6,11 @@ from threading import Event
 
 import pytest
 
+from pipeline.common.compression import zstd
 from pipeline.model.trees import Entry
 from pipeline.storage.remote.bucket import Bucket
 from pipeline.storage.remote.cache import RemoteCache
-from pipeline.storage.remote.packing import Damaged, pack, unpack, zstd
+from pipeline.storage.remote.packing import Damaged, pack, unpack
 from pipeline.storage.results import Result
 from pipeline.storage.store import Store
 from tests.remote.support import CONFIG, FILES, logs, outcomes

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from pipeline.storage.remote.packing import zstd
+from pipeline.common.compression import zstd
 from pipeline.storage.remote.stores import client_settings
 from tests.remote.support import CONFIG, FILES, logs, outcomes
 from tests.support.inprocess import call

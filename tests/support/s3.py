@@ -21,11 +21,11 @@ KEY_ID, SECRET = "MADEUPKEYID0123456", "made-up-secret-7f3a9c1e5b2d8046"
 BUCKET = "cache"
 
 
-def variables(port, secret=SECRET):
+def variables(port):
     """Even the metadata address is the test's own, so that no mistake can send the client elsewhere."""
     url = f"http://127.0.0.1:{port}"
     addresses = {"AWS_ENDPOINT_URL": url, "AWS_METADATA_ENDPOINT": url, "NO_PROXY": "127.0.0.1"}
-    return {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": secret, **addresses}
+    return {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET, **addresses}
 
 
 def free_port():

@@ -13,7 +13,7 @@ import tarfile
 import zipfile
 from unittest.mock import ANY
 
-from pipeline.storage.remote.packing import zstd
+from pipeline.common.compression import zstd
 from tests.release.support import FILES
 from tests.support.inprocess import call
 from tests.support.projects import commit

@@ -75,8 +75,8 @@ class Both:
             assert Path(name, "out").exists(), done.stdout + done.stderr
             return Result(done.returncode, json.loads(Path(name, "out").read_text()), done.stdout + done.stderr)
 
-    def step(self, *arguments, sessions=("test-cpu",), **flags):
-        step = self._runs(self.project, *sessions, passed_on=list(arguments), **flags)["test"]
+    def step(self, *arguments, **flags):
+        step = self._runs(self.project, "test-cpu", passed_on=list(arguments), **flags)["test"]
         folder = (self.project.root / ".pipeline/runs/latest").resolve()
         log = (folder / step.log).read_text() if step.log else ""
         verdicts = {test.id: test.verdict for test in step.tests}

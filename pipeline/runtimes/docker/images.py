@@ -96,9 +96,9 @@ class Images:
 
     def pushed_if_asked(self, recipe: Recipe, image: BuiltImage, progress: Progress) -> BuiltImage:
         """With --push, the registry gets the image. It is returned with its name there."""
-        registry = Registry(self._engine, recipe.registry, progress) if recipe.registry and recipe.push else None
-        if registry is None:
+        if not (recipe.registry and recipe.push):
             return image
+        registry = Registry(self._engine, recipe.registry, progress)
         pushed = registry.push(image.tag, self.tag(recipe, image.base))
         registry.push_as(image.tag, recipe_tag(recipe, architecture()))
         return (self._under(image.tag, image.base) if pushed else None) or image

@@ -99,8 +99,8 @@ class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
     def __post_init__(self) -> None:
         if not self.once or self.cache:
             raise ValueError("a publish step always runs once, and is never cached. Remove `once` and `cache`")
-        for field in (field for field in fields(Step) if field.name in _FOR_CONTAINERS):
-            if getattr(self, field.name) and getattr(self, field.name) != field.default:
+        for field in fields(Step):
+            if field.name in _FOR_CONTAINERS and (value := getattr(self, field.name)) and value != field.default:
                 raise ValueError(f"a publish step runs in no container, so it takes no `{field.encode_name}`")
         if self.add_to is not None and "://" in self.add_to:
             _check_http_url("add-to", self.add_to)

@@ -153,9 +153,8 @@ class _Ctest:
 
     def _timeout(self, test: ListedTest) -> float | None:
         """None also where only ctest knows it."""
-        if test.get("TIMEOUT_AFTER_MATCH") or any(
-            word.startswith(("--timeout", "--test-timeout")) for word in self._args
-        ):
+        is_in_arguments = any(word.startswith(("--timeout", "--test-timeout")) for word in self._args)
+        if is_in_arguments or test.get("TIMEOUT_AFTER_MATCH"):
             return None
         return self._driver.step.test_timeout if (own := test.get("TIMEOUT")) is None else own
 
@@ -204,9 +203,8 @@ class _Ctest:
             if not attempt.failed:
                 attempt.output = ""
             elif folder := googletest.folder_of(test):
-                stack = native_stacks.of_last_crash(self._context, folder) + native_stacks.of_hang(
-                    self._context, folder
-                )
+                stack = native_stacks.of_last_crash(self._context, folder)
+                stack += native_stacks.of_hang(self._context, folder)
                 self._context.log(stack)
                 attempt.stack += stack
             if ended.out_of_memory and attempt.outcome == "crashed" and "killed" in attempt.message:

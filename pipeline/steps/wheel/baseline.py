@@ -33,12 +33,10 @@ class _Binary:
         # CUDA's static runtime tests the processor, but only for itself.
         parts = {part for path, own in linked.items() if "/libcuda" not in path for part in own}
         self._has_unseen_parts = not parts <= by_output.keys()
-        self.compiles, self._direct = (
-            [each for each in parts_of(self.link, by_output, static_libraries=static) if each.sources]
-            if self.link
-            else []
-            for static in (True, False)
-        )
+        every = parts_of(self.link, by_output) if self.link else ()
+        direct = parts_of(self.link, by_output, static_libraries=False) if self.link else ()
+        self.compiles = [each for each in every if each.sources]
+        self._direct = [each for each in direct if each.sources]
 
     def _above(self, names: Sequence[str] | set[str]) -> set[str]:
         return {name for name in map(instructions.optional_set, names) if name} - self._allowed

@@ -68,7 +68,8 @@ def run(context: StepContext) -> None:
         package, record = finishing.open_wheel(context, wheel), context.build_record(with_needed=True)
         cross.require_target_code(context, package)
         # On the host every step has the network, but on macOS no compile can be watched.
-        if could_download := step.network if context.in_container else context.watches_compiles:
+        could_download = step.network if context.in_container else context.watches_compiles
+        if could_download:
             origins.require(context, package, record, backend.name, began)
         gpu_code, built = None, len(package.binaries)
         if sources and step.require_device_code:

@@ -15,6 +15,7 @@ from typing import IO, cast
 
 import msgspec
 
+from pipeline.common.compression import zstd
 from pipeline.common.progress import Progress
 from pipeline.model.record import BuiltImage
 from pipeline.model.shared_image import SharedImage
@@ -23,11 +24,6 @@ from pipeline.storage.outgoing import Outgoing
 from pipeline.storage.remote.bucket import Bucket
 from pipeline.storage.remote.packing import Damaged, fetch_value, push_value
 from pipeline.storage.store import Store
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _CHUNK = 1 << 20
 

@@ -5,7 +5,6 @@ A step's result is one object, so no writer, crash or expiry rule can leave a pa
 
 import hashlib
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
@@ -14,14 +13,10 @@ from typing import BinaryIO, Generic, TypeVar, cast
 
 import msgspec
 
+from pipeline.common.compression import zstd
 from pipeline.storage.archive import is_digest
 from pipeline.storage.remote.bucket import Bucket
 from pipeline.storage.store import Store
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 T = TypeVar("T")
 

@@ -2,18 +2,13 @@
 
 import re
 import struct
-import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pipeline.common.compression import zstd
 from pipeline.steps.check.formats.base import Data, Library, Malformed, Span, mapped, unpack
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _FATBIN_MAGIC = 0xBA55ED50
 _PTX, _SASS = 1, 2

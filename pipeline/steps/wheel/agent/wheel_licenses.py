@@ -29,9 +29,8 @@ class Terms(NamedTuple):
 
 def add(bundled: Iterable[Path], originals: Iterable[Path], sources: Mapping[str, list[str]], info: Path) -> None:
     """`originals` are the libraries that the loader found, and `sources` what each was compiled from, by its code."""
-    by_hash = {
-        hashlib.sha256(path.read_bytes()).hexdigest()[:8]: path for path in originals
-    }  # As in auditwheel's names.
+    # auditwheel puts this hash into a library's name.
+    by_hash = {hashlib.sha256(path.read_bytes()).hexdigest()[:8]: path for path in originals}
     for library in bundled:
         stem = library.name.partition(".")[0]
         if (original := by_hash.get(stem[-8:])) and (terms := _terms(original, sources)):
