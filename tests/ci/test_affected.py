@@ -36,7 +36,7 @@ A, B = {"build-a-cpu", "test-a-cpu"}, {"build-b-cpu", "test-b-cpu"}
 
 def pull_request(project, changes):
     """`changes` are files, or a new configuration."""
-    files = dict.fromkeys(("a/x", "b/x", "tests/a/x", "tests/b/x", "data/x", "noxfile.py"), "")
+    files = dict.fromkeys(("a/x", "b/x", "tests/a/x", "tests/b/x", "data/x", "noxfile.py"), "old\n")
     commit(project.configure(TWO_PACKAGES, files).root)
     git(project.root, "checkout", "-b", "topic")
     commit(project.configure(changes).root if isinstance(changes, str) else project.write(changes).root)
@@ -49,6 +49,7 @@ def pull_request(project, changes):
         ({"a/x": "new"}, A),
         ({"tests/b/new": ""}, B),
         ({"data/x": "new"}, A),
+        ({".gitattributes": "b/x eol=crlf\n"}, B),
         (TWO_PACKAGES.replace('["b"],', '["b"], timeout = 5,'), B),
         (TWO_PACKAGES.replace("[ci]", "[ci]\npython = '3.13'"), A | B),
         ({".github/workflows/pipeline.yml": ""}, A | B),

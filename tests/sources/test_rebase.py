@@ -34,6 +34,13 @@ def test_a_shallow_clone_is_merged_in_a_copy_with_its_edits(pull_request, tmp_pa
     assert {path: path.read_bytes() for path in pull_request.rglob("*") if path.is_file()} == before
 
 
+def test_new_attributes_apply_to_every_file_as_in_a_clone_of_the_merge(pull_request, tmp_path):
+    commit(pull_request, {"app/.gitattributes": "fix eol=crlf\n"})
+    copy, _ = rebase(pull_request, "main", tmp_path / "copy", Progress())
+    git(tmp_path, "clone", copy, "landed")
+    assert (copy / "app/fix").read_bytes() == (tmp_path / "landed/app/fix").read_bytes() == b"1\r\n"
+
+
 def test_a_conflict_names_its_files_and_a_wrong_ref_is_named(pull_request, tmp_path):
     commit(tmp_path / "origin", {"app/shared": "3\n"})
     with pytest.raises(WorkFailed, match=r"conflicts in: app/shared$"):
