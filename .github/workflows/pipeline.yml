@@ -1,6 +1,6 @@
 # Written by `pipeline workflow --config examples/tinyops/pipeline.toml`.
 # Do not edit it. Change [ci] in the configuration, or its `template`, and run that again.
-# Checksum: 30c09e1533c66347
+# Checksum: fd2578d95f800ab8
 
 name: "pipeline"
 
@@ -27,7 +27,7 @@ permissions: {}
 concurrency:
   group: nox-pipeline-pipeline-${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
   cancel-in-progress: >-
-    ${{ github.event.action != 'labeled' || contains(fromJSON('["ci/approved"]'), github.event.label.name) }}
+    ${{ github.event.action != 'labeled' || github.event.label.name == format('approved-{0}', github.event.pull_request.head.sha) }}
 
 defaults:
   run:
@@ -92,12 +92,13 @@ jobs:
           key: pipeline-durations-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: pipeline-durations-
       - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        id: passed
         if: ${{ github.event.action == 'labeled' }}
         with:
-          path: ${{ runner.temp }}/passed
+          path: ${{ runner.temp }}/verdict
           key: >-
-            pipeline-passed/${{ github.base_ref }}/${{ github.event.pull_request.head.sha }}
+            pipeline-verdict/${{ github.base_ref }}/${{ github.event.pull_request.head.sha }}/${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: >-
+            pipeline-verdict/${{ github.base_ref }}/${{ github.event.pull_request.head.sha }}/
       - name: Resolve the refs and plan the jobs
         id: matrix
         env:
@@ -105,21 +106,27 @@ jobs:
           SESSIONS: ${{ inputs.sessions }}
           SELECT: ${{ inputs.select }}
           OPTIONS: ${{ inputs.options }}
-          PASSED: ${{ steps.passed.outputs.cache-hit == 'true' && 'yes' || '' }}
           EVENT: >-
             ${{ github.event_name == 'pull_request' && 'pull-request'
             || 'push' }}
           UNAPPROVED: >-
-            ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && !(github.event.action == 'labeled' && github.event.label.name == 'ci/approved' && github.event.sender.type == 'User') && 'yes' || '' }}
+            ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository && !contains(github.event.pull_request.labels.*.name, format('approved-{0}', github.event.pull_request.head.sha)) && 'yes' || '' }}
           PIPELINE_GIT_TOKEN: ${{ github.token }}
         run: |
           set -f --
           for word in $SESSIONS; do set -- "$@" "--session=$word"; done
           for word in $SELECT; do set -- "$@" "--select=$word"; done
           for word in $OPTIONS; do set -- "$@" "--set=$word"; done
+          if grep -qsx success "$RUNNER_TEMP/verdict"; then set -- "$@" --already-passed; fi
           exec nox -s matrix -- --event "$EVENT" ${BASE:+--rebase-onto "origin/$BASE"} "$@" \
-            ${UNAPPROVED:+--unapproved} ${PASSED:+--already-passed} \
+            ${UNAPPROVED:+--unapproved} \
             --durations "$RUNNER_TEMP/report/test-durations.json" --export "$RUNNER_TEMP/plan"
+      - name: Stop if this file lacks a label or a job
+        if: >-
+          ${{ steps.matrix.outputs.labels != '["approved-{0}"]' || steps.matrix.outputs.prepare != '[]' || steps.matrix.outputs.finish != '[]' || steps.matrix.outputs.publish != '[]' }}
+        run: |
+          echo "::error::This workflow is older than its configuration. Run the command in its first line, and commit it."
+          exit 1
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: pipeline-plan
@@ -402,7 +409,6 @@ jobs:
           for result in $RESULTS; do
             [ "${result#*=}" = success ] || { echo "::error::$result"; exit 1; }
           done
-          touch "$RUNNER_TEMP/passed"
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         # A pull request's file is saved after a failure too, so that its next run starts with the failed tests.
         if: >-
@@ -422,9 +428,14 @@ jobs:
           name: pipeline-report
           path: ${{ runner.temp }}/report
           overwrite: true
+      - name: Note the verdict, for a run that a label starts
+        if: ${{ always() }}
+        env:
+          STATUS: ${{ job.status }}
+        run: echo "$STATUS" >"$RUNNER_TEMP/verdict"
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        if: ${{ github.event_name == 'pull_request' }}
+        if: ${{ always() && github.event_name == 'pull_request' }}
         with:
-          path: ${{ runner.temp }}/passed
+          path: ${{ runner.temp }}/verdict
           key: >-
-            pipeline-passed/${{ github.base_ref }}/${{ github.event.pull_request.head.sha }}
+            pipeline-verdict/${{ github.base_ref }}/${{ github.event.pull_request.head.sha }}/${{ github.run_id }}-${{ github.run_attempt }}

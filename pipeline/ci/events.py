@@ -4,17 +4,20 @@ import argparse
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import NoReturn
 
+from pipeline import devices
 from pipeline.ci.job_list import FOR_EVERY_JOB
 from pipeline.common.errors import ConfigError, suggest
 from pipeline.model.config import names
-from pipeline.model.config.ci import Event, Label
+from pipeline.model.config.ci import WITHOUT_GPU, Ci, Event, Label
 from pipeline.model.config.decode import BadKey
 from pipeline.model.config.file import Config
 from pipeline.model.config.matrix import members
 from pipeline.model.flags import Flags, add_run_flags
 from pipeline.model.ids import StepId
+from pipeline.model.plan import Job
 from pipeline.model.project import Project, errors_in_file
 from pipeline.planning.choosing import resolve, select
 from pipeline.planning.outline import make_outline
@@ -48,19 +51,37 @@ def job_flags(project: Project, trigger: Trigger) -> Flags:
     ci = project.config.ci
     if unknown := [name for name in trigger.labels if name not in ci.labels]:
         raise ConfigError(f"--label: [ci] has no label {unknown[0]!r}. {suggest(unknown[0], ci.labels)}")
-    add_run_flags(parser := _Parser(add_help=False, allow_abbrev=False))
-    words = [*ci.flags_for(trigger.event, trigger.labels), *trigger.flags]
-    flags = Flags.from_arguments(parser.parse_args(words))
+    flags = _parse(words := [*ci.flags_for(trigger.event, trigger.labels), *trigger.flags])
     if replace(flags, **{name: getattr(Flags(), name) for name in FOR_EVERY_JOB}) != Flags():
         raise ConfigError(f"the jobs' flags: `{' '.join(words)}` has a flag that only makes sense for a single run")
     return replace(flags, registry=flags.registry or ci.registry)
+
+
+def _parse(words: Sequence[str]) -> Flags:
+    add_run_flags(parser := _Parser(add_help=False, allow_abbrev=False))
+    return Flags.from_arguments(parser.parse_args(words))
+
+
+def refuse_rival_labels(ci: Ci, labels: Sequence[str]) -> None:
+    """All jobs get the same flags, so what one of the two labels asks for would not run."""
+    asked: dict[str, tuple[str, str]] = {}
+    for label in (name for name in ci.labels if name in labels):
+        flags = _parse(ci.labels[label].flags or ())
+        values = {f"--set {name}": value for name, value in flags.settings}
+        values |= {f"--pin {name}": value for name, value in flags.pins}
+        for flag, value in (values | ({"--runtime": flags.runtime} if flags.runtime else {})).items():
+            other, wanted = asked.setdefault(flag, (label, value))
+            if value != wanted:
+                raise ConfigError(
+                    f"the labels {other} and {label} differ in {flag}. Remove one, and add the other again."
+                )
 
 
 def choose(project: Project, trigger: Trigger, note: Callable[[str], None] = lambda _: None) -> Choice:
     config, flags, event = project.config, job_flags(project, trigger), trigger.event
     known = names.target_names(config)
     if trigger.sessions:
-        _steps(project, trigger.sessions, flags)
+        _jobs(project, trigger.sessions, flags)
     with errors_in_file(project.root / project.file):
         if unknown := [name for name in config.ci.targets if name not in known]:
             raise BadKey("ci.targets", f"unknown target {unknown[0]!r}. {suggest(unknown[0], known)}")
@@ -103,39 +124,67 @@ def _with_labels(project: Project, choice: Choice, labels: Sequence[str]) -> Cho
     if not labels:
         return choice
     config, unconditional = project.config, set[StepId]()
-    steps = _steps(project, choice.sessions, choice.flags)
+    steps = [job.id for job in _jobs(project, choice.sessions, choice.flags)]
     for name in labels:
         try:
-            added = _steps_of_label(project, config.ci.labels[name], choice.flags)
+            jobs = _jobs_of_label(project, label := config.ci.labels[name], choice.flags)
+            _refuse_inherited_without_gpu(config, label, jobs)
         except ConfigError as error:
             raise BadKey(f'ci.labels."{name}"', str(error)) from None
-        steps += added
-        unconditional.update([] if config.ci.labels[name].only_affected else added)
+        steps += (added := [job.id for job in jobs])
+        unconditional.update([] if label.only_affected else added)
     cells = {*select(config, choice.flags.select), *(step.target for step in steps)}
     flags = replace(choice.flags, select=[("target", cell) for cell in config.targets if cell in cells])
     return Choice(list(dict.fromkeys(map(str, steps))), flags, unconditional)
 
 
-def _steps_of_label(project: Project, label: Label, flags: Flags) -> list[StepId]:
+def _refuse_inherited_without_gpu(config: Config, label: Label, jobs: Sequence[Job]) -> None:
+    """Whoever adds the label would take the green gate for a pass on a GPU."""
+    if label.flags is not None or WITHOUT_GPU not in {*config.ci.pull_request.flags} - {*config.ci.flags}:
+        return
+    for job in jobs:
+        if job.step.uses_gpus() and devices.get(config.target(job.target).device).HAS_GPUS:
+            raise ConfigError(
+                f"{job.id} needs a GPU, but the label takes {WITHOUT_GPU} from the pull request's flags. Give it "
+                f'`flags = []` to run on a GPU, or `flags = ["{WITHOUT_GPU}"]` to leave that out.'
+            )
+
+
+def _jobs_of_label(project: Project, label: Label, flags: Flags) -> list[Job]:
     """On an axis that the label does not name, the pull request's cells apply, unless a session has none of them."""
     config, own = project.config, [(axis, value) for axis, values in label.select.items() for value in values]
     inherited = [each for each in flags.select if each[0] not in label.select]
     if not label.sessions:
-        return _steps(project, _default_steps(names.target_names(config)), replace(flags, select=[*own, *inherited]))
-    steps: list[StepId] = []
+        return _jobs(project, _default_steps(names.target_names(config)), replace(flags, select=[*own, *inherited]))
+    jobs: list[Job] = []
     for session in label.sessions:
         conditions = own
         for axis in dict(inherited):
             with suppress(ConfigError):
                 resolve(config, [session], narrower := [*conditions, *(each for each in inherited if each[0] == axis)])
                 conditions = narrower
-        steps += _steps(project, [session], replace(flags, select=conditions))
-    return steps
+        jobs += _jobs(project, [session], replace(flags, select=conditions))
+    return jobs
 
 
-def _steps(project: Project, sessions: Sequence[str], flags: Flags) -> list[StepId]:
+def _jobs(project: Project, sessions: Sequence[str], flags: Flags) -> list[Job]:
     """All that the sessions run, for a label or a manual run. Neither may publish."""
     jobs = [job for job in make_outline(project.config, project.root, sessions, flags, {}).jobs if not job.skip]
-    if publishing := [job.id for job in jobs if job.step.PUBLISHES]:
+    if publishing := publishing_steps(jobs, project.config.ci.sessions_for("release")):
         raise ConfigError(f"{publishing[0]} publishes, which only `release` and `nightly` under [ci] may do")
-    return [job.id for job in jobs]
+    return jobs
+
+
+def publishing_steps(jobs: Sequence[Job], release: Sequence[str] = ()) -> list[StepId]:
+    """The publish steps, and a release's own scripts. `release` are its sessions.
+
+    Such a script runs once and only if named, and no step needs it but another such script.
+    """
+    scripts, needed = set[StepId](), set[StepId]()
+    for job in reversed(jobs):
+        is_named = any(fnmatchcase(job.name, session) for session in release)
+        if is_named and job.once and not (job.step.default or job.step.PUBLISHES or job.id in needed):
+            scripts.add(job.id)
+        else:
+            needed.update(job.needed_ids)
+    return [job.id for job in jobs if job.step.PUBLISHES or job.id in scripts]

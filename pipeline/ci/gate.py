@@ -47,8 +47,8 @@ def _unapproved_jobs(matrix: Matrix) -> Iterator[str]:
     if names := ", ".join(job.name for job in matrix.awaiting_approval):
         yield (
             f"these jobs did not run, because a pull request from a fork needs approval to use this project's own "
-            f"runners: {names}. To approve this commit, a maintainer reads it and then adds the label "
-            f"{APPROVAL_LABEL}. If the label is there already, remove it and add it again."
+            f"runners: {names}. A maintainer reads the latest commit, and then adds a new label "
+            f"{APPROVAL_LABEL.format('HASH')}, with all 40 characters of the hash of the commit that was read."
         )
 
 

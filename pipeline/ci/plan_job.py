@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.ci import affected
-from pipeline.ci.events import Choice, Trigger, choose, job_flags
+from pipeline.ci.events import Choice, Trigger, choose, job_flags, publishing_steps, refuse_rival_labels
 from pipeline.ci.job_list import make_matrix
 from pipeline.ci.matrix import Matrix, Stage
 from pipeline.ci.splitting import Batch, split
@@ -47,6 +47,7 @@ def plan_jobs(
             reason = "the pull request changes only files that `paths-ignore` names"
             return Matrix(commit=commit_of(project.tree, "HEAD"), skipped=reason), durations.DurationsFile()
         choice = choose(project, trigger, log)  # The rebase may have changed [ci].
+        refuse_rival_labels(project.config.ci, trigger.labels)
         plan, flags = _pinned_plan(project, choice.sessions, choice.flags, trigger.flags, store, progress)
         frozen, left_out = _durations(plan, project, measured, log), list[StepId]()
         if is_pull_request and project.config.ci.pull_request.only_affected:
@@ -80,7 +81,7 @@ def _stages(
             f'[ci.{event}], add "ci-TARGET" to `sessions` for each further target, or add '
             '"--publish-despite=narrowed" to `flags`.'
         )
-    return split(plan, ci, _publishing(plan, event), log)
+    return split(plan, ci, publishing_steps(plan.jobs, ci.sessions_for(event) if event == "release" else ()), log)
 
 
 def _unaffected(
@@ -112,7 +113,7 @@ def plan_cluster_jobs(
     with store.in_use(), rebased(project, flags.rebase_onto, store, progress) as project:
         words = [f"{name}={value}" for name, value in (*flags.settings, *flags.pins)]
         plan, flags = _pinned_plan(project, sessions, flags, words, store, progress)
-        stages = split(plan, project.config.ci, _publishing(plan, "push"), log, on_cluster=True)
+        stages = split(plan, project.config.ci, publishing_steps(plan.jobs), log, on_cluster=True)
         return plan, make_matrix(project, plan, stages, flags), _durations(plan, project, flags.durations, log)
 
 
@@ -135,16 +136,6 @@ def _changes_only_ignored_paths(project: Project) -> bool:
     changed = affected.Change.of(project).paths
     own = HostGit(project.tree).rev_parse(show_prefix=True) + project.file
     return bool(changed) and all(path != own and matches(path, patterns) for path in changed)
-
-
-def _publishing(plan: Plan, event: Event) -> set[StepId]:
-    """The publish steps. A release may also end with a script of its own: a step that runs once, and only if named."""
-    needed = {need for job in plan.jobs for need in job.needed_ids}
-    return {
-        job.id
-        for job in plan.jobs
-        if job.step.PUBLISHES or (event == "release" and job.once and not job.step.default and job.id not in needed)
-    }
 
 
 def _commits(plan: Plan, resolver: Resolver) -> list[tuple[str, str]]:

@@ -13,6 +13,7 @@ from jinja2 import nodes
 
 from pipeline.ci import own_source, runners, workflow_file
 from pipeline.ci.events import Trigger, choose
+from pipeline.ci.matrix import STAGES
 from pipeline.ci.plan_job import stages_in_use
 from pipeline.ci.repository import NOXFILE, locate
 from pipeline.common.errors import ConfigError, suggest
@@ -74,6 +75,7 @@ def render(project: Project, path: Path) -> dict[Path, str]:
         "file": path.name,
         "publishing_file": publishing_path(path).name,
         "approval_label": APPROVAL_LABEL,
+        "all_stages": STAGES,
         "workflow_template": TEMPLATE,
         "ci": ci,
         "name": name,
@@ -92,7 +94,7 @@ def render(project: Project, path: Path) -> dict[Path, str]:
         "has_later_stages": not stages.isdisjoint(("prepare", "finish"))
         or len(runtimes) > 1
         or any(runtime.builder for runtime in runtimes)
-        or any(step.once or step.shared_across for step in config.steps.values()),
+        or any(step.once or step.shared_across or not step.default for step in config.steps.values()),
         "publishes_nightly": publishes_nightly,
         "update": _update_job(project, own),
         "secrets": sorted({name for step in config.steps.values() if not step.PUBLISHES for name in step.secrets}),

@@ -1,6 +1,7 @@
 """`pipeline matrix`: the jobs of a workflow run, as JSON and for GITHUB_OUTPUT."""
 
 import argparse
+import json
 import os
 import sys
 from pathlib import Path
@@ -60,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         with open(outputs, "ab") as file:
             for stage in matrix.STAGES:
                 file.write(b"%s=%s\n" % (stage.encode(), msgspec.json.encode(planned.stage(stage))))
+            file.write(f"labels={json.dumps(project.config.ci.known_labels(), ensure_ascii=False)}\n".encode())
     sys.stdout.write(data.decode())
     return 0
 

@@ -94,6 +94,7 @@ class Rehearsal:
         (job.folder / "temp").mkdir(parents=True)
         context |= {"runner": {"temp": str(job.folder / "temp"), "environment": "self-hosted"}, "steps": {}}
         for step in definition["steps"]:
+            context["job"] = {"status": "success" if job.passed else "failure"}
             if not self._holds(step, context, job.passed):
                 continue
             if "run" in step:

@@ -3,9 +3,11 @@
 import json
 import re
 
+HEAD = "a" * 40
 _FUNCTIONS = {
     "fromJSON": json.loads,
     "contains": lambda whole, part: part in whole,
+    "format": str.format,
     "always": lambda: True,
     "cancelled": lambda: False,
 }
@@ -43,13 +45,12 @@ def expand(value, context):
     return re.sub(r"(?s)\$\{\{(.*?)\}\}", lambda match: str(evaluate(match[1], context)), str(value))
 
 
-def github(event, ref="refs/heads/main", *, base="", fork=False, attempt=1, labels=(), added=None, sender="User"):
+def github(event, ref="refs/heads/main", *, base="", fork=False, attempt=1, labels=(), added=None):
     """The `github` context of a run. `added` is the label whose adding started it."""
-    head = {"repo": {"full_name": "fork/project" if fork else "owner/project"}}
+    head = {"sha": HEAD, "repo": {"full_name": "fork/project" if fork else "owner/project"}}
     payload = {
         "action": "labeled" if added else "synchronize",
         "label": {"name": added} if added else {},
-        "sender": {"type": sender},
         "pull_request": {"head": head, "labels": [{"name": name} for name in (*labels, added) if name]},
     }
     return {

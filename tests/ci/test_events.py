@@ -83,7 +83,7 @@ def test_a_forks_pull_request_waits_for_approval_and_the_night_runs_every_cell(p
     assert gate("docs", "pull_request", base="main", fork=True) == ("success", ["plan", "gate"]), github.logs()
     assert gate("code", "pull_request", base="main", fork=True) == ("failure", ["plan", "cpu-b", "gate"])
     assert "own runners: bench-cpu-b" in (github.jobs["gate"].folder / "summary").read_text(), github.logs()
-    approved = gate("code", "pull_request", base="main", fork=True, added="ci/approved")
+    approved = gate("code", "pull_request", base="main", fork=True, added=f"approved-{github.github['sha']}")
     assert approved == ("success", ["plan", "cpu-b", "bench-cpu-b", "gate"]), github.logs()
     assert github.jobs["bench-cpu-b"].runner == ["self-hosted", "gpu"]
     assert os.listdir(remote) == []
@@ -127,3 +127,8 @@ def test_a_change_to_one_of_two_packages_starts_no_job_for_the_other(project, tm
     assert not list(github.folder.glob("caches/pipeline-history-*"))
     assert github.start("topic", "pull_request", base="main", added="bug").run_all()["gate"] == "success", github.logs()
     assert list(github.jobs) == ["plan", "gate"]
+
+    fault.touch()  # The same commit fails later, as after reopening. A label must not bring the old pass back.
+    for added in (None, "bug"):
+        assert github.start("topic", "pull_request", base="main", added=added).run_all()["gate"] == "failure"
+        assert not github.jobs["test-b-cpu"].passed

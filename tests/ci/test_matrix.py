@@ -65,6 +65,7 @@ def test_each_target_builds_once_and_tests_run_on_its_runner(offline, tmp_path):
         job["name"] for job in found["test"] if job["name"].startswith("test-")
     ]
     outputs = dict(line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
+    del outputs["labels"]
     assert {name: json.loads(value) for name, value in outputs.items()} == {stage: found[stage] for stage in STAGES}
 
 

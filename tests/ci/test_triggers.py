@@ -48,6 +48,46 @@ def test_a_label_adds_its_sessions_or_cells_and_no_others(offline, labels, added
     assert ("--without-gpu" in found["build"][0]["command"]) == ("ci/gpu" not in labels)
 
 
+def test_no_label_loses_its_gpu_tests_to_other_flags(offline):
+    config = CONFIG.replace("[ci]", "test = { kind = 'pytest', gpus = 1 }\n[ci]") + "labels.gpu.sessions = 'ci-cuda'\n"
+    without = "flags = ['--without-gpu']\n"
+    offline.configure(f"{config}pull-request.{without}", {"noxfile.py": ""})
+    assert "Give it `flags = []`" in call(offline, "workflow", expect=2)
+    for more, runs in [
+        (f"pull-request.{without}labels.gpu.flags = []", True),
+        (f"pull-request.{without}labels.gpu.{without}", False),
+        (without, False),
+    ]:
+        offline.configure(f"{config}labels.other.{without}{more}")
+        found = matrix(offline, "--event=pull-request", "--label=gpu", "--label=other")
+        assert ("test-cuda-py3.12" in steps(found)) == runs
+
+
+@pytest.mark.parametrize("flag", ["--set=debug=", "--pin=up=", "--runtime="])
+def test_two_labels_that_want_different_values_do_not_run_as_one(offline, flag):
+    values = ("host", "docker") if "runtime" in flag else ("true", "false")
+    labels = "".join(f"labels.{name}.flags = ['{flag}{value}']\n" for name, value in zip("ab", values, strict=True))
+    offline.configure(f"sources.up.url = '../up'\n{CONFIG}{labels}")
+    assert "labels a and b differ" in call(
+        offline, "matrix", "--event=pull-request", "--label=a", "--label=b", expect=2
+    )
+
+
+def test_a_releases_own_scripts_wait_for_the_gate_and_no_manual_run_starts_them(offline):
+    scripts = """
+sdist = { once = true, default = false, run = "true" }
+wheel = { needs = ["sdist"], run = "true" }
+upload = { once = true, default = false, needs = ["wheel"], run = "true" }
+announce = { once = true, default = false, needs = ["upload"], run = "true" }
+[ci]
+release.sessions = ["sdist", "upload", "announce"]
+"""
+    offline.configure(CONFIG.replace("[ci]", scripts))
+    assert [job["steps"] for job in matrix(offline, "--event=release")["publish"]] == [["upload", "announce"]]
+    assert "upload publishes" in call(offline, "matrix", "--session=announce", expect=2)
+    assert "sdist" in steps(matrix(offline, "--session=wheel-cpu"))
+
+
 def test_a_manual_run_chooses_sessions_cells_and_options(offline):
     found = matrix(offline.configure(CONFIG), "--session=soak-cuda", "--select=python=3.11", "--set=debug=true")
     assert [job["command"] for job in found["build"]] == ["nox -s soak-cuda-py3.11 -- --set debug=true"]

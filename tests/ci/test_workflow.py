@@ -11,7 +11,8 @@ import yaml
 
 from pipeline.ci import own_source
 from pipeline.ci.matrix import STAGES
-from tests.ci.expressions import expand, github, value_of
+from tests.ci.expressions import HEAD, expand, github, value_of
+from tests.ci.test_matrix import matrix
 from tests.support.inprocess import call
 from tests.support.projects import REPOSITORY, commit, git
 from tests.support.tools import conda_program
@@ -236,7 +237,7 @@ def test_the_names_of_tests_that_may_be_private_stay_out_of_a_public_cache(offli
 
 def saved_by(gate, context):
     saves = [each for each in gate["steps"] if "cache/save" in each.get("uses", "") and value_of(each["if"], context)]
-    return {each["with"]["path"].rpartition("/")[2] for each in saves} - {"passed"}
+    return {each["with"]["path"].rpartition("/")[2] for each in saves} - {"verdict"}
 
 
 def test_a_failing_gate_saves_a_branchs_history_and_a_pull_requests_failed_tests(offline):
@@ -248,18 +249,18 @@ def test_a_failing_gate_saves_a_branchs_history_and_a_pull_requests_failed_tests
     assert '--history "$RUNNER_TEMP/history/' in step(gate, "Merge")["run"]
 
 
-def test_a_fork_stays_off_the_projects_runners_except_in_the_run_that_a_person_approves(offline):
+def test_a_fork_stays_off_the_projects_runners_unless_a_label_names_its_commit(offline):
     jobs = written(offline, CHOICES["runner"][2])["jobs"]
     own = {"group": "big", "labels": ["x64"]}
     for details, runner in [
         ({"fork": False}, own),
         ({}, "ubuntu-latest"),
         ({"attempt": 2}, "ubuntu-latest"),
-        ({"added": "ci/approved"}, own),
-        ({"added": "ci/approved", "attempt": 2}, own),
-        ({"added": "ci/approved", "sender": "Bot"}, "ubuntu-latest"),
-        ({"labels": ["ci/approved"]}, "ubuntu-latest"),
-        ({"labels": ["ci/approved"], "added": "bug"}, "ubuntu-latest"),
+        ({"added": f"approved-{HEAD}"}, own),
+        ({"labels": [f"approved-{HEAD}"], "added": "bug"}, own),
+        ({"added": f"approved-{'b' * 40}"}, "ubuntu-latest"),
+        ({"labels": [f"approved-{'b' * 40}"]}, "ubuntu-latest"),
+        ({"added": f"approved-{HEAD[:7]}"}, "ubuntu-latest"),
     ]:
         context = {"github": github("pull_request", **{"fork": True, **details})}
         assert [value_of(jobs[job]["runs-on"], context) for job in ("plan", "gate")] == [runner, runner]
@@ -273,9 +274,34 @@ def test_labels_and_a_manual_runs_words_reach_the_plan_as_text(offline):
     script = plan["run"].replace("exec nox", "printf '%s\\n'")
     words = subprocess.check_output(["bash", "-ec", script], env=env, cwd=offline.root, text=True).splitlines()
     assert words[4:-4] == ["pull-request", "--session=a", "--session=*", "--set=x=$(y)", "--label=it's: all"]
-    for added, cancels in {None: True, "ci/gpu": True, "ci/approved": True, "bug": False}.items():
+    for added, cancels in {None: True, "ci/gpu": True, f"approved-{HEAD}": True, "bug": False}.items():
         run = {"github": github("pull_request", added=added)}
         assert value_of(workflow["concurrency"]["cancel-in-progress"], run) == cancels
+
+
+@pytest.mark.parametrize(
+    ("change", "stops"),
+    [
+        ("ci.flags = ['--no-cache']", False),
+        ("ci.labels.new = {}", True),
+        ("ci.pull-request.approve-forks = true", True),
+        ("steps.sdist = { once = true, run = 'true' }\nsteps.use = { needs = ['sdist'], run = 'true' }", True),
+        (f"ci.nightly = {{ cron = '0 3 * * *', sessions = 'publish' }}\n{PUBLISH}", True),
+    ],
+)
+def test_a_workflow_that_would_miss_a_label_an_approval_or_a_job_stops(offline, tmp_path, change, stops):
+    labels, forks = """ci.labels."it's é" = {}""", "ci.pull-request.approve-forks = false"
+    check = step(written(offline, f"{labels}\n{forks}")["jobs"]["plan"], "Stop")
+    offline.configure("\n".join([labels, change, "" if "forks" in change else forks, STEP]))
+    call(offline, "matrix", "--event=nightly", env={"GITHUB_OUTPUT": str(file := tmp_path / "outputs")})
+    outputs = dict(line.split("=", 1) for line in file.read_text().splitlines())
+    assert value_of(check["if"], {"steps": {"matrix": {"outputs": outputs}}}) == stops
+
+
+def test_a_step_that_only_a_manual_run_names_has_its_stage(offline):
+    soak = "steps.soak = { kind = 'pytest', default = false, needs = ['test'], shards = 2 }"
+    assert "finish" in written(offline, "steps.test.kind = 'pytest'", steps=soak)["jobs"]
+    assert matrix(offline, "--session=soak-cpu")["finish"]
 
 
 def test_two_projects_share_no_name_group_gate_or_file(offline):

@@ -13,8 +13,9 @@ GIT_TOKEN = "PIPELINE_GIT_TOKEN"
 CI_JOB = "PIPELINE_CI_JOB"
 """The workflow names each job in this variable."""
 
-APPROVAL_LABEL = "ci/approved"
-"""Adding it to a fork's pull request approves the commit that is then its head."""
+APPROVAL_LABEL = "approved-{0}"
+"""With a commit's whole hash, it approves that commit of a fork. GitHub allows 50 characters, and this has 49."""
+WITHOUT_GPU = "--without-gpu"
 
 Event = Literal["push", "pull-request", "nightly", "release"]
 """Why a workflow runs. Each but the first has a table of its own under [ci]."""
@@ -133,8 +134,15 @@ class Ci(Table, frozen=True, kw_only=True):
         if event != "pull-request":
             return (*self.flags, *(table.flags if (table := self._table(event)) else ()))
         select = (f"--select={axis}={value}" for axis, values in self.pull_request.select.items() for value in values)
-        own = [label.flags for name, label in self.labels.items() if name in labels and label.flags is not None]
-        return (*self.flags, *(flag for flags in own or [self.pull_request.flags] for flag in flags), *select)
+        usual, given = self.pull_request.flags, [label.flags for name, label in self.labels.items() if name in labels]
+        words = [flag for flags in [each for each in given if each is not None] or [usual] for flag in flags]
+        if any(WITHOUT_GPU not in (usual if flags is None else flags) for flags in given):
+            words = [flag for flag in words if flag != WITHOUT_GPU]  # One label must not take away another's steps.
+        return (*self.flags, *words, *select)
+
+    def known_labels(self) -> list[str]:
+        """Those that the workflow file must name."""
+        return [*self.labels, *([APPROVAL_LABEL] if self.pull_request.approve_forks else [])]
 
     def sessions_for(self, event: Event) -> tuple[str, ...]:
         """What the event runs besides the default steps."""
