@@ -12,7 +12,7 @@ from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.progress import Progress
 from pipeline.common.wording import first_few
 from pipeline.execution.compiling.build_folders import BuildFolders
-from pipeline.execution.preparing import lasting_caches, lfs_files, source_changes
+from pipeline.execution.preparing import lasting_caches, lfs_files, outside_links, source_changes
 from pipeline.execution.preparing.file_times import file_times
 from pipeline.execution.preparing.spare_checkouts import Checkout
 from pipeline.execution.state import Patched
@@ -127,6 +127,7 @@ class StepFiles:
             source_changes.delete(folder.root, inputs.deleted[name])
             folder.add(tree, mtime=self._if_clean(self._times.results))
         self.build_folders.match_inputs = True
+        outside_links.refuse(workspace, inputs)
         if not (workspace.root / inputs.workdir).is_dir():
             raise ConfigError(f"steps.{inputs.id.name}.workdir: there is no folder {inputs.settings.workdir!r}")
         for name in inputs.shares:
