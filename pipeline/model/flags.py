@@ -153,6 +153,7 @@ def add_run_flags(parser: argparse.ArgumentParser, *, local_sources: bool = True
             "uncommitted",
             "incomplete",
             "tag",
+            "requires-python",
             "new-index",
             "pypi-limits",
         ),

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.common.errors import WorkFailed
 from pipeline.steps.publish.distributions import Distribution, describe
-from pipeline.steps.publish.tags import disagreement, tagged_elsewhere
+from pipeline.steps.publish.tags import disagreement, tagged_elsewhere, tags_of
 from pipeline.steps.wheel.agent import wheel_archive
 from tests.release.support import FILES, manifest
 from tests.support.packages import make_wheel
@@ -106,6 +106,35 @@ def test_without_a_ci_service_one_tag_of_the_commit_must_name_the_version(run, d
     assert all("tag" in each["built_from"]["despite"] for each in manifest(project.out("publish", "")).values())
     subprocess.run(["git", "tag", "v1.0"], cwd=project.root, check=True)
     assert run(project, "publish")["publish"].status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("tags", "own", "agrees"),
+    [
+        ("other-v2.0", [], True),
+        ("demo-extras/2.0 py-1.0", ["py-1.0"], True),
+        ("other-v1.0 demo-v1.0", ["demo-v1.0"], True),
+        ("other-v1.0 demo-v2.0", ["demo-v2.0"], False),
+        ("other-v1.0 version-2.0", ["version-2.0"], False),
+    ],
+)
+def test_another_projects_tag_on_the_commit_counts_for_nothing(tmp_path, tags, own, agrees):
+    commit(tmp_path)
+    for tag in tags.split():
+        git(tmp_path, "tag", tag)
+    found = [Distribution(file="", project="demo", version="1.0", sha256="", size=0)]
+    assert (tags_of(found, tmp_path), disagreement(found, tmp_path) is None) == (own, agrees)
+
+
+@pytest.mark.parametrize(("in_sdist", "agrees"), [(">= 3.8.0", True), (">=3.9", False), ("", False)])
+def test_the_files_of_a_project_require_the_same_python(run, demo, in_sdist, agrees):
+    project = demo(edit=('"a", "b"', '"a"'))
+    backend = FILES["backend.py"].replace("% VERSION)", f'.replace(">=3.8", "{in_sdist}") % VERSION)')
+    step = run(project.write({"backend.py": backend}), "publish")["publish"]
+    assert (step.exit_code, "requires Python >=3.8" in (step.reason or "")) == ((0, False) if agrees else (2, True))
+    run(project, "publish", publish_despite=["requires-python"])
+    for each in manifest(project.out("publish", "")).values():
+        assert ("requires-python" in each["built_from"]["despite"]) != agrees
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 from packaging.metadata import RawMetadata, parse_email
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
@@ -62,6 +63,7 @@ def describe(file: str, path: str, sha256: str) -> Distribution:
         project, version = name_and_version(file)
         metadata = read_metadata(file, path)
         inside = canonicalize_name(metadata.get("name", "")), Version(metadata.get("version", ""))
+        SpecifierSet(metadata.get("requires_python", ""))  # Raises ValueError.
         if file.endswith(".whl"):
             require_true_record(path)
     except (ValueError, KeyError, EOFError, tarfile.TarError, zlib.error) as error:
@@ -110,6 +112,18 @@ def require_one_version(found: Sequence[Distribution]) -> None:
                 f"{other.file} and {each.file} are different versions of one project. "
                 "If the version comes from git, give `git = true` to every step that builds."
             )
+
+
+def differing_pythons(found: Sequence[Distribution]) -> str | None:
+    """pip would build the sdist where it passes a wheel over, and other tools read one file's metadata for all."""
+    first: dict[str, Distribution] = {}
+    for each in found:
+        other = first.setdefault(each.project, each)
+        if SpecifierSet(other.requires_python or "") != SpecifierSet(each.requires_python or ""):
+            return ", but ".join(
+                f"{one.file} requires Python {one.requires_python or 'of any version'}" for one in (other, each)
+            )
+    return None
 
 
 def require_no_other(found: Sequence[Distribution], existing: Mapping[str, bool], where: str) -> None:

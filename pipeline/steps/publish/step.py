@@ -10,7 +10,7 @@ from pipeline.common.network import is_remote
 from pipeline.steps.context import Release
 from pipeline.steps.publish import static_index, tags
 from pipeline.steps.publish.destinations import upload
-from pipeline.steps.publish.distributions import Distribution, describe, require_one_version
+from pipeline.steps.publish.distributions import Distribution, describe, differing_pythons, require_one_version
 from pipeline.steps.publish.remote_index import Client
 from pipeline.steps.publish.settings import PublishStep
 
@@ -30,12 +30,29 @@ def run(release: Release) -> None:
         for file in release.files
     ]
     require_one_version(found)
-    found = tags.require_agreement(release, found)
+    found = _refuse_or_note(release, found, "requires-python", differing_pythons(found))
+    wrong_tag = tags.disagreement(found, release.checkout)
+    if not wrong_tag and step.uploads():
+        wrong_tag = tags.tagged_elsewhere(found, release.checkout)
+    found = _refuse_or_note(release, found, "tag", wrong_tag)
     earlier = () if step.add_to is None else _earlier(release, step.add_to)
     release.add_results(static_index.index_files(static_index.joined(earlier, found, step.add_to or "")))
     if step.uploads():
         with release.checked_copy() as folder:
             release.findings.summary = upload(step, release, found, folder)
+
+
+def _refuse_or_note(release: Release, found: list[Distribution], reason: str, why: str | None) -> list[Distribution]:
+    """Returns the files, each with the reason if that was overruled."""
+    if not why:
+        return found
+    if reason not in release.despite:
+        raise ConfigError(f"{release.name} is refused: {why}. To publish anyway, add --publish-despite {reason}.")
+    release.progress.log(f"warning: {why}")
+    return [
+        replace(each, built_from=each.built_from | {"despite": sorted([*each.built_from["despite"], reason])})
+        for each in found
+    ]
 
 
 def _earlier(release: Release, location: str) -> Sequence[Distribution]:

@@ -5,37 +5,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
 from packaging.version import VERSION_PATTERN, Version
 
-from pipeline.common.errors import ConfigError
 from pipeline.common.wording import first_few
 from pipeline.sources.git import try_git
-from pipeline.steps.context import Release
 from pipeline.steps.publish.distributions import Distribution
 
 _VERSION_IN_TAG = re.compile(rf"(?<![\d.])(?=v\d|\d+\.\d)(?:{VERSION_PATTERN})(?![a-z\d]|\.\d)", re.VERBOSE | re.I)
 
 
-def require_agreement(release: Release, found: list[Distribution]) -> list[Distribution]:
-    """Returns the files, each with the reason `tag` if that was overruled."""
-    why = disagreement(found, release.checkout)
-    if not why and release.settings.uploads():
-        why = tagged_elsewhere(found, release.checkout)
-    if not why:
-        return found
-    if "tag" not in release.despite:
-        raise ConfigError(f"{release.name} is refused: {why}. To publish anyway, add --publish-despite tag.")
-    release.progress.log(f"warning: {why}")
-    return [
-        replace(each, built_from=each.built_from | {"despite": sorted([*each.built_from["despite"], "tag"])})
-        for each in found
-    ]
-
-
 def disagreement(found: Sequence[Distribution], checkout: Path) -> str | None:
     """One tag must name the version of one project, since a release may bring its upstream's wheel along."""
-    versions = {Version(Version(each.version).public) for each in found}
+    versions = _public_versions(found)
     named = {tag: stated for tag in tags_of(found, checkout) if (stated := _versions_in(tag))}
     if not named or any(versions & stated for stated in named.values()):
         return None
@@ -58,17 +39,30 @@ def tagged_elsewhere(found: Sequence[Distribution], checkout: Path) -> str | Non
 def _is_for(project: str, tag: str) -> bool:
     """One repository may tag several projects, as in `other-v1.0`."""
     before = re.sub(r"[\W_]+", "-", _VERSION_IN_TAG.split(_dotted(tag))[0].lower()).strip("-")
-    return re.sub(r"^rel(eases?)?(-|$)", "", before) in ("", project)
+    return re.sub(r"^(rel(eases?)?|ver(sions?)?)(-|$)", "", before) in ("", project)
 
 
 def tags_of(found: Sequence[Distribution], checkout: Path) -> list[str]:
-    """The tag for which a CI service started the run, or else those of the commit. A nightly only happens on those."""
+    """The tag for which a CI service started the run, or else the commit's, less those of other projects.
+
+    A nightly only happens to be on a commit with tags.
+    """
     if ref := os.environ.get("GITHUB_REF"):
         return [ref.removeprefix("refs/tags/")] if ref.startswith("refs/tags/") else []
     if tag := os.environ.get("CI_COMMIT_TAG"):
         return [tag]
-    is_nightly = all(Version(each.version).is_devrelease for each in found)
-    return [] if is_nightly else (try_git(checkout, "tag", "--no-column", "--points-at", "HEAD") or "").split()
+    if all(Version(each.version).is_devrelease for each in found):
+        return []
+    tags, versions = (
+        (try_git(checkout, "tag", "--no-column", "--points-at", "HEAD") or "").split(),
+        _public_versions(found),
+    )
+    own = [tag for tag in tags if any(_is_for(each.project, tag) for each in found)]
+    return own or [tag for tag in tags if not _versions_in(tag) or _versions_in(tag) & versions]
+
+
+def _public_versions(found: Sequence[Distribution]) -> set[Version]:
+    return {Version(Version(each.version).public) for each in found}
 
 
 def _versions_in(tag: str) -> set[Version]:
