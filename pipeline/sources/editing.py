@@ -108,11 +108,15 @@ def check_out(source: SourcePlan, folders: list[str], folder: Path, store: Store
 
 
 def discard_unsaved_work(folder: Path) -> None:
-    """Its commits stay in the checkout until the next `check_out`."""
+    """Go back to the commits of the last `edit` or `save`."""
     if has_unsaved_work(folder):
         _clean(git := open_checkout(folder))
-        git.checkout("--quiet", "-B", "patches")
-        write_state(git, msgspec.structs.replace(read_state(git), head=git.rev_parse("HEAD"), uncommitted=""))
+        state = read_state(git)
+        git.checkout("--quiet", "-B", "patches", state.head)
+        git.update_ref("refs/heads/upstream", state.base)
+        if not git.for_each_ref(conflicts.FINISHED, points_at="HEAD"):
+            git.update_ref("-d", conflicts.FINISHED)  # The rebase is undone, so its later patches have no commit.
+        write_state(git, msgspec.structs.replace(state, uncommitted=""))
 
 
 def _clean(git: HostGit) -> None:

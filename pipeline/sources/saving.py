@@ -24,7 +24,7 @@ from pipeline.sources.editing import (
     read_state,
     write_state,
 )
-from pipeline.sources.fetched_commits import newest_upstream_commit, require_no_copies
+from pipeline.sources.fetched_commits import newest_upstream_commit, require_no_copies, require_no_squash
 from pipeline.sources.host_git import HostGit
 from pipeline.sources.series import is_patch, write_series
 from pipeline.storage.files import file_digest
@@ -138,6 +138,7 @@ def _commits(git: HostGit, base: str, state: EditState, root: Path) -> dict[str,
             f"To move the patches to another commit, use `{command('update', git.folder.name, '--to', 'REF')}`."
         )
     require_no_copies(git, state, base)
+    require_no_squash(git, state, base, upstream_commit(git.folder))
     for name, known in state.patches.items():
         if not (root / name).is_file() or file_digest(root / name) != known.file:
             raise ConfigError(f"{name} has changed since `pipeline patches edit`, and saving would undo that")

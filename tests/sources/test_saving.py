@@ -88,6 +88,31 @@ def test_the_upstreams_commits_never_become_patches(offline, up, checkout, move)
     assert ["+ours" in text and "theirs" not in text for text in saved] == [True] * (1 if "--no-rebase" in move else 2)
 
 
+@pytest.mark.parametrize("file", ["a", "b"])
+@pytest.mark.parametrize("committing", ["--no-edit", "--message=Update", "--amend --no-edit"])
+def test_a_squash_merge_of_the_upstream_is_no_patch(offline, up, checkout, file, committing):
+    commit(up, {file: "theirs\n"})
+    newest = commit(up, {"c": "theirs\n"})
+    git(checkout, "fetch", up, "main")
+    git(checkout, "merge", "--squash", "--strategy-option=ours", "FETCH_HEAD")
+    git(checkout, "commit", *committing.split())
+    assert f"--to {newest}" in call(offline, "patches", "save", expect=2)
+    assert not any("theirs" in each.read_text() for each in (offline.root / "patches").iterdir())
+
+
+def test_squashed_commits_of_the_users_or_cherry_picked_ones_are_a_patch(offline, up, checkout):
+    commit(up, {"b": "theirs\n"}, "Fix"), commit(up, {"c": "theirs\n"}, "Fix more")
+    git(checkout, "fetch", up, "main")
+    git(checkout, "switch", "-c", "mine")
+    commit(checkout, {"b": "mine\n"}, "Try")
+    for command in ("switch patches", "merge --squash mine", "commit -m Mine"):
+        git(checkout, *command.split())
+    assert "added patches/0002-mine.patch" in call(offline, "patches", "save")
+    for command in ("cherry-pick -Xtheirs upstream..FETCH_HEAD", "reset --soft HEAD~2", "commit -m Both"):
+        git(checkout, *command.split())
+    assert "added patches/0003-both.patch" in call(offline, "patches", "save")
+
+
 def test_a_cherry_picked_commit_of_the_upstream_is_a_patch(offline, up, checkout):
     fix = commit(up, {"b": "theirs\n"}, "Fix")
     git(checkout, "fetch", up, "main")

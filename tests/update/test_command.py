@@ -135,6 +135,24 @@ def test_restart_discards_a_resolution(patched, up):
     assert update(patched, "up", "--restart", expect=1)[-1] == culprit
 
 
+@pytest.mark.parametrize("branch", ["patches", "upstream"])
+def test_restart_leaves_no_commit_for_a_later_save(patched, up, branch):
+    call(patched, "patches", "edit")
+    git(checkout := patched.root / ".pipeline/edit/up", "switch", branch)
+    commit(checkout, {"b": "discarded"})
+    update(patched, "up", "--restart")
+    assert call(patched, "patches", "save") == "No patch changed.\n"
+
+
+def test_restart_after_a_finished_rebase_lets_no_save_delete_patches(patched, up):
+    commit(up, {"a": edited(at20="theirs")})
+    update(patched, "up", expect=1)
+    resolve(patched, {"a": edited(at20="both")})
+    git(patched.root / ".pipeline/edit/up", "-c", "core.editor=true", "rebase", "--continue")
+    update(patched, "up", "--restart", "--to=v1")
+    assert "was abandoned" in call(patched, "patches", "save", expect=2)
+
+
 def test_each_series_is_carried_and_no_resolution_is_lost_between_them(patched, up):
     folders = """["patches", { path = "gpu", when = "device == 'cuda'" }, { path = "old", when = "options.old" }]"""
     targets = '[options]\nold = false\n[targets.cpu]\n[targets.cuda]\ndevice = "cuda"'
