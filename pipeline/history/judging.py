@@ -11,6 +11,7 @@ import msgspec
 from pipeline.history.database import Database, Sighting
 from pipeline.history.step_runs import Series, Verdict
 from pipeline.model.history import WHOLE_STEP, History, LostTests, Slowdown
+from pipeline.model.record import StepRecord
 from pipeline.model.verdicts import SKIPS, Suite, without_shard
 
 _COMMITS_TIMED = 50
@@ -35,10 +36,18 @@ class Judge:
         self._judge_main(history, self._earlier(on_main))
         return history
 
-    def lost_tests(self, suite: Suite) -> Iterator[LostTests]:
+    def add_lost_tests(self, step: StepRecord) -> None:
+        if suite := step.findings.tests:
+            step.lost = [*self._lost_tests(suite, step.key), *step.lost]
+
+    def _lost_tests(self, suite: Suite, key: str | None) -> Iterator[LostTests]:
         """Compared with the last whole run that passed, and with the main branch's, which outlasts a second try."""
         every = self._database.sightings(self._series, WHOLE_STEP)
         before = list(takewhile(lambda each: each.run not in self._current, every))
+        own = next(iter(every[len(before) :]), None)  # A run that only repeats the last is not stored.
+        is_repeat, key = (own.cached, own.key) if own else (True, key)
+        while is_repeat and key and before and before[-1].key == key:  # Go back past the run that made the result.
+            is_repeat = before.pop().cached
         present = {without_shard(test.id) for test in suite.tests}
         ran = {without_shard(test.id) for test in suite.tests if test.outcome not in SKIPS}
         is_whole, compared = suite.is_whole, set[str]()

@@ -57,8 +57,7 @@ class ProjectHistory:
     def explain(self, step: StepRecord, series: Series, current: Collection[str]) -> None:
         """Give the step the history of its failures, its lost tests, and the times of itself and its slowest tests."""
         judge = self.judge(series, current)
-        if step.findings.tests:
-            step.lost = [*judge.lost_tests(step.findings.tests), *step.lost]
+        judge.add_lost_tests(step)
         for test in nlargest(_SLOWEST_PLOTTED, step.tests, key=lambda test: test.seconds):
             if (found := judge.history(test.id)).times[1:]:
                 step.history[test.id] = found

@@ -1,6 +1,6 @@
 """What the history keeps of a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 
 import msgspec
@@ -31,6 +31,10 @@ class Series(msgspec.Struct, frozen=True, order=True):
 
     step: str
     options: str
+
+    @classmethod
+    def of(cls, step: StepRecord, options: Mapping[str, object]) -> "Series":
+        return cls(str(step.id), " ".join(f"{name}={value}" for name, value in sorted(options.items())))
 
 
 class StepRun(msgspec.Struct, kw_only=True):
@@ -68,7 +72,7 @@ def step_runs(record: Record, plan: Plan) -> Iterator[tuple[StepRecord, StepRun]
         sources = plan.targets[job.target].sources
         run = StepRun(
             id=f"{record.id}/{step.id}",
-            series=Series(str(step.id), " ".join(f"{name}={value}" for name, value in sorted(job.options.items()))),
+            series=Series.of(step, job.options),
             started=record.started,
             commit=record.commit,
             as_committed=record.as_committed and not is_partial,

@@ -6,6 +6,7 @@ import pytest
 
 from tests.execution.conftest import Runs
 from tests.support.inprocess import call
+from tests.support.projects import commit, git
 
 STEP = "[steps.test]\nkind = 'ctest'\nprepare = 'true'\nworkers = 1\n"
 ALL = "".join(f"add_test({name} true)\n" for name in ("cpu_a", "cpu_b", "gpu_a", "gpu_b"))
@@ -35,6 +36,15 @@ def test_a_run_is_compared_with_the_last_whole_one_that_passed(lost):
     assert page.index("2 tests vanished") < page.index("<h2>Timeline")
 
 
+def test_a_cached_result_repeats_its_warning(lost, offline):
+    lost(ALL)
+    assert lost(FEWER) == lost(FEWER) == (warnings := lost(FEWER)) != []
+    git(offline.root, "init", "--initial-branch=topic")
+    commit(offline.root)
+    assert lost(FEWER) == lost(FEWER) == warnings
+    assert lost(f"{FEWER}# Edited.") == lost(f"{FEWER}# Edited.") == []
+
+
 def test_merged_shards_are_compared_with_merged_shards(lost, offline, tmp_path):
     def merged(listing, shards, expect=0):
         folders = []
@@ -45,7 +55,8 @@ def test_merged_shards_are_compared_with_merged_shards(lost, offline, tmp_path):
 
     assert "warning" not in merged(ALL, [(1, 2), (2, 2)])
     assert "warning" not in merged(ALL, [(1, 2)], expect=1)
-    assert merged(FEWER, [(1, 2), (2, 2)]).startswith("warning: test-cpu: 2 tests vanished")
+    for _ in ("run", "cached"):
+        assert merged(FEWER, [(1, 2), (2, 2)]).startswith("warning: test-cpu: 2 tests vanished")
     assert "Warning: test-cpu: 2 tests vanished" in (tmp_path / "summary").read_text().rpartition("<table>")[0]
 
 

@@ -6,7 +6,7 @@ from pipeline.execution.state import Run
 from pipeline.history.commits import is_as_committed
 from pipeline.history.database import Database
 from pipeline.history.project_history import only_warning, open_history
-from pipeline.history.step_runs import step_runs
+from pipeline.history.step_runs import Series, step_runs
 from pipeline.model.plan import Plan
 from pipeline.model.project import Project
 from pipeline.model.record import Record, StepRecord
@@ -17,9 +17,12 @@ def keep(project: Project, run: Run, plan: Plan, record: Record, warn: Callable[
     """`record` is masked already, and gets what the history says. `plan` has the commits that the refs resolved to."""
     with only_warning(warn), open_history(project, plan.project.rebased_onto or record.commit, warn) as history:
         new = [step for step in record.steps if step.key and not _repeats_last_run(step, record, history.database)]
+        new_ids = {step.id for step in new}
+        for step in (step for step in record.steps if step.key and step.tests and step.id not in new_ids):
+            history.judge(Series.of(step, run.outgoing.masked(run.jobs[step.id].options))).add_lost_tests(step)
         if not (new or record.exported):
             return  # A cached run pays for nothing more.
-        record.as_committed, new_ids = _is_as_committed(run, record), {step.id for step in new}
+        record.as_committed = _is_as_committed(run, record)
         found = [(step, each) for step, each in step_runs(record, run.outgoing.masked(plan)) if step.id in new_ids]
         history.add([each for _, each in found])
         history.fetch(run.remote, [str(step.id) for step, _ in found if step.failed], run.cancelled)
