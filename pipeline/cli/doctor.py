@@ -92,7 +92,11 @@ def _gpus(name: str, engine: Engine | None) -> Finding:
     device, subject = devices.get(name), f"{name} GPUs"
     try:
         if not (gpus := device.find()):
-            return "note", subject, "none. Building needs none, and --without-gpu skips the steps that do."
+            return (
+                "note",
+                subject,
+                f"{device.count(0)}. Building needs none, and --without-gpu skips the steps that do.",
+            )
         if engine is not None:
             device.assign(gpus, engine.facts)
     except PipelineError as error:

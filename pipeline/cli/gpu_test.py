@@ -15,6 +15,7 @@ from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.common.registry import RUNTIMES
 from pipeline.devices.base import Gpu
+from pipeline.devices.health import NOT_PROBED
 from pipeline.devices.leases import lease
 from pipeline.imaging.rendering import make_recipe
 from pipeline.imaging.request import read_request
@@ -75,4 +76,4 @@ def _outcome(runtime: Runtime, command: Command) -> tuple[bool, str]:
     printed = output.decode(errors="replace").strip()
     if not ended.ok:
         return False, probe_failure(replace(ended, timed_out=ended.stopped), printed)
-    return True, printed.rpartition("\n")[2] or "its probe passed"
+    return NOT_PROBED not in printed, printed.rpartition("\n")[2] or "its probe passed"

@@ -107,6 +107,15 @@ class Device:
         """The GPUs that this process may use."""
         return []
 
+    def why_none(self) -> str:
+        """If `find` gives none: the error of the tool that lists them, if it had one."""
+        return ""
+
+    def count(self, found: int) -> str:
+        """How many GPUs were found, for a message."""
+        why = "" if found else self.why_none()
+        return f"none ({why})" if why else str(found or "none")
+
     def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         """Expose these GPUs, which may be none, and hide all others. `engine` is None where all nodes may be seen."""
         return GpuAssignment(gpu_variables(gpus))

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 from pipeline.devices import cdi
 from pipeline.devices.base import Capability, Device, EngineFacts, Gpu, GpuAssignment, GpuBuild, gpu_variables
-from pipeline.devices.vendors import device_groups, driver_probe, kernel_script, tool_output, visible
+from pipeline.devices.vendors import (
+    complaint,
+    device_groups,
+    driver_probe,
+    kernel_script,
+    run_tool,
+    tool_output,
+    visible,
+)
 
 OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """By the toolkit's major version."""
@@ -55,6 +63,9 @@ class Cuda(Device):
             instances = [Gpu("cuda", part, f"{name} {size}", index) for size, part in _INSTANCE.findall(rest)]
             gpus += instances or [Gpu("cuda", uuid, name, index)]
         return visible(gpus, "CUDA_VISIBLE_DEVICES", lambda gpu: gpu.id)
+
+    def why_none(self) -> str:
+        return complaint(run_tool("nvidia-smi", "-L"))
 
     def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         ids = tuple(gpu.id for gpu in gpus)

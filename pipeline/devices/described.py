@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from pipeline.devices.base import Device, EngineFacts, Gpu, GpuAssignment, gpu_v
 
 ID = re.compile(r"\{\{\s*id\s*\}\}")
 _WORD = re.compile(r"\w[\w.:+-]*", re.ASCII)
+_FIRST_FAILURE = 'for code in "${PIPESTATUS[@]}"; do case $code in 0 | 141) ;; *) exit "$code" ;; esac; done'
+"""Ends a script with the first failure in its last pipe. 141 is only what `head` does to the command before it."""
 
 
 class Description(Protocol):
@@ -43,13 +46,24 @@ class Described(Device):
         return spelling
 
     def find(self) -> list[Gpu]:
-        printed = vendors.tool_output("bash", "-c", self.description.list, folder=self.root)
-        ids = list(dict.fromkeys(filter(None, map(str.strip, printed.splitlines()))))
+        done = self._list()
+        found_nothing = done.returncode == 1 and not vendors.complaint(done)  # As grep says it.
+        if done.returncode not in (0, vendors.NOT_INSTALLED) and not found_nothing:
+            raise MachineError(
+                f"devices.{self.name}.list exited with code {done.returncode}: {vendors.complaint(done)}"
+            )
+        ids = list(dict.fromkeys(filter(None, map(str.strip, done.stdout.splitlines()))))
         if line := next((line for line in ids if not _WORD.fullmatch(line)), None):
             raise MachineError(f"devices.{self.name}.list must print one id a line, and printed {line[:100]!r}")
         if (variable := self.description.visible) and variable in os.environ:
             ids = [word for word in dict.fromkeys(map(str.strip, os.environ[variable].split(","))) if word in ids]
         return [Gpu(self.name, each, self.name, each) for each in ids]
+
+    def why_none(self) -> str:
+        return vendors.complaint(self._list())
+
+    def _list(self) -> subprocess.CompletedProcess[str]:
+        return vendors.run_tool("bash", "-c", f"{self.description.list}\n{_FIRST_FAILURE}", folder=self.root)
 
     def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         env = gpu_variables(gpus)

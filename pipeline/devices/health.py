@@ -19,6 +19,12 @@ class Health:
         """What the last probe of each good GPU printed."""
         self.set_aside: dict[Gpu, str] = {}
         """With the reason."""
+        self._was_seen: dict[Gpu, bool] = {}
+
+    @property
+    def not_probed(self) -> list[str]:
+        """The ids of the GPUs that were used although no probe could look at them."""
+        return sorted(gpu.id for gpu, was_seen in self._was_seen.items() if not was_seen)
 
     def are_good(self, gpus: Iterable[Gpu], *, again: bool = False) -> bool:
         """Probes those that are new, or with `again` all, and sets the bad ones aside."""
@@ -35,6 +41,7 @@ class Health:
             self.set_aside[gpu] = str(error)
             self._log(f"warning: {gpu.device} GPU {gpu.id} is set aside: {error}\n")
             return
+        self._was_seen[gpu] = self._was_seen.get(gpu, False) or NOT_PROBED not in printed
         if NOT_PROBED in printed and printed != self.probed.get(gpu):
             self._log(f"note: {gpu.device} GPU {gpu.id} was {printed[printed.index(NOT_PROBED) :].strip()}\n")
         self.probed[gpu] = printed

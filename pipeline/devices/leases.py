@@ -31,7 +31,8 @@ def lease(
     """Hold free GPUs, waiting until there are enough. `at_most=None` takes all that are free."""
     present = devices.get(device).find() if at_most != 0 else []
     if len(present) < at_least:
-        raise MachineError(f"{at_least} {device} GPU(s) needed, but this machine shows {len(present)}")
+        shown = devices.get(device).count(len(present))
+        raise MachineError(f"{at_least} {device} GPU(s) needed, but this machine shows {shown}")
     if set_aside and len(present := [gpu for gpu in present if gpu not in set_aside]) < at_least:
         reasons = "".join(f"\nGPU {gpu.id}: {reason}" for gpu, reason in set_aside.items())
         raise MachineError(f"{at_least} {device} GPU(s) needed, but only {len(present)} passed the probe{reasons}")

@@ -6,7 +6,7 @@ from functools import cache
 
 from pipeline.common.errors import MachineError
 from pipeline.devices.base import Device, EngineFacts, Gpu, GpuAssignment, GpuBuild, gpu_variables
-from pipeline.devices.vendors import device_groups, kernel_script, tool_output, visible
+from pipeline.devices.vendors import complaint, device_groups, kernel_script, run_tool, tool_output, visible
 
 RUNTIME = "mthreads"
 
@@ -48,6 +48,9 @@ class Musa(Device):
         gpus = [Gpu("musa", index, name, index) for index, name in _ROW.findall(tool_output("mthreads-gmi"))]
         uuids = cache(lambda: dict(_LISTED.findall(tool_output("mthreads-gmi", "-L"))))
         return visible(gpus, "MUSA_VISIBLE_DEVICES", lambda gpu: uuids().get(gpu.index, ""))
+
+    def why_none(self) -> str:
+        return complaint(run_tool("mthreads-gmi"))
 
     def assign(self, gpus: Sequence[Gpu], engine: EngineFacts | None) -> GpuAssignment:
         ids = ",".join(gpu.id for gpu in gpus)

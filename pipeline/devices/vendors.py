@@ -10,12 +10,23 @@ from pipeline.common.errors import MachineError
 from pipeline.devices.base import Gpu
 
 _TIMEOUT = 60
+NOT_INSTALLED = 127
+"""The exit code of a shell that cannot find a command."""
 DEVICE_FOLDER = Path("/dev")
 _AGENT = Path(__file__).parent / "agent"
 
 
-def tool_output(*argv: str, folder: Path | None = None) -> str:
+def tool_output(*argv: str) -> str:
     """A vendor tool's output. Its exit code is ignored: it also fails with no GPU, or with one bad GPU of eight."""
+    return run_tool(*argv).stdout
+
+
+def complaint(done: subprocess.CompletedProcess[str]) -> str:
+    """What a tool that failed has said, on one line."""
+    return " ".join((done.stderr or done.stdout).split())[-500:] if done.returncode else ""
+
+
+def run_tool(*argv: str, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             argv,
@@ -25,9 +36,9 @@ def tool_output(*argv: str, folder: Path | None = None) -> str:
             timeout=_TIMEOUT,
             cwd=folder,
             stdin=subprocess.DEVNULL,
-        ).stdout
+        )
     except FileNotFoundError:
-        return ""
+        return subprocess.CompletedProcess(argv, NOT_INSTALLED, "", "")
     except subprocess.TimeoutExpired:
         raise MachineError(
             f"`{shlex.join(argv)}` gave no answer in {_TIMEOUT} s. The GPU driver may be stuck."

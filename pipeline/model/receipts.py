@@ -155,6 +155,6 @@ def _why_untested(wheel: ShippedFile, receipts: Sequence[Receipt]) -> str:
     if not tests:
         return f"no test step in `needs` installed {wheel.name}"
     if any(each.passed_with(wheel.sha256) for each in tests):
-        return f"{wheel.name} is built for a GPU, and no test that passed with it had one"
+        return f"{wheel.name} is built for a GPU, and no test that passed with it had one that could be probed"
     counts = (f"{each.name}: {', '.join(f'{n} {verdict}' for verdict, n in each.verdicts.items())}" for each in tests)
     return f"no test of {wheel.name} passed ({first_few(counts)})"

@@ -152,6 +152,28 @@ def test_the_hosts_variable_narrows_the_list_and_a_sentence_is_no_id(offline, mo
         devices.get("npu").find()
 
 
+@pytest.mark.parametrize("flags", [[], ["--without-gpu"]])
+@pytest.mark.parametrize("command", ["fail", "echo a; fail", "fail | cut -f1", "fail | grep npu"])
+def test_a_list_that_fails_is_an_error(offline, run, command, flags):
+    device = f"list = 'fail() {{ echo driver is stuck >&2; return 1; }}; {command}'\nvisible = 'V'"
+    offline.configure(f"targets.npu.device = 'npu'\nsteps.test = {{ gpus = 1, run = 'true' }}\n[devices.npu]\n{device}")
+    assert "driver is stuck" in call(offline, "run", "test-npu", "--runtime=host", *flags, expect=3)
+
+
+@pytest.mark.parametrize(
+    ("command", "said"), [("absent-tool | grep npu", "absent-tool: command not found"), ("echo | grep npu", "has none")]
+)
+def test_a_list_whose_tool_is_missing_or_finds_nothing_means_none(offline, run, command, said):
+    device = f"list = '{command}'\nvisible = 'V'"
+    offline.configure(f"targets.npu.device = 'npu'\nsteps.test = {{ gpus = 1, run = 'true' }}\n[devices.npu]\n{device}")
+    assert said in run(offline, "test-npu", without_gpu=True)["test"].reason
+
+
+def test_doctor_does_not_pass_a_unit_that_was_not_probed(offline, run, faults):
+    offline.configure(f"[image]\n{DEVICE}probe = 'echo not probed: it is full'")
+    assert "it is full" in call(offline, "doctor", "--gpu", "--runtime=host", expect=3)
+
+
 def test_doctor_tries_each_unit_and_fails_with_none(offline, run, faults):
     offline.configure(f"[image]\n{DEVICE}probe = 'test $NPU_VISIBLE_DEVICES != b && echo fine'")
     lines = call(offline, "doctor", "--gpu", "--runtime=host", expect=3).splitlines()

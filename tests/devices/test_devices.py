@@ -55,6 +55,11 @@ def test_a_tool_that_finds_none_or_is_missing_means_none(device, tool, tools, mo
     for script in ("echo No devices were found", "echo 'could not communicate with the driver'; exit 9"):
         program(tools / tool, script)
         assert device.find() == []
+    with (
+        pytest.raises(MachineError, match="could not communicate"),
+        lease(type(device).__name__.lower(), 1, 1, Event()),
+    ):
+        pass
     (tools / tool).unlink()
     assert device.find() == []
 

@@ -88,7 +88,7 @@ def _execute(run: Run, job: Job, task: RunningTask, inputs: StepInputs, wheels: 
         result.required = step.environments.required
         built_wheels = {workspace.root / path: entry.value for path, entry in wheels.items()}
         result.installed = {path.name: built_wheels[path] for path in step.wheels if path in built_wheels}
-        result.gpus = receipts.gpus_that_passed(step.findings.tests, inputs.target.device)
+        result.gpus = receipts.gpus_that_passed(step.findings.tests, inputs.target.device, step.gpu_health.not_probed)
         result.build_record, result.processor = step.watch.keep(built := step.build_record()), built.processor
         show_build_record(run, job, result.build_record)
     except PipelineError as raised:

@@ -82,7 +82,7 @@ def resolve_only(run: Run, job: Job, task: RunningTask) -> None:
 def missing_gpus(run: Run, job: Job) -> str | None:
     device = run.plan.targets[job.target].device
     if job.gpus and (found := len(devices.get(device).find())) < job.gpus:
-        return f"it needs {counted(job.gpus, f'{device} GPU')}, and this machine has {found or 'none'}"
+        return f"it needs {counted(job.gpus, f'{device} GPU')}, and this machine has {devices.get(device).count(found)}"
     return None
 
 

@@ -1,6 +1,7 @@
 """The receipt of a result that this run made, or took from the cache."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -38,14 +39,15 @@ def verdicts_of(suite: Suite | None) -> dict[str, int]:
     return dict(Counter[str](test.verdict for test in _cases(suite))) if suite else {}
 
 
-def gpus_that_passed(suite: Suite | None, device: str) -> tuple[str, ...]:
-    """The models of the GPUs that a process had while a test passed in it."""
+def gpus_that_passed(suite: Suite | None, device: str, not_probed: Collection[str] = ()) -> tuple[str, ...]:
+    """The models of the GPUs that a process had while a test passed in it. One that was not probed may be unusable."""
     if not (suite and any(process.gpus for process in suite.processes)):
         return ()
     attempts = (attempt for test in _cases(suite) for attempt in test.attempts)
     passed = {attempt.process for attempt in attempts if attempt.outcome in ("passed", "xpassed")}
     models = {gpu.id: gpu.name for gpu in devices.get(device).find()}
-    return tuple(sorted({models.get(gpu) or "unknown" for index in passed for gpu in suite.processes[index].gpus}))
+    used = {gpu for index in passed for gpu in suite.processes[index].gpus}.difference(not_probed)
+    return tuple(sorted({models.get(gpu) or "unknown" for gpu in used}))
 
 
 def _cases(suite: Suite) -> list[TestResult]:

@@ -180,6 +180,8 @@ class Driver:
             context.findings.summary += f" ({suite.without_gpu} skipped for lack of GPUs)"
         if bad := sorted(gpu.id for gpu in context.gpu_health.set_aside):
             context.findings.summary += f" (bad GPUs set aside: {', '.join(bad)})"
+        if not_probed := context.gpu_health.not_probed:
+            context.findings.summary += f" (GPUs not probed: {', '.join(not_probed)})"
         if self.coverage:
             context.findings.summary += self.coverage.summary
         out = real_folder(context.root, context.out.name)
