@@ -129,10 +129,10 @@ def _source(name: str, source: SourcePlan, outline: Outline, facts: Facts) -> So
         if pin:
             raise ConfigError(f"--pin and --source both name {name}")
         return source
-    if pin:
-        source = at_ref(source, pin, f"--pin {name}")
-    elif facts.lock:
-        source = lockfile.locked_source(facts.lock, name, outline.config.sources[name].url, source) or source
+    locked = facts.lock and lockfile.locked_source(facts.lock, name, outline.config.sources[name].url, source)
+    source = at_ref(source, pin, f"--pin {name}") if pin else locked or source
+    if outline.flags.locked and locked and source != locked and release.publishing(outline.jobs):
+        raise ConfigError(f"--locked: {lockfile.NAME} has {name} at {locked.ref}, and --pin would publish {pin}")
     ref = source.ref
     if imported is not None and (not is_commit(imported) or (is_commit(ref) and ref != imported)):
         raise ConfigError(f"--import: the export was built with {name} at {imported[:12]}, not at {ref[:12]}")

@@ -7,8 +7,11 @@ import pytest
 
 from pipeline import sessions
 from pipeline.common.errors import ConfigError
+from pipeline.devices.base import Gpu
 from pipeline.execution import runner
 from pipeline.model.flags import Flags
+from pipeline.model.plan import SourcePlan
+from pipeline.planning import lockfile
 from pipeline.planning.loading import load
 from pipeline.reports.base import Reporter
 from tests.release.support import RELEASED, contents, manifest
@@ -80,6 +83,20 @@ def test_when_told_it_publishes_without_the_tests_that_need_a_gpu(run, demo, mon
     steps = run(project, "publish", imports=[tmp_path / "built"], export=tmp_path / "published", **flags)
     assert (steps["test"].status, steps["publish"].findings.summary) == ("skipped", "3 files, 2 untested")
     assert manifest(project.out("publish", ""))[RELEASED[0]]["built_from"]["despite"] == ["uncommitted", "without-gpu"]
+
+
+def test_a_gpu_that_was_not_probed_tests_no_wheel(run, demo, monkeypatch):
+    monkeypatch.setattr("pipeline.devices.musa.Musa.find", lambda self: [Gpu("musa", "0", "MTT S4000")])
+    monkeypatch.setattr("pipeline.devices.musa.Musa.verification_script", lambda self, gpus: "true")
+    monkeypatch.setattr("pipeline.devices.musa.Musa.probe_script", lambda self: "echo not probed: no library")
+    file = (project := demo(edit=("scripts = {", "gpus = 1\nscripts = {"))).root / "pipeline.toml"
+    file.write_text(file.read_text().replace('["a", "b"]', '["a"]\ndevice = "musa"'))
+    steps = run(project, "publish")
+    assert steps["test"].findings.summary == "2 passed (GPUs not probed: 0)"
+    assert "is built for a GPU, and no test that passed with it had one" in steps["publish"].reason
+    run(project, "publish", publish_despite=["untested"])
+    entry = manifest(project.out("publish", ""))[RELEASED[0]]
+    assert (entry["tested_by"], entry["gpu_code"], entry["test_runs"]["test-t-a"]["gpus"]) == ({}, "not run", [])
 
 
 def test_no_uncommitted_change_is_uploaded(demo, index):
@@ -186,3 +203,19 @@ def test_a_checkout_that_lacks_content_is_refused(demo, lacking):
         project.write({lacking: f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"})
     found = refusal(project, publish_despite=["uncommitted"])
     assert f"empty submodule for {lacking}. To publish anyway, add --publish-despite incomplete." in found
+
+
+def test_with_locked_a_pin_may_only_repeat_the_lock(demo, monkeypatch):
+    project, locked, other = demo('[sources.up]\nurl = "../up"'), "1" * 40, "2" * 40
+    asked = lockfile.source_request("../up", SourcePlan(url="../up", ref="HEAD"))
+    project.write({lockfile.NAME: lockfile.encode(lockfile.Lock(sources={"up": lockfile.LockedSource(asked, locked)}))})
+    monkeypatch.setattr(
+        lockfile, "locked_image", lambda lock, key, request, store: lockfile.make_recipe(request, store)
+    )
+    for pin in (other, "main", "#7"):
+        assert f"has up at {locked}" in call(
+            project, "run", "publish", "--dry-run", "--locked", f"--pin=up={pin}", expect=2
+        )
+    call(project, "run", "publish", "--dry-run", "--locked", f"--pin=up={locked}")
+    call(project, "run", "publish", "--dry-run", f"--pin=up={other}")
+    call(project, "run", "ci-t", "--dry-run", "--locked", f"--pin=up={other}")
