@@ -15,6 +15,8 @@ nox.options.sessions = ["ci-cpu"]
 
 PARALLEL = ("--numprocesses=3", "--dist=loadfile")
 """One more than CI has cores, because many tests wait for the engine."""
+QUICK = ("--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder", "-p", "tests.support.ordering")
+"""On a new machine, one more worker waits for the shared image and for tools to be installed."""
 
 
 def _run(session: nox.Session, *command: str) -> None:
@@ -36,7 +38,7 @@ def lint(session: nox.Session) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """Run nox-pipeline's tests, on a real engine"""
-    _run(session, "pytest", *PARALLEL, *session.posargs)
+    _run(session, "pytest", *QUICK, *session.posargs)
 
 
 @nox.session(name="tests-slow", python=False)
@@ -59,7 +61,7 @@ def tests_images(session: nox.Session) -> None:
 
 @nox.session(name="tests-engines", python=False)
 def tests_engines(session: nox.Session) -> None:
-    """Run the quick engine tests on Docker 28 with the containerd store and on rootless Podman (not part of .ci/run)"""
+    """Run the shorter engine tests on Docker 28 with the containerd store and rootless Podman (not part of .ci/run)"""
     _run(session, "tests.engine.other_engines", *session.posargs)
 
 
