@@ -1,6 +1,8 @@
 import os
 import shutil
 
+import pytest
+
 from tests.support.diffs import diff
 from tests.support.inprocess import call
 from tests.support.projects import Project, commit
@@ -63,6 +65,8 @@ def test_why_names_each_input_that_changed(project, tmp_path):
     assert (project.out("build") / "result").read_text() == "a\n2\n"
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_reader_stays_cached_when_the_result_is_the_same(project):
     project.configure(
         """
@@ -81,6 +85,8 @@ def test_a_reader_stays_cached_when_the_result_is_the_same(project):
     assert project.write({"a": "other\n"}).run("test-cpu").step("test-cpu")["why"] == ["result of build changed"]
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_only_changed_files_get_new_timestamps_and_each_option_has_its_folder(project, tmp_path):
     commit(tmp_path / "up.git", {"u": "1\n", "v": "1\n", "w": "1\n"})
     project.configure(
@@ -126,6 +132,8 @@ def test_ccache_serves_c_and_cxx_and_the_summary_says_so(project):
     assert "ccache 2/2 hits (100%)" in project.run("build-cpu", "--no-cache").output
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_the_cache_keeps_to_its_limit_by_dropping_the_oldest(project):
     project.configure("""
         [cache]

@@ -76,6 +76,7 @@ def test_a_free_threaded_wheel_holds_no_module_that_needs_the_gil(compiler, only
     assert only("format", wheel(tmp_path, files, tag=f"cp313-cp313t-linux_{MACHINE}")).status == status
 
 
+@pytest.mark.slow
 def test_entry_points_must_load_unless_they_need_an_extra_or_their_host(only, tmp_path):
     points = """[console_scripts]
         fine = demo.cli:main

@@ -188,6 +188,7 @@ def check_two_builds(compiler, check, tmp_path, on_load, code):
     return check(wheel(tmp_path, files), "--runtime=host", "--only=extensions")["extensions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("on_load", "code"),
     [
@@ -202,6 +203,7 @@ def test_a_package_may_load_one_of_two_builds_and_the_result_names_them(compiler
     assert "demo._ops_cpu was loaded in place of _ops_cuda.so" in result.detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("on_load", "code"),
     [

@@ -144,6 +144,7 @@ def test_no_other_error_counts_as_the_expected_one(consume, source, status, why)
     assert (right.status, wrong.status, why in wrong.detail) == (status, "failed", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "status"), [([], "passed"), ([OLD_ABI], "failed")])
 def test_an_extension_must_have_the_abi_of_its_dependency(compiler, check, tmp_path, flags, status):
     base = compiler.library("libbase.so", cxx("base"), "namespace base { int version() { return 1; } }")
@@ -157,6 +158,7 @@ def test_an_extension_must_have_the_abi_of_its_dependency(compiler, check, tmp_p
     assert ("is pre-cxx11, but libbase.so of base is cxx11" in report["dependency-abi"].detail) == (status == "failed")
 
 
+@pytest.mark.slow
 def test_a_library_that_the_installed_dependency_lacks_fails(compiler, check, tmp_path):
     library = compiler.library("libuser.so", CALLER_C, compiler.library("libsix.so"))
     report = check(wheel(tmp_path, {"demo/libuser.so": library}, requires=["six"]), *HOST)

@@ -103,6 +103,7 @@ FETCHED = {"mirrors: open", "downloads: open download"}
 MADE = {"blobs: made-by-open", "ccache: made-by-open"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ONE_STEP)
 def test_a_private_input_keeps_out_itself_its_step_and_the_steps_after_it(offline, hosts, export, way):
     commit(offline.configure((CONFIG + ONE_STEP[way]).format(**hosts)).root)

@@ -80,7 +80,9 @@ def combinations(size):
     return list(map(dict, picks))
 
 
-@pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.schedulers)])
+@pytest.mark.parametrize(
+    "size", [pytest.param(2, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.schedulers)]
+)
 def test_actionlint_and_zizmor_pass_the_keys_in_combination(offline, size):
     commit(offline.root, {"noxfile.py": "", "own.j2": TEMPLATE.encode()})
     files = []

@@ -9,6 +9,7 @@ from tests.debugging import answer, clangd
 from tests.support.inprocess import call
 
 
+@pytest.mark.slow
 def test_generated_headers_gccs_flags_and_an_incremental_build(offline):
     makefile = """
         all: $(PIPELINE_BUILD)/a.o $(PIPELINE_BUILD)/b.o

@@ -56,6 +56,7 @@ def units_used(record):
     return {gpu for test in suite.tests for attempt in test.attempts for gpu in suite.processes[attempt.process].gpus}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("symptom", ["os.abort()", "pytest.skip('no device')", "pytest.exit('lost')"])
 def test_the_tests_of_a_unit_that_goes_bad_run_on_the_others(step, faults, symptom):
     record = step('kind = "pytest"\nworkers = 2', {"test_a.py": TESTS.replace("SYMPTOM", symptom)})

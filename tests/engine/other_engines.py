@@ -1,4 +1,4 @@
-"""Run the quick engine tests on engines that the machine does not have. It needs root, on Debian 12.
+"""Run the shorter engine tests on engines that the machine does not have. It needs root, on Debian 12.
 
 python -m tests.engine.other_engines [--engine NAME]... [PYTEST ARGUMENTS]
 
@@ -24,6 +24,7 @@ from pipeline.runtimes.daemon import SYSTEM_PATH, Daemon, listens
 from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
 from tests.support.projects import REPOSITORY, wait_for, write
 
+ON_EACH_ENGINE = "engine and (each_engine or not slow) and not schedulers and not torch and not images"
 _UNSTABLE = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] {mirror} sid main\n"
 _USER = 4322
 _LIMIT_MEMORY = (
@@ -144,13 +145,7 @@ def _passes_on(name, usual, arguments):
             for test, reason in engine.left_out.items():
                 print(f"left out, because {reason}: {test}", flush=True)
                 pytest.append(f"--deselect={test}")
-            command = [
-                *engine.prefix,
-                *pytest,
-                "-m",
-                "engine and not slow and not schedulers and not torch and not images",
-                *arguments,
-            ]
+            command = [*engine.prefix, *pytest, "-m", ON_EACH_ENGINE, *arguments]
             return subprocess.run(command, cwd=REPOSITORY, env=env).returncode == 0
     finally:
         shutil.rmtree(folder, ignore_errors=True)

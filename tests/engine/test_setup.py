@@ -10,6 +10,7 @@ import pytest
 
 from pipeline.runtimes.daemon import Daemon, listens
 from pipeline.runtimes.debian import BOOTSTRAPPED, ensure_installed
+from tests.engine.other_engines import ON_EACH_ENGINE
 from tests.support.inprocess import call
 from tests.support.projects import REPOSITORY, wait_for, write
 from tests.support.users import as_user
@@ -111,7 +112,7 @@ ON_PODMAN = ("tests/engine", "tests/builds/test_steps.py", "tests/faults", "test
 @pytest.mark.slow
 def test_the_engine_tests_pass_on_podman(podman, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
-    command += ["-m", "engine and not slow and not schedulers and not images and not torch", *ON_PODMAN]
+    command += ["-m", ON_EACH_ENGINE, *ON_PODMAN]
     done = subprocess.run(
         command, cwd=REPOSITORY, env=os.environ | {"DOCKER_HOST": podman}, capture_output=True, text=True
     )

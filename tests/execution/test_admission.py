@@ -124,17 +124,20 @@ def test_a_stalled_compile_lets_the_next_one_start_and_other_programs_memory_cou
     first.close(), second.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keys", "most"), [("cpus = 1", 1), ("env.MAX_JOBS = '1'", 1), ("env.PAIRS = '1'", 2)])
 def test_a_steps_cores_hold_for_any_build_tool(on_host, offline, two_cores, keys, most):
     on_host(configure(offline, ["a1.c", "b1.c", "c1.c"], keys), "s0-cpu")
     assert most_at_once(offline.out("s0")) == most
 
 
+@pytest.mark.slow
 def test_steps_share_the_machines_cores_and_none_is_bound_to_its_half(on_host, offline, two_cores):
     on_host(configure(offline, ["a1.c", "b1.c", "c1.c"], "env.PAIRS = '1'", ""), "s0-cpu", "s1-cpu")
     assert most_at_once(offline.out("s0")) == most_at_once(offline.out("s0"), offline.out("s1")) == 2
 
 
+@pytest.mark.slow
 def test_compiles_that_do_not_fit_together_give_way_at_first_and_wait_the_next_time(on_host, offline, two_cores):
     configure(offline, ["a100.c", "b100.c"], "memory = '160m'\nenv.PAUSE = '1.5'")
     assert "100.c: was short of memory, and ran again" in on_host(offline, "s0-cpu")

@@ -20,10 +20,12 @@ def test_every_kind_of_edit(run, tmp_path, shape):
     assert shape != "build" or sum(counts["compiler cache hits"] for counts, _ in results) > len(kinds)
 
 
+@pytest.mark.slow
 def test_edits_that_pass_from_step_to_step(run, tmp_path):
     assert not list(faults(tmp_path, run, "whole", 1, ["port", "patch", "port"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fix", "shape", "edit"),
     [

@@ -38,6 +38,7 @@ def test_steps_that_only_read_a_source_leave_one_copy(run, offline, up, source):
     assert len({(offline.out(name) / "seen").read_text() for name in ("one", "two", "three")}) == 1
 
 
+@pytest.mark.slow
 def test_nothing_that_a_step_does_to_its_copy_reaches_a_step_that_does_not_need_it(run, offline, up):
     run(configure(offline, look=LOOK), "look-cpu")
     pristine = (offline.out("look") / "seen").read_text()

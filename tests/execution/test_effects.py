@@ -39,6 +39,7 @@ def test_a_wheel_step_that_downloads_stays_cached(run, offline):
     assert [run(offline, "build-cpu")["build"].status for _ in range(2)] == ["passed", "cached"]
 
 
+@pytest.mark.slow
 def test_no_cache_resolves_dependencies_again_once_for_the_run(run, offline, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))

@@ -21,6 +21,7 @@ def look(script, keys="git = true"):
 DESCRIBE = 'git describe --tags --match "v*" --abbrev=0'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["branch", "pinned commit", "project"])
 def test_new_moved_and_deleted_tags_are_seen(run, offline, tmp_path, where):
     repository = offline.root if where == "project" else tmp_path / "up"
@@ -73,6 +74,8 @@ def test_fail_if_dirty_follows_the_ignore_rules(run, tmp_path, monkeypatch, file
         assert run(project, "gen-cpu")["gen"].status == status
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @pytest.mark.parametrize("file", [".gitignore", ".git/info/exclude"])
 def test_a_replay_uses_the_recorded_ignore_rules(project, file):
     commit(project.configure(DIRTY, {"a": ""}).root)
@@ -100,6 +103,8 @@ def test_a_sparse_checkout_with_a_filter_is_as_clean_as_it_is_for_the_user(run, 
     assert printed(run, project.write({"big": "edited\n"})) == "edited\n M big"
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_replay_has_the_projects_submodule(project, tmp_path):
     name = commit(tmp_path / "sub", {"s.h": ""})
     commit(project.configure('[steps.look]\ngit = true\ninputs = []\nrun = "git submodule status; false"').root)
@@ -112,6 +117,7 @@ def test_a_replay_has_the_projects_submodule(project, tmp_path):
     assert "see the submodule as not initialised" in project.pipeline("repro", bundle, expect=1).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inputs", ["", 'inputs = ["a"]', 'inputs = ["third/sub/s.h"]'])
 def test_the_projects_submodules_look_as_they_do_in_the_checkout(run, offline, tmp_path, inputs):
     commit(tmp_path / "inner", {"i.h": ""})

@@ -17,6 +17,7 @@ def test_nothing_leaves(offline, seed):
     assert (left / "report/test-durations.json").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "name", "broken", "leaks_into"),
     [

@@ -75,6 +75,8 @@ def test_one_damaged_file_in_a_mirror_is_fetched_again(project, tmp_path, nothin
     nothing_is_left(project)
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_server_that_stays_down_exits_3(project, tmp_path, nothing_is_left):
     with serving(tmp_path) as server:
         server.faults = ["503", "drop", "stall", "503"]
@@ -128,6 +130,8 @@ def test_a_step_that_prints_a_gigabyte(project):
     shutil.rmtree(project.root)
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_user_who_is_not_root_in_a_path_with_spaces_colons_and_accents(engine, nothing_is_left):
     with as_user(4321, engine, "my café: a, b") as project:
         prepare(project).run("ci-cpu")
@@ -139,6 +143,8 @@ def test_a_user_who_is_not_root_in_a_path_with_spaces_colons_and_accents(engine,
         nothing_is_left(project)
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_user_who_is_not_root_has_an_account_and_can_run_again_whatever_modes_a_step_left(engine):
     config = """
         [steps.a]

@@ -94,6 +94,7 @@ def test_a_mistake_is_named(offline, site, old, new, message):
     assert message in with_plugin(offline, site, CONFIG.replace(old, new)).run("count-npu", expect=2).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "code", "message"),
     [

@@ -42,6 +42,7 @@ needs = ["build"]
 OTHER_PYTHON, OTHER_DEVICE = ', python = "3.12"', ', device = "cuda", toolkit = "13.0"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cell", "keys", "more", "refusal"),
     [
@@ -99,6 +100,7 @@ def test_the_tag_that_started_the_run_must_name_the_version(
     assert (disagreement(found, tmp_path) is None) == agrees
 
 
+@pytest.mark.slow
 def test_without_a_ci_service_one_tag_of_the_commit_must_name_the_version(run, demo):
     subprocess.run(["git", "tag", "v2.0"], cwd=(project := demo()).root, check=True)
     assert "the tag is v2.0, but the files are demo 1.0" in run(project, "publish")["publish"].reason

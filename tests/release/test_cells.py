@@ -1,5 +1,7 @@
 """The guide's release, and what the cells of a matrix share."""
 
+import pytest
+
 from pipeline.execution.compiling.compiler_cache import toolchain
 from pipeline.model.flags import Flags
 from pipeline.model.record import BuiltImage
@@ -22,6 +24,7 @@ def test_the_guide_releases_24_cells_in_at_most_40_lines(offline):
     assert publish.objections == {}
 
 
+@pytest.mark.slow
 def test_one_wheel_is_built_for_all_pythons_and_each_tests_it(run, demo):
     shared = 'env.LABEL = "+{{ matrix.v }}"', 'shared-across = "python"'
     file = (project := demo(edit=shared)).root / "pipeline.toml"

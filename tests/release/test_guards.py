@@ -68,6 +68,7 @@ def test_a_wheel_that_passed_no_test_is_refused(run, demo, tmp_path):
     assert run(project, "publish", publish_despite=["untested"])["publish"].findings.summary == "3 files, 1 untested"
 
 
+@pytest.mark.slow
 def test_no_replay_is_offered_for_a_failure_after_publishing(run, demo):
     project = demo("[steps.announce]\nonce = true\nneeds = ['publish']\nrun = 'false'", ('"a", "b"', '"a"'))
     assert run(project, "announce")["announce"].status == "failed"
@@ -124,6 +125,7 @@ def test_one_failing_shard_of_one_cell_leaves_the_index_untouched(run, demo, ind
     assert not project.out("publish", "").exists()
 
 
+@pytest.mark.slow
 def test_imported_results_keep_their_flaws_and_their_tests(run, demo, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.execution.recording.exchange.code_digest", lambda: "the builder")
     run(project := demo(), "ci-t", export=tmp_path / "whole")
@@ -137,6 +139,7 @@ def test_imported_results_keep_their_flaws_and_their_tests(run, demo, tmp_path, 
     assert "is from a run where --without-gpu" in refusal(project, imports=[tmp_path / "partial"])
 
 
+@pytest.mark.slow
 def test_an_incremental_result_is_built_and_tested_again(run, demo):
     run(project := demo(edit=('["a", "b"]', '["a"]')), "build-t")
     commit(project.root, {"demo.py": "ANSWER = 43\n"})
@@ -148,6 +151,7 @@ def test_an_incremental_result_is_built_and_tested_again(run, demo):
     assert [step.status for step in map(run(project, "publish").get, ("build", "publish"))] == ["cached", "passed"]
 
 
+@pytest.mark.slow
 def test_files_that_do_not_fit_together_are_named(run, demo):
     label = 'env.LABEL = "+{{ matrix.v }}"'
     assert "build-t-a and build-t-b would give wheels with one file name" in refusal(demo(edit=(label, "")))

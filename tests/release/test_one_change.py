@@ -12,6 +12,7 @@ import pytest
 from tests.release.split_release import CHANGES, SplitRelease
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("run")
 def test_one_change_in_one_job_stops_the_gate_and_the_release(offline, tmp_path, monkeypatch):
     release, accepted = SplitRelease(offline, tmp_path, monkeypatch), []

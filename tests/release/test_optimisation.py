@@ -22,6 +22,7 @@ demo/core.so: core.o
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "refused"),
     [

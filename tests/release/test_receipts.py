@@ -27,6 +27,7 @@ def release(offline, tmp_path, monkeypatch):
     return SplitRelease(offline, tmp_path, monkeypatch)
 
 
+@pytest.mark.slow
 def test_jobs_that_really_ran_otherwise_are_refused_and_a_repeated_one_is_not(release, run):
     def refused(by_gate, by_publish):
         assert by_gate in release.gate(1)
@@ -55,6 +56,7 @@ def test_jobs_that_really_ran_otherwise_are_refused_and_a_repeated_one_is_not(re
     assert entry["built_from"]["image"]["recipe"] == release.seen["cpu"][2].image["recipe"]
 
 
+@pytest.mark.slow
 def test_an_import_must_be_of_the_ref_and_the_image_that_are_asked_for_now(release):
     def publish(old="", new="", expect=2):
         commit(release.project.configure(CONFIG.replace(old, new)).root)
@@ -160,6 +162,7 @@ def test_a_wheel_is_tested_only_by_a_step_that_installed_its_bytes(run, offline)
     assert [each["tested_by"] for each in files] == [{}, {"test": "1 passed"}]
 
 
+@pytest.mark.slow
 def test_a_wheel_for_a_gpu_is_tested_only_if_a_test_passed_with_one(run, demo, monkeypatch):
     monkeypatch.setattr("pipeline.devices.musa.Musa.find", lambda self: [Gpu("musa", "0", "MTT S4000")])
     monkeypatch.setattr("pipeline.devices.musa.Musa.verification_script", lambda self, gpus: "true")

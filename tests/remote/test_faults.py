@@ -73,6 +73,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_result_is_built_and_pushed_again(team, damage):
     ci, laptop = team.start(CONFIG, FILES)

@@ -87,6 +87,8 @@ def test_the_shard_its_seed_options_and_variables_are_the_recorded_ones(project)
         assert messages(replayed_steps(clone)["test-cpu"]) == then
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_edits_try_a_fix_on_top_of_what_was_recorded(native):
     clone = clone_of(native)
     native.write({"patches/1.patch": patch(9, 2), "ops.c": FILES["ops.c"] + "#error uncommitted\n"})
@@ -102,6 +104,8 @@ def test_edits_try_a_fix_on_top_of_what_was_recorded(native):
     assert verdict(clone.pipeline("repro", bundle, "--edits", expect=1)) == "It failed, but in another way."
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_an_edit_of_the_step_itself_counts(project):
     commit(project.configure('[steps.lint]\nrun = "false"').root)
     project.run("lint-cpu", expect=1)
@@ -142,6 +146,8 @@ def test_a_large_project_leaves_its_committed_files_to_git(project, tmp_path):
     assert git(clone.root, "rev-list", "--all") == stale
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_an_upstream_on_the_recording_machine_travels_in_the_bundle(project, tmp_path):
     commit(tmp_path / "lib", {"lib.h": "committed\n"})
     git(tmp_path / "lib", "tag", "--annotate", "v1", "-m", "v1")

@@ -162,6 +162,8 @@ def test_the_network_secrets_mounts_and_the_host_are_for_the_user_to_grant(proje
     assert not clone.cache.exists()
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_only_addresses_of_the_users_clone_are_asked(project, server, tmp_path):
     commit(server.root / "lib.git", {"lib.h": ""})
     (server.root / "model").write_bytes(b"weights")
@@ -185,6 +187,8 @@ def test_only_addresses_of_the_users_clone_are_asked(project, server, tmp_path):
     assert "[build-cpu] weights" in other.pipeline("repro", bundle, source, "--allow-network", expect=1).output
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_another_image_is_used_only_with_its_differences_listed(bundle, project, tmp_path):
     def elsewhere(manifest):
         manifest["record"]["images"]["cpu"] |= {"id": "sha256:" + "0" * 64, "digests": []}

@@ -43,6 +43,7 @@ def test_a_cpu_build_among_the_links_serves_only_the_cpu_target(init):
     assert "will download" not in init.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("offered", "fault", "used"), [("2.11.0", 0, True), ("2.10.0", 0, False), ("2.11.0", 1, False)]
 )

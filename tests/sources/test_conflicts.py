@@ -150,6 +150,7 @@ def lines_in(folder):
     return {line for file in folder.iterdir() if file.is_file() for line in file.read_text().splitlines()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_edit_then_save_keeps_every_hunk_or_reports_it(patched, up, seed):
     chance = random.Random(seed)

@@ -2,6 +2,8 @@ import hashlib
 import shutil
 import tarfile
 
+import pytest
+
 from tests.support.diffs import diff
 from tests.support.projects import commit, git, write
 
@@ -92,6 +94,8 @@ def test_a_local_checkout_is_used_as_it_is_and_left_alone(project, tmp_path):
     assert {path: path.read_bytes() for path in local.rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_what_a_step_generates_in_a_source_is_seen_by_those_that_need_it(project, up):
     commit(up, {"a.txt": "1\n"})
     project.configure(
@@ -122,6 +126,8 @@ def test_what_a_step_generates_in_a_source_is_seen_by_those_that_need_it(project
         assert (project.out("plugin") / "seen").read_text().split() == ["two", "made", "2"]
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_git_gives_a_subfolder_its_history_and_a_rebase_reaches_the_build(project):
     step = """
         [steps.version]

@@ -86,6 +86,8 @@ endforeach()
 """
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_fixtures_dependencies_and_locks_hold_across_shards_and_workers(suite):
     settings = "retries = 1\nprepare = 'cmake -B \"$PIPELINE_BUILD\"'"
     project = suite({"CMakeLists.txt": HEAD.format("NONE") + TIED}, settings, kind="ctest")

@@ -64,6 +64,7 @@ def test_a_pytest_crash_has_both_stacks(attempts):
     assert found["test_signals_look_untouched"].outcome == "passed"
 
 
+@pytest.mark.slow
 def test_each_ctest_test_has_its_own_stack_and_gdb_agrees(attempts, offline):
     ensure_installed({"gdb": "gdb"})
     listing = "# Build directory: none\n" + "".join(

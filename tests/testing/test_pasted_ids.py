@@ -58,6 +58,7 @@ def pytest_step(settings):
     return f'[steps.test]\nkind = "pytest"\nworkers = 1\nenv.PYTEST_DISABLE_PLUGIN_AUTOLOAD = "1"\n{settings}'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_pytest(offline, run, layout):
     settings, files = LAYOUTS[layout]

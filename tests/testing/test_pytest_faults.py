@@ -81,6 +81,8 @@ SKIPS = "import pytest\ndef test_a(): pytest.skip('no')"
 RANDOM_ID = "import pytest, uuid\n@pytest.mark.parametrize('x', [uuid.uuid4().hex])\ndef test_a(x): pass"
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @pytest.mark.parametrize(
     ("files", "flags", "code", "cause"),
     [
@@ -108,6 +110,8 @@ def test_a_fault_of_the_whole_suite_fails_the_step(suite, files, flags, code, ca
     assert cause in run.step.reason
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_retries_and_quarantine(suite):
     tests = """
 import os, pathlib
@@ -130,6 +134,8 @@ def test_known(): assert False
     assert [len(list(junit.iter(tag))) for tag in ("flakyFailure", "flakyError", "failure", "skipped")] == [1, 1, 0, 1]
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_lasting_failure_keeps_each_attempt_and_does_not_change_the_next_order(suite):
     project = suite({"test_a.py": PASSES + "def test_bad(): assert False"}, "workers = 1\nretries = 1")
     first = project.run()

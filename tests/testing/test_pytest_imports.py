@@ -35,15 +35,11 @@ TESTS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("mode", "root", "shipped"),
-    [
-        pytest.param(mode, root, shipped, marks=[pytest.mark.slow] * (bool(root) != shipped or mode == "append"))
-        for mode in ("prepend", "append", "importlib")
-        for root in ("", "src/")
-        for shipped in (False, True)
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.each_engine
+@pytest.mark.parametrize("mode", ["prepend", "append", "importlib"])
+@pytest.mark.parametrize("root", ["", "src/"])
+@pytest.mark.parametrize("shipped", [False, True])
 def test_tests_come_from_the_source_and_the_product_from_the_wheel(suite, mode, root, shipped):
     files = {root + name: text for name, text in (PRODUCT | TESTS).items()}
     files["pytest.ini"] = f"[pytest]\npython_files = check_*.py\naddopts = --import-mode={mode}"
@@ -85,6 +81,8 @@ def test_what_a_wheels_module_imports_has_to_be_in_a_wheel(suite, lacking, test)
     assert f"'{lacking}' is in the source tree, but not in the installed wheel, whose module lib imports" in run.output
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_the_wheel_sees_no_source_module_even_after_a_test_has_loaded_it(suite):
     lib = """
 import importlib, pickle, warnings
@@ -116,6 +114,8 @@ def test():
     assert (run.code, run.step.findings.summary) == (0, "1 passed"), run.output
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_an_empty_wheel_of_another_name_fails(suite):
     files = {"other/__init__.py": "", "tests/helper.py": "", "tests/test_a.py": "import helper, other"}
     reason = suite(files, wheel_of()).run().step.reason

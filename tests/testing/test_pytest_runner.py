@@ -28,23 +28,28 @@ def test_what_the_wheel_lacks():
 """
 
 
+LAYOUTS = {
+    "flat": ("lib", {"conftest.py": "", "tests/__init__.py": "", "tests/test_a.py": INSTALLED}),
+    "pythonpath": ("src/lib", {"pytest.ini": "[pytest]\npythonpath = src", "tests/test_a.py": INSTALLED}),
+    "tests-in-package": ("lib", {"lib/tests/__init__.py": "", "lib/tests/test_a.py": INSTALLED}),
+    "importlib": ("lib", {"pytest.ini": "[pytest]\naddopts = --import-mode=importlib", "lib/test_a.py": INSTALLED}),
+}
+
+
 @pytest.mark.parametrize(
-    ("package", "files"),
-    [
-        ("lib", {"conftest.py": "", "tests/__init__.py": "", "tests/test_a.py": INSTALLED}),
-        ("src/lib", {"pytest.ini": "[pytest]\npythonpath = src", "tests/test_a.py": INSTALLED}),
-        ("lib", {"lib/tests/__init__.py": "", "lib/tests/test_a.py": INSTALLED}),
-        ("lib", {"pytest.ini": "[pytest]\naddopts = --import-mode=importlib", "lib/test_a.py": INSTALLED}),
-    ],
-    ids=["flat", "pythonpath", "tests-in-package", "importlib"],
+    "layout",
+    [k if k == "flat" else pytest.param(k, marks=[pytest.mark.slow, pytest.mark.each_engine]) for k in LAYOUTS],
 )
-def test_the_installed_wheel_is_tested_and_not_the_source_tree(suite, package, files):
+def test_the_installed_wheel_is_tested_and_not_the_source_tree(suite, layout):
+    package, files = LAYOUTS[layout]
     files = files | {f"{package}/__init__.py": "", f"{package}/unpackaged.py": ""}
     run = suite(files, 'install = ["build"]\nworkers = 1' + WHEEL_STEP).run()
     assert run.code == 0, run.output
     assert run.step.findings.summary == "3 passed"
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_wheel_that_lacks_its_package_fails(suite):
     files = {"lib/__init__.py": "", "test_a.py": "def test_a(): import lib"}
     run = suite(files, 'install = ["build"]\nworkers = 1' + WHEEL_STEP.replace("*.py", "*.none")).run()
@@ -82,6 +87,8 @@ def test_many(costly, n):
     assert min(recorded["modules"][name] for name in files) >= 0.05
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_shards_read_the_frozen_durations_only(suite, tmp_path):
     tests = "import pytest, time\n@pytest.mark.parametrize('n', range(4))\ndef test(n): time.sleep(0.2 * (n == 0))"
     frozen = {f"test_a.py::test[{n}]": 100 if n == 2 else 1 for n in range(4)}
@@ -93,6 +100,8 @@ def test_shards_read_the_frozen_durations_only(suite, tmp_path):
     assert list(project.run("--shard", "1/2", "--durations", str(other)).verdicts("test_a.py::test")) == ["[3]"]
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_ids_beyond_the_command_lines_limit(suite):
     tests = "import pytest\n@pytest.mark.parametrize('x', [f'{n:0200000}' for n in range(15)])\ndef test(x): pass"
     # pytest itself puts the id into a variable, which Linux only limits when a program is started.

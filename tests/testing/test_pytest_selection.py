@@ -95,6 +95,8 @@ def test_any_argument_that_is_not_known_to_be_harmless_is_a_filter(arguments, fo
     assert filter_in(arguments.split()) == found
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @pytest.mark.parametrize(("answer", "last"), [("continue", "passed"), ("quit", "not-run")])
 def test_pdb_gives_the_prompt_on_one_worker(suite, answer, last):
     sample = suite(FILES, "workers = 2\ntest-timeout = 60")

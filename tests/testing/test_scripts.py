@@ -1,5 +1,7 @@
 """The scripts runner, and the files that scripts hand over."""
 
+import pytest
+
 PASSED = '<testsuite><testcase classname="c" name="a"/><testcase name="b"><skipped/></testcase></testsuite>'
 FAILED = '<testsuites><testsuite><testcase name="a"><failure message="no"/></testcase></testsuite></testsuites>'
 REPORTS = {"passed": PASSED, "failed": FAILED, "empty": "<testsuite/>", "cut": PASSED[:40], "stale.xml": PASSED}
@@ -45,6 +47,8 @@ def test_each_fault_gets_its_verdict(suite):
     assert "all 1 tests were skipped" in project.run("-k", "elsewhere").step.reason
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_script_is_told_its_shard_and_a_shared_glob_is_used_in_turn(suite):
     scripts = """
 [steps.test.scripts.split]

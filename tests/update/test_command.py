@@ -76,6 +76,7 @@ def test_patches_are_carried_merged_and_dropped_and_the_next_run_is_cached(patch
     assert [step["status"] for step in steps if step["name"] in ("build", "test")] == ["cached", "cached"]
 
 
+@pytest.mark.slow
 def test_each_conflict_is_named_and_the_same_command_goes_on_to_the_same_commit(patched, up):
     patched.write(
         {"patches/2.patch": diff("a", edited(at2="ours", at20="ours"), edited(at2="ours", at20="ours", at28="ours"))}
@@ -153,6 +154,7 @@ def test_restart_after_a_finished_rebase_lets_no_save_delete_patches(patched, up
     assert "was abandoned" in call(patched, "patches", "save", expect=2)
 
 
+@pytest.mark.slow
 def test_each_series_is_carried_and_no_resolution_is_lost_between_them(patched, up):
     folders = """["patches", { path = "gpu", when = "device == 'cuda'" }, { path = "old", when = "options.old" }]"""
     targets = '[options]\nold = false\n[targets.cpu]\n[targets.cuda]\ndevice = "cuda"'
@@ -201,6 +203,7 @@ def lock(project, at):
     project.write({"pipeline.lock": lockfile.encode(lockfile.Lock(sources={"up": lockfile.LockedSource(asked, at)}))})
 
 
+@pytest.mark.slow
 def test_all_leaves_a_patch_of_the_updates_that_pass_and_a_summary(patched, up, tmp_path):
     old = commit(tmp_path / "lib", {"value": "fine"})
     culprit = commit(tmp_path / "lib", {"value": "bad"}, "Break <b>it")

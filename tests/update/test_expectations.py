@@ -39,6 +39,7 @@ def test_a_new_test_is_no_fault_and_is_accepted_together_with_the_pin(offline, u
     assert update(offline, "up", "test-cpu")[-1] == "test-cpu passes. No file had to change."
 
 
+@pytest.mark.slow
 def test_the_file_stays_as_it_is_if_a_later_step_fails(offline, up):
     broken = commit(up, {"broken": ""})
     assert update(offline, "up", "after-cpu", "--update-expected", expect=1)[-1] == broken

@@ -97,9 +97,10 @@ def update(project, to, expect=0):
     return call(project, "update", "up", "--to", to, "--runtime=host", expect=expect).splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fetch", "count"),
-    [(small_releases, 5), pytest.param(real_releases, 40, marks=[pytest.mark.slow, pytest.mark.long])],
+    [(small_releases, 5), pytest.param(real_releases, 40, marks=pytest.mark.long)],
     ids=["small", "click"],
 )
 def test_the_trees_are_those_of_git_rebase_and_planted_commits_are_named(offline, tmp_path, fetch, count):

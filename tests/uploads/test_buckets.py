@@ -31,6 +31,7 @@ def assert_lists(url, wheels):
         assert f">{wheel.name}<" in found["simple/a/index.html"].decode()
 
 
+@pytest.mark.slow
 def test_releases_at_once_leave_an_index_with_all_from_which_pip_installs(url, tmp_path, monkeypatch):
     wheels = [make_wheel(tmp_path / "dist", "a", version) for version in ("1+cpu", "2+cpu", "3+cu130", "4")]
     together, send = Barrier(len(wheels), timeout=60), BucketUpload.send
@@ -54,6 +55,7 @@ def test_releases_at_once_leave_an_index_with_all_from_which_pip_installs(url, t
             assert version in (tmp_path / version / "a.py").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("releases", [2, 3])
 @pytest.mark.parametrize("before", ["dist/", "manifest.json", "simple/a/", "simple/cpu/a/"])
 def test_a_release_that_is_overtaken_drops_nothing(bucket, s3, tmp_path, monkeypatch, before, releases):
@@ -75,6 +77,7 @@ def test_a_release_that_is_overtaken_drops_nothing(bucket, s3, tmp_path, monkeyp
         assert stored(bucket)["simple/cpu/a/index.html"].count(b"<a ") == releases
 
 
+@pytest.mark.slow
 def test_an_upload_that_fails_at_any_write_links_to_nothing_missing_and_can_go_on(bucket, s3, tmp_path, monkeypatch):
     wheels, writes_left = [make_wheel(tmp_path / "dist", "a", version) for version in ("1", "1+cpu")], []
 

@@ -12,6 +12,7 @@ from tests.support.s3 import SECRET
 from tests.uploads.support import publish, stored
 
 
+@pytest.mark.slow
 def test_one_run_publishes_to_a_server_a_bucket_and_github(run, demo, index, bucket, github, monkeypatch):
     monkeypatch.setenv("OWN_PASSWORD", LOGIN["TWINE_PASSWORD"])
     monkeypatch.setenv("OWN_USERNAME", LOGIN["TWINE_USERNAME"])

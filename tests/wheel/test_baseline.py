@@ -26,6 +26,7 @@ def build(run, project, script, config="", **options):
     return run(project.configure(WHEEL_STEP + config, package(script, files, **options)), "build-cpu")["build"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "said"),
     [
@@ -64,6 +65,7 @@ def test_code_above_the_baseline_that_always_runs_fails(run, offline, script, sa
     assert said in step.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [

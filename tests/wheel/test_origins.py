@@ -23,6 +23,7 @@ def build(run, project, script, files=None, config=""):
     return run(project.configure(WHEEL_STEP + config, package(script, SOURCE | (files or {}))), "build-cpu")["build"]
 
 
+@pytest.mark.slow
 def test_fetched_code_fails_however_it_gets_in(run, offline, elsewhere):
     asks = {"settings.py": "import os\nos.getenv('DEMO_FORCE_BUILD', 'FALSE')"}
     reason = build(run, offline, f"cp -p {elsewhere}/old.so demo/", asks).reason
@@ -45,6 +46,7 @@ def test_compiled_and_given_code_passes(run, offline, elsewhere):
     assert build(run, offline, script, files).reason is None
 
 
+@pytest.mark.slow
 def test_a_fetched_library_that_the_repair_bundles_fails(run, offline, elsewhere):
     script = f"cp {elsewhere}/old.so libold.so && cc -shared -fPIC core.c -L. -lold -Wl,-rpath,$PWD -o demo/core.so"
     reason = build(run, offline, script, config='[targets.cpu]\nplatform = "manylinux_2_28"').reason

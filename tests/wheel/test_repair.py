@@ -34,6 +34,7 @@ def output(*command):
     return subprocess.check_output(command, text=True).strip()
 
 
+@pytest.mark.slow
 def test_it_bundles_only_what_neither_the_driver_nor_a_dependency_has(run, offline, tmp_path):
     """The name of pyzed suggests that it has libzed, but its list of files says that it does not."""
     subprocess.run(["bash", "-c", f"{LIBRARY} library libbig.so 'int big() {{ return 4; }}'"], cwd=tmp_path, check=True)
@@ -76,6 +77,7 @@ def test_it_bundles_only_what_neither_the_driver_nor_a_dependency_has(run, offli
     assert output("addr2line", "-e", site / "demo/_ext.so", address.split()[0]).endswith("<stdin>:1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
@@ -138,6 +140,7 @@ def test_the_bytes_depend_only_on_the_files_and_the_version_is_as_packaging_spel
         assert len(archive.read(f"pkg-{expected}.dist-info/RECORD").splitlines()) == len(archive.namelist())
 
 
+@pytest.mark.slow
 def test_a_bundled_library_brings_its_licence_or_the_step_says_that_it_lacks_one(run, offline, tmp_path):
     commit(tmp_path / "up", {"lib/up.c": "int up() { return 1; }", "COPYING": "The terms of upstream."})
     script = """
@@ -166,6 +169,7 @@ def test_a_bundled_library_brings_its_licence_or_the_step_says_that_it_lacks_one
     assert "warning: no licence file of the wheel names the bundled libstray.so.1. Unless" in log
 
 
+@pytest.mark.slow
 def test_a_wheel_that_links_to_torch_uses_its_renamed_openmp(run, offline, tmp_path):
     made = "library libc10.so 'int c10;'; library libgomp-1a2b3c4d.so.1 'void GOMP_parallel() {}'"
     subprocess.run(["bash", "-c", LIBRARY + made], cwd=tmp_path, check=True)

@@ -27,6 +27,7 @@ def required(project):
     return sorted(line.partition(": ")[2] for line in lines if line.startswith("Requires-Dist"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("symbol", "declared", "published"),
     [
