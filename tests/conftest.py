@@ -41,8 +41,8 @@ def pytest_collection_modifyitems(items):
 def _clean_environment():
     """The tests behave the same on a laptop and in CI, and each process reuses the last one's bytecode."""
     with pytest.MonkeyPatch.context() as patch:
-        tag = ("GITHUB_REF", "CI_COMMIT_TAG")
-        for name in ("GITHUB_ACTIONS", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "PYTHONDONTWRITEBYTECODE", *tag):
+        event = ("GITHUB_REF", "GITHUB_EVENT_PATH", "CI_COMMIT_TAG")
+        for name in ("GITHUB_ACTIONS", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "PYTHONDONTWRITEBYTECODE", *event):
             patch.delenv(name, raising=False)
         for name in list(os.environ):  # No test may reach the developer's own remote cache, or use their cloud keys.
             if name.startswith(("PIPELINE_REMOTE_CACHE", "AWS_", "AZURE_", "GOOGLE_", "GCE_")):

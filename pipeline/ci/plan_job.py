@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from pipeline.ci import affected
+from pipeline.ci import affected, private_inputs
 from pipeline.ci.events import Choice, Trigger, choose, job_flags, publishing_steps, refuse_rival_labels
 from pipeline.ci.job_list import make_matrix
 from pipeline.ci.matrix import Matrix, Stage
@@ -15,6 +15,7 @@ from pipeline.common.errors import ConfigError, PipelineError
 from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
+from pipeline.execution.recording import public_artifacts
 from pipeline.execution.workspaces import secrets
 from pipeline.model.config import names
 from pipeline.model.config.ci import Event
@@ -49,6 +50,8 @@ def plan_jobs(
         choice = choose(project, trigger, log)  # The rebase may have changed [ci].
         refuse_rival_labels(project.config.ci, trigger.labels)
         plan, flags = _pinned_plan(project, choice.sessions, choice.flags, trigger.flags, store, progress)
+        if public_artifacts.are_public():
+            private_inputs.refuse(project, plan, Resolver(store, progress))
         frozen, left_out = _durations(plan, project, measured, log), list[StepId]()
         if is_pull_request and project.config.ci.pull_request.only_affected:
             left_out = _unaffected(project, trigger, choice, plan, store, progress)

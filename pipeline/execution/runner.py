@@ -1,5 +1,6 @@
 """A whole run: plan, run the tasks, judge, record."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -11,11 +12,13 @@ from pipeline.common.locations import cache_folder
 from pipeline.common.network import host_network
 from pipeline.common.progress import Progress
 from pipeline.execution import disk_limits
+from pipeline.execution.recording import public_artifacts
 from pipeline.execution.recording.recorder import Recorder
 from pipeline.execution.scheduler import Scheduler, Task
 from pipeline.execution.state import Invocation, Mode, Outputs, Prepared, Run, RunningTask
 from pipeline.execution.tasks import make_tasks
 from pipeline.execution.workspaces import secrets
+from pipeline.model.config.ci import CI_JOB
 from pipeline.model.flags import Flags
 from pipeline.model.plan import Job
 from pipeline.model.project import Project
@@ -96,11 +99,13 @@ def make_invocation(
     project: Project, sessions: Sequence[str], flags: Flags, mode: Mode = "run", *, refresh_images: bool = False
 ) -> Invocation:
     network = host_network()
+    is_public = flags.export and os.environ.get(CI_JOB) and public_artifacts.are_public()
     return Invocation(
         sessions=sessions,
         flags=flags,
         mode=mode,
         refresh_images=refresh_images,
+        not_exported=sorted(public_artifacts.private_steps(project.config)) if is_public else (),
         state=state_folder(project.root),
         store=Store(cache_folder()),
         cache_limit=project.config.cache.max_size,

@@ -44,6 +44,8 @@ class Invocation:
     """No step starts from its `keep` folders. Cached clean results are still used."""
     held_back: dict[str, bytes] | None = None
     """If it is given, the files that --update-expected rewrites go here by path, and the checkout stays as it is."""
+    not_exported: Sequence[str] = ()
+    """The steps whose results --export leaves out."""
     state: Path
     """The folder for workspaces, results and run folders: usually the project's `.pipeline`."""
     store: Store

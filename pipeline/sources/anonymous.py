@@ -11,7 +11,7 @@ from pipeline.common.errors import PipelineError
 from pipeline.common.network import CA_VARIABLES, PROXIES, is_remote
 from pipeline.common.progress import stall_seconds
 from pipeline.model.config.file import Download
-from pipeline.sources.git import try_git
+from pipeline.sources.git import git, split_nul, try_git
 
 
 def serves_repository(url: str, clone: Path) -> bool:
@@ -31,6 +31,13 @@ def serves_repository(url: str, clone: Path) -> bool:
         except subprocess.SubprocessError:
             return False
     return True
+
+
+def submodules(clone: Path) -> list[tuple[str, str]]:
+    """The path and the URL of each that is checked out."""
+    each = 'printf "%s\\0" "$displaypath" "$(git config remote.origin.url || echo "$displaypath")"'
+    words = split_nul(git(clone, "submodule", "foreach", "--quiet", "--recursive", each))
+    return list(zip(words[::2], words[1::2], strict=True))
 
 
 def serves_download(download: Download) -> bool:

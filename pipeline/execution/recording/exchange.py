@@ -1,7 +1,7 @@
 """--export and --import: what one CI job leaves for another, which is the results of its steps and its run folder."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -31,7 +31,7 @@ _Parts = Sequence[tuple[Export, Exported]]
 """A step's whole results or else its shards, each with the export that holds it."""
 
 
-def export_results(run: Run, record: Record, folder: Path) -> None:
+def export_results(run: Run, record: Record, folder: Path, log: Callable[[str], None]) -> None:
     export = Export(jobs={}, commits={name: source.commit for name, source in run.resolved_sources.items()})
     content: Tree = {}
     results = run.outputs.results
@@ -39,6 +39,9 @@ def export_results(run: Run, record: Record, folder: Path) -> None:
         result = results[job.id]
         if result.findings.tests and result.findings.tests.filter:
             continue  # A filtered run's pass must never stand for the step's.
+        if job.name in run.not_exported:
+            log(f"not in the public artifact: {job.id}, because it has a secret and `may-be-public` does not name it")
+            continue
         shard = run.plan.selection.shard if job.step.RUNS_TESTS else (1, 1)
         (export.shards if shard[1] > 1 else export.jobs)[str(job.id)] = Exported(
             shard=shard,

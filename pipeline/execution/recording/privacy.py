@@ -13,7 +13,6 @@ from pipeline.execution.state import Run, Used
 from pipeline.model.plan import Job
 from pipeline.model.record import BuiltImage
 from pipeline.sources import anonymous
-from pipeline.sources.git import git, split_nul
 from pipeline.sources.uncommitted import uncommitted_paths
 
 
@@ -68,8 +67,7 @@ class Privacy:
             return "the project is not in a git repository"
         if paths := uncommitted_paths(run.checkout, run.plan.project.files, (), run.store):
             return f"{paths[0]} is not committed"
-        each = 'printf "%s\\0" "$(git config remote.origin.url || echo "$displaypath")"'
-        return _first(map(self.of_repository, split_nul(git(run.checkout, *_EACH_SUBMODULE, each))))
+        return _first(self.of_repository(url) for _, url in anonymous.submodules(run.checkout))
 
     @cached_property
     def _of_network(self) -> str | None:
@@ -100,9 +98,6 @@ class Privacy:
 
     def _has_credentials(self, *urls: str) -> bool:
         return any(self._run.masker(url) != url for url in urls)
-
-
-_EACH_SUBMODULE = ("submodule", "foreach", "--quiet", "--recursive")
 
 
 def _first(reasons: Iterable[str | None]) -> str | None:

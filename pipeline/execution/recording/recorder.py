@@ -83,7 +83,7 @@ class Recorder:
         if run.flags.export:
             from pipeline.execution.recording import exchange
 
-            exchange.export_results(run, self.record, run.flags.export)
+            exchange.export_results(run, self.record, run.flags.export, self.progress.log)
         failed = self.record.status != "cancelled" and any(step.status == "failed" for step in self.record.steps)
         if failed and run.mode in ("run", "lock") and not _failed_in_publishing(self.record, plan):
             self.record.replay = self._write_bundle(run, plan)

@@ -100,6 +100,7 @@ class Ci(Table, frozen=True, kw_only=True):
     free_disk: bool = False
     cache_size: Size = 5 << 30
     cache_private: bool = False
+    may_be_public: OneOrMany = ()
     registry: str | None = None
     git_token: str | None = None
     lfs: bool | None = None
