@@ -1,6 +1,6 @@
 # Written by `pipeline workflow --config examples/tinyops/pipeline.toml`.
 # Do not edit it. Change [ci] in the configuration, or its `template`, and run that again.
-# Checksum: fd2578d95f800ab8
+# Checksum: 55f8c73c26ea359b
 
 name: "pipeline"
 
@@ -123,7 +123,7 @@ jobs:
             --durations "$RUNNER_TEMP/report/test-durations.json" --export "$RUNNER_TEMP/plan"
       - name: Stop if this file lacks a label or a job
         if: >-
-          ${{ steps.matrix.outputs.labels != '["approved-{0}"]' || steps.matrix.outputs.prepare != '[]' || steps.matrix.outputs.finish != '[]' || steps.matrix.outputs.publish != '[]' }}
+          ${{ steps.matrix.outputs.build && (steps.matrix.outputs.labels != '["approved-{0}"]' || steps.matrix.outputs.prepare != '[]' || steps.matrix.outputs.finish != '[]' || steps.matrix.outputs.publish != '[]') }}
         run: |
           echo "::error::This workflow is older than its configuration. Run the command in its first line, and commit it."
           exit 1
