@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 import docker
+import jinja2
 import pytest
 
 from pipeline.storage.locks import locked
-from tests.support.projects import Project
+from tests.support.projects import REPOSITORY, Project
 
 LONG = (
     "tests/analyze/test_cuda_image.py",
@@ -49,6 +50,23 @@ def _clean_environment():
                 patch.delenv(name)
         patch.setenv("PIPELINE_RETRY_SECONDS", "0")  # Four attempts, without a pause.
         patch.setenv("PIPELINE_COMPILE_POOL", f"tests {os.getpid()}")  # Other builds must not hold these up.
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _templates_compiled_once():
+    """Each test has an empty cache, and compiling our templates again would take longer than most tests do."""
+    compiled, compile_template = {}, jinja2.Environment.compile
+
+    def compile_once(environment, source, name=None, filename=None):
+        if filename is None or Path(filename).parent != REPOSITORY / "templates":
+            return compile_template(environment, source, name, filename)
+        if (name, source) not in compiled:
+            compiled[name, source] = compile_template(environment, source, name, filename)
+        return compiled[name, source]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jinja2.Environment, "compile", compile_once)
         yield
 
 
