@@ -13,17 +13,15 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from . import memory_use
-from .compile_description import LOG, SOURCES, append, code_digest, expanded, read
+from .compile_description import LOG, ONLY_PREPROCESSES, SOURCES, append, code_digest, expanded, read
 from .compile_pool import MACHINE_FILE, Pool
 
 LIMITS, PEAKS, EVENTS = "scratch/compile-limits.json", "scratch/compile-peaks", "scratch/compile-events"
 """Below the workspace. The host writes the first two, and reads the last."""
 RETRIED, GAVE_UP = "was short of memory, and ran again with more room", "was killed for memory, even when it ran alone"
 
-_SECONDS_BETWEEN_LOOKS = 0.1
 _STALLED_AFTER_SECONDS = 30
 _MORE_ROOM = 1.5
-_PRINTS_ITS_RESULT = {"-E", "-M", "-MM", "--preprocess"}
 _STREAM = re.compile(r"(^|^-o|=)-$|(^|^-\w|[=@,])/(dev/(std|fd/)|proc/)")
 
 
@@ -45,7 +43,7 @@ def name_of(command: list[str], root: str) -> str | None:
         return None
     words = list(expanded(command[1:]))
     paths = [word for word in words if not word.startswith("-")]
-    if _PRINTS_ITS_RESULT & {*words} or any(map(_STREAM.search, words)) or any(map(_is_pipe, paths)):
+    if ONLY_PREPROCESSES & {*words} or any(map(_STREAM.search, words)) or any(map(_is_pipe, paths)):
         return None
     sources = [path for path in paths if path.lower().endswith(SOURCES) and os.path.isfile(path)]
     outputs = [word for before, word in zip(words, words[1:]) if before == "-o"]
@@ -82,9 +80,11 @@ class Attempt:
 
     def _watch(self, child: int) -> tuple[int, int]:
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        last_ticks, last_progress = 0, time.monotonic()
+        began = time.monotonic()
+        last_ticks, last_progress = 0, began
         while not (ended := os.wait4(child, os.WNOHANG))[0]:
-            if signal.sigtimedwait([signal.SIGCHLD], _SECONDS_BETWEEN_LOOKS):
+            # A look costs a millisecond, and a compile that grows evenly gains a twentieth between two.
+            if signal.sigtimedwait([signal.SIGCHLD], min(max((time.monotonic() - began) / 20, 0.1), 1)):
                 continue
             used, ticks = memory_use.measure(child)
             self._most = max(self._most, used)

@@ -27,6 +27,7 @@ _OTHER_SOURCES = (".h", ".hh", ".hpp", ".hxx", ".i", ".ii")
 _TOOLS = {"log_in_process.so": ["-shared", "-fPIC"], "trace_files": [], "look_up": ["-O1", "-l:libz.so.1"]}
 """With the flags that build them. Once the last one is there, all are."""
 _MOST_BYTES = 256 << 20
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 def entry_path(name: str) -> str:
@@ -74,8 +75,8 @@ class NewEntry:
 
     def traced(self, program: str, command: list[str]) -> tuple[str, list[str], list[tuple[object, ...]]]:
         """The program, the command and the file actions for `posix_spawn`. It may be run more than once."""
-        tracer, flags = f"{self._env[TOOLS_VARIABLE]}/trace_files", os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        actions = [(os.POSIX_SPAWN_OPEN, stream, f"{self._own}.{stream}", flags, 0o600) for stream in (1, 2)]
+        tracer = f"{self._env[TOOLS_VARIABLE]}/trace_files"
+        actions = [(os.POSIX_SPAWN_OPEN, stream, f"{self._own}.{stream}", _APPEND, 0o600) for stream in (1, 2)]
         return tracer, [tracer, f"{self._own}.trace", program, *command], [*actions]
 
     def collect_run(self) -> None:
@@ -98,16 +99,10 @@ class NewEntry:
         _count(self._env, f"# {self._source}\n{MISS}\n{outcome}")
 
     def _store(self, log: str, line: bytes) -> str:
-        import subprocess
-
         if "CCACHE_READONLY" in self._env:
             raise Unprovable("CCACHE_READONLY is set")
-        trace, look_up = Trace(self._trace, self._command, self._env), f"{self._env[TOOLS_VARIABLE]}/look_up"
-        names = os.fsencode("".join(f"{name}\0" for name in trace.inputs()))
-        states = subprocess.run([look_up, "--states"], input=names, stdout=subprocess.PIPE, env=self._env)
-        if states.returncode:
-            raise Unprovable("its inputs could not be read")
-        head = f"{self._key}\0".encode() + states.stdout
+        trace = Trace(self._trace, self._command, self._env)
+        head = f"{self._key}\0".encode() + self._states(trace.inputs())
         trace.require_unchanged()
         if sum(map(os.path.getsize, trace.outputs)) > _MOST_BYTES:
             raise Unprovable("its outputs are too large")
@@ -125,6 +120,17 @@ class NewEntry:
         os.replace(new, path)
         trim(f"{folder}/{name[0]}", int(self._env[LIMIT_VARIABLE]) // 16)
         return name
+
+    def _states(self, inputs: list[str]) -> bytes:
+        """From look_up.c. Importing subprocess would add a sixth to the launcher's start."""
+        look_up, asked, answered = f"{self._env[TOOLS_VARIABLE]}/look_up", f"{self._own}.0", f"{self._own}.1"
+        append(asked, os.fsencode("".join(f"{name}\0" for name in inputs)))
+        actions = [(os.POSIX_SPAWN_OPEN, 0, asked, os.O_RDONLY, 0), (os.POSIX_SPAWN_OPEN, 1, answered, _APPEND, 0o600)]
+        _, status = os.waitpid(os.posix_spawn(look_up, [look_up, "--states"], self._env, file_actions=actions), 0)
+        os.remove(asked)
+        if not (states := _take(answered)) or status:
+            raise Unprovable("its inputs could not be read")
+        return states
 
 
 def _write(stream: int, data: bytes) -> bool:

@@ -18,7 +18,7 @@ STATIC_LIBRARY = b"!<arch>\n"
 ASKS_THE_SYSTEM = (b"getauxval", b"__cpu_model", b"cpuinfo", b"cpu_capability", b"__x86_get_cpu", b"_rtld_global_ro")
 """Symbols by which code learns what the processor has, without the CPUID instruction (0F A2)."""
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cppm", ".cu", ".mu", ".hip", ".s", ".f", ".f90", ".f95", ".rs")
-_ONLY_PREPROCESSES = {"-E", "-M", "-MM"}
+ONLY_PREPROCESSES = {"-E", "-M", "-MM", "--preprocess"}
 _PROCESSOR_FLAG = r"(?<![^\s,='\"])(-m(?!axrregcount|llvm)[\w.=+-]+|-xHost)|(target-(?:cpu|feature)=\S+)"
 
 
@@ -92,9 +92,10 @@ def _values(arguments: list[str], option: str) -> list[str]:
 
 
 def _outputs(arguments: list[str], sources: list[str]) -> list[str]:
-    for folder, crate in zip(_values(arguments, "--out-dir"), _values(arguments, "--crate-name")):  # rustc
-        made = re.compile(rf"(lib)?{re.escape(crate)}(-\w+)?(\.so|\.a)?")
-        return [os.path.join(folder, name) for name in os.listdir(folder) if made.fullmatch(name)]
+    folders, crates = _values(arguments, "--out-dir"), _values(arguments, "--crate-name")
+    if folders and crates:  # rustc
+        made = re.compile(rf"(lib)?{re.escape(crates[0])}(-\w+)?(\.so|\.a)?")
+        return [os.path.join(folders[0], name) for name in os.listdir(folders[0]) if made.fullmatch(name)]
     named = [*_values(arguments, "-o"), *_values(arguments, "--output-file")]
     objects = [os.path.splitext(os.path.basename(source))[0] + ".o" for source in sources]
     return list(filter(os.path.isfile, named or (objects if "-c" in arguments else ["a.out"] if sources else [])))
@@ -135,7 +136,7 @@ def describe(command: list[str], root: str, cost: Mapping[str, object]) -> dict[
     words = [part for word in arguments for part in (word.split(",") if word.startswith("-Wl,") else [word])]
     files = [word for word in dict.fromkeys(words) if not word.startswith("-") and os.path.isfile(word)]
     sources = [file for file in files if file.lower().endswith(SOURCES)]
-    if _ONLY_PREPROCESSES & {*arguments} or not (outputs := _outputs(arguments, sources)):
+    if ONLY_PREPROCESSES & {*arguments} or not (outputs := _outputs(arguments, sources)):
         return None
     made, objects, libraries = {path: read(path) for path in outputs}, {}, {}
     for path in [*files, *_static_libraries(words)]:

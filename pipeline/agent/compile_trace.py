@@ -6,11 +6,9 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
-
-from .compile_description import read
 
 _LOOKS, _READS, _RUNS, _CREATES, _MODIFIES, _REMOVES, _UNKNOWN = "lrxcmd?"
 """The uses of a path in the log."""
@@ -18,10 +16,11 @@ LOOKED_AT, READ, PROGRAM, ON_PATH, PROCESSOR, TWINS = "lrxpct"
 """The first letter of an input's name, as in input_states.h."""
 MISSING, ELF = "-", b"\x7fELF"
 _NO_INPUT = re.compile(
-    r".*/log_in_process\.so$|/dev/(null|zero|u?random|tty)$|/sys/(devices/system|fs/cgroup|kernel/mm)/"
+    r"/dev/(null|zero|u?random|tty)$|/sys/(devices/system|fs/cgroup|kernel/mm)/"
     r"|/proc/(meminfo|stat|sys/.*|(self|\d+)/(exe|maps|stat|statm|status|auxv|cgroup|mountinfo))$"
 )
-"""Our own library, and what tells a program about itself or how much room it has."""
+"""What tells a program about itself, or how much room it has."""
+_OWN_LIBRARY = "/log_in_process.so"
 _SOURCE_TEXT = re.compile(r"/include/|\.([ch](c|h|pp|xx|\+\+)?|cuh?|inc|inl|[it]pp|tcc|def|gch|pch|gcm|pcm)$")
 _ALWAYS_ASK_THE_TIME = ("cudafe++", "cicc")
 """nvcc gives them text in which the host's compiler has already replaced `__DATE__`."""
@@ -50,16 +49,19 @@ class Trace:
         self._found: dict[str, str] = {}
         """By input: the stamp of what the compile found there."""
         self.outputs: list[str] = []
-        self._sort([record for record in records if not _NO_INPUT.match(record[3])])
+        self._sort([each for each in records if not (_NO_INPUT.match(each[3]) or each[3].endswith(_OWN_LIBRARY))])
         files = [name[1:] for name in self._found if name[0] == READ and os.path.isfile(name[1:])]
         self._programs = {path for path in files if not _SOURCE_TEXT.search(path) or os.access(path, os.X_OK)}
         """The files that are not plainly source code: programs, libraries, scripts, specs and response files."""
         settings = os.fsencode(" ".join([*command, *env.values()]))
         self._refuse_the_clock(records, settings, files)
-        if _mentioned(_COMPARES_TIMES, settings, files):
-            raise Unprovable("`#pragma GCC dependency` compares the times of files")
-        texts = [path for path in files if not _is_binary(path)]
-        self._twins = [twins for alike in _grouped(texts, os.path.getsize) for twins in _grouped(alike, read)]
+        _refuse_comparing_times(settings)
+        by_content = defaultdict(list)
+        for path in files:  # One that includes PyTorch has thousands, so each is read only once.
+            if text := _text(path):
+                _refuse_comparing_times(text)
+                by_content[hash(text)].append(path)
+        self._twins = [paths for paths in by_content.values() if len(paths) > 1]
         """The groups of files that have the same content."""
         self._is_native = _mentioned(_NATIVE, settings, self._programs)
 
@@ -141,20 +143,17 @@ class Trace:
                 raise Unprovable(f"{name[1:]} changed while it ran")
 
 
-def _grouped(paths: Iterable[str], by: Callable[[str], object]) -> list[list[str]]:
-    """Leaves out the files that are alone in their group, and the empty ones."""
-    groups = defaultdict(list)
-    for path in paths:
-        groups[by(path)].append(path)
-    return [group for value, group in groups.items() if value and len(group) > 1]
+def _refuse_comparing_times(text: bytes) -> None:
+    if b"dependency" in text and _COMPARES_TIMES.search(text):  # The plain search is ten times faster.
+        raise Unprovable("`#pragma GCC dependency` compares the times of files")
 
 
 def _mentioned(pattern: re.Pattern[bytes], settings: bytes, files: Iterable[str]) -> bool:
-    """In the command, its variables or a file that is no binary program."""
-    return bool(pattern.search(settings)) or any(pattern.search(read(path)) for path in files if not _is_binary(path))
+    """In the command, its variables or a file."""
+    return bool(pattern.search(settings)) or any(pattern.search(_text(path)) for path in files)
 
 
-@lru_cache(None)
-def _is_binary(path: str) -> bool:
-    with open(path, "rb") as file:
-        return file.read(len(ELF)) == ELF
+def _text(path: str) -> bytes:
+    """Nothing for a binary program."""
+    with open(path, "rb", buffering=0) as file:
+        return b"" if os.pread(file.fileno(), len(ELF), 0) == ELF else file.readall()
