@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from pipeline.common.wording import first_few
-from pipeline.model.trees import digest_of
 
 BUILD_ONCE = (
     "Unless a build is reproducible, its results differ each time that it runs, even from the same files. "
@@ -58,6 +57,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def inputs_digest(self) -> str:
+        from pipeline.model.trees import digest_of  # `pipeline check` needs the record's types, but no OpenSSL.
+
         return digest_of(self.saw)
 
     def passed_with(self, sha256: str) -> bool:

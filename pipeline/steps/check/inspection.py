@@ -64,7 +64,7 @@ class Inspection:
     def static_results(self) -> list[CheckResult]:
         found = []
         for subject in self.subjects:
-            names = self._chosen(static.applicable(subject), self._static)
+            names = self._only(self._static) if self.settings.only else static.applicable(subject)
             for result in self.with_skipped(static.run(subject, self.to_run(names)), names):
                 if len(self.subjects) > 1:
                     result.detail = f"{subject.package.path.name}: {result.detail}"
@@ -78,7 +78,7 @@ class Inspection:
         return ProbePlanner(self.subjects, self.desired, runtime=runtime, has_gpu=has_gpu, emulated=emulated)
 
     def runtime_names(self, planner: "ProbePlanner") -> list[str]:
-        return self._chosen(planner.applicable(), self._all_runtime_names())
+        return self._only(self._all_runtime_names()) if self.settings.only else planner.applicable()
 
     def _all_runtime_names(self) -> list[str]:
         from pipeline.steps.check.probes import probe_planner
@@ -101,5 +101,5 @@ class Inspection:
                 del listed[part]
         return list(listed.values())
 
-    def _chosen(self, applicable: list[str], known: list[str]) -> list[str]:
-        return [name for name in known if name in self.settings.only] if self.settings.only else applicable
+    def _only(self, known: list[str]) -> list[str]:
+        return [name for name in known if name in self.settings.only]

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pipeline.common.compression import zstd
 from pipeline.steps.check.formats.base import Data, Library, Malformed, Span, mapped, unpack
 
 _FATBIN_MAGIC = 0xBA55ED50
@@ -117,6 +116,8 @@ def _bundle(data: Data, position: int, limit: int) -> tuple[set[str], int]:
 
 def _decompressed_start(data: Data, position: int, limit: int) -> tuple[bytes, int, int]:
     """For `--offload-compress`: enough of the bundle to hold its table, its whole size, and where it ends in `data`."""
+    from pipeline.common.compression import zstd
+
     version, method = unpack(data, "<4xHH", position, "a compressed offload bundle")
     if version not in _COMPRESSED_HEADERS or method > 1:
         raise Malformed(f"its GPU code at byte {position:,} is compressed in a way that is not supported")

@@ -10,7 +10,6 @@ from pipeline.model.record import CheckResult
 from pipeline.steps.check import results
 from pipeline.steps.check.formats.base import Malformed
 from pipeline.steps.check.settings import CheckStep
-from pipeline.steps.check.static import bundled, licenses, stable_abi
 from pipeline.steps.check.static.subject import Subject
 
 _NOT_OF_LIBRARIES = ("size", "files")
@@ -22,6 +21,8 @@ def names(settings: CheckStep) -> list[str]:
 
 def applicable(subject: Subject) -> list[str]:
     """The checks that run unless `only` chooses others."""
+    from pipeline.steps.check.static import bundled, licenses, stable_abi
+
     settings = subject.settings
     optional: dict[str, object] = {
         stable_abi.NAME: stable_abi.libraries(subject.package),
