@@ -6,6 +6,7 @@ python -m benchmarks.compile_memory [--rounds N] [--runtime host] [first] [sprea
 import argparse
 import json
 import os
+import re
 import statistics
 import tempfile
 from pathlib import Path
@@ -66,10 +67,21 @@ class Builds:
         return json.loads((self.project.root / f".pipeline/runs/latest/builds/{name}-cpu.json").read_text())["compiles"]
 
 
+def large_seconds(compiles: list[dict]) -> float:
+    return sum(each["seconds"] for each in compiles if "large" in each["sources"][0])
+
+
 def best_possible(compiles: list[dict]) -> float:
     """A lower bound: no core is idle, the large compiles run one after the other, and nothing else takes time."""
-    large = sum(each["seconds"] for each in compiles if "large" in each["sources"][0])
-    return max(large, sum(each["seconds"] for each in compiles) / machine.usable_cpus())
+    return max(large_seconds(compiles), sum(each["seconds"] for each in compiles) / machine.usable_cpus())
+
+
+def best_in_order(compiles: list[dict], first_large: int) -> float:
+    """The same for a build tool that starts the files in order, and at most two for each core at a time."""
+    cores = machine.usable_cpus()
+    seconds = {int(re.findall(r"\d+", each["sources"][0])[-1]): each["seconds"] for each in compiles}
+    ended_before = sorted(seconds[number] for number in range(first_large))[: max(0, first_large + 1 - 2 * cores)]
+    return max(best_possible(compiles), sum(ended_before) / cores + large_seconds(compiles))
 
 
 def compare(builds: Builds, order: str, rounds: int) -> None:
@@ -83,8 +95,11 @@ def compare(builds: Builds, order: str, rounds: int) -> None:
     for number in range(rounds):
         first, following = (builds.seconds(f"round{number}", limit) for _ in range(2))
         assert None not in (first, following), "the build ran out of memory"
-        results.append((first, following, best_possible(builds.compiles(f"round{number}")), builds.fixed(jobs, limit)))
-    first, following, best, fixed = map(statistics.median, zip(*results, strict=True))
+        compiles = builds.compiles(f"round{number}")
+        bounds = best_possible(compiles), best_in_order(compiles, POSITIONS[order][0])
+        results.append((first, following, *bounds, builds.fixed(jobs, limit)))
+    first, following, best, in_order, fixed = map(statistics.median, zip(*results, strict=True))
+    print(f"best possible in make's order / in any order: {in_order:.2f} s / {best:.2f} s: {in_order / best:.3g}")
     for what, ours in (("first build", first), ("next build", following)):
         verdict(f"{what} / best possible", f"{ours:.2f} s / {best:.2f} s", ours / best, at_most=1.15)
         print(f"{what} / MAX_JOBS={jobs} without the launcher: {ours:.2f} s / {fixed:.2f} s: {ours / fixed:.3g}")
