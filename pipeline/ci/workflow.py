@@ -99,6 +99,7 @@ def render(project: Project, path: Path) -> dict[Path, str]:
         "update": _update_job(project, own),
         "secrets": sorted({name for step in config.steps.values() if not step.PUBLISHES for name in step.secrets}),
         "publish_secrets": sorted({name for step in config.steps.values() if step.PUBLISHES for name in step.secrets}),
+        "publish_users": sorted({name for step in config.steps.values() for name in step.user_variables()}),
         "writes_to_repository": any(step.writes_to_repository() for step in config.steps.values()),
         "tests_have_secrets": _tests_have_secrets(config),
         "secret_files": sorted({name for step in config.steps.values() for name in step.secret_files}),

@@ -28,11 +28,11 @@ def test_a_tag_publishes_every_cell_but_not_after_one_failed_shard(project, tmp_
         release_project(
             project,
             test=f"cache = false\nmounts.lab = '{fault.parent}'",  # Shards must agree on a cached step's mounts.
-            publish=f"url = '{url}'\nenv.TWINE_USERNAME = '{LOGIN['TWINE_USERNAME']}'",
+            publish=f"url = '{url}'",
             files={"tests/test_lab.py": FAILS_ON_DEMAND},
         )
         git(project.root, "tag", "v1.0")
-        github = Rehearsal(project.root, tmp_path / "github", {"TWINE_PASSWORD": LOGIN["TWINE_PASSWORD"]})
+        github = Rehearsal(project.root, tmp_path / "github", LOGIN)
         results = github.start("v1.0").run_all()
         assert list(github.jobs) == ["plan", "sdist", "cpu-a", "cpu-b", *SHARDS, "gate"], github.logs()
         (failed,) = (shard for shard in SHARDS if not github.jobs[shard].passed)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from twine.utils import DEFAULT_REPOSITORY
 
 from pipeline.ci import own_source
 from pipeline.ci.matrix import STAGES
@@ -137,6 +138,22 @@ steps.publish = { kind = "publish", needs = ["build"], url = "s3://b/p", variant
         variable, context = step(jobs["publish"], "Run")["env"][name], {"matrix": {"secrets": [name]}}
         assert expand(variable, context | {"secrets": {name: "stored"}, "env": {}}) == "stored"
         assert expand(variable, context | {"secrets": {}, "env": {name: "from OIDC"}}) == "from OIDC"
+
+
+def test_the_publishing_job_gets_the_user_name_of_each_server_but_pypi(offline):
+    config = f"""
+ci.release = {{}}
+[steps.publish]
+kind = "publish"
+needs = ["build"]
+url = "{DEFAULT_REPOSITORY}"
+variants."cu*" = {{ url = "https://example.invalid/", login = "OWN" }}
+"""
+    env = step(written(offline, config)["jobs"]["publish"], "Run")["env"]
+    lint(offline.root / FILE)
+    assert [name for name in env if name.endswith("USERNAME")] == ["OWN_USERNAME"]
+    for place in ("secrets", "vars", "env"):
+        assert expand(env["OWN_USERNAME"], {place: {"OWN_USERNAME": "someone"}}) == "someone"
 
 
 def test_a_workflow_that_can_be_called_publishes_from_one_that_cannot(offline):

@@ -57,7 +57,8 @@ def test_an_interrupted_upload_goes_on_and_never_replaces_a_file(run, demo, inde
 
     with monkeypatch.context() as patch:
         patch.setattr(ServerUpload, "_run", wrong_password_for_second_file)
-        assert "failed after 1 of 3 files" in run(project, "publish")["publish"].reason
+        reason = run(project, "publish")["publish"].reason
+        assert "failed after 1 of 3 files: the server answered 403 Forbidden Error: 403 Forbidden Sorry" in reason
     assert (run.record.exit_code, list(contents(stored))) == (3, RELEASED[:1])
     assert not project.out("publish", "").exists()
     summary = run(project, "publish", no_cache=True)["publish"].findings.summary

@@ -217,6 +217,10 @@ class Step(Table, frozen=True, kw_only=True, tag_field="kind"):
     def uploads(self) -> bool:
         return self.PUBLISHES
 
+    def user_variables(self) -> list[str]:
+        """The variables with the user names of its logins. Its CI job gets them, but they are not masked."""
+        return []
+
     def writes_to_repository(self) -> bool:
         """Whether its CI job needs that permission."""
         return False

@@ -117,6 +117,10 @@ class PublishStep(Step, frozen=True, kw_only=True, tag="publish"):
     def uploads(self) -> bool:
         return any(to.url or to.github_release for to in self._destinations)
 
+    def user_variables(self) -> list[str]:
+        """PyPI knows only the default user."""
+        return [f"{to.login}_USERNAME" for to in self._destinations if to.is_server and not to.is_for_pypi]
+
     def writes_to_repository(self) -> bool:
         return any(to.github_release for to in self._destinations)
 

@@ -90,7 +90,7 @@ def _servers_answer(output: str) -> str | None:
     """twine's own error leaves out the body of the response, which is where PyPI gives its reason."""
     if not (found := re.search(r"Response from \S+\n(.*)\nERROR +HTTPError", output, re.DOTALL)):
         return None
-    text = re.sub(r"^INFO |<(head|style|script)\b.*?</\1>|</?\w[^>]*>", " ", found[1], flags=re.DOTALL | re.MULTILINE)
+    text = re.sub(r"(?ms)^INFO\b|<(head|style|script)\b.*?</\1>|<[/!]?\w[^>]*>", " ", found[1])
     return f"the server answered {' '.join(html.unescape(text).split())[:800]}"
 
 
