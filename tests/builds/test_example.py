@@ -5,11 +5,11 @@ import runpy
 import subprocess
 import sys
 import tarfile
-import zipfile
 
 import pytest
 
 from tests.support.projects import REPOSITORY, Project, commit
+from tests.support.tools import cuda_code
 from tests.support.users import as_user
 
 pytestmark = pytest.mark.slow
@@ -63,11 +63,7 @@ def test_two_builds_by_two_users_give_the_same_wheels_and_cuda_has_both_architec
         for target in ("cpu", "cuda"):
             (ours,), (theirs,) = (each.out("build", target).iterdir() for each in (example, other))
             assert ours.read_bytes() == theirs.read_bytes()
-    pip("install", "--target", tmp_path, "nvidia-cuda-cuobjdump==13.*")
-    with zipfile.ZipFile(ours) as wheel:
-        library = wheel.extract(next(name for name in wheel.namelist() if name.endswith(".so")), tmp_path)
-    listing = subprocess.check_output([next(tmp_path.rglob("bin/cuobjdump")), "--list-elf", library], text=True)
-    assert {line.split(".")[-2] for line in listing.splitlines()} == {"sm_80", "sm_90"}
+    assert cuda_code(ours, tmp_path / "dump") - {"sm_80.ptx", "sm_90.ptx"} == {"sm_80.cubin", "sm_90.cubin"}
 
 
 @pytest.mark.parametrize(("origin", "name"), [("wheel", "ujson==5.10.0"), ("git", "MarkupSafe==3.0.3")])

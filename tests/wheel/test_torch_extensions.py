@@ -2,14 +2,12 @@
 
 import json
 import platform
-import re
-import subprocess
-import sys
 import zipfile
 
 import pytest
 
 from tests.support.sdists import unpack_sdist
+from tests.support.tools import cuda_code
 
 pytestmark = pytest.mark.torch
 
@@ -26,13 +24,6 @@ ONLY_ASKS_TORCH = {
 }
 
 
-@pytest.fixture(scope="module")
-def cuobjdump(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cuobjdump")
-    subprocess.run([sys.executable, "-m", "pip", "install", "-qt", folder, "nvidia-cuda-cuobjdump==13.*"], check=True)
-    return next(folder.rglob("bin/cuobjdump"))
-
-
 def init_and_build(project):
     project.pipeline("init", "--torch", "2.11.0", env={"PIPELINE_TORCH_CPU_INDEX": ""})
     project.nox("-s", "build-cuda")
@@ -44,15 +35,9 @@ def init_and_build(project):
 
 
 @pytest.mark.parametrize(("name", "version"), [("chamferdist", "1.0.3"), ("torch-spline-conv", "1.2.2")])
-def test_an_extension_from_pypi(project, tmp_path, cuobjdump, name, version):
+def test_an_extension_from_pypi(project, tmp_path, name, version):
     unpack_sdist(name, version, project.root)
-    with zipfile.ZipFile(init_and_build(project)) as wheel:
-        libraries = [wheel.extract(member, tmp_path) for member in wheel.namelist() if member.endswith(".so")]
-    listings = (
-        subprocess.run([cuobjdump, "-lelf", "-lptx", each], capture_output=True, text=True) for each in libraries
-    )
-    found = set(re.findall(r"sm_\d+\.(?:cubin|ptx)", "".join(listing.stdout for listing in listings)))
-    assert found == {"sm_80.cubin", "sm_90.cubin", "sm_90.ptx"}
+    assert cuda_code(init_and_build(project), tmp_path / "dump") == {"sm_80.cubin", "sm_90.cubin", "sm_90.ptx"}
 
     # Neither wheel declares torch, and both import it.
     checks = project.run("check-cuda").step("check-cuda")["findings"]["checks"]
