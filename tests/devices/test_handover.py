@@ -71,7 +71,8 @@ def test_workers_see_disjoint_devices(machine, private_engine, tmp_path):
     for device, ids in (("cuda", CUDA_IDS), ("musa", list("0123"))):
         sample = Sample(machine, device).fill({}, "gpus = 1" + TARGETS)
         run = sample.run()
-        assert (run.code, run.step.findings.summary) == (0, "10 passed"), run.output
+        no_libcuda = f" (GPUs not probed: {', '.join(sorted(ids))})" if device == "cuda" else ""
+        assert (run.code, run.step.findings.summary) == (0, f"10 passed{no_libcuda}"), run.output
         assert seen(sample, "workers1") == sorted([one] for one in ids)
         assert seen(sample, "workers2") == sorted([ids[:2], ids[2:]])
         for test in run.suite.tests:
