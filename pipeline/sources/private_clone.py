@@ -63,6 +63,12 @@ class PrivateClone:
     def is_shallow(self) -> bool:
         return (self.folder / ".git/shallow").exists()
 
+    def apply_attributes_changed_since(self, commit: str) -> None:
+        """Write the files as a new clone would. git applies new attributes only to the files that it changes."""
+        if self.git.diff("--name-only", commit, "HEAD", "--", ":(glob)**/.gitattributes"):
+            self.git.read_tree("--empty")
+            self.git.reset("--quiet", "--hard")
+
     def update_submodules(self) -> None:
         if (self.folder / ".gitmodules").exists():
             self.git.submodule("sync", "--quiet", "--recursive")
@@ -71,7 +77,9 @@ class PrivateClone:
     def check_out(self, commit: str) -> None:
         """Make the files those of one of the checkout's commits, and remove the submodules that it does not have."""
         self.fetch(str(self.checkout), f"{commit}:refs/pipeline/head")
+        last = self.git.rev_parse("--verify", "--quiet", "HEAD", with_exceptions=False)
         self.git.checkout("--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        self.apply_attributes_changed_since(last or commit)
         self.update_submodules()
         self.git.clean("-ffdxq")
         if (self.folder / ".gitmodules").exists():

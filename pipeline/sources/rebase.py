@@ -37,9 +37,7 @@ def rebase(root: Path, ref: str, folder: Path, progress: Progress) -> tuple[Path
         if not (conflicts := split_nul(copy.git.diff("-z", "--name-only", "--diff-filter=U"))):
             raise
         raise WorkFailed(f"merging with {ref} conflicts in: {', '.join(conflicts)}") from None
-    if copy.git.diff("--name-only", base, "HEAD", "--", ":(glob)**/.gitattributes"):
-        copy.git.read_tree("--empty")  # A merge applies new attributes only to the files that it changes.
-        copy.git.reset("--quiet", "--hard")
+    copy.apply_attributes_changed_since(base)
     copy.update_submodules()
     progress.log(f"merged with {ref} ({base[:12]})")
     return folder / prefix, base

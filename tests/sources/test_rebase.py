@@ -6,6 +6,7 @@ import pytest
 
 from pipeline.common.errors import ConfigError, WorkFailed
 from pipeline.common.progress import Progress
+from pipeline.sources.private_clone import PrivateClone
 from pipeline.sources.rebase import rebase
 from tests.support.projects import commit, git, write
 
@@ -39,6 +40,15 @@ def test_new_attributes_apply_to_every_file_as_in_a_clone_of_the_merge(pull_requ
     copy, _ = rebase(pull_request, "main", tmp_path / "copy", Progress())
     git(tmp_path, "clone", copy, "landed")
     assert (copy / "app/fix").read_bytes() == (tmp_path / "landed/app/fix").read_bytes() == b"1\r\n"
+
+
+def test_a_reused_clone_has_the_files_of_a_new_one_whichever_commit_came_before(pull_request, tmp_path):
+    plain = git(pull_request, "rev-parse", "HEAD")
+    commit(pull_request, {".gitattributes": "one eol=crlf\n"})
+    (clone := PrivateClone(pull_request, tmp_path / "copy", Progress())).create()
+    for each, expected in ((plain, b"1\n"), (git(pull_request, "rev-parse", "HEAD"), b"1\r\n"), (plain, b"1\n")):
+        clone.check_out(each)
+        assert (clone.folder / "app/one").read_bytes() == expected
 
 
 def test_a_conflict_names_its_files_and_a_wrong_ref_is_named(pull_request, tmp_path):
