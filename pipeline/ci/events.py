@@ -80,6 +80,7 @@ def refuse_rival_labels(ci: Ci, labels: Sequence[str]) -> None:
 def choose(project: Project, trigger: Trigger, note: Callable[[str], None] = lambda _: None) -> Choice:
     config, flags, event = project.config, job_flags(project, trigger), trigger.event
     known = names.target_names(config)
+    select(config, _parse(trigger.flags).select)  # A mistake in a manual run is not the file's.
     if trigger.sessions:
         _jobs(project, trigger.sessions, flags)
     with errors_in_file(project.root / project.file):

@@ -91,6 +91,7 @@ release.sessions = ["sdist", "upload", "announce"]
 def test_a_manual_run_chooses_sessions_cells_and_options(offline):
     found = matrix(offline.configure(CONFIG), "--session=soak-cuda", "--select=python=3.11", "--set=debug=true")
     assert [job["command"] for job in found["build"]] == ["nox -s soak-cuda-py3.11 -- --set debug=true"]
+    assert "error: --select: python is never '2.7'" in call(offline, "matrix", "--select=python=2.7", expect=2)
 
 
 def test_neither_a_label_nor_a_manual_run_publishes(offline):
