@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from pipeline.common.commands import naming_project
 
-gc.set_threshold(50_000)  # Imports make many objects and little garbage.
+gc.set_threshold(200_000)  # Imports make many objects and little garbage.
 
 COMMANDS = {
     "run": "run sessions, as nox does, with exact exit codes",
