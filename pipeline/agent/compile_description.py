@@ -26,8 +26,8 @@ def _code(data: bytes) -> list[bytes]:
     """An ELF file's code and constants, which strip and patchelf leave alone. Nothing for any other file."""
     with suppress(struct.error, IndexError):
         magic, table, count, names_index = struct.unpack_from("<6s34xQ12xHH", data)
-        headers = range(table, table + 64 * count, 64) if magic == b"\x7fELF\2\1" else ()
-        sections = [struct.unpack_from("<I20xQQ", data, at) for at in headers]
+        headers = data[table : table + 64 * count] if magic == b"\x7fELF\2\1" else b""
+        sections = list(struct.iter_unpack("<I20xQQ24x", headers))
         names = sections[names_index][1]
         return [
             data[start : start + size]
@@ -77,7 +77,7 @@ def expanded(arguments: list[str]) -> Iterator[str]:
     """With the words of each response file in its place."""
     for before, word in zip(["", *arguments], arguments):
         file = word if before in ("--options-file", "-optf") else word[1:] if word.startswith("@") else ""
-        if os.path.isfile(file):
+        if file and os.path.isfile(file):
             import shlex
 
             yield from expanded(shlex.split(os.fsdecode(read(file))))
@@ -147,6 +147,7 @@ def describe(command: list[str], root: str, cost: Mapping[str, object]) -> dict[
                 objects[path] = code_digest(data)
     found = re.findall(_PROCESSOR_FLAG, " ".join(word for word in arguments if not word.startswith(("-D", "-I"))))
     processor_flags = ["".join(groups) for groups in found] if sources else []
+    inputs = {*sources, *objects}
 
     def named(path: str) -> str:
         path = os.path.realpath(path)
@@ -157,7 +158,7 @@ def describe(command: list[str], root: str, cost: Mapping[str, object]) -> dict[
         "tool": os.path.basename(tool),
         "folder": named("."),
         "sources": [named(path) for path in sources],
-        "flags": [word.replace(root, "/pipeline") for word in arguments if word not in {*sources, *objects}],
+        "flags": [word.replace(root, "/pipeline") for word in arguments if word not in inputs],
         "processor_flags": processor_flags,
         "instruction_sets": _instruction_sets(tool, processor_flags, f"{root}/scratch") if processor_flags else [],
         "flag_variables": [name for name in ("CFLAGS", "CXXFLAGS") if name in os.environ and "-c" not in arguments],
