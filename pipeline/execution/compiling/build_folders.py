@@ -4,7 +4,9 @@ Nothing can prove that a build in a used folder equals a clean one, so no folder
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -32,6 +34,7 @@ class BuildFolders:
     def __init__(self, workspace: Workspace, inputs: StepInputs) -> None:
         self._workspace, self._inputs = workspace, inputs
         self._last_key = workspace.private / "build-folder-key"
+        self._old = workspace.private / "old-build"
         self.reused = False
         """Whether the step starts with something that an earlier run left in them."""
         self.match_inputs = False
@@ -62,7 +65,18 @@ class BuildFolders:
         self.match_inputs = self.reused or not self._inputs.commits
         self._last_key.unlink(missing_ok=True)
         if "build" not in self.kept:
+            remove(self._old)
+            with suppress(FileNotFoundError):
+                (workspace.root / "build").rename(self._old)
             workspace.empty("build")
+
+    @contextmanager
+    def removing_the_old_one(self) -> Iterator[None]:
+        """The last build may have left many thousands of files, and nothing in the block needs to wait for them."""
+        with ThreadPoolExecutor(1) as pool:
+            removal = pool.submit(remove, self._old)
+            yield
+            removal.result()
 
     def empty_if_checkout_is_stale(self) -> bool:
         """Only the container can tell that a source has lost a file. Returns whether the folders were given up."""

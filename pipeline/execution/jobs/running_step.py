@@ -94,7 +94,7 @@ class RunningStep:
     def prepare(self) -> None:
         with self._preparing:
             if not self._prepared:
-                with self._off_the_clock():
+                with self._off_the_clock(), self.build_folders.removing_the_old_one():
                     self.environments.install(self.wheels)
                     self.files.check_out()
                 self._prepared = True

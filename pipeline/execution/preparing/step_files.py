@@ -134,10 +134,15 @@ class StepFiles:
             is_project = _within(_below(f"sources/{name}", [inputs.src]))
             repositories = [repository.path for repository in inputs.commits[name]]
             self._watches[name] = source_changes.Watch(self._overlays[name][0].root, repositories, is_project)
-        if inputs.shares or (inputs.commits and not self.build_folders.reused):
-            time.sleep(0.02)  # Past the file system's clock tick, so that all that the step writes is later.
-        (marker := workspace.private / "began").touch()
-        self._began = marker.stat().st_ctime_ns
+        self._began = placed = self._file_system_time()
+        # Past the clock's tick, so that all that the step writes is later.
+        while self._began == placed and (inputs.shares or (inputs.commits and not self.build_folders.reused)):
+            time.sleep(0.001)
+            self._began = self._file_system_time()
+
+    def _file_system_time(self) -> int:
+        (marker := self._workspace.private / "began").touch()
+        return marker.stat().st_ctime_ns
 
     def _history_spec(self) -> dict[str, object] | None:
         history, located = self._inputs.history, self._run.outputs.history.get(str(self._inputs.id.target))
