@@ -14,14 +14,13 @@ from functools import partial
 
 from . import memory_use
 from .compile_description import LOG, ONLY_PREPROCESSES, SOURCES, append, code_digest, expanded, read
-from .compile_pool import MACHINE_FILE, Pool
+from .compile_pool import MACHINE_FILE, MORE_ROOM, Pool
 
 LIMITS, PEAKS, EVENTS = "scratch/compile-limits.json", "scratch/compile-peaks", "scratch/compile-events"
 """Below the workspace. The host writes the first two, and reads the last."""
 RETRIED, GAVE_UP = "was short of memory, and ran again with more room", "was killed for memory, even when it ran alone"
 
 _STALLED_AFTER_SECONDS = 30
-_MORE_ROOM = 1.5
 _STREAM = re.compile(r"(^|^-o|=)-$|(^|^-\w|[=@,])/(dev/(std|fd/)|proc/)")
 
 
@@ -92,7 +91,7 @@ class Attempt:
                 last_ticks, last_progress = ticks, time.monotonic()
             for pool in self._pools:
                 pool.report(used, is_stalled=time.monotonic() - last_progress > _STALLED_AFTER_SECONDS)
-            if any(pool.must_give_way(used) for pool in self._pools):
+            if any(pool.must_give_way(used, used / (time.monotonic() - began)) for pool in self._pools):
                 self.gave_way = True
                 memory_use.kill_with_descendants(child)
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
@@ -133,6 +132,6 @@ def run_admitted(command: list[str], root: str, start: Callable[[], int], discar
         if is_hopeless:
             return attempt
         discard()
-        need = int(max(need, attempt.peak_memory >> 20) * _MORE_ROOM) + 1
+        need = int(max(need, attempt.peak_memory >> 20) * MORE_ROOM) + 1
         if not attempt.gave_way:
             need, was_killed_before = all_memory if was_killed_before else need, True

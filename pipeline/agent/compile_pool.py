@@ -17,6 +17,8 @@ MACHINE_FILE = "/dev/full"
 """Every Linux machine has it, every user may lock it, and it stores nothing. Containers get the host's."""
 GROUPS = 1 << 11
 """How many pools one file has room for."""
+MORE_ROOM = 1.5
+"""What a compile asks for after it was short of memory, as a multiple of what it had."""
 
 _WAITING, _RESERVED, _USED, _TURN = range(4)
 _ROW = 1 << 20
@@ -80,11 +82,15 @@ class Pool:
         self._set(_USED, max(used, 1))
         self._set(_RESERVED, 0 if is_stalled else max(used, self._need))
 
-    def must_give_way(self, used: int) -> bool:
-        """Whether the memory is too little for this compile and the earlier ones. The earliest never gives way."""
+    def must_give_way(self, used: int, growth: float = 0) -> bool:
+        """Whether the memory is too little for this compile and the earlier ones. The earliest never gives way.
+
+        One that has far outgrown its estimate counts with its `growth` in a second, since a late kill wastes more.
+        """
         others = self._others(_USED)
         earlier = sum(size for ticket, size in others.items() if ticket < self._ticket)
-        return earlier > 0 and earlier + used > self._capacity(used + sum(others.values()))
+        soon = min(used + growth, used * MORE_ROOM) if used > self._need * MORE_ROOM else used
+        return earlier > 0 and earlier + soon > self._capacity(used + sum(others.values()))
 
     def close(self) -> None:
         os.close(self._file)

@@ -113,6 +113,17 @@ def test_a_killed_process_leaves_nothing_reserved(tmp_path):
     pool.close()
 
 
+@pytest.mark.parametrize(("estimate", "growth", "gives_way"), [(1, 0, False), (1, 20, True), (40, 20, False)])
+def test_only_a_compile_that_grows_far_past_its_estimate_gives_way_early(tmp_path, estimate, growth, gives_way):
+    (file := tmp_path / "pool").touch()
+    first, second = (Pool(str(file), 0, 2, 100, lambda: 100) for _ in range(2))
+    first.enter(45)
+    first.report(45, is_stalled=False)
+    second.enter(estimate)
+    assert second.must_give_way(45, growth) == gives_way
+    first.close(), second.close()
+
+
 def test_a_stalled_compile_lets_the_next_one_start_and_other_programs_memory_counts(tmp_path):
     (file := tmp_path / "pool").touch()
     first, second = (Pool(str(file), 0, 1, 1000, lambda: 0) for _ in range(2))
