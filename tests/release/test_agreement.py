@@ -113,14 +113,14 @@ def test_without_a_ci_service_one_tag_of_the_commit_must_name_the_version(run, d
 @pytest.mark.parametrize(
     ("tags", "own", "agrees"),
     [
-        ("other-v2.0", [], True),
+        ("stable-2.0", ["stable-2.0"], False),
         ("demo-extras/2.0 py-1.0", ["py-1.0"], True),
         ("other-v1.0 demo-v1.0", ["demo-v1.0"], True),
         ("other-v1.0 demo-v2.0", ["demo-v2.0"], False),
         ("other-v1.0 version-2.0", ["version-2.0"], False),
     ],
 )
-def test_another_projects_tag_on_the_commit_counts_for_nothing(tmp_path, tags, own, agrees):
+def test_the_projects_own_tag_goes_before_others_on_the_commit(tmp_path, tags, own, agrees):
     commit(tmp_path)
     for tag in tags.split():
         git(tmp_path, "tag", tag)

@@ -43,9 +43,10 @@ def _is_for(project: str, tag: str) -> bool:
 
 
 def tags_of(found: Sequence[Distribution], checkout: Path) -> list[str]:
-    """The tag for which a CI service started the run, or else the commit's, less those of other projects.
+    """The tag for which a CI service started the run, or else the commit's.
 
-    A nightly only happens to be on a commit with tags.
+    Those that name the project or its version go before others. A lone `stable-2.0` counts, since nothing tells whether
+    it is another project's. A nightly only happens to be on a commit with tags.
     """
     if ref := os.environ.get("GITHUB_REF"):
         return [ref.removeprefix("refs/tags/")] if ref.startswith("refs/tags/") else []
@@ -53,12 +54,9 @@ def tags_of(found: Sequence[Distribution], checkout: Path) -> list[str]:
         return [tag]
     if all(Version(each.version).is_devrelease for each in found):
         return []
-    tags, versions = (
-        (try_git(checkout, "tag", "--no-column", "--points-at", "HEAD") or "").split(),
-        _public_versions(found),
-    )
+    tags = (try_git(checkout, "tag", "--no-column", "--points-at", "HEAD") or "").split()
     own = [tag for tag in tags if any(_is_for(each.project, tag) for each in found)]
-    return own or [tag for tag in tags if not _versions_in(tag) or _versions_in(tag) & versions]
+    return own or [tag for tag in tags if _versions_in(tag) & _public_versions(found)] or tags
 
 
 def _public_versions(found: Sequence[Distribution]) -> set[Version]:
