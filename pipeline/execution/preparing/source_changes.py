@@ -100,15 +100,15 @@ class Watch:
 
     def changes(self, is_kept: Callable[[str], bool]) -> tuple[dict[str, os.stat_result], tuple[str, ...]]:
         """What was written or moved, and what was deleted. A kept folder also holds what earlier runs wrote."""
-        now = dict(self._walk())
-        written = {
-            path: status for path, status in now.items() if is_kept(path) or self._before.get(path) != _mark(status)
-        }
-        gone = [path for path in self._before if path not in now]
-        gone += [path for path in self._git_folders if not os.path.lexists(self._root / path)]
+        written, gone = {}, set(self._before)
+        for path, status in self._walk():  # One at a time, since the statuses of a large upstream take 100 MB.
+            gone.discard(path)
+            if is_kept(path) or self._before.get(path) != _mark(status):
+                written[path] = status
+        gone.update(path for path in self._git_folders if not os.path.lexists(self._root / path))
         return written, tuple(sorted(gone))
 
 
 def _mark(status: os.stat_result) -> object:
     """A file that came with a moved folder keeps its times, so a file counts as unchanged only at the same path."""
-    return "empty folder" if stat.S_ISDIR(status.st_mode) else stamp(status)
+    return "empty folder" if stat.S_ISDIR(status.st_mode) else hash(stamp(status))
