@@ -68,6 +68,8 @@ def test_each_fault_is_pinned_on_its_test_and_the_rest_continue(suite):
     assert "in test_segfaults" in segfault.stack
     assert "last words" in segfault.output
     assert "in test_hangs" in run.test("test_a.py::test_hangs").failure.stack
+    (compiler_cache_tools,) = run.folder.parents[1].glob("work/**/watcher/*")
+    assert not any(compiler_cache_tools.iterdir()), "the library for stacks must not go through the compiler cache"
     assert "exited with code 0" in run.test("test_a.py::test_exits_zero").failure.message
     failed = run.test("test_a.py::test_fails")
     assert (failed.file, failed.line, failed.failure.message) == ("test_a.py", 6, "assert (1 + 1) == 3")

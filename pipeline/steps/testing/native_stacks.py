@@ -23,8 +23,8 @@ library=$PIPELINE_ROOT/scratch/site/nox_pipeline_crash.so
 {
   flock 9  # One worker compiles it for all. Where there is no flock, each does.
   if [ ! -e "$library" ] && own=$(mktemp "$library.XXXXXX"); then
-    CCACHE_DISABLE=1 cc -shared -fPIC -fasynchronous-unwind-tables -static-libgcc -Wl,-z,now -o "$own" \\
-      "$PIPELINE_ROOT/agent/testing_crash.c" && ln "$own" "$library"
+    CCACHE_DISABLE=1 CCACHE_PREFIX= cc -shared -fPIC -fasynchronous-unwind-tables -static-libgcc -Wl,-z,now \\
+      -o "$own" "$PIPELINE_ROOT/agent/testing_crash.c" && ln "$own" "$library"
   fi
 } >/dev/null 2>&1 9>"$library.lock"
 (python -I -S "$PIPELINE_ROOT/agent/testing_hangs.py" "$0" $$ </dev/null >/dev/null 2>&1 &)  # No child of the command.
