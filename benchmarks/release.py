@@ -23,6 +23,9 @@ kind = "wheel"
 [steps.test]
 kind = "pytest"
 install = ["build"]
+[steps.publish]
+kind = "publish"
+needs = ["build", "test"]
 [steps.tools]
 network = true
 run = 'pip download --quiet --dest "$PIPELINE_OUT" build scikit-build-core auditwheel patchelf pytest'
@@ -53,9 +56,9 @@ def edit(folder: Path, pythons: list[str], files: int, rounds: int) -> None:
     project.configure(CONFIG.replace("PYTHONS", str(pythons)), cxx_project.files(files))
     first, salts = project.run("test-cpu", "tools-cpu"), itertools.count(1)
 
-    def ours() -> Measured:
+    def ours(session: str) -> Measured:
         project.write({"src/unit0.cpp": cxx_project.unit(0, next(salts))})
-        return measure([*PIPELINE, "run", "test-cpu"], project.root, project.env)
+        return measure([*PIPELINE, "run", session], project.root, project.env)
 
     def loop() -> Measured:
         seconds = 0.0
@@ -65,9 +68,10 @@ def edit(folder: Path, pythons: list[str], files: int, rounds: int) -> None:
             seconds += measure([*docker, first.step(f"build-{cell}")["image"], "bash", "-c", ONE_PYTHON]).seconds
         return Measured(seconds, 0, "")
 
-    tested, theirs = medians(ours, loop, rounds=rounds)
+    tested, released, theirs = medians(lambda: ours("test-cpu"), lambda: ours("publish"), loop, rounds=rounds)
     what = f"{len(pythons)} Pythons and {files} C++ files, shell loop"
     verdict(f"{what} / test-cpu", f"{theirs:.1f} s / {tested:.1f} s", theirs / tested, at_least=5)
+    print(f"{what} / publish: {theirs:.1f} s / {released:.1f} s: {theirs / released:.3g}")
 
 
 def main() -> None:

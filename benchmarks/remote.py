@@ -77,11 +77,12 @@ def machines(folder: Path, files: int) -> None:
 
         edit = {"patches/00.patch": diff("f0.cpp", unit(0), unit(0, 2))}
         seconds = build(edited := machine().write(edit)).seconds
-        record = json.loads((edited.root / ".pipeline/runs/latest/run.json").read_text())
-        hits, misses = next(step["ccache"] for step in record["steps"] if step["name"] == "build")
+        record = json.loads((edited.root / ".pipeline/runs/latest/builds/build-cpu.json").read_text())
+        compiles = {Path(each["sources"][0]).name: each for each in record["compiles"] if each.get("sources")}
+        misses = sum(not compiles[f"f{n}.cpp"].get("cached") for n in range(files))  # Without CMake's own trials.
         build(first.write(edit), env=OFF)
         assert library(edited) == library(first)
-        figures = f"{hits} hits, {seconds:.1f} s / {cold:.1f} s for building it"
+        figures = f"{files - misses} hits, {seconds:.1f} s / {cold:.1f} s for building it"
         verdict("files that a second machine compiles after one edit", figures, misses, at_most=1)
 
 
