@@ -219,6 +219,8 @@ def check(project, cases, target):
     }
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_hit_equals_a_compile(project):
     check(project, C_CASES, "cpu")
 

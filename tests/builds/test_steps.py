@@ -128,6 +128,8 @@ def test_the_network_and_proxies_are_there_only_when_asked_for(project, tmp_path
     assert "[without-cpu] None 200" in output
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_independent_steps_run_together_within_the_memory(project):
     step = 'run = "sleep 1"\ncache = false\n'
     big = f"memory = {machine.usable_memory_bytes() * 2 // 3}\n"

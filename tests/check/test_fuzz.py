@@ -58,6 +58,7 @@ def program_seed(compiler):
     return without_sections(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "name", "count"),
     [("elf_seed", "lib.so", 1000), ("mach_o_seed", "lib.so", 1000), ("program_seed", "tool", 400)],

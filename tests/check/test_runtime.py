@@ -9,6 +9,7 @@ from tests.check.artifacts import CALLER_C, CONSUMER, HEADER, LOAD, OLD_ABI, PYT
 HOST = ("--runtime", "host")
 
 
+@pytest.mark.slow
 def test_a_wheel_is_imported_as_installed_and_not_from_the_current_folder(compiler, check, tmp_path, monkeypatch):
     monkeypatch.chdir(folder(tmp_path, {"forgotten.py": ""}))
     files = {"demo/__init__.py": LOAD, "demo/libuser.so": compiler.library("libuser.so"), "tests/__init__.py": "1/0"}

@@ -35,6 +35,7 @@ def on_github(hosts, tmp_path):  # noqa: F811
     return variables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", PRIVATE)
 def test_a_private_input_is_refused_unless_the_repository_is_private_or_it_is_named(offline, hosts, on_github, way):  # noqa: F811
     commit(offline.configure(config := (PUBLIC + PRIVATE[way]).format(**hosts)).root)

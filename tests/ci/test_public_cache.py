@@ -112,6 +112,7 @@ def test_a_private_input_keeps_out_itself_its_step_and_the_steps_after_it(offlin
     assert "not in the exported cache: later-cpu, because it needs closed-cpu" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["uncommitted", "submodule", "index", "find-links", "base"])
 def test_what_every_step_sees_keeps_them_all_out(offline, hosts, export, monkeypatch, tmp_path, way):
     commit(offline.configure((CONFIG + NEITHER).format(**hosts)).root)

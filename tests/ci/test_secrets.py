@@ -60,6 +60,8 @@ def test_a_secret_reaches_its_step_alone_and_is_stored_nowhere(project, tmp_path
         assert leaks(secret, ran.folder, project.cache, project.root / ".pipeline/out") == []
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_secret_in_results_fails_the_step_and_one_in_a_file_is_masked_in_the_bundle(project):
     step = """[steps.build]\nsecrets = ["TOKEN"]\nrun = 'echo "$TOKEN" >"$PIPELINE_OUT/settings"'"""
     ran = project.configure(step, {".env": f"TOKEN={TOKEN}\n"}).run("build-cpu", env={"TOKEN": TOKEN}, expect=1)

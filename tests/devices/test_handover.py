@@ -88,6 +88,8 @@ def test_workers_see_disjoint_devices(machine, private_engine, tmp_path):
         assert "did not reach the container" in ignored.step.reason
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_without_a_gpu_a_step_or_script_exits_3_or_is_skipped(machine, tmp_path):
     program(tmp_path / "bin/nvidia-smi", "echo No devices were found")
     sample = Sample(machine, "cuda").fill({"test_a.py": TESTS}, "gpus = 1" + TARGETS)

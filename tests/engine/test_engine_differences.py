@@ -52,6 +52,8 @@ def test_a_failing_credential_helper_costs_only_its_own_logins(helper, tmp_path,
     assert log[0].startswith(f"warning: docker-credential-made-up-{helper} failed")
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_build_goes_on_without_a_failing_credential_helper(project, api, tmp_path):
     env = with_helpers(tmp_path / "docker", {"credsStore": "made-up-fails"})
     label = f"{{% extends device_template %}}{{% block extra %}}\nRUN echo {os.urandom(4).hex()}\n{{% endblock %}}"
@@ -95,6 +97,8 @@ def test_a_container_has_the_open_files_that_are_allowed_and_the_groups_of_its_g
     assert ({44, 109} <= set(groups)) != runtime.engine.is_rootless
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_base_that_no_registry_has_is_locked_by_its_id(project, api, tmp_path):
     bare = "COPY .pipeline/base/ /usr/local/lib/pipeline/\nRUN echo '%s' >/usr/local/lib/pipeline/inventory.json"
     with serving(tmp_path) as registry:

@@ -15,6 +15,8 @@ def template(lines):
     return f"{{% extends device_template %}}\n{{% block extra %}}\n{lines}\n{{% endblock %}}\n"
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_users_template_extends_ours_and_the_image_is_built_once(project, api):
     word = os.urandom(4).hex()
     files = {"t.j2": template("COPY tools/ /tools/\nRUN /bin/echo {{ target }} >> /tools/word"), "tools/word": word}

@@ -9,6 +9,7 @@ from tests.support.spills import leaks
 pytestmark = pytest.mark.usefixtures("run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [9, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 11))])
 def test_nothing_leaves(offline, seed):
     found, left = leaks(offline, seed)

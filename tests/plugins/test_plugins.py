@@ -54,6 +54,7 @@ def with_plugin(project, site, config=CONFIG):
     return project.configure(config, {"words": "a\nb\n"})
 
 
+@pytest.mark.slow
 def test_its_kind_runs_on_its_device_and_runtime_and_its_code_is_in_the_key(offline, site):
     ran = with_plugin(offline, site).run("count-npu", "--runtime", "echoing")
     assert (offline.out("count", "npu") / "count").read_text() == "2 lines on unit7 for tiger2, in no image\n"

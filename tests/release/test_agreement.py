@@ -128,6 +128,7 @@ def test_the_projects_own_tag_goes_before_others_on_the_commit(tmp_path, tags, o
     assert (tags_of(found, tmp_path), disagreement(found, tmp_path) is None) == (own, agrees)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("in_sdist", "agrees"), [(">= 3.8.0", True), (">=3.9", False), ("", False)])
 def test_the_files_of_a_project_require_the_same_python(run, demo, in_sdist, agrees):
     project = demo(edit=('"a", "b"', '"a"'))
@@ -161,6 +162,7 @@ def test_a_version_that_has_a_tag_is_built_from_its_files(tmp_path, tag, version
     assert tagged_elsewhere(found, tmp_path / "demo") is None
 
 
+@pytest.mark.slow
 def test_a_commit_after_the_tag_is_not_uploaded_as_that_version(run, demo, tmp_path):
     git((project := demo()).root, "tag", "v1.0")
     commit(project.root, {"notes": "later"})

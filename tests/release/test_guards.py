@@ -109,6 +109,7 @@ def test_no_uncommitted_change_is_uploaded(demo, index):
     assert "not in a git repository" in refusal(project)
 
 
+@pytest.mark.slow
 def test_one_failing_shard_of_one_cell_leaves_the_index_untouched(run, demo, index, tmp_path):
     project = demo(f'url = "{index[0]}"', ('two.run = "true"', 'two.run = "test $PIPELINE_MATRIX_V = a"'))
     assert run(project, "publish", keep_going=True)["publish"].reason == "it needs test-t-b, which failed"

@@ -78,6 +78,7 @@ def test_an_import_must_be_of_the_ref_and_the_image_that_are_asked_for_now(relea
     assert "moved" not in release.publish(0)
 
 
+@pytest.mark.slow
 def test_under_a_lock_only_the_distributions_packages_may_differ(release):
     run, job, inputs, _ = release.seen["cpu"]
     plan = replace(run.plan, images={"cpu": replace(run.plan.images["cpu"], locked_packages={"deb:gcc": "12"})})

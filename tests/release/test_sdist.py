@@ -34,6 +34,7 @@ def test_a_release_builds_one_wheel_from_its_sdist_and_does_not_ship_that(run, d
     assert not any(each["built_from"]["from_sdist"] for each in released.values())
 
 
+@pytest.mark.slow
 def test_an_sdist_that_does_not_build_is_not_released(run, demo):
     steps = run(demo(edit=(SDIST, SDIST + '\nenv.FORGET = "demo.py"')), "publish")
     assert "The project has demo.py, but its sdist lacks it." in steps["wheel-from-sdist"].reason
@@ -42,6 +43,7 @@ def test_an_sdist_that_does_not_build_is_not_released(run, demo):
     assert run(unproved, "publish")["publish"].succeeded
 
 
+@pytest.mark.slow
 def test_an_sdist_that_builds_a_smaller_wheel_is_not_released(run, demo):
     backend = (project := demo(edit=(SDIST, SDIST + '\nenv.FORGET = "table.csv"'))).root / "backend.py"
     data = 'files = {\n**{path.name: "" for path in Path().glob("*.csv")},'

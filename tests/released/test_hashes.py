@@ -43,6 +43,7 @@ def test_version_2_of_an_export_is_read_for_every_kind_of_step(varied):
     assert exported(plan(varied), released.export_hashes, 2) == HASHES["jobs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "old", "new"),
     [

@@ -54,6 +54,7 @@ def test_a_configuration_plans_the_same_steps(offline, release, name):
     assert [line for line in old.splitlines() if line not in remaining] == []
 
 
+@pytest.mark.slow
 @each_release
 @pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_register_with_a_path_and_a_prefix_gives_the_same_sessions(offline, release, name):

@@ -61,6 +61,8 @@ def test_a_run_takes_the_commit_and_the_pins_of_the_lock(locked_run):
     assert locked_run.record["images"]["cpu"]["pins"] == LOCK["images"]["cpu"]["pip"]
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @each_release
 def test_plan_json_keeps_every_field(greeter, locked_run, release):
     old = json.loads((release / "runs/passed/plan.json").read_text().replace("/tmp/project", str(greeter.root.parent)))
@@ -83,6 +85,8 @@ def test_run_json_keeps_every_field(locked_run, release):
     assert lost(old, new, varying) == []
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @each_release
 def test_the_durations_split_as_before_and_the_shard_merges_with_a_released_one(greeter, locked_run, tmp_path, release):
     released = ["--durations", release / "matrix/test-durations.json", "--import", release / "results.tar"]

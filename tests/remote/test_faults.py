@@ -39,6 +39,7 @@ def test_a_remote_that_is_down(team):
     assert_built_despite(team, laptop, "NoSuchBucket", {"PIPELINE_REMOTE_CACHE": "s3://absent/x"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("after", "pause"), [(0, 3600), (20_000, 3600), (20_000, 0.01)], ids=["mute", "stall", "drip"])
 def test_a_slow_remote(team, s3, after, pause):
     """To wait for the whole result would take three hours or more."""

@@ -29,6 +29,8 @@ def replayed_steps(clone):
     return {f"{s['name']}-{s['target']}": s for s in json.loads((latest / "run.json").read_text())["steps"]}
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @pytest.mark.parametrize(
     "kind", [k if k in ("patch", "order") else pytest.param(k, marks=pytest.mark.slow) for k in KINDS]
 )

@@ -105,6 +105,8 @@ def _only_git(folder):
     return str(folder)
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_a_zip_or_a_run_on_github_is_taken(bundle, project, tmp_path):
     with zipfile.ZipFile(tmp_path / "artifact.zip", "w") as archive:
         archive.write(bundle, "repro.tar.gz")
@@ -121,6 +123,8 @@ def test_a_zip_or_a_run_on_github_is_taken(bundle, project, tmp_path):
     assert "The same failure" in project.pipeline("repro", "4242", "--job", "cpu", env=env, expect=1).output
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_the_network_secrets_mounts_and_the_host_are_for_the_user_to_grant(project, server, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/file").write_text("x")

@@ -53,6 +53,8 @@ def laptop(recorded, tmp_path):
     return clone_of(recorded[0], tmp_path.name)
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @pytest.mark.parametrize("place", ["the bundle", "your cache", "--import", "a folder", "GitHub", "the remote cache"])
 def test_the_recorded_result_is_taken_from(recorded, laptop, tmp_path, place):
     origin, top, then = recorded

@@ -21,6 +21,7 @@ def pins(config):
     return {name: target.image.pip for name, target in config.targets.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "toolkit"), [("2.11.0", "13.0"), ("2.9", "12.8")])
 def test_the_toolkit_is_the_one_in_the_metadata_of_that_torch(init, version, toolkit):
     torch(init.links, "2.11.0")
@@ -59,6 +60,7 @@ def test_the_cpu_index_is_used_where_it_answers_and_has_the_version(init, tmp_pa
     assert ("will download" in init.output) != used
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("installed", "chosen"), [(None, "2.10.0"), ("2.9.0+cu128", "2.9.0"), ("2.11.0", "2.10.0")])
 def test_the_default_is_the_installed_one_or_else_the_newest_allowed(init, installed, chosen):
     for version in ("2.9.0", "2.10.0", "2.10.1rc1", "2.11.0"):
@@ -70,6 +72,7 @@ def test_the_default_is_the_installed_one_or_else_the_newest_allowed(init, insta
     assert pins(init(files)) == {"cpu": (f"torch=={chosen}",)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "message"),
     [

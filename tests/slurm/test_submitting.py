@@ -45,6 +45,7 @@ def slurm(monkeypatch):
     return StandIn(monkeypatch)
 
 
+@pytest.mark.slow
 def test_a_killed_job_is_submitted_again_and_a_repeated_one_counts_once(offline, slurm):
     slurm.fates = [[{"END": "kill -KILL $PPID"}], [{}, {"END": "false"}]]
     assert "use-cpu: passed" in call(offline.configure(CONFIG), "run", "ci-cpu", "--on=slurm")

@@ -10,6 +10,8 @@ from tests.support.projects import commit, git, write
 SOURCE = '[sources.up]\nurl = "../up.git"\n'
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_submodules_history_patches_and_the_project_inside_its_upstream(project, tmp_path, up):
     commit(tmp_path / "inner", {"deep.txt": "deep\n"})
     commit(tmp_path / "lib", {"lib.txt": "lib\n"})

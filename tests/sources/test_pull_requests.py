@@ -43,6 +43,7 @@ def built(resolver, up):
     return resolver.resolve(SourcePlan(url=str(up), ref="main", pull_request=12)).repositories[0].commit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("history", "has_landed"), HISTORIES.values(), ids=HISTORIES)
 def test_the_files_decide(resolver, up, proposed, history, has_landed):
     for files, message in history:

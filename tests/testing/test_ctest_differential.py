@@ -6,6 +6,7 @@ from tests.execution.conftest import Runs
 from tests.testing.ctest_suites import compare, put_ctest_on_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_generated_suite_ends_as_under_plain_ctest(seed, tmp_path, monkeypatch):
     put_ctest_on_path(monkeypatch)

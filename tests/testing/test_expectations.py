@@ -99,6 +99,7 @@ def test_a_bad_file_is_named(data, said):
         expectations_file.parse(data, FILE)
 
 
+@pytest.mark.slow
 def test_a_pytest_step_writes_its_file_and_is_held_to_it(both):
     project = both({"test_a.py": TESTS}, f'{KEY}inputs = ["test_a.py"]\nargs = ["-x"]')
     file = project.project.root / FILE
@@ -135,6 +136,7 @@ echo "<testsuite>$(for n in $all; do echo "<testcase name='t$n'>$(cat t$n)</test
 """
 
 
+@pytest.mark.slow
 def test_merged_shards_write_a_file_that_serves_any_number_of_shards(offline, monkeypatch):
     step = f"[steps.test]\nkind = 'scripts'\n{KEY}scripts.own = {{ junit = 'r.xml', run = '''{SCRIPT}''' }}"
     offline.write({"pipeline.toml": step, "t1": "", "t2": "<failure message='wrong'/>"})

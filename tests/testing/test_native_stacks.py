@@ -114,6 +114,7 @@ def test_next(): pass
 """
 
 
+@pytest.mark.slow
 def test_a_pytest_test_that_hangs_has_the_stacks_of_its_children(attempts):
     found = attempts('kind = "pytest"\ntest-timeout = 2', {"test_a.py": RANKS})
     assert (found["test_hangs"].outcome, found["test_next"].outcome) == ("timeout", "passed")

@@ -17,6 +17,7 @@ LEAKS = "def test_a(held): held.append(1)\ndef test_z(): pass"
 SHARED = "the teardown of a fixture shared by"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("conftest", "tests", "settings", "reason"),
     [

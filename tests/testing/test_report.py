@@ -40,6 +40,8 @@ def suite_of(record):
     return next(step for step in record["steps"] if step["name"] == "test")["findings"]["tests"]
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_an_empty_and_an_all_skipped_shard_pass_and_so_does_the_whole(originals, shards, capsys, tmp_path):
     assert [(run.code, run.suite.summary()) for run in originals] == [
         (0, "1 passed"),

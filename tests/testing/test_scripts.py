@@ -22,6 +22,8 @@ cut = { run = "cp cut 3.xml", junit = "3.xml" }
 """
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_each_fault_gets_its_verdict(suite):
     project = suite(REPORTS, FAULTY, kind="scripts")
     run = project.run()

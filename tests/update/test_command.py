@@ -172,6 +172,7 @@ def test_each_series_is_carried_and_no_resolution_is_lost_between_them(patched, 
     call(patched, "patches", "check")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ref", "arguments", "after"),
     [("v1", ["--to=v2"], "v2"), ("v1", [], "HASH"), ("main", [], "main"), ("v2", ["--to=main~1"], "HASH")],

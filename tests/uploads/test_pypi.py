@@ -39,6 +39,7 @@ def test_pypi_without_its_last_slash_is_pypi():
     assert Destination(url=DEFAULT_REPOSITORY.rstrip("/")).simple_url == f"{PyPI.simple_url}/"
 
 
+@pytest.mark.slow
 def test_trusted_publishing_sends_an_attestation_of_each_file(pypi, tmp_path):
     wheels = [make_wheel(tmp_path / "dist", "a"), make_wheel(tmp_path / "dist", "a", "1.0+cu130")]
     summary = publish(f"{pypi.settings}variants.'cu*'.url = '{tmp_path.as_uri()}/site'", *wheels)

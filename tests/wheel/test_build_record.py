@@ -15,6 +15,8 @@ def recorded(project, step="build-cpu"):
     return json.loads((project.root / f".pipeline/runs/latest/builds/{step}.json").read_text())
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 def test_it_has_each_compile_however_the_compiler_is_called_and_cache_hits_too(project):
     script = """
         echo -O1 -DFROM_A_FILE >flags

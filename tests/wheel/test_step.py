@@ -103,6 +103,8 @@ def test_the_lock_pins_both_kinds_of_requirement_and_a_new_version_rebuilds(proj
     assert seen(project)["versions"] == ["1.0", "2.0"]
 
 
+@pytest.mark.slow
+@pytest.mark.each_engine
 @pytest.mark.parametrize(
     ("files", "code", "reason"),
     [
