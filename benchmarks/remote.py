@@ -18,6 +18,7 @@ from tests.support.diffs import diff
 from tests.support.disks import unmount_engine_data
 from tests.support.projects import Project, commit, git
 from tests.support.s3 import s3_server
+from tests.wheel.test_build_record import recorded
 
 BUILD = """
 [cache]
@@ -77,7 +78,7 @@ def machines(folder: Path, files: int) -> None:
 
         edit = {"patches/00.patch": diff("f0.cpp", unit(0), unit(0, 2))}
         seconds = build(edited := machine().write(edit)).seconds
-        record = json.loads((edited.root / ".pipeline/runs/latest/builds/build-cpu.json").read_text())
+        record = recorded(edited)
         compiles = {Path(each["sources"][0]).name: each for each in record["compiles"] if each.get("sources")}
         misses = sum(not compiles[f"f{n}.cpp"].get("cached") for n in range(files))  # Without CMake's own trials.
         build(first.write(edit), env=OFF)
